@@ -1,0 +1,49 @@
+package store
+
+// Engine names a kind of store.
+type Engine string
+
+// The engines.
+const (
+	Pebble Engine = "pebble"
+	Bolt   Engine = "bbolt"
+)
+
+// Info describes a store as it is on disk. Sizes are bytes.
+type Info struct {
+	Engine Engine `json:"engine"`
+	// Format is the engine's own format version.
+	Format int `json:"format"`
+	// Layout is that of most of the store's bytes.
+	Layout Layout `json:"layout"`
+	// Size is what the engine's own files take, and Other what everything else
+	// in the store's directory takes.
+	Size  int64 `json:"size"`
+	Other int64 `json:"other_bytes"`
+	// Reclaimable is the garbage in Size. Exact is set when all content was
+	// scanned to find it.
+	Reclaimable int64 `json:"reclaimable"`
+	Exact       bool  `json:"exact"`
+
+	Levels []Level `json:"levels,omitempty"`
+	Pages  *Pages  `json:"pages,omitempty"`
+	// Notes say what limits these figures or a compaction.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Level is one level of a log-structured store.
+type Level struct {
+	Level  int    `json:"level"`
+	Tables int    `json:"tables"`
+	Size   int64  `json:"size"`
+	Layout Layout `json:"layout"`
+}
+
+// Pages describes a paged file.
+type Pages struct {
+	Total int64 `json:"total"`
+	Free  int64 `json:"free"`
+	// Fill cuts the file into at most 64 equal stretches, and gives the share
+	// of each, from 0 to 1, that live data takes.
+	Fill []float64 `json:"fill"`
+}

@@ -1,0 +1,82 @@
+// Package store is the contract that every tamp engine meets: the modes, the
+// request, its progress, its result and its errors. It links no engine and no
+// NATS.
+//
+// Requests, progress and results share no mutable memory with the caller.
+package store
+
+import (
+	"context"
+	"time"
+)
+
+// Store is one compactable store. Its methods are safe for concurrent use.
+type Store interface {
+	// Compact rewrites the store's files and changes none of its content,
+	// however it ends. It returns only when the engine's work has really
+	// ended, also after ctx is cancelled. A call made while another is running
+	// fails with CodeBusy.
+	Compact(ctx context.Context, req Request) (Result, error)
+
+	// Estimate predicts what Compact would do, and writes nothing.
+	Estimate(ctx context.Context, req Request) (Estimate, error)
+}
+
+// Phase is the part of a job that is running.
+type Phase string
+
+// The phases of a job. An engine skips those that it does not need, and may
+// return to one.
+const (
+	PhaseFlush    Phase = "flush"
+	PhaseScan     Phase = "scan"
+	PhaseCompact  Phase = "compact"
+	PhaseVerify   Phase = "verify"
+	PhaseSnapshot Phase = "snapshot"
+)
+
+// Progress says how far the current phase has come.
+type Progress struct {
+	Phase Phase `json:"phase,omitempty"`
+	// Done and Total are bytes. Done never falls within a phase and never
+	// exceeds Total. Total is 0 while it is unknown.
+	Done  int64 `json:"done"`
+	Total int64 `json:"total"`
+	// Waiting is why the job stands still, or empty while it works.
+	Waiting string `json:"waiting,omitempty"`
+}
+
+// Result is what a finished job did. Sizes are the summed lengths of the
+// engine's own files, in bytes.
+type Result struct {
+	Before int64 `json:"before"`
+	After  int64 `json:"after"`
+	// Written counts new table or page bytes.
+	Written int64 `json:"written"`
+	// Pinned is dead space that an open iterator, snapshot or transaction still
+	// holds. It is part of After, and so never counts as freed.
+	Pinned   int64         `json:"pinned,omitempty"`
+	Duration time.Duration `json:"duration_ns"`
+	// Digest is the digest of all content, found equal before and after. It is
+	// set when Request.Verify is.
+	Digest string `json:"digest,omitempty"`
+	// Skipped is why the store was left alone, or empty if it was rewritten.
+	Skipped string `json:"skipped,omitempty"`
+	// Notes name what the job could not do, and why.
+	Notes []string `json:"notes,omitempty"`
+}
+
+// Freed is the space given back. It is negative when the store grew, as it
+// can under live writes or in a migration to a looser layout.
+func (r Result) Freed() int64 { return r.Before - r.After }
+
+// Estimate is what a job would do, in bytes.
+type Estimate struct {
+	Before  int64 `json:"before"`
+	Freed   int64 `json:"freed"`
+	Written int64 `json:"written"`
+	// Scratch is the least free disk space that the job can work in.
+	Scratch int64 `json:"scratch"`
+	// LowerBound is set when the job may free much more than Freed.
+	LowerBound bool `json:"lower_bound,omitempty"`
+}
