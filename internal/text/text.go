@@ -1,0 +1,45 @@
+// Package text bounds and cleans text that came from users or from errors.
+package text
+
+import (
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Printable replaces what a terminal would act on, or JSON could not carry,
+// with a Go escape. Text that is already printable stays as it is.
+func Printable(s string) string {
+	if IsPrintable(s) {
+		return s
+	}
+	var out strings.Builder
+	for len(s) > 0 {
+		_, size := utf8.DecodeRuneInString(s)
+		if char := s[:size]; IsPrintable(char) {
+			out.WriteString(char)
+		} else {
+			out.WriteString(strings.Trim(strconv.Quote(char), `"`))
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+// IsPrintable reports whether s is valid UTF-8 of visible characters and spaces.
+func IsPrintable(s string) bool {
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) })
+}
+
+// Clip makes s printable and at most limit bytes long. It cuts the middle,
+// since paths differ and errors name their cause at the end.
+func Clip(s string, limit int) string {
+	const gap = "..."
+	s = Printable(s)
+	if len(s) <= limit {
+		return s
+	}
+	keep := max(limit-len(gap), 0) / 2
+	return strings.ToValidUTF8(s[:keep], "") + gap + strings.ToValidUTF8(s[len(s)-keep:], "")
+}

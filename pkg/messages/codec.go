@@ -1,0 +1,50 @@
+package messages
+
+import (
+	"context"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Version is the format of the messages between services. It changes only
+// when an old reader would misunderstand one; fields are added without it.
+const Version = 1
+
+// MaxMessageSize bounds a request, a message between services and the record.
+// It is 64 KiB less room for headers.
+const MaxMessageSize = 63 << 10
+
+// Message is what services send to each other, as msgpack.
+type Message interface {
+	Work | Event | Notice | Probe | ProbeReply
+}
+
+// Encode makes the NATS message that carries body and the trace of ctx.
+func Encode[T Message](ctx context.Context, subject string, body T) (*nats.Msg, error) {
+	data, err := wire.Seal(Version, body)
+	if err != nil {
+		return nil, err
+	}
+	if len(data) > MaxMessageSize {
+		return nil, tooLarge(data)
+	}
+	msg := nats.NewMsg(subject)
+	msg.Data = data
+	InjectTrace(ctx, msg.Header)
+	return msg, nil
+}
+
+// Decode reads what Encode made, and is safe on any input.
+func Decode[T Message](data []byte) (T, error) {
+	if len(data) > MaxMessageSize {
+		return *new(T), tooLarge(data)
+	}
+	return wire.Unseal[T](Version, data)
+}
+
+func tooLarge(data []byte) error {
+	return store.Errorf(store.CodeInvalid, "a message of %d bytes is over the limit of %d", len(data), MaxMessageSize)
+}

@@ -1,0 +1,21 @@
+package messages
+
+import (
+	"errors"
+
+	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// maxErrorLength bounds an error's message, in bytes.
+const maxErrorLength = 1000
+
+// ErrorOf is err as it travels: with its kind, and with its message printable
+// and bounded.
+func ErrorOf(err error) *Error {
+	out := &Error{Code: store.CodeOf(err), Message: text.Clip(err.Error(), maxErrorLength)}
+	if known, ok := errors.AsType[*Error](err); ok {
+		out.Operation = known.Operation
+	}
+	return out
+}

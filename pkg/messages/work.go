@@ -1,0 +1,105 @@
+package messages
+
+import (
+	"time"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Work suggests that an executor claim a bucket. It is only a hint: it may be
+// lost, repeated or stale, and nothing starts until the record grants the claim.
+type Work struct {
+	Operation OperationID `json:"operation"`
+	// Epoch is the coordinator epoch of the planner that sent it.
+	Epoch       uint64 `json:"epoch"`
+	LeaderEpoch uint64 `json:"leader_epoch"`
+	Index       int    `json:"index"`
+	Bucket      Bucket `json:"bucket"`
+
+	Mode       store.Mode   `json:"mode"`
+	Layout     store.Layout `json:"layout"`
+	Verify     bool         `json:"verify,omitempty"`
+	MinGarbage float64      `json:"min_garbage,omitempty"`
+	Rate       int64        `json:"rate,omitempty"`
+	// TimeLeft is the time until the deadline, so that no clocks need agree.
+	TimeLeft time.Duration `json:"time_left"`
+
+	// Group is the bucket's replica group, and Peers are the executors of its
+	// members. Last is set when no other member is still to be compacted.
+	Group string   `json:"group,omitempty"`
+	Peers []string `json:"peers,omitempty"`
+	Last  bool     `json:"last,omitempty"`
+}
+
+// EventKind is what an event reports.
+type EventKind string
+
+// What executors report. A grant ends with one of the last four.
+const (
+	EventClaim    EventKind = "claim"
+	EventProgress EventKind = "progress"
+	EventSuccess  EventKind = "success"
+	EventFailure  EventKind = "failure"
+	EventDeferral EventKind = "deferral" // it cannot start yet, for Reason
+	EventRelease  EventKind = "release"  // it was stopped, through no fault of the bucket
+)
+
+// What the leading planner reports.
+const (
+	EventTakeover EventKind = "takeover" // it now dispatches, under Epoch
+	EventLoss     EventKind = "loss"     // the grant's holder is gone
+	EventAbsence  EventKind = "absence"  // the executor is down; Indexes fail of it
+	EventCancel   EventKind = "cancel"
+	EventPause    EventKind = "pause"
+	EventResume   EventKind = "resume"
+)
+
+// Event is something that happened to an operation. Repeating one is harmless.
+type Event struct {
+	Kind      EventKind   `json:"kind"`
+	Operation OperationID `json:"operation"`
+	// Epoch is the coordinator epoch under which the sender acts.
+	Epoch uint64 `json:"epoch"`
+	// Grant is the claim concerned. An absence sets only its Executor.
+	Grant Grant `json:"grant"`
+
+	Progress *store.Progress `json:"progress,omitempty"`
+	Result   *store.Result   `json:"result,omitempty"`
+	Error    *Error          `json:"error,omitempty"`
+	Reason   string          `json:"reason,omitempty"`
+	Indexes  []int           `json:"indexes,omitempty"`
+	// Fence, in a loss, is the lowest leader epoch that may still be alive.
+	Fence uint64 `json:"fence,omitempty"`
+}
+
+// Verdict is what the record says of a claim.
+type Verdict string
+
+// The verdicts.
+const (
+	Granted Verdict = "granted"
+	Refused Verdict = "refused"
+	Revoked Verdict = "revoked" // granted before; the job must now stop
+)
+
+// Notice tells an executor of a verdict that has been written to the record.
+// It spares a hundred executors from reading every revision; one that hears
+// nothing reads the record instead.
+type Notice struct {
+	Operation OperationID `json:"operation"`
+	Grant     Grant       `json:"grant"`
+	Verdict   Verdict     `json:"verdict"`
+	Reason    string      `json:"reason,omitempty"`
+}
+
+// Probe asks an executor whether its members of a replica group can stand in
+// for the member that is about to be compacted.
+type Probe struct {
+	Group string `json:"group"`
+}
+
+// ProbeReply answers a Probe.
+type ProbeReply struct {
+	// Obstacle is empty when the members are healthy and idle.
+	Obstacle string `json:"obstacle,omitempty"`
+}

@@ -1,0 +1,83 @@
+// Package streams declares every JetStream stream and bucket that tamp uses.
+// Each service applies them when it starts.
+package streams
+
+import (
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// The streams.
+const (
+	// Work holds at most one message per executor: its next bucket.
+	Work = "TAMP_WORK"
+	// Events holds what happened to each operation, in order.
+	Events = "TAMP_EVENTS"
+)
+
+// The buckets.
+const (
+	// Ops is the KV bucket of operation records, their results, the active
+	// operation and the coordinator epoch. They share a bucket so that one
+	// atomic batch can check and write them together.
+	Ops = "TAMP_OPS"
+	// Cluster is the KV bucket of leases and of the pointers to inventories.
+	Cluster = "TAMP_CLUSTER"
+	// Objects is the object store of plans and inventories.
+	Objects = "TAMP_OBJECTS"
+)
+
+// MaxExecutors is the most executors that a cluster can register.
+const MaxExecutors = 10_000
+
+// declared spells the buckets out as streams, because the client library's
+// helpers would turn atomic batches off and direct reads, which can be stale, on.
+func declared() []jetstream.StreamConfig {
+	ops := keyValue(Ops, "tamp: operations")
+	ops.AllowAtomicPublish = true
+	cluster := keyValue(Cluster, "tamp: leases and inventories")
+	cluster.AllowMsgTTL = true
+	return []jetstream.StreamConfig{
+		ops,
+		cluster,
+		{
+			Name:        Work,
+			Description: "tamp: each executor's next bucket",
+			Subjects:    []string{messages.AllWork},
+			Retention:   jetstream.WorkQueuePolicy,
+			// A new message replaces the one that its executor has not taken.
+			MaxMsgsPerSubject: 1,
+			Discard:           jetstream.DiscardOld,
+			MaxConsumers:      MaxExecutors,
+		},
+		{
+			Name:        Events,
+			Description: "tamp: what happened to each operation",
+			Subjects:    []string{messages.AllEvents},
+			Discard:     jetstream.DiscardNew,
+			Duplicates:  2 * time.Minute,
+		},
+		{
+			Name:        "OBJ_" + Objects,
+			Description: "tamp: plans and inventories",
+			Subjects:    []string{"$O." + Objects + ".C.>", "$O." + Objects + ".M.>"},
+			Discard:     jetstream.DiscardNew,
+			AllowRollup: true,
+		},
+	}
+}
+
+func keyValue(bucket, description string) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:              "KV_" + bucket,
+		Description:       description,
+		Subjects:          []string{"$KV." + bucket + ".>"},
+		MaxMsgsPerSubject: 1,
+		Discard:           jetstream.DiscardNew,
+		AllowRollup:       true,
+		DenyDelete:        true,
+	}
+}
