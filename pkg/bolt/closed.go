@@ -1,0 +1,102 @@
+package bolt
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync/atomic"
+
+	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Recognize reports whether path is a bbolt file, sound or damaged. It reads
+// only the header and takes no lock. tamp's own temporary files do not count.
+func Recognize(path string) (bool, error) {
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || swap.IsTemp(path) {
+		return false, err
+	}
+	f, err := os.Open(path)
+	if err != nil {
+		return false, err
+	}
+	found, err := page.Recognize(f)
+	return found, errors.Join(err, f.Close())
+}
+
+// ClosedStore is a bbolt file that no process has open. It opens and locks the
+// file only for the length of a call.
+type ClosedStore struct {
+	path string
+	hook swap.Hook
+
+	compacting atomic.Bool
+	// turn keeps calls from mistaking each other's lock for an owner's.
+	turn chan struct{}
+}
+
+var _ store.Store = (*ClosedStore)(nil)
+
+// Closed is the store at path, which may be a symbolic link. It does no I/O.
+func Closed(path string) *ClosedStore {
+	return &ClosedStore{path: path, turn: make(chan struct{}, 1)}
+}
+
+var errBusy = store.Errorf(store.CodeBusy, "the store is being compacted; try again when that has ended")
+
+// with runs use on the open, locked file.
+func (s *ClosedStore) with(ctx context.Context, purpose purpose, use func(*source) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	if purpose == toCompact {
+		if !s.compacting.CompareAndSwap(false, true) {
+			return errBusy
+		}
+		defer s.compacting.Store(false)
+	} else if s.compacting.Load() {
+		return errBusy
+	}
+	select {
+	case s.turn <- struct{}{}:
+		defer func() { <-s.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	src, err := openSource(ctx, s.path, purpose)
+	if err != nil {
+		return err
+	}
+	defer src.close()
+	return use(src)
+}
+
+// Check makes every refusal of Compact that needs no scan: the file is not
+// bbolt, is locked, hard-linked or truncated, or this user could not replace it
+// and keep its owner. It changes nothing.
+func (s *ClosedStore) Check(ctx context.Context) error {
+	return s.with(ctx, toCheck, func(*source) error { return nil })
+}
+
+// Estimate says exactly what Compact would do now, and changes nothing.
+func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	req, err := req.Normalize()
+	if err != nil {
+		return store.Estimate{}, err
+	}
+	var estimate store.Estimate
+	err = s.with(ctx, toCheck, func(src *source) error {
+		plan, err := src.scan(ctx, targetPageSize(req), nil)
+		if err != nil {
+			return err
+		}
+		estimate.Before = src.info.Size()
+		if size := plan.Meta.Size(); whySkip(req, src.sizes(plan)) == "" {
+			estimate.Freed, estimate.Written, estimate.Scratch = estimate.Before-size, size, scratchFor(size)
+		}
+		return nil
+	})
+	return estimate, err
+}

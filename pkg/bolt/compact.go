@@ -1,0 +1,188 @@
+package bolt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/bolt/internal/compare"
+	"github.com/tamp/tamp/pkg/bolt/internal/pack"
+	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Compact replaces the file with a dense copy that it has compared with it, or
+// leaves it alone and says why in Result.Skipped. It first makes the checks of
+// Check. Only Migrate can make the file larger.
+func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Result, error) {
+	start := time.Now()
+	req, err := req.Normalize()
+	if err != nil {
+		return store.Result{}, err
+	}
+	j := job{req: req, hook: s.hook, meter: meter{report: req.OnProgress}}
+	err = s.with(ctx, toCompact, func(src *source) error {
+		j.src = src
+		return j.run(ctx)
+	})
+	j.result.Duration = time.Since(start)
+	return j.result, err
+}
+
+// job is one compaction of a closed file.
+type job struct {
+	req    store.Request
+	hook   swap.Hook
+	meter  meter
+	src    *source
+	plan   pack.Plan
+	result store.Result
+}
+
+func (j *job) run(ctx context.Context) (err error) {
+	j.result.Before, j.result.After = j.src.info.Size(), j.src.info.Size()
+	j.meter.start(store.PhaseScan, j.src.tree.Size())
+	if j.plan, err = j.src.scan(ctx, targetPageSize(j.req), func(u page.Usage) { j.meter.add(u.Length) }); err != nil {
+		return err
+	}
+	j.meter.finish()
+	// Not before the scan: beside a damaged store, an old copy may be precious.
+	if err := swap.RemoveLeftover(j.src.path); err != nil {
+		return fmt.Errorf("remove an earlier run's copy: %w", err)
+	}
+	if j.result.Skipped = whySkip(j.req, j.src.sizes(j.plan)); j.result.Skipped != "" {
+		if j.req.Verify {
+			j.meter.start(store.PhaseVerify, j.plan.Content)
+			j.result.Digest, err = compare.Digest(ctx, j.src.library.tx, j.meter.add)
+		}
+		return err
+	}
+	if err := j.checkSpace(); err != nil {
+		return err
+	}
+	return j.rewrite(ctx)
+}
+
+func (j *job) checkSpace() error {
+	free, err := disk.Free(filepath.Dir(j.src.path))
+	if need := scratchFor(j.plan.Meta.Size()); err == nil && free < need {
+		return &store.NoSpaceError{Need: need, Free: free}
+	}
+	return err
+}
+
+func (j *job) rewrite(ctx context.Context) (err error) {
+	replacement, err := swap.Begin(j.src.path, j.src.file, j.hook)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, replacement.Close()) }()
+
+	if err := j.hook.Do(swap.StepCopy, func() error { return j.copy(ctx, replacement.Copy) }); err != nil {
+		return fmt.Errorf("write the copy: %w", err)
+	}
+	if err := j.hook.Do(swap.StepCompare, func() error { return j.compare(ctx, replacement.Copy) }); err != nil {
+		return fmt.Errorf("check the copy: %w", err)
+	}
+	if err := replacement.Sync(); err != nil {
+		return fmt.Errorf("sync the copy: %w", err)
+	}
+	// No owner may commit to the copy until the rename is durable.
+	if err := swap.Lock(ctx, replacement.Copy, true); err != nil {
+		return err
+	}
+	if err := errors.Join(ctx.Err(), j.src.checkUnchanged()); err != nil {
+		return err
+	}
+	if !swap.RenamesOpenFiles {
+		j.src.close()
+	}
+	replaced, err := replacement.Commit(j.src.tree.PageSize)
+	if replaced {
+		j.result.After, j.result.Written = j.plan.Meta.Size(), j.plan.Meta.Size()
+	}
+	return err
+}
+
+func (j *job) copy(ctx context.Context, dst *os.File) error {
+	opts := pack.Options{PageSize: j.plan.Meta.PageSize, Pacer: pace.New(j.req.Rate), OnWrite: j.meter.add}
+	opts.Chunk = int(min(j.plan.Meta.Size(), pack.MaxChunk))
+	if j.req.Rate > 0 { // about ten writes a second, so that progress is steady
+		opts.Chunk = int(min(max(j.req.Rate/10, 4<<10), int64(opts.Chunk)))
+	}
+	j.meter.start(store.PhaseCompact, j.plan.Meta.Size())
+	_, err := pack.Copy(ctx, dst, j.src.tree, opts)
+	return err
+}
+
+func (j *job) compare(ctx context.Context, copied *os.File) error {
+	passes := int64(1)
+	if j.req.Verify {
+		passes = 3
+	}
+	j.meter.start(store.PhaseVerify, passes*j.plan.Content)
+	if err := checkStructure(ctx, copied, j.plan.Meta); err != nil {
+		return blameCopy(err)
+	}
+	after, err := openReader(copied.Name(), os.OpenFile)
+	if err != nil {
+		return blameCopy(err)
+	}
+	defer after.close()
+	before := j.src.library
+	if err := compare.Equal(ctx, before.tx, after.tx, j.meter.add); err != nil || !j.req.Verify {
+		return err
+	}
+	want, err := compare.Digest(ctx, before.tx, j.meter.add)
+	if err != nil {
+		return err
+	}
+	got, err := compare.Digest(ctx, after.tx, j.meter.add)
+	if err != nil {
+		return blameCopy(err)
+	}
+	if got != want {
+		return store.Errorf(store.CodeMismatch, "its digest is %s and the store's %s, so the store was left as it was", got, want)
+	}
+	j.result.Digest = got
+	return nil
+}
+
+// checkStructure makes sure that f is the planned file, and safe to give to
+// the library.
+func checkStructure(ctx context.Context, f *os.File, planned page.Meta) error {
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	meta, err := page.ReadMeta(f, info.Size())
+	if err != nil {
+		return err
+	}
+	if meta != planned || info.Size() != planned.Size() {
+		return page.Damaged("its header or length is not the planned one")
+	}
+	tree, err := page.Map(f, meta)
+	if err != nil {
+		return err
+	}
+	used, err := tree.Walk(ctx, page.Discard{}, nil)
+	if err == nil {
+		err = tree.CheckFreelist(used)
+	}
+	return errors.Join(err, tree.Close())
+}
+
+// blameCopy keeps a bad copy from being reported as a damaged store.
+func blameCopy(err error) error {
+	if code := store.CodeOf(err); code != store.CodeDamaged && code != store.CodeUnsupported {
+		return err
+	}
+	return store.Errorf(store.CodeMismatch, "it does not read back as it was written, so the store was left as it was; check the disk")
+}

@@ -1,0 +1,51 @@
+package bolt
+
+import (
+	"fmt"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// sizes are the facts that decide whether a file is rewritten.
+type sizes struct {
+	pageSize int
+	// length is the file's. occupied leaves out the hole of up to 16 MB that
+	// bbolt keeps at the end to grow into: dropping that frees no disk.
+	length, occupied int64
+	// packed is the length of the copy.
+	packed int64
+}
+
+func (s sizes) garbage() int64 { return max(s.occupied-s.packed, 0) }
+
+// targetPageSize is the page size that req asks for, or 0 to keep it.
+func targetPageSize(req store.Request) int {
+	if req.Mode == store.Migrate {
+		return req.Layout.PageSize
+	}
+	return 0
+}
+
+// whySkip is the reason to leave the file alone, or empty to rewrite it.
+func whySkip(req store.Request, s sizes) string {
+	share := float64(s.garbage()) / float64(s.occupied)
+	switch {
+	case req.Mode == store.Migrate && (req.Layout.PageSize == 0 || req.Layout.PageSize == s.pageSize):
+		return fmt.Sprintf("nothing to migrate: the page size stays %s", humanize.IBytes(uint64(s.pageSize)))
+	case req.Mode == store.Migrate:
+		return ""
+	case req.Mode == store.Reclaim && share < store.WorthRewriting:
+		return fmt.Sprintf("already dense: repacking would free %s", humanize.Bytes(uint64(s.garbage())))
+	case share < req.MinGarbage:
+		return fmt.Sprintf("%.1f%% is garbage, less than the minimum of %.4g%%", 100*share, 100*req.MinGarbage)
+	case s.packed > s.length:
+		return "already dense: repacking would make the file larger"
+	}
+	return ""
+}
+
+// scratchFor is the free space that a copy needs, with the file system's own
+// records of it.
+func scratchFor(packed int64) int64 { return packed + packed/1000 + 16<<10 }

@@ -1,0 +1,92 @@
+package bolt
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Inspect describes the file, changing nothing; permission to read it is
+// enough. The figures are exact whatever the second argument asks, because only
+// the pages themselves tell how full they are.
+func (s *ClosedStore) Inspect(ctx context.Context, _ bool) (store.Info, error) {
+	var info store.Info
+	err := s.with(ctx, toInspect, func(src *source) error {
+		pageSize := int64(src.tree.PageSize)
+		picture := newPicture(src.info.Size(), pageSize)
+		picture.add(page.Usage{Length: 2 * pageSize, Live: 2 * pageSize}) // the meta pages
+		plan, err := src.scan(ctx, 0, picture.add)
+		if err != nil {
+			return err
+		}
+		sizes := src.sizes(plan)
+		info = store.Info{
+			Engine:      store.Bolt,
+			Format:      page.Version,
+			Layout:      store.Layout{PageSize: sizes.pageSize},
+			Size:        sizes.length,
+			Reclaimable: sizes.garbage(),
+			Exact:       true,
+			Pages:       picture.pages(),
+			Notes:       src.notes(),
+		}
+		if whySkip(store.Request{Mode: store.Reclaim}, sizes) == "" {
+			info.Reclaimable = sizes.length - sizes.packed // the hole at the end goes too
+		}
+		return nil
+	})
+	return info, err
+}
+
+func (s *source) notes() []string {
+	var notes []string
+	if err := swap.CheckLinks(s.file); err != nil {
+		notes = append(notes, err.Error())
+	}
+	if left, err := os.Lstat(swap.TempPath(s.path)); err == nil && left.Mode().IsRegular() {
+		notes = append(notes, fmt.Sprintf("an interrupted run left %s in %s; the next compaction removes it",
+			humanize.Bytes(uint64(left.Size())), left.Name()))
+	}
+	return notes
+}
+
+// picture adds up the live bytes in equal stretches of a file.
+type picture struct {
+	size, pageSize int64
+	used           int64 // bytes of pages that hold anything
+	live           []int64
+}
+
+func newPicture(size, pageSize int64) *picture {
+	return &picture{size: size, pageSize: pageSize, live: make([]int64, min(64, size/pageSize))}
+}
+
+// border is the offset at which stretch i starts.
+func (p *picture) border(i int64) int64 {
+	n := int64(len(p.live))
+	return (i*p.size + n - 1) / n
+}
+
+func (p *picture) add(u page.Usage) {
+	p.used += u.Length
+	for from, end := u.Offset, u.Offset+u.Live; from < end; {
+		i := from * int64(len(p.live)) / p.size
+		to := min(end, p.border(i+1))
+		p.live[i] += to - from
+		from = to
+	}
+}
+
+func (p *picture) pages() *store.Pages {
+	pages := &store.Pages{Total: p.size / p.pageSize, Free: (p.size - p.used) / p.pageSize}
+	for i, live := range p.live {
+		pages.Fill = append(pages.Fill, float64(live)/float64(p.border(int64(i)+1)-p.border(int64(i))))
+	}
+	return pages
+}

@@ -1,0 +1,128 @@
+package page
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"runtime/debug"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Tree is one state of a file. Its pages must not change while it is in use:
+// the caller holds the file's lock, or a read transaction on that state.
+type Tree struct {
+	Meta
+	data []byte
+}
+
+// Map gives the state of f that meta describes. It makes a map of its own,
+// because bbolt's turns read-ahead off.
+func Map(f *os.File, meta Meta) (*Tree, error) {
+	if meta.Size() > math.MaxInt {
+		return nil, store.Errorf(store.CodeUnsupported, "the file is too large for a 32-bit build of tamp")
+	}
+	data, err := mapFile(f, int(meta.Size()))
+	if err != nil {
+		return nil, fmt.Errorf("map the file: %w", err)
+	}
+	return &Tree{Meta: meta, data: data}, nil
+}
+
+// Close ends the use of the tree, and of every slice that came from it.
+func (t *Tree) Close() error {
+	data := t.data
+	if data == nil {
+		return nil
+	}
+	t.data = nil
+	return unmapFile(data)
+}
+
+// Guard runs read, and turns a panic or a fault in mapped memory into an
+// error. A fault is how a map reports a bad sector or a file cut short.
+func Guard(read func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case interface{ Addr() uintptr }:
+			err = Damaged("part of it cannot be read, because the disk failed or the file was cut short")
+		default:
+			err = Damaged("%v", cause)
+		}
+	}()
+	return read()
+}
+
+// page gives page id with its overflow pages.
+func (t *Tree) page(id ID) (Page, error) {
+	if id < FirstData || id >= t.Pages {
+		return nil, Damaged("page %d is referred to, but is outside its %d pages", id, t.Pages)
+	}
+	p := Page(t.data[int(id)*t.PageSize:])
+	if p.ID() != id {
+		return nil, Damaged("page %d calls itself page %d", id, p.ID())
+	}
+	if p.overflow() >= uint64(t.Pages-id) {
+		return nil, Damaged("page %d runs past the last page", id)
+	}
+	length := int(p.overflow()+1) * t.PageSize
+	return p[:length:length], nil
+}
+
+// Set is a set of page ids, at one bit a page.
+type Set []uint64
+
+func newSet(pages ID) Set { return make(Set, pages/64+1) }
+
+// add reports whether id was new.
+func (s Set) add(id ID) bool {
+	word, bit := &s[id/64], uint64(1)<<(id%64)
+	isNew := *word&bit == 0
+	*word |= bit
+	return isNew
+}
+
+func (s Set) claim(p Page, pageSize int) error {
+	for id := p.ID(); id < p.ID()+ID(len(p)/pageSize); id++ {
+		if !s.add(id) {
+			return Damaged("page %d is reached twice", id)
+		}
+	}
+	return nil
+}
+
+// CheckFreelist checks the stored freelist, if there is one, against the pages
+// in use, and adds its pages to them. Pages in neither are no damage: bbolt
+// itself leaks some.
+func (t *Tree) CheckFreelist(used Set) error {
+	if t.Freelist == NoFreelist {
+		return nil
+	}
+	return Guard(func() error {
+		p, err := t.page(t.Freelist)
+		if err != nil {
+			return err
+		}
+		if p.Kind() != Freelist {
+			return Damaged("its freelist pointer names page %d, which is not a freelist", t.Freelist)
+		}
+		if err := used.claim(p, t.PageSize); err != nil {
+			return err
+		}
+		count, ids := uint64(p.Count()), p[HeaderSize:]
+		if count == math.MaxUint16 { // the real count did not fit the header
+			count, ids = order.Uint64(ids), ids[8:]
+		}
+		if count > uint64(len(ids)/8) {
+			return Damaged("its freelist is longer than page %d", t.Freelist)
+		}
+		for i := range count {
+			if id := ID(order.Uint64(ids[i*8:])); id < FirstData || id >= t.Pages || !used.add(id) {
+				return Damaged("its freelist holds page %d, which is in use, listed twice or outside the file", id)
+			}
+		}
+		return nil
+	})
+}

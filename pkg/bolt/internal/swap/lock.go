@@ -1,0 +1,37 @@
+package swap
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// LockWait is how long to wait for a lock: enough for an owner that is just
+// closing, and short, because a running owner never lets go.
+const LockWait = 200 * time.Millisecond
+
+// ErrLocked says that someone else has the file's lock.
+var ErrLocked = store.Errorf(store.CodeLocked, "the store is open in another process; stop that process and run again, "+
+	"or compact it online from inside that process with bolt.Open and Compact")
+
+// Lock takes the lock that bbolt takes. Closing f releases it.
+func Lock(ctx context.Context, f *os.File, exclusive bool) error {
+	for deadline := time.Now().Add(LockWait); ; {
+		locked, err := tryLock(f, exclusive)
+		switch {
+		case err != nil:
+			return fmt.Errorf("lock the file: %w", err)
+		case locked:
+			return nil
+		case time.Now().After(deadline):
+			return ErrLocked
+		}
+		if err := pace.Sleep(ctx, 5*time.Millisecond); err != nil {
+			return err
+		}
+	}
+}

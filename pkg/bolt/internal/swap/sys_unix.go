@@ -1,0 +1,91 @@
+//go:build unix
+
+package swap
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// RenamesOpenFiles says whether a file can be replaced while it is open.
+const RenamesOpenFiles = true
+
+func tryLock(f *os.File, exclusive bool) (bool, error) {
+	how := unix.LOCK_SH
+	if exclusive {
+		how = unix.LOCK_EX
+	}
+	err := unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
+	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR) {
+		return false, nil
+	}
+	return err == nil, err
+}
+
+// Unlock releases f's lock.
+func Unlock(f *os.File) error { return unix.Flock(int(f.Fd()), unix.LOCK_UN) }
+
+func links(f *os.File) (uint64, error) {
+	var stat unix.Stat_t
+	err := unix.Fstat(int(f.Fd()), &stat)
+	return uint64(stat.Nlink), err //nolint:unconvert // the field's type differs by platform
+}
+
+// Allocated is the disk space that a file takes, holes left out.
+func Allocated(info fs.FileInfo) int64 {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return stat.Blocks * 512
+	}
+	return info.Size()
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	err = dir.Sync()
+	if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
+		err = nil // this file system has no such sync
+	}
+	return errors.Join(err, dir.Close())
+}
+
+// CheckAccess foresees, writing nothing, whether this process can put a file
+// with info's owner at path.
+func CheckAccess(path string, info fs.FileInfo) error {
+	dir := filepath.Dir(path)
+	if err := unix.Faccessat(unix.AT_FDCWD, dir, unix.R_OK|unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+		return store.Errorf(store.CodePermission, "the copy is made in %s, which this user cannot write (%w); "+
+			"run as that directory's owner, or as root", dir, err)
+	}
+	dirInfo, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	groups, err := os.Getgroups()
+	if err != nil {
+		return err
+	}
+	owner := disk.OwnerOf(info)
+	inherited := dirInfo.Mode()&fs.ModeSetgid != 0 || inheritsGroup
+	keepsGroup := owner.GID == os.Getegid() || slices.Contains(groups, owner.GID) || inherited && disk.OwnerOf(dirInfo).GID == owner.GID
+	if os.Geteuid() != 0 && (owner.UID != os.Geteuid() || !keepsGroup) {
+		return store.Errorf(store.CodePermission, "this user cannot keep the file's owner, %d:%d; run as that user and group, or as root",
+			owner.UID, owner.GID)
+	}
+	return nil
+}
+
+// On the BSDs and macOS, a new file always gets its directory's group.
+const inheritsGroup = runtime.GOOS != "linux"

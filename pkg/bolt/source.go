@@ -1,0 +1,222 @@
+package bolt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/tamp/tamp/pkg/bolt/internal/compare"
+	"github.com/tamp/tamp/pkg/bolt/internal/pack"
+	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// purpose is what a file is opened for. Each includes the one before.
+type purpose int
+
+const (
+	toInspect purpose = iota // read, beside other readers
+	toCheck                  // alone, and able to replace it
+	toCompact                // and with the bbolt library reading it too
+)
+
+// source is an open, locked file whose header is sound.
+type source struct {
+	path    string // with no symbolic link in it
+	file    *os.File
+	info    fs.FileInfo
+	tree    *page.Tree
+	library *reader // only toCompact; it owns file
+}
+
+var errChanged = store.Errorf(store.CodeBusy, "another process changed the store meanwhile; run again")
+
+func openSource(ctx context.Context, path string, purpose purpose) (*source, error) {
+	// The lock belongs to the file, not the name: whoever held it may have put
+	// another file there, and then that one is the store.
+	for range 3 {
+		src, err := openFile(path, purpose)
+		if err != nil {
+			return nil, err
+		}
+		if err = src.load(ctx, purpose); err == nil {
+			return src, nil
+		}
+		now, statErr := os.Lstat(src.path)
+		src.close()
+		if replaced := statErr == nil && !os.SameFile(now, src.info); !replaced && !errors.Is(err, errChanged) {
+			return nil, err
+		}
+	}
+	return nil, errChanged
+}
+
+func openFile(path string, purpose purpose) (*source, error) {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case info.IsDir():
+		return nil, store.Errorf(store.CodeUnsupported, "a directory, not a bbolt file")
+	case !info.Mode().IsRegular(): // opening a pipe would block
+		return nil, store.Errorf(store.CodeUnsupported, "a device, pipe or socket, not a bbolt file")
+	case swap.IsTemp(path):
+		return nil, store.Errorf(store.CodeUnsupported, "a temporary copy made by tamp, not a store; compacting its store removes it")
+	}
+	flag := os.O_RDWR
+	if purpose == toInspect {
+		flag = os.O_RDONLY
+	}
+	file, err := os.OpenFile(path, flag, 0)
+	if store.CodeOf(err) == store.CodePermission {
+		return nil, fmt.Errorf("%w; run as a user who may write the file", err)
+	} else if err != nil {
+		return nil, err
+	}
+	return &source{path: path, file: file, info: info}, nil
+}
+
+func (s *source) load(ctx context.Context, purpose purpose) error {
+	meta, err := s.lock(ctx, purpose)
+	if err != nil {
+		return err
+	}
+	if purpose >= toCheck {
+		if err := swap.CheckLinks(s.file); err != nil {
+			return err
+		}
+		if err := swap.CheckAccess(s.path, s.info); err != nil {
+			return err
+		}
+	}
+	if purpose == toCompact {
+		if err := s.openLibrary(); err != nil {
+			return err
+		}
+		if again, err := s.lock(ctx, purpose); err != nil {
+			return err
+		} else if again != meta {
+			return errChanged
+		}
+	}
+	s.tree, err = page.Map(s.file, meta)
+	return err
+}
+
+// lock takes the lock, and reads what it then protects.
+func (s *source) lock(ctx context.Context, purpose purpose) (page.Meta, error) {
+	if err := swap.Lock(ctx, s.file, purpose != toInspect); err != nil {
+		return page.Meta{}, err
+	}
+	if !swap.Names(s.path, s.file) {
+		return page.Meta{}, errChanged
+	}
+	info, err := s.file.Stat()
+	if err != nil {
+		return page.Meta{}, err
+	}
+	s.info = info
+	return page.ReadMeta(s.file, info.Size())
+}
+
+// openLibrary leaves the file unlocked. The library insists on a shared lock
+// while it opens, which would let in readers whose file is about to be spoilt.
+func (s *source) openLibrary() (err error) {
+	if err := swap.Unlock(s.file); err != nil {
+		return err
+	}
+	if s.library, err = openReader(s.path, func(string, int, fs.FileMode) (*os.File, error) { return s.file, nil }); err != nil {
+		return err
+	}
+	return swap.Unlock(s.file)
+}
+
+// openReader opens a file with the library, which then reads only the meta
+// pages.
+func openReader(path string, open func(string, int, fs.FileMode) (*os.File, error)) (*reader, error) {
+	var r reader
+	err := page.Guard(func() (err error) {
+		if r.db, err = bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: swap.LockWait, OpenFile: open}); err != nil {
+			return err
+		}
+		if r.tx, err = r.db.Begin(false); err != nil {
+			return errors.Join(err, r.db.Close())
+		}
+		compare.ReadAhead(r.tx)
+		return nil
+	})
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, swap.ErrLocked
+	} else if err != nil {
+		return nil, err
+	}
+	return &r, nil
+}
+
+// reader is a file as the bbolt library sees it.
+//
+// Begin reads the meta pages while it holds the library's locks, and a fault
+// there would leave them held, so that Close hangs. Hence one transaction is
+// begun straight after the open, and kept.
+type reader struct {
+	db *bbolt.DB
+	tx *bbolt.Tx
+}
+
+func (r *reader) close() {
+	_ = r.tx.Rollback()
+	_ = r.db.Close()
+}
+
+// close may be repeated. Nothing was written that an error could concern.
+func (s *source) close() {
+	if s.tree != nil {
+		_ = s.tree.Close()
+	}
+	if s.library != nil {
+		s.library.close()
+	}
+	_ = s.file.Close()
+}
+
+// scan checks the whole file and plans its copy.
+func (s *source) scan(ctx context.Context, pageSize int, onPage func(page.Usage)) (pack.Plan, error) {
+	plan, err := pack.Measure(ctx, s.tree, pageSize, onPage)
+	if err != nil {
+		return plan, err
+	}
+	return plan, s.tree.CheckFreelist(plan.Used)
+}
+
+func (s *source) sizes(plan pack.Plan) sizes {
+	return sizes{
+		pageSize: s.tree.PageSize,
+		length:   s.info.Size(),
+		occupied: min(s.info.Size(), max(s.tree.Size(), swap.Allocated(s.info))),
+		packed:   plan.Meta.Size(),
+	}
+}
+
+// checkUnchanged catches a writer that ignored the lock.
+func (s *source) checkUnchanged() error {
+	info, err := s.file.Stat()
+	if err != nil {
+		return err
+	}
+	meta, err := page.ReadMeta(s.file, info.Size())
+	if err == nil && (meta != s.tree.Meta || info.Size() != s.info.Size()) {
+		return errChanged
+	}
+	return err
+}
