@@ -9,8 +9,8 @@ import (
 const (
 	// maxCount keeps a page's element count inside its 16 bits.
 	maxCount = 60_000
-	// maxHeld bounds the elements that enclosing buckets keep in memory.
-	maxHeld = 1 << 17
+	// maxHeld bounds the bytes of open leaves that enclosing buckets keep.
+	maxHeld = 8 << 20
 )
 
 var order = binary.NativeEndian
@@ -41,6 +41,8 @@ type bucket struct {
 	// Its open leaf is builder.held[start:], and would take leafSize bytes.
 	start    int
 	leafSize int64
+	// outerSize is the summed leafSize of the buckets around it.
+	outerSize int64
 	// branches are its open branch pages, lowest first.
 	branches []branch
 }
@@ -106,13 +108,17 @@ func (b *builder) add(e element) error {
 
 func (b *builder) Enter(name []byte, sequence uint64) error {
 	b.content += int64(len(name))
-	b.current().nests = true
-	if len(b.held) > maxHeld {
+	in := b.current()
+	in.nests = true
+	if in.outerSize+in.leafSize > maxHeld {
 		if err := b.endLeaf(); err != nil {
 			return err
 		}
 	}
-	b.open = append(b.open, bucket{name: name, sequence: sequence, start: len(b.held), leafSize: page.HeaderSize})
+	b.open = append(b.open, bucket{
+		name: name, sequence: sequence,
+		start: len(b.held), leafSize: page.HeaderSize, outerSize: in.outerSize + in.leafSize,
+	})
 	return nil
 }
 
