@@ -1,0 +1,183 @@
+package pebbledir
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// The framing that MANIFEST and WAL files share.
+const (
+	blockSize  = 32 << 10
+	headerSize = 7 // checksum, length, type
+
+	fullChunk  = 1
+	firstChunk = 2
+	lastChunk  = 4
+	// WAL chunks from these types on have longer headers.
+	firstRecyclableChunk = 5
+	firstSyncChunk       = 9
+)
+
+// firstSequence is the sequence number of a new store's first write.
+const firstSequence = 10
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// history is how far a MANIFEST says that its store has come.
+type history struct {
+	oldestLog, nextFile, lastSequence uint64
+	// torn is set when the last record is incomplete, as after a crash.
+	torn bool
+}
+
+// CheckHistory fails if the MANIFEST has lost records, or if the logs do not
+// continue where it ends. Pebble notices neither: it would take the store for an
+// older one, and delete the newer tables as strays.
+func (d Dir) CheckHistory(wal WAL) error {
+	past, err := readHistory(filepath.Join(d.Path, d.Manifest))
+	if err != nil {
+		return err
+	}
+	dir := cmp.Or(wal.Primary, d.Path)
+	logs, err := List(dir)
+	if err != nil {
+		return err
+	}
+	logs = slices.DeleteFunc(logs, func(f File) bool { return f.Kind != WALFile || f.Number < past.oldestLog })
+	slices.SortFunc(logs, func(a, b File) int { return cmp.Compare(a.Number, b.Number) })
+	if past.torn && (len(logs) == 0 || logs[0].Number >= past.nextFile) {
+		return damaged("%s is cut short", d.Manifest)
+	}
+	if wal.Failover != "" { // the oldest log may be in either directory
+		return nil
+	}
+	for _, log := range logs {
+		sequence, err := firstSequenceIn(filepath.Join(dir, log.Name), log.Number)
+		switch {
+		case err != nil:
+			return err
+		case sequence > max(past.lastSequence+1, firstSequence):
+			return store.Errorf(store.CodeDamaged, "the log %q does not continue where %s ends: files are missing, or the log "+
+				"is another store's; restore the store and its WAL from the same moment", filepath.Join(dir, log.Name), d.Manifest)
+		case sequence > 0:
+			return nil
+		}
+	}
+	return nil
+}
+
+func readHistory(path string) (history, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return history{}, err
+	}
+	defer f.Close()        //nolint:errcheck // only read
+	const enough = 1 << 10 // of a record, to hold the fields that apply reads
+	var past history
+	var record []byte
+	for buffer := make([]byte, blockSize); ; {
+		n, err := io.ReadFull(f, buffer)
+		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return history{}, err
+		}
+		block := buffer[:n]
+		for len(block) >= headerSize {
+			chunk, ok := checkedChunk(block, headerSize)
+			if !ok {
+				if end := headerSize + int(binary.LittleEndian.Uint16(block[4:])); n < blockSize && end > len(block) {
+					break
+				}
+				return history{}, damaged("%s has a corrupt record", filepath.Base(path))
+			}
+			kind := block[headerSize-1]
+			if kind == fullChunk || kind == firstChunk {
+				record = record[:0]
+			}
+			record = append(record, chunk[:min(len(chunk), enough-len(record))]...)
+			if past.torn = kind != fullChunk && kind != lastChunk; !past.torn {
+				past.apply(record)
+			}
+			block = block[headerSize+len(chunk):]
+		}
+		if n < blockSize {
+			past.torn = past.torn || len(block) > 0
+			if past.nextFile == 0 {
+				return history{}, damaged("%s holds no record", filepath.Base(path))
+			}
+			return past, nil
+		}
+	}
+}
+
+// apply reads the counters, which Pebble writes first in a version edit.
+func (h *history) apply(edit []byte) {
+	const comparer, oldestLog, nextFile, lastSequence, previousLog = 1, 2, 3, 4, 9
+	for len(edit) > 0 {
+		value, n := binary.Uvarint(edit[1:])
+		if n <= 0 {
+			return
+		}
+		tag := edit[0]
+		edit = edit[1+n:]
+		switch tag {
+		case comparer:
+			edit = edit[min(value, uint64(len(edit))):]
+		case oldestLog:
+			h.oldestLog = value
+		case nextFile:
+			h.nextFile = value
+		case lastSequence:
+			h.lastSequence = value
+		case previousLog:
+		default:
+			return
+		}
+	}
+}
+
+// firstSequenceIn is the sequence number of a log's first batch, or 0 if it has
+// none.
+func firstSequenceIn(path string, number uint64) (uint64, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return 0, err
+	}
+	defer f.Close() //nolint:errcheck // only read
+	block, err := io.ReadAll(io.LimitReader(f, blockSize))
+	if err != nil || len(block) < headerSize {
+		return 0, err
+	}
+	header := headerSize
+	if block[headerSize-1] >= firstRecyclableChunk {
+		header += 4 // the log's number
+	}
+	if block[headerSize-1] >= firstSyncChunk {
+		header += 8 // the synced offset
+	}
+	batch, ok := checkedChunk(block, header)
+	if !ok || len(batch) < 8 {
+		return 0, nil
+	}
+	if header > headerSize && binary.LittleEndian.Uint32(block[headerSize:]) != uint32(number) {
+		return 0, nil // left from before the file was recycled
+	}
+	return binary.LittleEndian.Uint64(batch), nil
+}
+
+// checkedChunk is the payload of the chunk that starts block, if it is sound.
+func checkedChunk(block []byte, header int) ([]byte, bool) {
+	end := header + int(binary.LittleEndian.Uint16(block[4:]))
+	if end > len(block) {
+		return nil, false
+	}
+	sum := crc32.Checksum(block[headerSize-1:end], castagnoli)
+	return block[header:end], (sum>>15|sum<<17)+0xa282ead8 == binary.LittleEndian.Uint32(block)
+}

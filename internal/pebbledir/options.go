@@ -1,0 +1,52 @@
+package pebbledir
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+)
+
+// Options is an OPTIONS file.
+type Options struct {
+	// Text is the file, byte for byte.
+	Text   string
+	values map[optionKey]string
+}
+
+type optionKey struct{ section, name string }
+
+// ParseOptions reads the settings in text, and passes over any other line.
+func ParseOptions(text string) Options {
+	options := Options{Text: text, values: map[optionKey]string{}}
+	var section string
+	for line := range strings.Lines(text) {
+		line = strings.TrimSpace(line)
+		if strings.HasPrefix(line, "[") && strings.HasSuffix(line, "]") {
+			section = line[1 : len(line)-1]
+		} else if name, value, ok := strings.Cut(line, "="); ok {
+			options.values[optionKey{section, strings.TrimSpace(name)}] = strings.TrimSpace(value)
+		}
+	}
+	return options
+}
+
+// Get is a setting's value, or empty.
+func (o Options) Get(section, name string) string { return o.values[optionKey{section, name}] }
+
+// Int is a numeric setting, or 0.
+func (o Options) Int(section, name string) int64 {
+	n, _ := strconv.ParseInt(o.Get(section, name), 10, 64)
+	return n
+}
+
+// Level is a per-level setting. A level that the file does not list takes after
+// the last one that it does, as in Pebble v1, and inherited counts the levels
+// between the two.
+func (o Options) Level(level int, name string) (value string, inherited int) {
+	for from := level; from >= 0; from-- {
+		if value := o.Get(fmt.Sprintf(`Level "%d"`, from), name); value != "" {
+			return value, level - from
+		}
+	}
+	return "", 0
+}

@@ -1,0 +1,45 @@
+// Package lsm compacts Pebble stores with Pebble v2, which opens formats 13 to
+// 24. Package lsmv1 does the same for older formats.
+//
+//	result, err := lsm.Closed(dir).Compact(ctx, store.Request{Verify: true})
+//
+// Pebble can end its process on some kinds of damage. A program that must outlive
+// any store makes these calls in a child process, as the tamp command does.
+package lsm
+
+import (
+	"context"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/offline"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// ClosedStore is a Pebble store that no process has open. It is opened, under
+// Pebble's own lock, only for the length of a call. Errors do not repeat its path.
+type ClosedStore struct{ offline *offline.Store }
+
+var _ store.Store = (*ClosedStore)(nil)
+
+// Closed is the store in dir. It does no I/O.
+func Closed(dir string) *ClosedStore { return &ClosedStore{offline.New(driver, dir)} }
+
+// Check makes every refusal that can be found quickly, and changes no byte.
+func (s *ClosedStore) Check(ctx context.Context) error { return s.offline.Check(ctx) }
+
+// Compact rewrites the store with its owner's options, and keeps its content,
+// format and file ownership. It makes Check's refusals itself.
+func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Result, error) {
+	return s.offline.Compact(ctx, req)
+}
+
+// Estimate predicts what Compact would do, and changes no byte.
+func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	return s.offline.Estimate(ctx, req)
+}
+
+// Inspect describes the store, and changes no byte. With exact it scans all
+// content. Without, a store that is in use or that Compact does not understand is
+// described from its directory alone, and the notes say why.
+func (s *ClosedStore) Inspect(ctx context.Context, exact bool) (store.Info, error) {
+	return s.offline.Inspect(ctx, exact)
+}

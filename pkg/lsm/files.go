@@ -1,0 +1,59 @@
+package lsm
+
+import (
+	"errors"
+	"io"
+	"os"
+
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/offline"
+)
+
+// files sends every change through an offline.Disk, and refuses those that a
+// compaction has no need of.
+type files struct {
+	vfs.FS
+	disk *offline.Disk
+}
+
+func (f files) Open(name string, _ ...vfs.OpenOption) (vfs.File, error) {
+	return adapt(f.disk.Open(name))
+}
+
+func (f files) Create(name string, _ vfs.DiskWriteCategory) (vfs.File, error) {
+	return adapt(f.disk.Create(name))
+}
+
+func (f files) Remove(name string) error         { return f.disk.Remove(name) }
+func (f files) Rename(from, to string) error     { return f.disk.Rename(from, to) }
+func (files) Lock(string) (io.Closer, error)     { return offline.NoLock{}, nil }
+func (files) MkdirAll(string, os.FileMode) error { return nil }
+func (files) Link(_, _ string) error             { return errors.ErrUnsupported }
+func (files) RemoveAll(string) error             { return errors.ErrUnsupported }
+
+func (files) OpenReadWrite(string, vfs.DiskWriteCategory, ...vfs.OpenOption) (vfs.File, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func (files) ReuseForWrite(_, _ string, _ vfs.DiskWriteCategory) (vfs.File, error) {
+	return nil, errors.ErrUnsupported
+}
+
+func adapt(f *offline.File, err error) (vfs.File, error) {
+	if err != nil {
+		return nil, err
+	}
+	return file{f}, nil
+}
+
+type file struct{ *offline.File }
+
+func (f file) Stat() (vfs.FileInfo, error) {
+	info, err := f.File.Stat()
+	return fileInfo{info}, err
+}
+
+type fileInfo struct{ os.FileInfo }
+
+func (fileInfo) DeviceID() vfs.DeviceID { return vfs.DeviceID{} }

@@ -1,0 +1,229 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// nursery is where a file gets its owner before it gets its name. Pebble
+	// removes such a file when it opens a store.
+	nursery = "temporary.000000.dbtmp"
+	// maxAllowance is how much may be written between looks at the free space.
+	maxAllowance = 4 << 20
+)
+
+var errReadOnly = errors.New("the store is not open for writing")
+
+// Disk stands between Pebble and the file system for one opening of a store.
+// Each driver adapts it to its own vfs.FS and Logger.
+//
+// Invariants: a read-only or abandoned Disk changes nothing; nothing outside the
+// store's directory is ever changed; every file has the store's owner from the
+// moment it has its name; and every OPTIONS file holds the owner's text.
+type Disk struct {
+	ctx      context.Context
+	dir      pebbledir.Dir
+	owner    disk.Owner
+	readOnly bool
+	pacer    *pace.Pacer
+	// reserve is the free space that tables leave for the MANIFEST.
+	reserve int64
+
+	// flushing is set while Pebble may flush. It retries a failed flush for ever,
+	// so none is failed on purpose.
+	flushing      atomic.Bool
+	read, written atomic.Int64
+
+	// changing is held for each change, so that none outlasts abandon.
+	changing  sync.Mutex
+	abandoned chan struct{}
+	cause     error // why, once abandoned is closed
+
+	mu        sync.Mutex
+	allowance int64
+	replayed  map[string]bool // the logs that Pebble has read
+}
+
+// Fatalf is Pebble's last word. If it returned, Pebble would carry on as though
+// the failed write had succeeded, so it parks the caller for good.
+func (d *Disk) Fatalf(format string, args ...any) {
+	err := fmt.Errorf(format, args...)
+	code := store.CodeInternal
+	for _, arg := range args {
+		if cause, ok := arg.(error); ok {
+			code = store.CodeOf(cause)
+		}
+	}
+	d.abandon(store.Errorf(code, "Pebble gave up: %w", err))
+	select {}
+}
+
+// Infof drops Pebble's log.
+func (*Disk) Infof(string, ...any) {}
+
+// Errorf drops Pebble's log. Errors that matter also reach the caller.
+func (*Disk) Errorf(string, ...any) {}
+
+// BackgroundError ends the job if a flush has failed. A failed compaction comes
+// back from Compact.
+func (d *Disk) BackgroundError(err error) {
+	if d.flushing.Load() {
+		d.Fatalf("flush: %w", err)
+	}
+}
+
+// abandon leaves the store as a crash would.
+func (d *Disk) abandon(cause error) {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	if d.cause == nil {
+		d.cause = cause
+		close(d.abandoned)
+	}
+}
+
+func (d *Disk) change(apply func() error) error {
+	d.changing.Lock()
+	defer d.changing.Unlock()
+	if d.readOnly || d.cause != nil {
+		return errReadOnly
+	}
+	return apply()
+}
+
+// outside reports whether path is in a separate WAL directory. A copied store
+// shares that with its original, so tamp only ever reads there.
+func (d *Disk) outside(path string) bool { return filepath.Dir(path) != d.dir.Path }
+
+// Open opens a file for reading.
+func (d *Disk) Open(path string) (*File, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	kind := pebbledir.Classify(filepath.Base(path)).Kind
+	if kind == pebbledir.WALFile {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.replayed[path] = true
+	}
+	return &File{file: f, disk: d, data: holdsData(kind)}, nil
+}
+
+// Create makes a file, in place of any of that name.
+func (d *Disk) Create(path string) (*File, error) {
+	file := &File{disk: d, data: holdsData(pebbledir.Classify(filepath.Base(path)).Kind), discard: d.outside(path)}
+	err := d.change(func() (err error) {
+		if file.discard { // a new log, which stays empty: the WAL is off
+			file.file, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0)
+		} else {
+			file.file, err = createOwned(path, d.owner)
+		}
+		return err
+	})
+	return file, err
+}
+
+func createOwned(path string, owner disk.Owner) (*os.File, error) {
+	temp := filepath.Join(filepath.Dir(path), nursery)
+	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	f, err := os.OpenFile(temp, os.O_RDWR|os.O_CREATE|os.O_EXCL, owner.Mode)
+	if err != nil {
+		return nil, err
+	}
+	if err = owner.Give(f); err == nil {
+		f, err = renameOpen(f, path)
+	}
+	if err != nil {
+		_ = f.Close()
+		_ = os.Remove(temp)
+		return nil, err
+	}
+	return f, nil
+}
+
+// Remove deletes a file.
+func (d *Disk) Remove(path string) error {
+	if d.outside(path) {
+		return nil
+	}
+	return d.change(func() error { return os.Remove(path) })
+}
+
+// Rename renames a file. One that becomes OPTIONS first gets the owner's text in
+// place of tamp's, which the owner's Pebble version might not even parse.
+func (d *Disk) Rename(from, to string) error {
+	return d.change(func() error {
+		if pebbledir.Classify(filepath.Base(to)).Kind == pebbledir.OptionsFile {
+			f, err := createOwned(from, d.owner)
+			if err != nil {
+				return err
+			}
+			_, err = f.WriteString(d.dir.Options.Text)
+			if err := errors.Join(err, f.Sync(), f.Close()); err != nil {
+				return err
+			}
+		}
+		return os.Rename(from, to)
+	})
+}
+
+// admit holds n bytes of a table to the rate, the free space and the context.
+func (d *Disk) admit(n int) error {
+	err := d.pacer.Wait(d.ctx, n)
+	if d.flushing.Load() {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.allowance -= int64(n); d.allowance >= 0 {
+		return nil
+	}
+	free, err := disk.Free(d.dir.Path)
+	if err != nil {
+		return err
+	}
+	need := d.reserve + int64(n)
+	if free < need {
+		return &store.NoSpaceError{Need: need, Free: free}
+	}
+	d.allowance = min((free-need)/2, maxAllowance)
+	return nil
+}
+
+// unflushed is the size of the logs whose writes are in no table yet.
+func (d *Disk) unflushed() (size int64, names []string) {
+	const emptyLog = 19 // at most an end marker
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for path := range d.replayed {
+		if info, err := os.Stat(path); err == nil && info.Size() > emptyLog {
+			size += info.Size()
+		}
+		names = append(names, filepath.Base(path))
+	}
+	slices.Sort(names)
+	return size, names
+}
+
+func holdsData(kind pebbledir.Kind) bool {
+	return kind == pebbledir.TableFile || kind == pebbledir.BlobFile
+}

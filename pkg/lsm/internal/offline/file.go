@@ -1,0 +1,86 @@
+package offline
+
+import (
+	"io/fs"
+	"os"
+)
+
+// File is a file of a Disk. It has the methods of Pebble's vfs.File, but for
+// v2's Stat.
+type File struct {
+	file *os.File
+	disk *Disk
+	// data is set for table and blob files, which are counted and paced.
+	data    bool
+	discard bool
+}
+
+func (f *File) Read(p []byte) (int, error) { return f.file.Read(p) }
+
+// ReadAt stops a cancelled scan even amid tombstones, which an iterator passes
+// without returning. It never fails a compaction's reads: a write error is the
+// better trodden way out of one.
+func (f *File) ReadAt(p []byte, offset int64) (int, error) {
+	if f.data {
+		if err := f.disk.ctx.Err(); err != nil && f.disk.readOnly {
+			return 0, err
+		}
+		f.disk.read.Add(int64(len(p)))
+	}
+	return f.file.ReadAt(p, offset)
+}
+
+func (f *File) Write(p []byte) (n int, err error) {
+	if f.data {
+		if err := f.disk.admit(len(p)); err != nil {
+			return 0, err
+		}
+		// Until the MANIFEST names it, a table is no part of the store.
+		n, err = f.file.Write(p)
+		f.disk.written.Add(int64(n))
+		return n, err
+	}
+	err = f.disk.change(func() (err error) {
+		n, err = f.file.Write(p)
+		return err
+	})
+	return n, err
+}
+
+// WriteAt is used only by Pebble's cache of remote storage.
+func (f *File) WriteAt([]byte, int64) (int, error) { return 0, errReadOnly }
+
+// Sync makes the file durable.
+func (f *File) Sync() error {
+	if f.discard {
+		return nil
+	}
+	return f.file.Sync()
+}
+
+// SyncData is Sync.
+func (f *File) SyncData() error { return f.Sync() }
+
+// SyncTo is a hint, and says that it made nothing durable.
+func (*File) SyncTo(int64) (fullSync bool, err error) { return false, nil }
+
+// Preallocate takes no space: the disk may have none to spare.
+func (*File) Preallocate(_, _ int64) error { return nil }
+
+// Prefetch is a hint.
+func (*File) Prefetch(_, _ int64) error { return nil }
+
+// Stat describes the file.
+func (f *File) Stat() (fs.FileInfo, error) { return f.file.Stat() }
+
+// Fd is the file's descriptor.
+func (f *File) Fd() uintptr { return f.file.Fd() }
+
+// Close closes the file.
+func (f *File) Close() error { return f.file.Close() }
+
+// NoLock stands in for Pebble's lock, since tamp already holds the real one.
+type NoLock struct{}
+
+// Close does nothing.
+func (NoLock) Close() error { return nil }

@@ -1,0 +1,32 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// lockPatience outlasts a holder that is just exiting.
+const lockPatience = 300 * time.Millisecond
+
+var errLocked = store.Errorf(store.CodeLocked, "the store is open in another process, or elsewhere in this one; "+
+	"stop its owner first, or compact it online by embedding tamp in the owner with lsm.Attach")
+
+// lock takes Pebble's own lock on dir: shared to read, exclusive to write. It
+// creates no LOCK file, and fails with fs.ErrNotExist if there is none.
+func lock(ctx context.Context, dir string, exclusive bool) (*os.File, error) {
+	for start := time.Now(); ; {
+		f, err := tryLock(filepath.Join(dir, "LOCK"), exclusive)
+		if !errors.Is(err, errLocked) || time.Since(start) > lockPatience {
+			return f, err
+		}
+		if err := pace.Sleep(ctx, 20*time.Millisecond); err != nil {
+			return nil, err
+		}
+	}
+}

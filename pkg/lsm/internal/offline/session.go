@@ -1,0 +1,163 @@
+package offline
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// session is one call's hold on a store that tamp understands.
+type session struct {
+	driver Driver
+	// lock is nil for a store without a LOCK file, until claim.
+	lock *os.File
+
+	// These are as found under the lock. dir.Path is free of links.
+	dir   pebbledir.Dir
+	wal   pebbledir.WAL
+	files []pebbledir.File
+	size  int64
+	owner disk.Owner
+}
+
+// begin locks the store and makes the checks that need no Pebble. It changes
+// nothing.
+func begin(ctx context.Context, driver Driver, path string, write bool) (_ *session, err error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	// Another engine's LOCK is not ours to take, so look first. A running owner's
+	// files can seem damaged for an instant, so that verdict waits for the lock.
+	if _, err := pebbledir.Identify(path); err != nil && !errors.Is(err, store.CodeDamaged) {
+		return nil, err
+	}
+	if path, err = filepath.EvalSymlinks(path); err != nil {
+		return nil, err
+	}
+	s := &session{driver: driver}
+	if s.lock, err = lock(ctx, path, write); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	if err := s.examine(path, write); err != nil {
+		s.end()
+		return nil, err
+	}
+	return s, nil
+}
+
+func (s *session) examine(path string, write bool) (err error) {
+	if s.dir, err = pebbledir.Identify(path); err != nil {
+		return err
+	}
+	if err := checkOptions(s.dir, s.driver.NoZstd); err != nil {
+		return err
+	}
+	if err := s.driver.Accept(s.dir); err != nil {
+		return err
+	}
+	if s.wal, err = s.dir.FindWAL(); err != nil {
+		return err
+	}
+	if err := s.dir.CheckHistory(s.wal); err != nil {
+		return err
+	}
+	if s.files, err = pebbledir.List(path); err != nil {
+		return err
+	}
+	if s.size, err = s.dir.Size(s.wal.Dirs()); err != nil {
+		return err
+	}
+	manifest, err := os.Stat(filepath.Join(path, s.dir.Manifest))
+	if err != nil {
+		return err
+	}
+	if s.owner = disk.OwnerOf(manifest); write {
+		return checkWritable(path, s.owner)
+	}
+	return nil
+}
+
+func (s *session) end() {
+	if s.lock != nil {
+		_ = s.lock.Close() // nothing was written to it
+	}
+}
+
+// claim makes the LOCK file that a copied store may lack, and takes it.
+func (s *session) claim(ctx context.Context) error {
+	if s.lock != nil {
+		return nil
+	}
+	// Any owner that has come since begin has made the file itself.
+	f, err := os.OpenFile(filepath.Join(s.dir.Path, "LOCK"), os.O_RDWR|os.O_CREATE|os.O_EXCL, s.owner.Mode)
+	if errors.Is(err, fs.ErrExist) {
+		return errLocked
+	} else if err != nil {
+		return err
+	}
+	if err := errors.Join(s.owner.Give(f), f.Close()); err != nil {
+		return errors.Join(err, os.Remove(f.Name()))
+	}
+	s.lock, err = lock(ctx, s.dir.Path, true)
+	return err
+}
+
+func (s *session) newDisk(ctx context.Context, readOnly bool) *Disk {
+	return &Disk{
+		ctx: ctx, dir: s.dir, owner: s.owner, readOnly: readOnly,
+		abandoned: make(chan struct{}), replayed: map[string]bool{},
+	}
+}
+
+// read runs use on the store opened read-only. What fails there for no reason of
+// the system's is damage.
+func (s *session) read(ctx context.Context, use func(DB, *Disk) error) error {
+	config := ownersConfig(s.dir, s.wal, nil)
+	config.ReadOnly, config.Disk = true, s.newDisk(ctx, true)
+	err := s.open(config, func(db DB) error { return use(db, config.Disk) })
+	errno, _ := errors.AsType[syscall.Errno](err)
+	switch code := store.CodeOf(err); {
+	case err != nil && ctx.Err() != nil:
+		return ctx.Err()
+	case code == store.CodeNotFound, code == store.CodeInternal && errno == 0:
+		return store.Errorf(store.CodeDamaged, "the Pebble store is damaged: %w; restore it from a backup", err)
+	}
+	return err
+}
+
+// open runs use on the open store, and closes it. If Pebble panics or gives up,
+// the database cannot be closed; it is cut off from the disk and left behind.
+func (s *session) open(config Config, use func(DB) error) error {
+	d := config.Disk
+	done := make(chan error, 1)
+	go func() {
+		defer func() {
+			if cause := recover(); cause != nil {
+				d.abandon(store.Errorf(store.CodeInternal, "Pebble panicked: %v", cause))
+			}
+		}()
+		d.flushing.Store(!config.ReadOnly) // opening flushes the logs
+		db, err := s.driver.Open(config)
+		d.flushing.Store(false)
+		if err == nil {
+			err = use(onDisk{db, s.files})
+			if closeErr := db.Close(); err == nil {
+				err = closeErr
+			}
+		}
+		done <- err
+	}()
+	select {
+	case err := <-done:
+		return err
+	case <-d.abandoned:
+		return d.cause
+	}
+}

@@ -1,0 +1,156 @@
+package offline
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync/atomic"
+
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// smallStore is the size up to which a scan is too quick to be worth avoiding.
+const smallStore = 32 << 20
+
+// Store is a closed Pebble store. It is open only for the length of a call.
+type Store struct {
+	driver     Driver
+	path       string
+	compacting atomic.Bool
+}
+
+// New does no I/O.
+func New(driver Driver, path string) *Store { return &Store{driver: driver, path: path} }
+
+// Check makes every quick refusal that Compact would, and changes nothing.
+func (c *Store) Check(ctx context.Context) error {
+	s, err := begin(ctx, c.driver, c.path, true)
+	if err != nil {
+		return err
+	}
+	defer s.end()
+	return s.read(ctx, func(db DB, d *Disk) error {
+		_, err := s.survey(db, d)
+		return err
+	})
+}
+
+// Estimate predicts what Compact would do, and changes nothing.
+func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	req, err := normalize(req)
+	if err != nil {
+		return store.Estimate{}, err
+	}
+	s, err := begin(ctx, c.driver, c.path, false)
+	if err != nil {
+		return store.Estimate{}, err
+	}
+	defer s.end()
+	var estimate store.Estimate
+	err = s.read(ctx, func(db DB, d *Disk) error {
+		found, err := s.survey(db, d)
+		if err != nil {
+			return err
+		}
+		dead, err := measure(ctx, db, found, req.MinGarbage > 0)
+		plan := decide(req, engine.Planner{Compare: db.Compare, Mode: req.Mode}, s.size, found, dead)
+		estimate = store.Estimate{
+			Before: s.size, Freed: plan.freed, Written: plan.written, Scratch: plan.need,
+			LowerBound: !dead.exact && plan.skipped == "",
+		}
+		return err
+	})
+	if err != nil {
+		return store.Estimate{}, err
+	}
+	return estimate, nil
+}
+
+// Inspect describes the store, and changes nothing. Unless exact is set, a
+// Pebble store that is in use or not understood is described from its directory
+// alone, with the reason in the notes.
+func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
+	dir, err := pebbledir.Identify(c.path)
+	if err != nil {
+		return store.Info{}, err
+	}
+	wal, err := dir.FindWAL()
+	if err != nil {
+		return store.Info{}, err
+	}
+	info := store.Info{Engine: store.Pebble, Format: dir.Format, Layout: optionsLayout(dir.Options, engine.Bottom)}
+	if info.Size, err = dir.Size(wal.Dirs()); err != nil {
+		return store.Info{}, err
+	}
+	if info.Other, err = dir.OtherSize(wal.Dirs()); err != nil {
+		return store.Info{}, err
+	}
+	err = c.inspectTables(ctx, exact, &info)
+	if !exact && (errors.Is(err, store.CodeLocked) || errors.Is(err, store.CodeUnsupported)) {
+		info.Notes, err = []string{"levels and garbage are unknown: " + err.Error()}, nil
+	}
+	if err != nil {
+		return store.Info{}, err
+	}
+	return info, nil
+}
+
+func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info) error {
+	s, err := begin(ctx, c.driver, c.path, false)
+	if err != nil {
+		return err
+	}
+	defer s.end()
+	return s.read(ctx, func(db DB, d *Disk) error {
+		found, err := s.survey(db, d)
+		if err != nil {
+			return err
+		}
+		dead, err := measure(ctx, db, found, exact)
+		if err != nil {
+			return err
+		}
+		info.Reclaimable, info.Exact = min(dead.bytes+found.obsolete, info.Size), dead.exact
+		if !dead.exact {
+			info.Notes = []string{"overwritten versions are not counted; an exact inspection finds them"}
+		}
+		for level := range engine.Levels {
+			if tables := engine.OnLevel(found.tables, level); len(tables) > 0 {
+				layout := engine.LayoutOf(tables)
+				layout.BlockSize = optionsLayout(s.dir.Options, level).BlockSize
+				info.Levels = append(info.Levels, store.Level{Level: level, Tables: len(tables), Size: engine.Size(tables), Layout: layout})
+			}
+		}
+		if len(info.Levels) > 0 {
+			largest := slices.MaxFunc(info.Levels, func(a, b store.Level) int { return cmp.Compare(a.Size, b.Size) })
+			info.Layout = engine.LayoutOf(found.tables)
+			info.Layout.BlockSize = largest.Layout.BlockSize
+		}
+		return nil
+	})
+}
+
+// measure finds the garbage, by a scan if asked or if the store is small.
+func measure(ctx context.Context, db DB, found survey, exact bool) (garbage, error) {
+	if exact || engine.Size(found.tables) <= smallStore {
+		content, err := engine.Scan(ctx, db, false)
+		return garbage{bytes: content.GarbageBeside(found.tables, found.unflushed), exact: true}, err
+	}
+	dead := garbage{bytes: engine.EvidentGarbage(found.tables)}
+	if found.unflushed == 0 && !slices.ContainsFunc(found.tables, func(t engine.Table) bool { return t.RangeDeletes > 0 }) {
+		return dead, nil
+	}
+	covered, err := engine.DeadTables(ctx, db, found.tables)
+	return garbage{bytes: max(dead.bytes, covered)}, err
+}
+
+func normalize(req store.Request) (store.Request, error) {
+	req, err := req.Normalize()
+	if err == nil && req.Mode == store.Migrate {
+		err = store.Errorf(store.CodeUnsupported, "tamp cannot migrate a Pebble store; use reclaim or optimize")
+	}
+	return req, err
+}

@@ -1,0 +1,83 @@
+//go:build unix
+
+package offline
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"strconv"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// locking makes looking for a LOCK file's descriptor and opening it one act.
+var locking sync.Mutex
+
+func tryLock(path string, exclusive bool) (*os.File, error) {
+	locking.Lock()
+	defer locking.Unlock()
+	// Closing any descriptor of the file would drop the POSIX lock of an owner in
+	// this process, so that case must be found without opening it.
+	if openHere(path) {
+		return nil, errLocked
+	}
+	flag, request := os.O_RDONLY, unix.Flock_t{Type: unix.F_RDLCK}
+	if exclusive {
+		flag, request.Type = os.O_RDWR, unix.F_WRLCK
+	}
+	f, err := os.OpenFile(path, flag|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.FcntlFlock(f.Fd(), setLock, &request); err != nil {
+		_ = f.Close()
+		if errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.EACCES) {
+			return nil, errLocked
+		}
+		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+	}
+	return f, nil
+}
+
+func openHere(path string) bool {
+	var file, open unix.Stat_t
+	if unix.Stat(path, &file) != nil {
+		return false
+	}
+	descriptors, _ := os.ReadDir("/dev/fd")
+	return slices.ContainsFunc(descriptors, func(entry fs.DirEntry) bool {
+		fd, err := strconv.Atoi(entry.Name())
+		return err == nil && unix.Fstat(fd, &open) == nil && open.Dev == file.Dev && open.Ino == file.Ino
+	})
+}
+
+// checkWritable fails unless this process can make files in dir for owner.
+func checkWritable(dir string, owner disk.Owner) error {
+	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil {
+		return store.Errorf(store.CodePermission, "cannot write in the store's directory: %w; "+
+			"run as its owner, on a writable file system", err)
+	}
+	info, err := os.Stat(dir)
+	if err != nil {
+		return err
+	}
+	groups, _ := os.Getgroups()
+	groups = append(groups, os.Getegid())
+	if info.Mode()&fs.ModeSetgid != 0 {
+		groups = append(groups, disk.OwnerOf(info).GID)
+	}
+	if user := os.Geteuid(); user != 0 && (user != owner.UID || !slices.Contains(groups, owner.GID)) {
+		return store.Errorf(store.CodePermission, "the store's files belong to %d:%d, and new ones must too; "+
+			"run as that user and group, or as root", owner.UID, owner.GID)
+	}
+	return nil
+}
+
+// renameOpen gives an open file a new name.
+func renameOpen(f *os.File, path string) (*os.File, error) { return f, os.Rename(f.Name(), path) }

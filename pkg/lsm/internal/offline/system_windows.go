@@ -1,0 +1,38 @@
+package offline
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+
+	"golang.org/x/sys/windows"
+
+	"github.com/tamp/tamp/internal/disk"
+)
+
+// tryLock opens the file unshared, as Pebble does.
+func tryLock(path string, _ bool) (*os.File, error) {
+	name, err := windows.UTF16PtrFromString(path)
+	if err != nil {
+		return nil, err
+	}
+	handle, err := windows.CreateFile(name, windows.GENERIC_READ, 0, nil, windows.OPEN_EXISTING, windows.FILE_ATTRIBUTE_NORMAL, 0)
+	if errors.Is(err, windows.ERROR_SHARING_VIOLATION) {
+		return nil, errLocked
+	}
+	if err != nil {
+		return nil, &fs.PathError{Op: "lock", Path: path, Err: err}
+	}
+	return os.NewFile(uintptr(handle), path), nil
+}
+
+// checkWritable leaves it to the first write: files inherit their access rules.
+func checkWritable(string, disk.Owner) error { return nil }
+
+// renameOpen gives an open file a new name, for which Windows needs it closed.
+func renameOpen(f *os.File, path string) (*os.File, error) {
+	if err := errors.Join(f.Close(), os.Rename(f.Name(), path)); err != nil {
+		return f, err
+	}
+	return os.OpenFile(path, os.O_RDWR, 0)
+}

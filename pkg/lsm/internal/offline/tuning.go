@@ -1,0 +1,61 @@
+package offline
+
+import (
+	"cmp"
+	"runtime"
+	"strconv"
+
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	maxConcurrency = 4
+	// minCrampedTable keeps a full disk from breeding thousands of tiny tables.
+	minCrampedTable = 32 << 10
+)
+
+// ownersConfig is the owner's options, with the filters that tables show.
+func ownersConfig(dir pebbledir.Dir, wal pebbledir.WAL, tables []engine.Table) Config {
+	config := Config{Dir: dir, WAL: wal, Concurrency: min(runtime.GOMAXPROCS(0), maxConcurrency)}
+	for level := range config.Levels {
+		size, inherited := dir.Options.Level(level, "target_file_size")
+		n, _ := strconv.ParseInt(size, 10, 64)
+		config.Levels[level].TableSize = n << inherited
+		if policy, _ := dir.Options.Level(level, "filter_policy"); policy == bloomPolicy {
+			config.Levels[level].BloomBits = engine.BloomBits(tables, level)
+		}
+	}
+	return config
+}
+
+// cramp sends tables down through every level and has them cut small on the way.
+// Pebble ends a table once it spans ten times the target size of data two levels
+// down, and that bounds the step which merges it into the bottom.
+func (c *Config) cramp(storeSize, room int64) {
+	// Pebble counts target sizes from the base level, which follows the store's
+	// size. Bottom tables keep the size they would have had.
+	baseSize := cmp.Or(c.Dir.Options.Int("Options", "lbase_max_bytes"), 64<<20)
+	depth := 1
+	for size := storeSize * 9 / 10; depth < engine.Bottom && size > baseSize; size /= 10 {
+		depth++
+	}
+	c.Levels[engine.Bottom].TableSize = max(min(c.Levels[depth].TableSize, room/4), minCrampedTable)
+	for level := 1; level < engine.Bottom; level++ {
+		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), minCrampedTable)
+	}
+	c.BaseLevelSize, c.Concurrency = 1, 1
+}
+
+// optionsLayout is what the OPTIONS file says of a level's layout.
+func optionsLayout(options pebbledir.Options, level int) store.Layout {
+	compression, _ := options.Level(level, "compression")
+	blockSize, _ := options.Level(level, "block_size")
+	layout := store.Layout{Compression: engine.CompressionNamed(compression)}
+	layout.BlockSize, _ = strconv.Atoi(blockSize)
+	if policy, _ := options.Level(level, "filter_policy"); policy == "none" {
+		layout.BloomBits = store.NoBloom
+	}
+	return layout
+}

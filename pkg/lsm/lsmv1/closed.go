@@ -1,0 +1,41 @@
+// Package lsmv1 compacts Pebble stores with Pebble v1, for formats 1 to 12, which
+// v2 cannot open; it also opens 13 to 16. It links no Pebble v2, and is otherwise
+// used like package lsm.
+package lsmv1
+
+import (
+	"context"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/offline"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// ClosedStore is a Pebble store that no process has open. It is opened, under
+// Pebble's own lock, only for the length of a call. Errors do not repeat its path.
+type ClosedStore struct{ offline *offline.Store }
+
+var _ store.Store = (*ClosedStore)(nil)
+
+// Closed is the store in dir. It does no I/O.
+func Closed(dir string) *ClosedStore { return &ClosedStore{offline.New(driver, dir)} }
+
+// Check makes every refusal that can be found quickly, and changes no byte.
+func (s *ClosedStore) Check(ctx context.Context) error { return s.offline.Check(ctx) }
+
+// Compact rewrites the store with its owner's options, and keeps its content,
+// format and file ownership. It makes Check's refusals itself.
+func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Result, error) {
+	return s.offline.Compact(ctx, req)
+}
+
+// Estimate predicts what Compact would do, and changes no byte.
+func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	return s.offline.Estimate(ctx, req)
+}
+
+// Inspect describes the store, and changes no byte. With exact it scans all
+// content. Without, a store that is in use or that Compact does not understand is
+// described from its directory alone, and the notes say why.
+func (s *ClosedStore) Inspect(ctx context.Context, exact bool) (store.Info, error) {
+	return s.offline.Inspect(ctx, exact)
+}

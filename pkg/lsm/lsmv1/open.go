@@ -1,0 +1,119 @@
+package lsmv1
+
+import (
+	"errors"
+
+	"github.com/cockroachdb/pebble"
+	"github.com/cockroachdb/pebble/bloom"
+	"github.com/cockroachdb/pebble/sstable"
+	"github.com/cockroachdb/pebble/vfs"
+
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/offline"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+var driver = offline.Driver{Accept: accept, Open: open, NoZstd: errNoZstd}
+
+func accept(dir pebbledir.Dir) error {
+	if dir.Format > int(pebble.FormatNewest) {
+		return store.Errorf(store.CodeUnsupported, "Pebble v1 cannot open format %d; use package lsm", dir.Format)
+	}
+	if dir.Options.Get("WAL Failover", "secondary_dir") != "" {
+		return store.Errorf(store.CodeUnsupported, "Pebble v1 cannot read a failover WAL; use package lsm")
+	}
+	return nil
+}
+
+// opened is a closed store that tamp has opened.
+type opened struct {
+	database
+	options *pebble.Options
+}
+
+func open(config offline.Config) (offline.DB, error) {
+	o, err := ownersOptions(config)
+	if err != nil {
+		return nil, store.Errorf(store.CodeUnsupported, "tamp does not understand the store's OPTIONS file: %w", err)
+	}
+	o.FS = files{FS: vfs.Default, disk: config.Disk}
+	o.Logger = config.Disk
+	o.EventListener = &pebble.EventListener{BackgroundError: config.Disk.BackgroundError}
+	o.ReadOnly, o.ErrorIfNotExists = config.ReadOnly, true
+	o.DisableAutomaticCompactions, o.DisableWAL = true, true
+	o.MemTableSize = offline.MemTableSize
+	o.MaxOpenFiles, o.MaxManifestFileSize = offline.MaxOpenFiles, offline.MaxManifestSize
+	o.L0StopWritesThreshold = max(offline.NoStall, o.L0CompactionThreshold)
+	o.MemTableStopWritesThreshold = offline.NoStall
+	o.TargetByteDeletionRate = 0
+	o.Experimental.TableCacheShards = config.Concurrency
+	o.Experimental.MultiLevelCompactionHeuristic = pebble.NoMultiLevel{}
+	o.MaxConcurrentCompactions = func() int { return config.Concurrency }
+	o.WALDir = config.WAL.Primary
+
+	// Reading range keys needs a Split. This one means the same as none.
+	comparer := *pebble.DefaultComparer
+	comparer.Split = func(key []byte) int { return len(key) }
+	o.Comparer = &comparer
+
+	withCache := o.EnsureDefaults().Clone() // so that CheckTable shares no cache
+	withCache.Cache = pebble.NewCache(offline.CacheSize)
+	defer withCache.Cache.Unref()
+	db, err := pebble.Open(config.Dir.Path, withCache)
+	return opened{database{db, o.Comparer}, o}, err
+}
+
+// ownersOptions are the options that shape tables.
+func ownersOptions(config offline.Config) (*pebble.Options, error) {
+	o := &pebble.Options{}
+	if err := o.Parse(config.Dir.Options.Text, &pebble.ParseHooks{SkipUnknown: func(_, _ string) bool { return true }}); err != nil {
+		return nil, err
+	}
+	o.FormatMajorVersion = pebble.FormatMajorVersion(config.Dir.Format)
+	if config.BaseLevelSize > 0 {
+		o.LBaseMaxBytes = config.BaseLevelSize
+	}
+	if len(o.Levels) == 0 {
+		o.Levels = make([]pebble.LevelOptions, 1)
+	}
+	levels := make([]pebble.LevelOptions, len(config.Levels))
+	for i, level := range config.Levels {
+		levels[i] = o.Level(i)
+		levels[i].TargetFileSize = level.TableSize
+		if level.BloomBits > 0 {
+			levels[i].FilterPolicy = bloom.FilterPolicy(level.BloomBits)
+		}
+	}
+	o.Levels = levels
+	return o, nil
+}
+
+func (o opened) CheckTable(path string) error {
+	file, err := o.options.FS.Open(path)
+	if err != nil {
+		return err
+	}
+	readable, err := sstable.NewSimpleReadable(file)
+	if err != nil {
+		return errors.Join(err, file.Close())
+	}
+	reader, err := sstable.NewReader(readable, o.options.MakeReaderOptions())
+	if err != nil {
+		return err // NewReader has closed the file
+	}
+	return errors.Join(reader.ValidateBlockChecksums(), reader.Close())
+}
+
+func (o opened) Write(markers []offline.Marker) error {
+	batch := o.db.NewBatch()
+	defer batch.Close() //nolint:errcheck // only returns it to a pool
+	if err := offline.Fill(batch, markers); err != nil {
+		return err
+	}
+	if err := batch.Commit(pebble.NoSync); err != nil {
+		return err
+	}
+	return o.db.Flush()
+}
+
+func (o opened) Close() error { return o.db.Close() }

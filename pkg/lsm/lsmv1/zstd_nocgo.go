@@ -1,0 +1,5 @@
+//go:build !cgo
+
+package lsmv1
+
+var errNoZstd error
