@@ -127,10 +127,7 @@ func (j *job) compare(ctx context.Context, copied *os.File) error {
 		passes = 3
 	}
 	j.meter.start(store.PhaseVerify, passes*j.plan.Content)
-	if err := checkStructure(ctx, copied, j.plan.Meta); err != nil {
-		return blameCopy(err)
-	}
-	after, err := openReader(copied.Name(), os.OpenFile)
+	after, err := openCopy(ctx, copied, j.plan.Meta)
 	if err != nil {
 		return blameCopy(err)
 	}
@@ -154,29 +151,41 @@ func (j *job) compare(ctx context.Context, copied *os.File) error {
 	return nil
 }
 
-// checkStructure makes sure that f is the planned file, and safe to give to
-// the library.
-func checkStructure(ctx context.Context, f *os.File, planned page.Meta) error {
+// openCopy makes sure that f is the planned file, and that the library can
+// safely read all of it.
+func openCopy(ctx context.Context, f *os.File, planned page.Meta) (*reader, error) {
 	info, err := f.Stat()
 	if err != nil {
-		return err
+		return nil, err
 	}
 	meta, err := page.ReadMeta(f, info.Size())
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if meta != planned || info.Size() != planned.Size() {
-		return page.Damaged("its header or length is not the planned one")
+		return nil, page.Damaged("its header or length is not the planned one")
 	}
-	tree, err := page.Map(f, meta)
+	copied, err := openReader(f.Name(), os.OpenFile)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkPages(ctx, copied, meta); err != nil {
+		copied.close()
+		return nil, err
+	}
+	return copied, nil
+}
+
+func checkPages(ctx context.Context, r *reader, meta page.Meta) error {
+	tree, err := page.Borrow(r.tx, meta)
 	if err != nil {
 		return err
 	}
 	used, err := tree.Walk(ctx, page.Discard{}, nil)
-	if err == nil {
-		err = tree.CheckFreelist(used)
+	if err != nil {
+		return err
 	}
-	return errors.Join(err, tree.Close())
+	return tree.CheckFreelist(used)
 }
 
 // blameCopy keeps a bad copy from being reported as a damaged store.

@@ -100,17 +100,19 @@ func (s *source) load(ctx context.Context, purpose purpose) error {
 			return err
 		}
 	}
-	if purpose == toCompact {
-		if err := s.openLibrary(); err != nil {
-			return err
-		}
-		if again, err := s.lock(ctx, purpose); err != nil {
-			return err
-		} else if again != meta {
-			return errChanged
-		}
+	if purpose != toCompact {
+		s.tree, err = page.Map(s.file, meta)
+		return err
 	}
-	s.tree, err = page.Map(s.file, meta)
+	if err := s.openLibrary(); err != nil {
+		return err
+	}
+	if again, err := s.lock(ctx, purpose); err != nil {
+		return err
+	} else if again != meta {
+		return errChanged
+	}
+	s.tree, err = page.Borrow(s.library.tx, meta)
 	return err
 }
 
@@ -186,6 +188,7 @@ func (s *source) close() {
 	}
 	if s.library != nil {
 		s.library.close()
+		s.library = nil
 	}
 	_ = s.file.Close()
 }

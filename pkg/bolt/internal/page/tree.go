@@ -5,6 +5,9 @@ import (
 	"math"
 	"os"
 	"runtime/debug"
+	"unsafe"
+
+	"go.etcd.io/bbolt"
 
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -14,10 +17,12 @@ import (
 type Tree struct {
 	Meta
 	data []byte
+	// borrowed is set when data is the library's map.
+	borrowed bool
 }
 
 // Map gives the state of f that meta describes. It makes a map of its own,
-// because bbolt's turns read-ahead off.
+// with the read-ahead that an owner's map has turned off.
 func Map(f *os.File, meta Meta) (*Tree, error) {
 	if meta.Size() > math.MaxInt {
 		return nil, store.Errorf(store.CodeUnsupported, "the file is too large for a 32-bit build of tamp")
@@ -29,13 +34,25 @@ func Map(f *os.File, meta Meta) (*Tree, error) {
 	return &Tree{Meta: meta, data: data}, nil
 }
 
+// Borrow gives the state that tx reads, which meta describes, through the
+// library's map. It is valid until tx ends. Touching a page for the first time
+// in a map is most of the cost of reading it, so a job that reads a file both
+// ways does well to use one map.
+func Borrow(tx *bbolt.Tx, meta Meta) (*Tree, error) {
+	info := tx.DB().Info()
+	if uint64(tx.ID()) != meta.TxID || tx.Size() != meta.Size() || info.PageSize != meta.PageSize || ID(tx.Cursor().Bucket().Root()) != meta.Root {
+		return nil, Damaged("the bbolt library reads another state of it than its header describes")
+	}
+	return &Tree{Meta: meta, data: unsafe.Slice((*byte)(unsafe.Add(nil, info.Data)), tx.Size()), borrowed: true}, nil
+}
+
 // Close ends the use of the tree, and of every slice that came from it.
 func (t *Tree) Close() error {
 	data := t.data
-	if data == nil {
+	t.data = nil
+	if data == nil || t.borrowed {
 		return nil
 	}
-	t.data = nil
 	return unmapFile(data)
 }
 
