@@ -1,0 +1,92 @@
+package closed
+
+import (
+	"context"
+	"encoding/gob"
+	"fmt"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// ChildCommand is the first argument of a child process; the second is the
+// store's path. It carries the protocol's version because, where the running
+// binary cannot be named, an upgrade may have replaced it.
+const ChildCommand = "store-job-v1"
+
+// order goes to the child's standard input: first a task, then perhaps a cancel.
+type order struct {
+	Task   task
+	Cancel bool
+}
+
+// report comes from the child's standard output: progress, then one that is Final.
+type report struct {
+	Progress store.Progress
+	Final    bool
+	Outcome  outcome
+	Code     store.Code
+	Message  string
+}
+
+// RunChild is the whole life of a child process, and returns its exit status.
+func RunChild(path string) int {
+	// A service manager signals every process of a unit, but whether to drain
+	// or to cancel is for the parent to say.
+	signal.Ignore(os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	orders, reports := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
+	os.Stdout = os.Stderr // a library's stray print must not reach the reports
+
+	var first order
+	if err := orders.Decode(&first); err != nil {
+		fmt.Fprintln(os.Stderr, "tamp starts this command itself; see `tamp --help`")
+		return 2
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	go func() {
+		for orders.Decode(new(order)) == nil {
+			cancel()
+		}
+		// Only the parent's death closes the pipe. Pebble recovers from an
+		// exit at any instant, and the store's lock must not outlive tamp.
+		os.Exit(1)
+	}()
+
+	latest := make(chan store.Progress, 1)
+	final := make(chan report, 1)
+	go func() { final <- work(ctx, path, first.Task, latest) }()
+	for {
+		var next report
+		select {
+		case next.Progress = <-latest:
+		case next = <-final:
+		}
+		if err := reports.Encode(next); err != nil {
+			return 1
+		}
+		if next.Final {
+			return 0
+		}
+	}
+}
+
+func work(ctx context.Context, path string, t task, latest chan store.Progress) report {
+	done := report{Final: true}
+	found, _, err := recognize(path)
+	if err == nil {
+		done.Outcome, err = t.run(ctx, found, func(p store.Progress) {
+			select { // replace what a slow parent has not read
+			case <-latest:
+			default:
+			}
+			latest <- p
+		})
+	}
+	if err != nil {
+		done.Code, done.Message = store.CodeOf(err), err.Error()
+	}
+	return done
+}
