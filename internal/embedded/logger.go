@@ -1,0 +1,31 @@
+package embedded
+
+import (
+	"fmt"
+	"log/slog"
+	"sync/atomic"
+)
+
+// logger gives the server's log to slog, and keeps the fatal error that would
+// otherwise end the process.
+type logger struct {
+	log     *slog.Logger
+	failure atomic.Pointer[error]
+}
+
+func (l *logger) Noticef(format string, v ...any) { l.log.Debug(fmt.Sprintf(format, v...)) }
+func (l *logger) Warnf(format string, v ...any)   { l.log.Warn(fmt.Sprintf(format, v...)) }
+func (l *logger) Errorf(format string, v ...any)  { l.log.Error(fmt.Sprintf(format, v...)) }
+func (l *logger) Debugf(string, ...any)           {}
+func (l *logger) Tracef(string, ...any)           {}
+
+func (l *logger) Fatalf(format string, v ...any) {
+	l.failure.CompareAndSwap(nil, new(fmt.Errorf(format, v...)))
+}
+
+func (l *logger) fatal() error {
+	if err := l.failure.Load(); err != nil {
+		return *err
+	}
+	return nil
+}

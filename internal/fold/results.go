@@ -1,0 +1,65 @@
+package fold
+
+import (
+	"slices"
+
+	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// maxErrors is how many failures the record lists; the results hold them all.
+const maxErrors = 8
+
+// succeed counts a bucket's first success, under whatever grant: the work was
+// really done, so no epoch can make it untrue.
+func (f *folder) succeed(e messages.Event) {
+	index := e.Grant.Index
+	if e.Result == nil || !f.holds(e.Grant.Executor, index) {
+		return
+	}
+	f.end(e.Grant)
+	switch f.outcomes[index] {
+	case plan.Succeeded:
+		return
+	case plan.Failed:
+		f.op.Buckets.Failed--
+		name := f.name(index)
+		f.op.Errors = slices.DeleteFunc(f.op.Errors, func(old messages.BucketError) bool {
+			return old.Bucket == name && old.Executor == e.Grant.Executor
+		})
+	case plan.Unfinished:
+	}
+	f.op.Buckets.Succeeded++
+	f.op.Bytes.Before += e.Result.Before
+	f.op.Bytes.After += e.Result.After
+	f.op.Bytes.Written += e.Result.Written
+	f.op.Bytes.Pinned += e.Result.Pinned
+	f.finish(messages.BucketStatus{Index: index, State: messages.Succeeded, Result: record.Result(*e.Result)})
+}
+
+func (f *folder) fail(index int, cause messages.Error) {
+	if f.outcomes[index] != plan.Unfinished {
+		return
+	}
+	f.op.Buckets.Failed++
+	result := f.finish(messages.BucketStatus{Index: index, State: messages.Failed, Error: record.Error(cause)})
+	if len(f.op.Errors) < maxErrors {
+		f.op.Errors = append(f.op.Errors, messages.BucketError{
+			Bucket: result.Bucket, Executor: result.Executor, Code: result.Error.Code, Message: result.Error.Message,
+		})
+	}
+	if !f.op.KeepGoing {
+		f.stop(messages.StopFailure)
+	}
+}
+
+func (f *folder) finish(result messages.BucketStatus) messages.BucketStatus {
+	result.Bucket, result.Executor = f.name(result.Index), f.plan.Entries[result.Index].Executor
+	f.outcomes.Note(result)
+	f.op.Recent = append(f.op.Recent, result)
+	if i := f.loss(result.Index); i >= 0 {
+		f.op.Fold.Losses = slices.Delete(f.op.Fold.Losses, i, i+1)
+	}
+	return result
+}

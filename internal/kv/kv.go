@@ -1,0 +1,100 @@
+// Package kv reads and writes a JetStream KV bucket through its stream. The
+// client library's KV cannot write several keys at once, drops a key's TTL on
+// update, and mistakes a busy key for a changed one.
+package kv
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// attemptTimeout bounds one request. A cluster that is electing a leader drops
+// requests, so asking again beats waiting.
+const attemptTimeout = 2 * time.Second
+
+const operationHeader = "KV-Operation"
+
+// Bucket is safe for concurrent use.
+type Bucket struct {
+	js     jetstream.JetStream
+	stream jetstream.Stream
+	name   string
+	prefix string
+}
+
+// Open binds to an existing bucket.
+func Open(ctx context.Context, js jetstream.JetStream, name string) (*Bucket, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	stream, err := js.Stream(ctx, "KV_"+name)
+	if err != nil {
+		return nil, err
+	}
+	return &Bucket{js: js, stream: stream, name: "KV_" + name, prefix: "$KV." + name + "."}, nil
+}
+
+// Entry is a key's latest state. Only a checked write proves that it was
+// current: a deposed NATS leader answers for a few more seconds.
+type Entry struct {
+	// Value is nil for a key that is absent or deleted.
+	Value []byte
+	// Revision is what a write must expect, also when Value is nil.
+	Revision uint64
+}
+
+// Get reads a key.
+func (b *Bucket) Get(ctx context.Context, key string) (Entry, error) {
+	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
+	defer cancel()
+	msg, err := b.stream.GetLastMsgForSubject(ctx, b.prefix+key)
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		return Entry{}, nil
+	case err != nil:
+		return Entry{}, err
+	case msg.Header.Get(operationHeader) != "":
+		return Entry{Revision: msg.Sequence}, nil
+	}
+	return Entry{Value: msg.Data, Revision: msg.Sequence}, nil
+}
+
+// Keys lists, in order, the keys that match a subject pattern. Deleted keys
+// may be among them.
+func (b *Bucket) Keys(ctx context.Context, pattern string) ([]string, error) {
+	subjects, err := Subjects(ctx, b.js, b.name, b.prefix+pattern)
+	for i, subject := range subjects {
+		subjects[i] = strings.TrimPrefix(subject, b.prefix)
+	}
+	return subjects, err
+}
+
+// Subjects lists, in order, a stream's subjects that match a pattern.
+func Subjects(ctx context.Context, js jetstream.JetStream, name, pattern string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*attemptTimeout)
+	defer cancel()
+	// A handle of its own, because Info writes to the one that it is called on.
+	stream, err := js.Stream(ctx, name)
+	if err != nil {
+		return nil, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(pattern))
+	if err != nil {
+		return nil, err
+	}
+	subjects := make([]string, 0, len(info.State.Subjects))
+	for subject := range info.State.Subjects {
+		subjects = append(subjects, subject)
+	}
+	slices.Sort(subjects)
+	return subjects, nil
+}
+
+// Purge removes the keys that match a subject pattern, and leaves no marker.
+func (b *Bucket) Purge(ctx context.Context, pattern string) error {
+	return b.stream.Purge(ctx, jetstream.WithPurgeSubject(b.prefix+pattern))
+}

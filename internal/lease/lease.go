@@ -1,0 +1,205 @@
+// Package lease gives one process at a time a key that expires unless renewed.
+package lease
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// DefaultTTL outlasts the 4 to 6 seconds that NATS needs to replace a leader.
+	DefaultTTL = 15 * time.Second
+	minTTL     = 2 * time.Second
+	// waitInterval is how often a waiting process looks again.
+	waitInterval  = 250 * time.Millisecond
+	formatVersion = 1
+)
+
+// ErrLost is why a lease's context ends when it could not be renewed.
+var ErrLost = store.Errorf(store.CodeCancelled, "the lease could not be renewed")
+
+// TTL is the lease time to use for a configured one.
+func TTL(configured time.Duration) (time.Duration, error) {
+	ttl := cmp.Or(configured, DefaultTTL)
+	if ttl < minTTL {
+		return 0, store.Errorf(store.CodeInvalid, "a lease of %v is too short; use at least %v", ttl, minTTL)
+	}
+	// The server counts whole seconds.
+	return ttl.Truncate(time.Second), nil
+}
+
+// Holder is who has a lease.
+type Holder struct {
+	// Incarnation is random, and tells a holder its own writes.
+	Incarnation string `json:"incarnation"`
+	// Epoch is the revision at which the lease was taken, so it only rises.
+	Epoch   uint64    `json:"epoch"`
+	Host    string    `json:"host"`
+	Started time.Time `json:"started"`
+	// Ended is the last claim that an executor has finished with.
+	Ended uint64 `json:"ended"`
+}
+
+// Read gives the holder of key, or nil, and the revision to check against.
+func Read(ctx context.Context, bucket *kv.Bucket, key string) (*Holder, uint64, error) {
+	entry, err := bucket.Get(ctx, key)
+	if err != nil || entry.Value == nil {
+		return nil, entry.Revision, err
+	}
+	holder, err := wire.Unseal[Holder](formatVersion, entry.Value)
+	if err != nil {
+		return nil, 0, fmt.Errorf("read %s: %w", key, err)
+	}
+	// The first write cannot know its own revision.
+	holder.Epoch = cmp.Or(holder.Epoch, entry.Revision)
+	return &holder, entry.Revision, nil
+}
+
+// Lease is a lease that was acquired. It renews itself until Release.
+type Lease struct {
+	bucket *kv.Bucket
+	key    string
+	ttl    time.Duration
+	holder Holder
+	ended  atomic.Uint64
+
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	expiry  atomic.Pointer[time.Time]
+	stop    context.CancelFunc
+	stopped chan struct{}
+	// revision belongs to the renewing goroutine until that has stopped.
+	revision uint64
+}
+
+// Acquire waits until key is free and takes it. It calls waiting once for each
+// holder that it has to wait for.
+func Acquire(ctx context.Context, bucket *kv.Bucket, key string, ttl time.Duration, waiting func(Holder)) (*Lease, error) {
+	host, _ := os.Hostname() // only shown to people
+	l := &Lease{bucket: bucket, key: key, ttl: ttl, stopped: make(chan struct{})}
+	l.holder = Holder{Incarnation: rand.Text(), Host: host}
+	var waitedFor string
+	for {
+		holder, revision, err := Read(ctx, bucket, key)
+		switch {
+		case err != nil:
+			return nil, err
+		case holder == nil:
+			l.holder.Epoch, l.holder.Started = 0, time.Now().UTC()
+		case holder.Incarnation == l.holder.Incarnation:
+			l.holder.Epoch = holder.Epoch // our write landed, and its reply was lost
+		default:
+			if holder.Incarnation != waitedFor {
+				waitedFor = holder.Incarnation
+				waiting(*holder)
+			}
+			if err := pace.Sleep(ctx, waitInterval); err != nil {
+				return nil, err
+			}
+			continue
+		}
+		l.revision = revision
+		if err := l.write(ctx); err == nil {
+			break
+		} else if !errors.Is(err, kv.ErrConflict) {
+			return nil, err
+		}
+	}
+	l.holder.Epoch = cmp.Or(l.holder.Epoch, l.revision)
+	l.ctx, l.end = context.WithCancelCause(ctx)
+	// Renewal outlives ctx: the name stays taken while its work is stopping.
+	var renewing context.Context
+	renewing, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go l.keep(renewing)
+	return l, nil
+}
+
+// Context ends with Acquire's, or with ErrLost before anyone else can hold the lease.
+func (l *Lease) Context() context.Context { return l.ctx }
+
+// Held asks the clock, and so is right even just after the process was frozen.
+func (l *Lease) Held() bool { return l.ctx.Err() == nil && time.Now().Before(*l.expiry.Load()) }
+
+// Epoch is higher than that of any earlier holder.
+func (l *Lease) Epoch() uint64 { return l.holder.Epoch }
+
+// SetEnded sets Holder.Ended from the next renewal on.
+func (l *Lease) SetEnded(claim uint64) { l.ended.Store(claim) }
+
+// Release frees the key at once if it can, and otherwise lets it expire.
+func (l *Lease) Release() {
+	l.end(nil)
+	l.stop()
+	<-l.stopped
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), time.Second)
+	defer cancel()
+	if l.refresh(ctx) == nil {
+		_ = l.bucket.Delete(ctx, l.key, l.revision)
+	}
+}
+
+func (l *Lease) write(ctx context.Context) error {
+	holder := l.holder
+	holder.Ended = l.ended.Load()
+	value, err := wire.Seal(formatVersion, holder)
+	if err != nil {
+		return err
+	}
+	write := kv.Update(l.key, value, l.revision)
+	write.TTL = l.ttl
+	// Counted from before the server's clock starts, less a tenth to stop in.
+	expiry := time.Now().Add(l.ttl - l.ttl/10)
+	revision, err := l.bucket.Commit(ctx, write)
+	if err == nil {
+		l.revision = revision
+		l.expiry.Store(&expiry)
+	}
+	return err
+}
+
+// refresh learns the revision of a write whose reply was lost.
+func (l *Lease) refresh(ctx context.Context) error {
+	holder, revision, err := Read(ctx, l.bucket, l.key)
+	if err != nil {
+		return err
+	}
+	if holder == nil || holder.Incarnation != l.holder.Incarnation {
+		return ErrLost
+	}
+	l.revision = revision
+	return nil
+}
+
+func (l *Lease) keep(ctx context.Context) {
+	defer close(l.stopped)
+	defer l.end(ErrLost)
+	for wait := l.ttl / 5; ; {
+		attempt, cancel := context.WithDeadline(ctx, *l.expiry.Load())
+		err := pace.Sleep(attempt, wait)
+		if err == nil {
+			err = l.write(attempt)
+		}
+		if wait = l.ttl / 5; err != nil {
+			wait = l.ttl / 50
+		}
+		if errors.Is(err, kv.ErrConflict) {
+			err = l.refresh(attempt)
+		}
+		over := errors.Is(err, ErrLost) || err != nil && attempt.Err() != nil
+		cancel()
+		if over {
+			return
+		}
+	}
+}

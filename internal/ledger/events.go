@@ -1,0 +1,58 @@
+package ledger
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// Publish stores an event and returns its sequence. It tries until ctx ends,
+// under one message id, so that the stream keeps a single copy.
+func (l *Ledger) Publish(ctx context.Context, event messages.Event) (uint64, error) {
+	msg, err := messages.Encode(ctx, messages.EventSubject(event.Operation, event.Kind), event)
+	if err != nil {
+		return 0, err
+	}
+	msg.Header.Set(jetstream.MsgIDHeader, rand.Text())
+	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
+		attempt, cancel := context.WithTimeout(ctx, requestTimeout)
+		ack, err := l.JS.PublishMsg(attempt, msg)
+		cancel()
+		if err == nil {
+			return ack.Sequence, nil
+		}
+		if l.Conn().IsClosed() || pace.Sleep(ctx, wait) != nil {
+			return 0, err
+		}
+	}
+}
+
+// LastEvent is the sequence of an operation's newest event, or 0.
+func (l *Ledger) LastEvent(ctx context.Context, id messages.OperationID) (uint64, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	msg, err := l.events.GetLastMsgForSubject(ctx, messages.EventsOf(id))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return 0, nil
+	}
+	if err != nil {
+		return 0, err
+	}
+	return msg.Sequence, nil
+}
+
+// TrimProgress drops the progress events that op has taken in, which would
+// otherwise pile up for as long as it runs.
+func (l *Ledger) TrimProgress(ctx context.Context, op messages.Operation) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return l.events.Purge(ctx,
+		jetstream.WithPurgeSubject(messages.EventSubject(op.ID, messages.EventProgress)),
+		jetstream.WithPurgeSequence(op.Fold.Sequence+1))
+}

@@ -1,0 +1,160 @@
+package ledger
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+const (
+	// maxSummaryTables keeps a summary far below the size of a message.
+	maxSummaryTables = 32
+	// readers is how many keys or objects are read at once.
+	readers = 16
+)
+
+func inventoryKey(executor string) string { return "inventory." + messages.Token(executor) }
+
+// Inventory points to an executor's list of stores. It does not expire, so a
+// host that is down stays in every plan.
+type Inventory struct {
+	Executor string                 `json:"executor"`
+	Object   string                 `json:"object"`
+	Digest   string                 `json:"digest"`
+	Stores   int                    `json:"stores"`
+	Tables   []messages.TableStores `json:"tables"`
+}
+
+// PutInventory replaces the list of stores of the executor that holds held.
+// The stores are in the order of a plan.
+func (l *Ledger) PutInventory(ctx context.Context, executor string, held *lease.Lease, stores []plan.Entry) error {
+	key := inventoryKey(executor)
+	old, revision, err := read[Inventory](ctx, l.Cluster, key)
+	if err != nil && !errors.Is(err, store.CodeDamaged) {
+		return err
+	}
+	// Asked between the read and the checked write, as in BeginTerm.
+	if !held.Held() {
+		return lease.ErrLost
+	}
+	next := Inventory{Executor: executor, Object: key + "." + rand.Text(), Stores: len(stores), Tables: summarize(stores)}
+	if next.Digest, err = putObject(ctx, l, next.Object, stores); err != nil {
+		return err
+	}
+	if _, err := update(ctx, l.Cluster, key, next, revision); err != nil {
+		return err
+	}
+	if old != nil {
+		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+		defer cancel()
+		_ = l.removeObject(ctx, old.Object) // the sweep gets what this misses
+	}
+	return nil
+}
+
+func summarize(stores []plan.Entry) []messages.TableStores {
+	var tables []messages.TableStores
+	for _, entry := range stores {
+		b := entry.Bucket
+		if n := len(tables); n == 0 || tables[n-1].Database != b.Database || tables[n-1].Table != b.Table {
+			if n == maxSummaryTables {
+				break
+			}
+			tables = append(tables, messages.TableStores{Database: b.Database, Table: b.Table})
+		}
+		tables[len(tables)-1].Stores++
+	}
+	return tables
+}
+
+// Inventories lists every registered executor.
+func (l *Ledger) Inventories(ctx context.Context) ([]Inventory, error) {
+	keys, err := l.Cluster.Keys(ctx, "inventory.*")
+	if err != nil {
+		return nil, err
+	}
+	return readAll(ctx, keys, func(ctx context.Context, key string) ([]Inventory, error) {
+		inventory, _, err := read[Inventory](ctx, l.Cluster, key)
+		if inventory == nil {
+			return nil, err
+		}
+		return []Inventory{*inventory}, nil
+	})
+}
+
+// Stores lists every store of every registered executor, or fails: a plan
+// must never be silently short.
+func (l *Ledger) Stores(ctx context.Context) ([]plan.Entry, error) {
+	keys, err := l.Cluster.Keys(ctx, "inventory.*")
+	if err != nil {
+		return nil, err
+	}
+	return readAll(ctx, keys, func(ctx context.Context, key string) ([]plan.Entry, error) {
+		for attempt := 1; ; attempt++ {
+			inventory, _, err := read[Inventory](ctx, l.Cluster, key)
+			if inventory == nil {
+				return nil, err
+			}
+			// The executor may replace the object while it is being read.
+			stores, err := getObject[[]plan.Entry](ctx, l, inventory.Object, inventory.Digest)
+			if err == nil {
+				return stores, nil
+			}
+			if attempt == 3 || pace.Sleep(ctx, 20*time.Millisecond) != nil {
+				return nil, store.Errorf(store.CodeOf(err), "%w; restart executor %q, or `tamp forget` it", err, inventory.Executor)
+			}
+		}
+	})
+}
+
+// Forget removes an executor that is down from future plans.
+func (l *Ledger) Forget(ctx context.Context, executor string) error {
+	entry, err := l.Cluster.Get(ctx, inventoryKey(executor))
+	if err != nil {
+		return err
+	}
+	if entry.Value == nil {
+		return store.Errorf(store.CodeNotFound, "no executor %q is registered; `tamp status` lists them", executor)
+	}
+	holder, _, err := lease.Read(ctx, l.Cluster, ExecutorLease(executor))
+	if err != nil {
+		return err
+	}
+	if holder != nil {
+		return store.Errorf(store.CodeInvalid, "executor %q is up on %s; stop it first", executor, holder.Host)
+	}
+	err = l.JS.DeleteConsumer(ctx, streams.Work, messages.Token(executor))
+	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
+		return err
+	}
+	return l.Cluster.Delete(ctx, inventoryKey(executor), entry.Revision)
+}
+
+// readAll runs read on several keys at once, and joins the results in order.
+func readAll[T any](ctx context.Context, keys []string, read func(context.Context, string) ([]T, error)) ([]T, error) {
+	parts := make([][]T, len(keys))
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(readers)
+	for i, key := range keys {
+		group.Go(func() (err error) {
+			parts[i], err = read(ctx, key)
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+	return slices.Concat(parts...), nil
+}

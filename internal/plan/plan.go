@@ -1,0 +1,119 @@
+// Package plan turns the executors' inventories into an operation's fixed list
+// of buckets. It does no I/O.
+package plan
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// MaxGroupSize is the most executors that share a replica group.
+const MaxGroupSize = 100
+
+// Entry is one store of one executor.
+type Entry struct {
+	Executor string          `json:"executor"`
+	Bucket   messages.Bucket `json:"bucket"`
+	Group    string          `json:"group,omitempty"`
+}
+
+// Plan never changes once it is made.
+type Plan struct {
+	Entries []Entry `json:"entries"`
+	// Groups gives the executors of each planned replica group, those whose
+	// members lie outside the scope included.
+	Groups map[string][]string `json:"groups,omitempty"`
+}
+
+// Build plans the stores that req selects. If only is not nil,
+// the plan keeps no other stores.
+func Build(stores []Entry, req messages.CompactRequest, only []Entry) (*Plan, error) {
+	wanted := make(map[Entry]bool, len(only))
+	for _, entry := range only {
+		wanted[Entry{Executor: entry.Executor, Bucket: entry.Bucket}] = true
+	}
+	p := &Plan{Groups: map[string][]string{}}
+	for _, entry := range stores {
+		if req.Scope.Contains(entry.Bucket.Scope()) && (req.Executor == "" || req.Executor == entry.Executor) &&
+			(only == nil || wanted[Entry{Executor: entry.Executor, Bucket: entry.Bucket}]) {
+			p.Entries = append(p.Entries, entry)
+			if entry.Group != "" {
+				p.Groups[entry.Group] = nil
+			}
+		}
+	}
+	if len(p.Entries) == 0 {
+		return nil, nothingIn(req, len(stores))
+	}
+	if len(p.Entries) > messages.MaxBuckets {
+		return nil, store.Errorf(store.CodeInvalid, "the scope has %d buckets, over the limit of %d; choose a narrower one",
+			len(p.Entries), messages.MaxBuckets)
+	}
+	slices.SortFunc(p.Entries, func(a, b Entry) int {
+		return cmp.Or(a.Bucket.Compare(b.Bucket), strings.Compare(a.Executor, b.Executor))
+	})
+	return p, p.findPeers(stores)
+}
+
+func (p *Plan) findPeers(stores []Entry) error {
+	for _, entry := range stores {
+		peers, planned := p.Groups[entry.Group]
+		if !planned || slices.Contains(peers, entry.Executor) {
+			continue
+		}
+		if len(peers) == MaxGroupSize {
+			return store.Errorf(store.CodeInvalid, "replica group %q spans more than %d executors; give each set of replicas its own group",
+				entry.Group, MaxGroupSize)
+		}
+		p.Groups[entry.Group] = append(peers, entry.Executor)
+	}
+	for peers := range maps.Values(p.Groups) {
+		slices.Sort(peers)
+	}
+	return nil
+}
+
+func nothingIn(req messages.CompactRequest, registered int) error {
+	switch {
+	case registered == 0:
+		return store.Errorf(store.CodeNotFound, "no executor has registered a store; start one with `tamp serve executor --store ...`")
+	case req.Retry != "":
+		return store.Errorf(store.CodeNotFound, "none of the buckets left by operation %s is still registered; see `tamp status`", req.Retry)
+	case strings.ContainsAny(req.Scope.String(), "*>"):
+		return store.Errorf(store.CodeInvalid, "scope %q matches nothing, and wildcards are not expanded; give an exact name, or a wider scope", req.Scope)
+	case req.Executor != "":
+		return store.Errorf(store.CodeNotFound, "executor %q has no store in scope %q; `tamp status` lists executors and their tables", req.Executor, req.Scope)
+	}
+	return store.Errorf(store.CodeNotFound, "no store is registered in scope %q; `tamp status` lists the tables", req.Scope)
+}
+
+// Outcome is how a bucket ended. It only ever rises: a true success overrides
+// a failure that was declared while its executor was out of reach.
+type Outcome uint8
+
+// The outcomes.
+const (
+	Unfinished Outcome = iota
+	Failed
+	Succeeded
+)
+
+// Outcomes holds the outcome of each entry of a plan.
+type Outcomes []Outcome
+
+// Note takes in a result, however often and in whatever order it comes.
+func (o Outcomes) Note(result messages.BucketStatus) {
+	if result.Index < 0 || result.Index >= len(o) {
+		return
+	}
+	outcome := Failed
+	if result.State == messages.Succeeded {
+		outcome = Succeeded
+	}
+	o[result.Index] = max(o[result.Index], outcome)
+}

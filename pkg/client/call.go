@@ -1,0 +1,97 @@
+package client
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+const (
+	// startPatience is how long to wait where there is no sign of a planner.
+	startPatience = 2 * time.Second
+	// failoverPatience covers a NATS election and then a planner's lease.
+	failoverPatience = 45 * time.Second
+	replyTimeout     = 10 * time.Second
+)
+
+// call asks until a planner answers. Every request of the API may be repeated.
+func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Req) (Reply, error) {
+	var reply Reply
+	msg := nats.NewMsg(subject)
+	messages.InjectTrace(ctx, msg.Header)
+	var err error
+	if msg.Data, err = wire.JSON(req); err != nil {
+		return reply, store.Errorf(store.CodeInvalid, "bad request: %w", err)
+	}
+	start := time.Now()
+	plannerSeen := start
+	for wait := time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
+		body, err := c.request(ctx, msg)
+		if err == nil {
+			return reply, json.Unmarshal(body, &reply)
+		}
+		if ctx.Err() != nil {
+			return reply, ctx.Err()
+		}
+		if !errors.Is(err, errNoPlanner) || time.Since(start) > startPatience/4 && c.plannerExpected(ctx) {
+			plannerSeen = time.Now()
+		}
+		if !errors.Is(err, store.CodeUnavailable) || c.js.Conn().IsClosed() ||
+			time.Since(plannerSeen) > startPatience || time.Since(start) > failoverPatience {
+			return reply, err
+		}
+		if err := pace.Sleep(ctx, wait); err != nil {
+			return reply, err
+		}
+	}
+}
+
+var errNoPlanner = store.Errorf(store.CodeUnavailable,
+	"no planner answers on this NATS server; start one with `tamp serve planner` or `tamp serve all`")
+
+func (c *Client) request(ctx context.Context, msg *nats.Msg) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
+	defer cancel()
+	reply, err := c.js.Conn().RequestMsgWithContext(ctx, msg)
+	switch {
+	case errors.Is(err, nats.ErrNoResponders):
+		return nil, errNoPlanner
+	case errors.Is(err, nats.ErrMaxPayload):
+		return nil, store.Errorf(store.CodeInvalid, "the request is too large: %w", err)
+	case err != nil:
+		return nil, store.Errorf(store.CodeUnavailable, "no answer to %s: %v", msg.Subject, err) //nolint:errorlint // not the caller's deadline
+	case reply.Header.Get(micro.ErrorCodeHeader) == "":
+		return reply.Data, nil
+	}
+	var refusal messages.ErrorReply
+	if err := json.Unmarshal(reply.Data, &refusal); err != nil || refusal.Error == nil {
+		return nil, &messages.Error{Code: store.CodeInternal, Message: reply.Header.Get(micro.ErrorHeader)}
+	}
+	return nil, refusal.Error
+}
+
+// plannerExpected reports whether a failover may be under way: a planner's
+// lease has yet to expire, or NATS itself is electing.
+func (c *Client) plannerExpected(ctx context.Context) bool {
+	cluster, err := kv.Open(ctx, c.js, streams.Cluster)
+	if err != nil {
+		never := errors.Is(err, jetstream.ErrStreamNotFound) || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) ||
+			c.js.Conn().IsConnected() && c.js.Conn().ConnectedClusterName() == ""
+		return !never
+	}
+	entry, err := cluster.Get(ctx, ledger.PlannerLease)
+	return err != nil || entry.Value != nil
+}

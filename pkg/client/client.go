@@ -1,0 +1,121 @@
+// Package client starts, follows and steers tamp's operations over NATS.
+//
+// A refusal is a *messages.Error, and errors.Is matches it with its store.Code.
+// Every call passes on the trace of its context.
+package client
+
+import (
+	"context"
+	"iter"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Client is safe for concurrent use.
+type Client struct {
+	js jetstream.JetStream
+}
+
+// New makes a client on a connection that the caller keeps and closes.
+func New(nc *nats.Conn) (*Client, error) {
+	if nc == nil {
+		return nil, store.Errorf(store.CodeInvalid, "the client needs a NATS connection")
+	}
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return nil, err
+	}
+	return &Client{js: js}, nil
+}
+
+// Compact starts an operation and returns at once. If the same request is
+// active it returns that operation, and if another is, it fails with
+// store.CodeBusy.
+func (c *Client) Compact(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
+	return call[messages.Operation](ctx, c, messages.SubjectCompact, req)
+}
+
+// Get reads an operation's record.
+func (c *Client) Get(ctx context.Context, id messages.OperationID) (messages.Operation, error) {
+	return call[messages.Operation](ctx, c, messages.SubjectGet, messages.OperationRequest{ID: id})
+}
+
+// Cancel asks an operation to stop, and does not wait for its end. It leaves
+// one that has ended as it is.
+func (c *Client) Cancel(ctx context.Context, id messages.OperationID) (messages.Operation, error) {
+	return call[messages.Operation](ctx, c, messages.SubjectCancel, messages.OperationRequest{ID: id})
+}
+
+// Pause lets the running buckets finish and starts no more. The deadline stays.
+func (c *Client) Pause(ctx context.Context, id messages.OperationID) (messages.Operation, error) {
+	return call[messages.Operation](ctx, c, messages.SubjectPause, messages.OperationRequest{ID: id})
+}
+
+// Resume ends a pause.
+func (c *Client) Resume(ctx context.Context, id messages.OperationID) (messages.Operation, error) {
+	return call[messages.Operation](ctx, c, messages.SubjectResume, messages.OperationRequest{ID: id})
+}
+
+// Forget takes the stores of an executor that is down out of future plans. They
+// come back if it starts again.
+func (c *Client) Forget(ctx context.Context, executor string) error {
+	_, err := call[messages.ForgetRequest](ctx, c, messages.SubjectForget, messages.ForgetRequest{Executor: executor})
+	return err
+}
+
+// List gives the operations within or around scope, newest first. The zero
+// scope gives all. An error ends the sequence.
+func (c *Client) List(ctx context.Context, scope messages.Scope) iter.Seq2[messages.Operation, error] {
+	return paged(func(before messages.OperationID) ([]messages.Operation, messages.OperationID, error) {
+		reply, err := call[messages.ListReply](ctx, c, messages.SubjectList, messages.ListRequest{Scope: scope, Before: before})
+		return reply.Operations, reply.Next, err
+	})
+}
+
+// Buckets gives every bucket of an operation, in the order of its plan. An
+// error ends the sequence.
+func (c *Client) Buckets(ctx context.Context, id messages.OperationID) iter.Seq2[messages.BucketStatus, error] {
+	return paged(func(from int) ([]messages.BucketStatus, int, error) {
+		reply, err := call[messages.BucketsReply](ctx, c, messages.SubjectBuckets, messages.BucketsRequest{ID: id, From: from})
+		return reply.Buckets, reply.Next, err
+	})
+}
+
+// Status gives the cluster's services and all of its executors.
+func (c *Client) Status(ctx context.Context) (messages.Status, error) {
+	executors := []messages.ExecutorStatus{}
+	for after := ""; ; {
+		status, err := call[messages.Status](ctx, c, messages.SubjectStatus, messages.StatusRequest{After: after})
+		executors = append(executors, status.Executors...)
+		if after = status.Next; err != nil || after == "" {
+			status.Executors = executors
+			return status, err
+		}
+	}
+}
+
+// paged joins pages. The zero cursor stands before the first and after the last.
+func paged[Item any, Cursor comparable](fetch func(Cursor) ([]Item, Cursor, error)) iter.Seq2[Item, error] {
+	return func(yield func(Item, error) bool) {
+		var edge Cursor
+		for cursor := edge; ; {
+			items, next, err := fetch(cursor)
+			if err != nil {
+				yield(*new(Item), err)
+				return
+			}
+			for _, item := range items {
+				if !yield(item, nil) {
+					return
+				}
+			}
+			if cursor = next; cursor == edge {
+				return
+			}
+		}
+	}
+}

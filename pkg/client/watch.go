@@ -1,0 +1,115 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+// pollEvery is how soon a silent watcher is overruled. One can stay silent for
+// 20 seconds after a server restart.
+const pollEvery = time.Second
+
+// Watch gives an operation's record now and as it changes, and ends after the
+// terminal one. It may skip revisions, but never goes back. It needs no planner
+// and outlasts NATS outages. An error ends the sequence.
+func (c *Client) Watch(ctx context.Context, id messages.OperationID) iter.Seq2[messages.Operation, error] {
+	return func(yield func(messages.Operation, error) bool) {
+		if err := c.watch(ctx, id, func(op messages.Operation) bool { return yield(op, nil) }); err != nil {
+			yield(messages.Operation{}, err)
+		}
+	}
+}
+
+// Wait gives an operation's terminal record. The error says only that the wait
+// failed: how the operation ended is in its State.
+func (c *Client) Wait(ctx context.Context, id messages.OperationID) (last messages.Operation, err error) {
+	err = c.watch(ctx, id, func(op messages.Operation) bool {
+		last = op
+		return true
+	})
+	return last, err
+}
+
+func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(messages.Operation) bool) error {
+	id, err := messages.ParseOperationID(string(id))
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	latest := make(chan kv.Entry, 1)
+	go c.feed(ctx, messages.OperationKey(id), latest)
+
+	poll := time.NewTimer(0)
+	defer poll.Stop()
+	var seen uint64
+	for start := time.Now(); ; {
+		var entry kv.Entry
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case entry = <-latest:
+		case <-poll.C:
+			entry, err = c.read(ctx, id)
+			if err != nil && ctx.Err() == nil && (c.js.Conn().IsClosed() || seen == 0 && time.Since(start) > failoverPatience) {
+				return store.Errorf(store.CodeUnavailable, "cannot read operation %s: %w", id, err)
+			}
+		}
+		poll.Reset(pollEvery)
+		if err != nil || entry.Value != nil && entry.Revision <= seen {
+			err = nil
+			continue
+		}
+		op, err := record.Decode(id, entry.Value)
+		if err != nil {
+			return err
+		}
+		if seen = entry.Revision; !yield(op) || op.State.Terminal() {
+			return nil
+		}
+	}
+}
+
+func (c *Client) read(ctx context.Context, id messages.OperationID) (kv.Entry, error) {
+	ops, err := kv.Open(ctx, c.js, streams.Ops)
+	if errors.Is(err, jetstream.ErrStreamNotFound) {
+		return kv.Entry{}, nil
+	}
+	if err != nil {
+		return kv.Entry{}, err
+	}
+	return ops.Get(ctx, messages.OperationKey(id))
+}
+
+// feed keeps the key's newest value in latest. If it fails, polling remains.
+func (c *Client) feed(ctx context.Context, key string, latest chan kv.Entry) {
+	ops, err := c.js.KeyValue(ctx, streams.Ops)
+	if err != nil {
+		return
+	}
+	watcher, err := ops.Watch(ctx, key, jetstream.IgnoreDeletes())
+	if err != nil {
+		return
+	}
+	// The watcher stops with ctx, and closes its channel.
+	for entry := range watcher.Updates() {
+		if entry == nil {
+			continue
+		}
+		select {
+		case <-latest:
+		default:
+		}
+		latest <- kv.Entry{Value: entry.Value(), Revision: entry.Revision()}
+	}
+}

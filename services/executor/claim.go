@@ -1,0 +1,155 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// firstLook is how long a claim waits for a notice before it reads the record.
+	firstLook = 300 * time.Millisecond
+	// lastWords is how long an executor that is shutting down tries to report.
+	lastWords = 5 * time.Second
+	// reportGrace is how long after the deadline a report may still count.
+	reportGrace = 2 * time.Minute
+)
+
+// claim is one attempt at one bucket, from the claim to its last event.
+type claim struct {
+	*session
+	work     messages.Work
+	grant    messages.Grant
+	sequence uint64 // of the claim event
+	deadline time.Time
+}
+
+// handle returns when the slot is free again: the engine has stopped, and how it
+// ended is stored. Taking ends in a drain, which a granted job outlasts.
+func (s *session) handle(taking context.Context, work messages.Work) {
+	s.claims++
+	c := &claim{session: s, work: work, deadline: time.Now().Add(work.TimeLeft)}
+	c.grant = messages.Grant{Index: work.Index, Executor: s.name, LeaderEpoch: s.lease.Epoch(), Claim: s.claims}
+	defer s.lease.SetEnded(c.grant.Claim)
+
+	taking, span := s.svc.Start(taking, "tamp.execute", work.Operation,
+		attribute.String("tamp.executor", s.name), attribute.String("tamp.bucket", record.Bucket(work.Bucket)))
+	var last messages.Event
+	switch verdict, err := c.ask(taking); {
+	case err != nil || verdict == messages.Revoked || !s.lease.Held():
+		last = c.event(messages.EventRelease) // in case it is granted after all
+	case verdict == messages.Refused:
+		span.SetAttributes(attribute.String("tamp.outcome", string(verdict)))
+		span.End()
+		return
+	default:
+		last = c.run(trace.ContextWithSpan(s.lease.Context(), span))
+	}
+	span.SetAttributes(attribute.String("tamp.outcome", string(last.Kind)))
+	c.report(taking, last)
+	if last.Error != nil {
+		service.End(span, last.Error)
+	} else {
+		span.End()
+	}
+}
+
+func (c *claim) event(kind messages.EventKind) messages.Event {
+	return messages.Event{Kind: kind, Operation: c.work.Operation, Epoch: c.work.Epoch, Grant: c.grant}
+}
+
+// ask publishes the claim and waits for the record's answer.
+func (c *claim) ask(ctx context.Context) (verdict messages.Verdict, err error) {
+	if _, err := messages.ParseOperationID(string(c.work.Operation)); err != nil {
+		return messages.Refused, nil //nolint:nilerr // no record could grant it
+	}
+	if c.sequence, err = c.book.Publish(ctx, c.event(messages.EventClaim)); err != nil {
+		return "", err
+	}
+	return c.await(ctx, firstLook, func(messages.Verdict) bool { return true })
+}
+
+// await gives the first verdict that settles the matter, from a notice or, as
+// notices can be lost, from the record.
+func (c *claim) await(ctx context.Context, wait time.Duration, settles func(messages.Verdict) bool) (messages.Verdict, error) {
+	look := time.NewTimer(wait)
+	defer look.Stop()
+	for {
+		var verdict messages.Verdict
+		select {
+		case <-ctx.Done():
+			return "", ctx.Err()
+		case msg := <-c.notices:
+			verdict = c.hear(msg)
+		case <-look.C:
+			verdict = c.look(ctx)
+			look.Reset(service.Cycle)
+		}
+		if verdict != "" && settles(verdict) {
+			return verdict, nil
+		}
+	}
+}
+
+func (c *claim) hear(msg *nats.Msg) messages.Verdict {
+	notice, err := messages.Decode[messages.Notice](msg.Data)
+	if err != nil || notice.Operation != c.work.Operation || notice.Grant != c.grant {
+		return ""
+	}
+	return notice.Verdict
+}
+
+func (c *claim) look(ctx context.Context) messages.Verdict {
+	op, _, err := c.book.Record(ctx, c.work.Operation)
+	granted := slices.ContainsFunc(op.Jobs, func(job messages.Job) bool { return job.Grant == c.grant })
+	switch {
+	case errors.Is(err, store.CodeNotFound) || errors.Is(err, store.CodeDamaged):
+		return messages.Revoked
+	case err != nil:
+		return ""
+	case granted && op.State == messages.Stopping:
+		return messages.Revoked
+	case granted:
+		return messages.Granted
+	case op.State.Terminal() || op.Fold.Sequence >= c.sequence:
+		return messages.Refused
+	}
+	return ""
+}
+
+// report stores the grant's last event. It goes on trying after the lease is
+// lost, so that finished work is counted and not done again.
+func (c *claim) report(ctx context.Context, last messages.Event) {
+	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), later(c.deadline, time.Now()).Add(reportGrace))
+	defer cancel()
+	shuttingDown := func() {
+		select {
+		case <-ctx.Done():
+		case <-time.After(lastWords):
+			cancel()
+		}
+	}
+	defer context.AfterFunc(c.alive, shuttingDown)()
+	defer context.AfterFunc(c.draining, shuttingDown)()
+	if _, err := c.book.Publish(ctx, last); err != nil {
+		c.svc.Log.WarnContext(ctx, "could not report; the bucket will be sent again",
+			"operation", c.work.Operation, "bucket", c.work.Bucket.String(), "outcome", last.Kind, "error", err)
+	}
+}
+
+func later(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

@@ -1,0 +1,97 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"runtime/debug"
+	"sync"
+
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+var errRevoked = store.Errorf(store.CodeCancelled, "the operation is stopping")
+
+// deferral is why a granted bucket cannot start yet.
+type deferral string
+
+func (d deferral) Error() string { return string(d) }
+
+// run does a granted job, and gives the event that ends the grant.
+func (c *claim) run(ctx context.Context) messages.Event {
+	log := c.svc.Log.With("operation", c.work.Operation, "bucket", c.work.Bucket.String())
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	// The tracker enforces the deadline too, but it may be down.
+	ctx, cancel := context.WithDeadline(ctx, c.deadline)
+	defer cancel()
+
+	var watchers sync.WaitGroup
+	watching, finish := context.WithCancel(ctx)
+	progress := newReporter(watching, c)
+	watchers.Go(progress.publishPeriodically)
+	watchers.Go(func() {
+		ended := func(v messages.Verdict) bool { return v != messages.Granted }
+		if _, err := c.await(watching, service.Cycle, ended); err == nil {
+			stop(errRevoked)
+		}
+	})
+	result, err := c.compact(ctx, progress.update)
+	finish()
+	watchers.Wait()
+	progress.endPhase()
+
+	_, deferred := errors.AsType[deferral](err)
+	code := store.CodeOf(err)
+	var last messages.Event
+	switch {
+	case err == nil:
+		last = c.event(messages.EventSuccess)
+		last.Result = record.Result(result)
+		log.InfoContext(ctx, "compacted", "before", result.Before, "after", result.After, "written", result.Written, "took", result.Duration)
+		if errors.Is(context.Cause(ctx), errRevoked) {
+			log.WarnContext(ctx, "the job finished after it was told to stop; it counts only if the operation has not ended")
+		}
+	case ctx.Err() != nil && (deferred || code == store.CodeCancelled || code == store.CodeDeadline):
+		last = c.event(messages.EventRelease)
+		log.InfoContext(ctx, "stopped", "reason", context.Cause(ctx))
+	case deferred || code == store.CodeBusy:
+		last = c.event(messages.EventDeferral)
+		last.Reason = record.Reason(err.Error())
+		log.DebugContext(ctx, "deferred", "reason", err)
+	default:
+		last = c.event(messages.EventFailure)
+		last.Error = record.Error(*messages.ErrorOf(err))
+		log.ErrorContext(ctx, "failed", "code", code, "error", err)
+	}
+	return last
+}
+
+func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (result store.Result, err error) {
+	lent := c.stores.borrow(ctx, c.work.Bucket)
+	if lent == nil {
+		return result, store.Errorf(store.CodeNotFound, "executor %s no longer has this store", c.name)
+	}
+	defer c.stores.giveBack(lent)
+	defer func() {
+		// A store fails its bucket, never its executor.
+		if p := recover(); p != nil {
+			c.svc.Log.ErrorContext(ctx, "the store panicked", "bucket", c.work.Bucket.String(), "stack", string(debug.Stack()))
+			err = store.Errorf(store.CodeInternal, "the store panicked: %v", p)
+		}
+		if err != nil && errors.Is(context.Cause(lent.ctx), errRemoved) {
+			err = errRemoved
+		}
+	}()
+	if err := c.checkGroup(lent); err != nil {
+		return result, err
+	}
+	c.busyGroup.Store(&c.work.Group)
+	defer c.busyGroup.Store(nil)
+	return lent.store.Compact(lent.ctx, store.Request{
+		Mode: c.work.Mode, Layout: c.work.Layout, Verify: c.work.Verify,
+		MinGarbage: c.work.MinGarbage, Rate: c.work.Rate, OnProgress: onProgress,
+	})
+}

@@ -1,0 +1,70 @@
+package executor
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// firstProgress is how old a job must be to report progress at all.
+const firstProgress = 200 * time.Millisecond
+
+// reporter passes on an engine's progress without ever making it wait.
+type reporter struct {
+	ctx   context.Context
+	claim *claim
+
+	mu     sync.Mutex
+	latest store.Progress
+	phase  trace.Span
+}
+
+func newReporter(ctx context.Context, c *claim) *reporter { return &reporter{ctx: ctx, claim: c} }
+
+func (r *reporter) update(p store.Progress) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if p.Phase != r.latest.Phase {
+		if r.phase != nil {
+			r.phase.End()
+		}
+		_, r.phase = r.claim.svc.Start(r.ctx, "tamp.phase."+string(record.Progress(p).Phase), r.claim.work.Operation)
+	}
+	r.latest = p
+}
+
+func (r *reporter) endPhase() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.phase != nil {
+		r.phase.End()
+	}
+}
+
+// publishPeriodically publishes only changes: a job that stands still must look so.
+func (r *reporter) publishPeriodically() {
+	var published store.Progress
+	for wait := firstProgress; pace.Sleep(r.ctx, wait) == nil; wait = service.Cycle {
+		r.mu.Lock()
+		latest := r.latest
+		r.mu.Unlock()
+		if latest == published {
+			continue
+		}
+		event := r.claim.event(messages.EventProgress)
+		event.Progress = new(record.Progress(latest))
+		ctx, cancel := context.WithTimeout(r.ctx, service.Cycle)
+		if _, err := r.claim.book.Publish(ctx, event); err == nil {
+			published = latest
+		}
+		cancel()
+	}
+}

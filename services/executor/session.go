@@ -1,0 +1,137 @@
+package executor
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/streams"
+)
+
+// listEvery is the least time between two uploads of the list of stores.
+const listEvery = 200 * time.Millisecond
+
+// session is an executor under one lease.
+type session struct {
+	*Executor
+	book  *ledger.Ledger
+	lease *lease.Lease
+	// alive is Run's context, which outlasts the lease.
+	alive    context.Context
+	notices  chan *nats.Msg
+	failures service.Failures
+
+	claims uint64
+	// busyGroup is the replica group of the running job.
+	busyGroup atomic.Pointer[string]
+}
+
+// serve runs one session. Taking ends with alive, or earlier in a drain.
+func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) error {
+	// A drain ends the wait for the lease, but not the lease itself.
+	holding, release := context.WithCancel(alive)
+	defer release()
+	keep := context.AfterFunc(taking, release)
+	held, err := lease.Acquire(holding, book.Cluster, ledger.ExecutorLease(e.name), e.ttl, func(other lease.Holder) {
+		e.svc.Log.WarnContext(alive, "waiting while another process holds this executor's name; one that died frees it within its lease",
+			"host", other.Host, "since", other.Started)
+	})
+	keep()
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	s := &session{Executor: e, book: book, lease: held, alive: alive, notices: make(chan *nats.Msg, 64), failures: service.Failures{Log: e.svc.Log}}
+
+	notices, err := book.Conn().ChanSubscribe(messages.NoticeSubject(e.name), s.notices)
+	if err != nil {
+		return err
+	}
+	defer service.Unsubscribe(notices)
+	probes, err := book.Conn().Subscribe(messages.ProbeSubject(e.name), s.answerProbe)
+	if err != nil {
+		return err
+	}
+	defer service.Unsubscribe(probes)
+
+	var listing sync.WaitGroup
+	defer listing.Wait()
+	ctx, cancel := context.WithCancel(held.Context())
+	defer cancel()
+	defer context.AfterFunc(taking, cancel)()
+	listing.Go(func() { s.keepListed(ctx) })
+
+	e.svc.Log.InfoContext(ctx, "serving", "leader_epoch", held.Epoch())
+	for ctx.Err() == nil {
+		s.failures.Note(ctx, "cannot take work; trying again", s.takeWork(ctx))
+		_ = pace.Sleep(ctx, service.Cycle/4) // the loop tests ctx
+	}
+	return context.Cause(ctx)
+}
+
+func (s *session) keepListed(ctx context.Context) {
+	for s.stores.changed.Set(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-s.stores.changed:
+		}
+		stores, stored := s.stores.list(s.name)
+		if err := s.book.PutInventory(ctx, s.name, s.lease, stores); err != nil {
+			s.failures.Note(ctx, "cannot register the stores; trying again", err)
+			s.stores.changed.Set()
+		} else {
+			stored()
+			s.svc.Log.InfoContext(ctx, "registered", "stores", len(stores))
+		}
+		_ = pace.Sleep(ctx, listEvery) // the select tests ctx
+	}
+}
+
+// takeWork handles one message after another, until ctx ends or the queue fails.
+func (s *session) takeWork(ctx context.Context) error {
+	opening, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	consumer, err := s.book.JS.CreateOrUpdateConsumer(opening, streams.Work, jetstream.ConsumerConfig{
+		Durable:       messages.Token(s.name),
+		FilterSubject: messages.WorkSubject(s.name),
+		AckPolicy:     jetstream.AckExplicitPolicy,
+		AckWait:       5 * time.Second,
+	})
+	if err != nil {
+		return err
+	}
+	queue, err := consumer.Messages(jetstream.PullMaxMessages(1), jetstream.PullExpiry(5*time.Second), jetstream.PullHeartbeat(time.Second))
+	if err != nil {
+		return err
+	}
+	defer queue.Stop()
+	for ctx.Err() == nil {
+		msg, err := queue.Next(jetstream.NextContext(ctx))
+		if err != nil {
+			return err
+		}
+		work, err := messages.Decode[messages.Work](msg.Data())
+		if err != nil {
+			s.svc.Log.WarnContext(ctx, "dropping undecodable work", "error", err)
+			_ = msg.Term() // or it comes again, and is dropped again
+			continue
+		}
+		// Acknowledged at once, since work is only a hint: the grant and the
+		// lease hold the job, however long it takes, and a repeat is refused.
+		_ = msg.Ack()
+		if work.LeaderEpoch == s.lease.Epoch() {
+			s.handle(messages.ExtractTrace(ctx, msg.Headers()), work)
+		}
+	}
+	return nil
+}

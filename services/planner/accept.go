@@ -1,0 +1,139 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// accept starts an operation, or returns the active one if it is the same.
+func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
+	req, only, err := l.resolve(ctx, req)
+	if err != nil {
+		return messages.Operation{}, err
+	}
+	// A conflict or an ended operation means that the slot has just changed.
+	for range 3 {
+		slot, err := l.book.Active(ctx)
+		if err != nil {
+			return messages.Operation{}, err
+		}
+		if slot.ID != "" {
+			active, _, err := l.book.Record(ctx, slot.ID)
+			switch {
+			case errors.Is(err, store.CodeNotFound), errors.Is(err, store.CodeDamaged), err == nil && active.State.Terminal():
+				continue
+			case err != nil || active.CompactRequest == req:
+				return active, err
+			}
+			return messages.Operation{}, busy(active)
+		}
+		op, err := l.create(ctx, slot, req, only)
+		if !errors.Is(err, kv.ErrConflict) {
+			return op, err
+		}
+		if err := l.book.CheckTerm(ctx, l.term); err != nil {
+			return messages.Operation{}, err
+		}
+	}
+	return messages.Operation{}, store.Errorf(store.CodeUnavailable, "the active operation cannot be read; a tracker clears it within seconds")
+}
+
+func busy(active messages.Operation) error {
+	return &messages.Error{Code: store.CodeBusy, Operation: active.ID, Message: fmt.Sprintf(
+		"operation %s (%s of %s) is %s; wait with `tamp watch %[1]s`, or stop it with `tamp cancel %[1]s`",
+		active.ID, active.Mode, active.Scope, active.State)}
+}
+
+// resolve completes a request. For a retry it also gives the buckets left over.
+func (l *leader) resolve(ctx context.Context, req messages.CompactRequest) (_ messages.CompactRequest, only []plan.Entry, err error) {
+	if req.Retry != "" {
+		if req.Retry, err = messages.ParseOperationID(string(req.Retry)); err != nil {
+			return req, nil, err
+		}
+		var old ledger.View
+		if err := l.book.Refresh(ctx, req.Retry, &old); err != nil {
+			return req, nil, err
+		}
+		if req, err = inherit(req, old.Record); err != nil {
+			return req, nil, err
+		}
+		only = []plan.Entry{}
+		for index, outcome := range old.Outcomes {
+			if outcome != plan.Succeeded {
+				only = append(only, old.Plan.Entries[index])
+			}
+		}
+	}
+	req, err = req.Normalize()
+	return req, only, err
+}
+
+func inherit(req messages.CompactRequest, old messages.Operation) (messages.CompactRequest, error) {
+	mode, err := store.ParseMode(string(cmp.Or(req.Mode, old.Mode)))
+	switch {
+	case err != nil:
+		return req, err
+	case !old.State.Terminal():
+		return req, busy(old)
+	case old.State == messages.Succeeded:
+		return req, store.Errorf(store.CodeInvalid, "every bucket of operation %s succeeded, so there is nothing to retry", old.ID)
+	case mode != old.Mode || cmp.Or(req.Scope, old.Scope) != old.Scope:
+		return req, store.Errorf(store.CodeInvalid, "a retry keeps its operation's mode and scope (%s of %s); leave them out", old.Mode, old.Scope)
+	}
+	req.Mode, req.Scope = old.Mode, old.Scope
+	req.Parallel, req.Timeout = cmp.Or(req.Parallel, old.Parallel), cmp.Or(req.Timeout, old.Timeout)
+	req.MinGarbage, req.Rate = cmp.Or(req.MinGarbage, old.MinGarbage), cmp.Or(req.Rate, old.Rate)
+	req.KeepGoing, req.Verify = req.KeepGoing || old.KeepGoing, req.Verify || old.Verify
+	return req, nil
+}
+
+func (l *leader) create(ctx context.Context, free ledger.Slot, req messages.CompactRequest, only []plan.Entry) (op messages.Operation, err error) {
+	now := time.Now().UTC()
+	id, err := ulid.New(ulid.Timestamp(now), rand.Reader)
+	if err != nil {
+		return op, err
+	}
+	op = messages.Operation{
+		ID: messages.OperationID(id.String()), CompactRequest: req, Layout: l.cfg.Layout, State: messages.Pending,
+		Created: now, Updated: now, Deadline: now.Add(time.Duration(req.Timeout)),
+		Errors: []messages.BucketError{}, Fold: messages.Fold{Version: record.Version, Epoch: l.term.Epoch},
+	}
+	service.KeepTrace(ctx, &op)
+	ctx, span := l.Start(ctx, "tamp.plan", op.ID, attribute.String("tamp.mode", string(req.Mode)), attribute.Stringer("tamp.scope", req.Scope))
+	defer func() { service.End(span, err) }()
+
+	stores, err := l.book.Stores(ctx)
+	if err != nil {
+		return op, err
+	}
+	p, err := plan.Build(stores, req, only)
+	if err != nil {
+		return op, err
+	}
+	op.Buckets = messages.Counts{Total: len(p.Entries), Pending: len(p.Entries)}
+	// A plan whose record is never written is left to the sweep.
+	if op.Fold.PlanDigest, err = l.book.PutPlan(ctx, op.ID, p); err != nil {
+		return op, err
+	}
+	if err := l.book.Create(ctx, l.term, free, op); err != nil {
+		return op, err
+	}
+	l.changed.Set()
+	l.Log.InfoContext(ctx, "accepted", "operation", op.ID, "mode", op.Mode, "scope", op.Scope.String(), "buckets", op.Buckets.Total)
+	return op, nil
+}

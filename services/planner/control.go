@@ -1,0 +1,62 @@
+package planner
+
+import (
+	"context"
+	"time"
+
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// foldPatience is how long a reply waits to show its request's effect. The
+// event is stored by then, so without a tracker it takes effect later.
+const foldPatience = 1500 * time.Millisecond
+
+// control makes the handler of cancel, pause or resume. Each may be repeated.
+func (l *leader) control(kind messages.EventKind) func(context.Context, messages.OperationRequest) (messages.Operation, error) {
+	return func(ctx context.Context, req messages.OperationRequest) (messages.Operation, error) {
+		op, err := l.get(ctx, req)
+		switch {
+		case err != nil:
+			return op, err
+		case kind == messages.EventCancel && op.State.Terminal():
+			return op, nil
+		case kind != messages.EventCancel && (op.State.Terminal() || op.State == messages.Stopping):
+			return op, store.Errorf(store.CodeInvalid, "cannot %s operation %s: it is already %s", kind, op.ID, op.State)
+		}
+		publishing, cancel := context.WithTimeout(ctx, 8*time.Second)
+		defer cancel()
+		sequence, err := l.book.Publish(publishing, messages.Event{Kind: kind, Operation: op.ID, Epoch: l.term.Epoch})
+		if err != nil {
+			return op, err
+		}
+		l.Log.InfoContext(ctx, "asked to "+string(kind), "operation", op.ID)
+		defer l.changed.Set()
+		return l.awaitFold(ctx, op.ID, sequence)
+	}
+}
+
+func (l *leader) awaitFold(ctx context.Context, id messages.OperationID, sequence uint64) (messages.Operation, error) {
+	giveUp := time.Now().Add(foldPatience)
+	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
+		op, _, err := l.book.Record(ctx, id)
+		if op.Fold.Epoch > l.term.Epoch {
+			return op, ledger.ErrDeposed
+		}
+		if err != nil || op.Fold.Sequence >= sequence || op.State.Terminal() || time.Now().After(giveUp) {
+			return op, err
+		}
+		if err := pace.Sleep(ctx, wait); err != nil {
+			return op, err
+		}
+	}
+}
+
+func (l *leader) forget(ctx context.Context, req messages.ForgetRequest) (messages.ForgetRequest, error) {
+	if err := messages.ValidateExecutor(req.Executor); err != nil {
+		return req, err
+	}
+	return req, l.book.Forget(ctx, req.Executor)
+}

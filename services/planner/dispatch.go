@@ -1,0 +1,135 @@
+package planner
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/tamp/tamp/internal/dispatch"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// dispatcher is the I/O around a dispatch.Board.
+type dispatcher struct {
+	*leader
+	id    messages.OperationID
+	view  ledger.View
+	board *dispatch.Board // nil while no operation is active
+}
+
+// coordinate dispatches whatever operation is active, until the term ends.
+func (l *leader) coordinate(ctx context.Context) error {
+	// Each executor ends one grant at a time, so this never fills.
+	overheard := make(chan *nats.Msg, 8*messages.MaxParallel)
+	for _, kind := range []messages.EventKind{messages.EventSuccess, messages.EventFailure, messages.EventDeferral, messages.EventRelease} {
+		sub, err := l.book.Conn().ChanSubscribe(messages.EventsOfKind(kind), overheard)
+		if err != nil {
+			return err
+		}
+		defer service.Unsubscribe(sub)
+	}
+	d := &dispatcher{leader: l}
+	ticker := time.NewTicker(service.Cycle)
+	defer ticker.Stop()
+	for l.changed.Set(); ; {
+		var err error
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-ticker.C:
+			err = d.reconcile(ctx)
+		case <-l.changed:
+			err = d.reconcile(ctx)
+		case msg := <-overheard:
+			d.overhear(msg)
+		}
+		if errors.Is(err, ledger.ErrDeposed) {
+			return err
+		}
+		for len(overheard) > 0 {
+			d.overhear(<-overheard)
+		}
+		if err == nil {
+			err = d.send(ctx)
+		}
+		l.failures.Note(ctx, "cannot dispatch; trying again", err)
+	}
+}
+
+func (d *dispatcher) overhear(msg *nats.Msg) {
+	if event, err := messages.Decode[messages.Event](msg.Data); err == nil && d.board != nil {
+		d.board.Overhear(event, time.Now())
+	}
+}
+
+// reconcile replaces the board's guesses with the stored truth.
+func (d *dispatcher) reconcile(ctx context.Context) error {
+	if err := d.book.CheckTerm(ctx, d.term); err != nil {
+		return err
+	}
+	slot, err := d.book.Active(ctx)
+	if err != nil {
+		return err
+	}
+	if slot.ID != d.id {
+		d.id, d.view, d.board = slot.ID, ledger.View{}, nil
+	}
+	if d.id == "" {
+		return nil
+	}
+	if err := d.book.Refresh(ctx, d.id, &d.view); err != nil {
+		return err
+	}
+	ctx = service.ResumeTrace(ctx, d.view.Record)
+	if d.board == nil {
+		// This fences the previous planner's work, and wakes the trackers.
+		if err := d.publish(ctx, messages.Event{Kind: messages.EventTakeover, Operation: d.id, Epoch: d.term.Epoch}); err != nil {
+			return err
+		}
+		d.board = dispatch.NewBoard(d.view.Plan, d.term.Epoch, d.cfg.AbsentAfter)
+	}
+	holders, err := d.book.Holders(ctx, d.board.Executors())
+	if err != nil {
+		return err
+	}
+	now := time.Now()
+	d.board.Observe(d.view.Record, d.view.Outcomes, holders, now)
+	for _, finding := range d.board.Findings(now) {
+		if err := d.publish(ctx, finding); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *dispatcher) publish(ctx context.Context, event messages.Event) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*service.Cycle)
+	defer cancel()
+	_, err := d.book.Publish(ctx, event)
+	return err
+}
+
+// send waits for no acknowledgement: work that is lost, here or anywhere after,
+// gets no grant and is sent again.
+func (d *dispatcher) send(ctx context.Context) error {
+	if d.board == nil || !d.lease.Held() {
+		return nil
+	}
+	for _, order := range d.board.Orders(time.Now()) {
+		ctx, span := d.Start(service.ResumeTrace(ctx, d.view.Record), "tamp.dispatch", d.id,
+			attribute.String("tamp.executor", order.Executor), attribute.Int("tamp.index", order.Work.Index))
+		msg, err := messages.Encode(ctx, messages.WorkSubject(order.Executor), order.Work)
+		if err == nil {
+			err = d.book.Conn().PublishMsg(msg)
+		}
+		if service.End(span, err); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,114 @@
+// Package planner is the service that answers requests, fixes each operation's
+// plan and dispatches its buckets. Any number may run: one leads, and the rest
+// wait for its lease.
+package planner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+// Config configures a planner. The zero value is ready to use.
+type Config struct {
+	// Layout is the cluster's target layout. Each operation binds it when it is
+	// accepted, so give all planners the same.
+	Layout store.Layout
+	// AbsentAfter is how long an executor may be down before its buckets fail.
+	// The default is five minutes.
+	AbsentAfter time.Duration
+	// Retention is how long an ended operation is kept. The default is seven days.
+	Retention time.Duration
+	// Lease is how long a dead planner holds up its successor. The default is 15
+	// seconds; less than that may not outlast a NATS election.
+	Lease time.Duration
+
+	Streams streams.Options
+	// Logger is silent if nil.
+	Logger *slog.Logger
+	// Tracing is OpenTelemetry's global provider if nil.
+	Tracing trace.TracerProvider
+}
+
+func (c Config) normalize() (Config, error) {
+	if c.AbsentAfter < 0 || c.Retention < 0 {
+		return c, store.Errorf(store.CodeInvalid, "a planner's times cannot be negative")
+	}
+	c.AbsentAfter, c.Retention = cmp.Or(c.AbsentAfter, 5*time.Minute), cmp.Or(c.Retention, 7*24*time.Hour)
+	var err error
+	c.Lease, err = lease.TTL(c.Lease)
+	return c, errors.Join(err, c.Layout.Validate())
+}
+
+// Run serves until ctx ends, and then returns nil. It rides out NATS outages,
+// and returns an error only if trying again cannot help.
+func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
+	cfg, err := cfg.normalize()
+	if err != nil {
+		return err
+	}
+	svc, err := service.New(messages.Planner, nc, cfg.Streams, cfg.Logger, cfg.Tracing)
+	if err != nil {
+		return err
+	}
+	var warning sync.WaitGroup
+	defer warning.Wait()
+	warnOnce := sync.OnceFunc(func() { warning.Go(func() { warnUnlessSynced(ctx, nc, svc.Log) }) })
+	return svc.Run(ctx, func(book *ledger.Ledger) error {
+		warnOnce()
+		return svc.Present(ctx, book, cfg.Lease, func(ctx context.Context) error { return campaign(ctx, svc, book, cfg) })
+	})
+}
+
+// leader is a planner during its term.
+type leader struct {
+	*service.Service
+	cfg   Config
+	book  *ledger.Ledger
+	lease *lease.Lease
+	term  ledger.Term
+	// changed makes the dispatcher read the record ahead of its cycle.
+	changed  service.Signal
+	failures service.Failures
+}
+
+func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cfg Config) error {
+	held, err := lease.Acquire(ctx, book.Cluster, ledger.PlannerLease, cfg.Lease, func(other lease.Holder) {
+		svc.Log.InfoContext(ctx, "standing by while another planner holds the lease", "id", svc.ID, "host", other.Host)
+	})
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	ctx, cancel := context.WithCancel(held.Context())
+	defer cancel()
+	l := &leader{Service: svc, cfg: cfg, book: book, lease: held, changed: service.NewSignal(), failures: service.Failures{Log: svc.Log}}
+	if l.term, err = book.BeginTerm(ctx, svc.ID, held); err != nil {
+		return err
+	}
+	api, err := l.serveAPI(ctx)
+	if err != nil {
+		return err
+	}
+	svc.Log.InfoContext(ctx, "leading", "id", svc.ID, "epoch", l.term.Epoch)
+	var sweeper sync.WaitGroup
+	sweeper.Go(func() { l.sweepPeriodically(ctx) })
+	err = l.coordinate(ctx)
+	cancel()
+	sweeper.Wait()
+	_ = api.Stop() // fails only on a closed connection
+	return err
+}

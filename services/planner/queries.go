@@ -1,0 +1,128 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	defaultListLimit = 100
+	// maxListReads bounds the work of one page, which may then come back empty.
+	maxListReads = 1000
+	maxServices  = 100
+)
+
+func (l *leader) get(ctx context.Context, req messages.OperationRequest) (messages.Operation, error) {
+	id, err := parseID(req.ID)
+	if err != nil {
+		return messages.Operation{}, err
+	}
+	op, _, err := l.book.Record(ctx, id)
+	return op, err
+}
+
+func parseID(id messages.OperationID) (messages.OperationID, error) {
+	if id == "" {
+		return "", store.Errorf(store.CodeInvalid, `the request names no operation; give its "id"`)
+	}
+	return messages.ParseOperationID(string(id))
+}
+
+func (l *leader) list(ctx context.Context, req messages.ListRequest) (reply messages.ListReply, err error) {
+	scope := cmp.Or(req.Scope, messages.Scope{Cluster: true})
+	if err := cmp.Or(scope.Validate(), notNegative("limit", req.Limit)); err != nil {
+		return reply, err
+	}
+	ids, err := l.book.OperationIDs(ctx)
+	if err != nil {
+		return reply, err
+	}
+	if req.Before != "" {
+		before, err := parseID(req.Before)
+		if err != nil {
+			return reply, err
+		}
+		end, _ := slices.BinarySearch(ids, before)
+		ids = ids[:end]
+	}
+	slices.Reverse(ids)
+	found := newPage[messages.Operation](l, 0)
+	for i, id := range ids {
+		if i == maxListReads || len(found.items) == cmp.Or(req.Limit, defaultListLimit) {
+			reply.Next = ids[i-1]
+			break
+		}
+		op, _, err := l.book.Record(ctx, id)
+		if errors.Is(err, store.CodeNotFound) || errors.Is(err, store.CodeDamaged) {
+			continue
+		}
+		if err != nil {
+			return reply, err
+		}
+		op.Recent = nil
+		if (scope.Contains(op.Scope) || op.Scope.Contains(scope)) && !found.add(op) {
+			reply.Next = ids[i-1]
+			break
+		}
+	}
+	reply.Operations = found.items
+	return reply, nil
+}
+
+func notNegative(field string, n int) error {
+	if n < 0 {
+		return store.Errorf(store.CodeInvalid, "%q is %d; it cannot be negative", field, n)
+	}
+	return nil
+}
+
+func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messages.Status, error) {
+	slot, errSlot := l.book.Active(ctx)
+	services, errServices := l.book.Services(ctx)
+	inventories, errInventories := l.book.Inventories(ctx)
+	if err := cmp.Or(errSlot, errServices, errInventories); err != nil {
+		return messages.Status{}, err
+	}
+	for i := range services {
+		if services[i].ID == l.ID {
+			services[i].Epoch = l.term.Epoch
+		}
+	}
+	status := messages.Status{Active: slot.ID, Layout: l.cfg.Layout, Services: services[:min(len(services), maxServices)]}
+	head, err := wire.JSON(status)
+	if err != nil {
+		return status, err
+	}
+
+	inventories = slices.DeleteFunc(inventories, func(inv ledger.Inventory) bool { return inv.Executor <= req.After })
+	slices.SortFunc(inventories, func(a, b ledger.Inventory) int { return strings.Compare(a.Executor, b.Executor) })
+	names := make([]string, len(inventories))
+	for i, inv := range inventories {
+		names[i] = inv.Executor
+	}
+	holders, err := l.book.Holders(ctx, names)
+	if err != nil {
+		return status, err
+	}
+	executors := newPage[messages.ExecutorStatus](l, len(head))
+	for i, inv := range inventories {
+		holder, up := holders[inv.Executor]
+		if !executors.add(messages.ExecutorStatus{
+			Name: inv.Executor, Up: up, Host: holder.Host, LeaderEpoch: holder.Epoch,
+			Stores: inv.Stores, Tables: append([]messages.TableStores{}, inv.Tables...),
+		}) {
+			status.Next = names[i-1]
+			break
+		}
+	}
+	status.Executors = executors.items
+	return status, nil
+}

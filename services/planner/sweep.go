@@ -1,0 +1,51 @@
+package planner
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// maxHistory is the most operations kept, however young.
+	maxHistory = 10_000
+	// orphanAge is far longer than any write takes.
+	orphanAge = time.Hour
+)
+
+func (l *leader) sweepPeriodically(ctx context.Context) {
+	for pace.Sleep(ctx, min(max(l.cfg.Retention/4, 250*time.Millisecond), time.Minute)) == nil {
+		l.failures.Note(ctx, "cannot remove old operations; trying again", l.sweep(ctx, time.Now()))
+	}
+}
+
+func (l *leader) sweep(ctx context.Context, now time.Time) error {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	ids, err := l.book.OperationIDs(ctx)
+	if err != nil {
+		return err
+	}
+	cutoff := now.Add(-l.cfg.Retention)
+	for i, id := range ids {
+		surplus := len(ids)-i > maxHistory
+		// An id holds its creation time, so younger records need no reading.
+		if parsed, err := ulid.Parse(string(id)); err != nil || !surplus && parsed.Timestamp().After(cutoff) {
+			continue
+		}
+		op, _, err := l.book.Record(ctx, id)
+		unreadable := errors.Is(err, store.CodeDamaged) || errors.Is(err, store.CodeNotFound)
+		if unreadable || err == nil && op.State.Terminal() && (surplus || op.Ended.Before(cutoff)) {
+			err = l.book.Remove(ctx, id)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return l.book.SweepOrphans(ctx, now.Add(-orphanAge))
+}

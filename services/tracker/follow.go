@@ -1,0 +1,234 @@
+package tracker
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"go.opentelemetry.io/otel/attribute"
+
+	"github.com/tamp/tamp/internal/fold"
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// progressEvery is the least time between writes that carry only progress.
+	progressEvery = 750 * time.Millisecond
+	tickEvery     = 250 * time.Millisecond
+	// trimEvery is how many progress events may gather in the stream.
+	trimEvery = 10_000
+	// maxIndexes keeps one fold's results within one atomic batch.
+	maxIndexes = 4000
+)
+
+// errFeedBroken makes the follower open a new feed.
+var errFeedBroken = errors.New("events went missing on their way")
+
+// follower folds one operation's events until it ends.
+type follower struct {
+	*tracker
+	slot ledger.Slot
+	view ledger.View
+
+	// unfolded are the events after the record's sequence, without a gap.
+	unfolded []fold.Entry
+	trace    nats.Header // of the last of them
+	// received is the stream sequence of the last event, and delivered its
+	// number in the current feed.
+	received, delivered uint64
+	behind              bool // the server had more to deliver
+
+	written, heard time.Time
+	untrimmed      int
+}
+
+func (t *tracker) follow(ctx context.Context, slot ledger.Slot) error {
+	f := &follower{tracker: t, slot: slot}
+	if err := f.reload(ctx); err != nil {
+		return err
+	}
+	if f.view.Record.State.Terminal() {
+		// The slot was read just before the end, unless someone wrote it by hand.
+		if now, err := t.book.Active(ctx); err != nil || now != slot {
+			return err
+		}
+		return store.Errorf(store.CodeDamaged, "operation %s has ended but is still marked active", slot.ID)
+	}
+	for !f.view.Record.State.Terminal() {
+		if err := f.consume(ctx); err != nil && !errors.Is(err, errFeedBroken) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (f *follower) reload(ctx context.Context) error {
+	err := f.book.Refresh(ctx, f.slot.ID, &f.view)
+	f.dropFolded()
+	return err
+}
+
+func (f *follower) dropFolded() {
+	folded := f.view.Record.Fold.Sequence
+	f.unfolded = slices.DeleteFunc(f.unfolded, func(e fold.Entry) bool { return e.Sequence <= folded })
+	f.received = max(f.received, folded)
+}
+
+func (f *follower) consume(ctx context.Context) error {
+	feed, err := f.openFeed(ctx, f.slot.ID, f.received)
+	if err != nil {
+		return err
+	}
+	defer feed.stop()
+	f.delivered, f.heard = 0, time.Now()
+	ticker := time.NewTicker(tickEvery)
+	defer ticker.Stop()
+	for !f.view.Record.State.Terminal() {
+		if !f.urgent() {
+			select {
+			case <-ctx.Done():
+				return ctx.Err()
+			case msg := <-feed.events:
+				err = f.receive(ctx, msg)
+			case <-ticker.C:
+				err = f.tick(ctx)
+			}
+		}
+		for err == nil && len(feed.events) > 0 && !f.full() {
+			err = f.receive(ctx, <-feed.events)
+		}
+		if err == nil && (f.urgent() || len(f.unfolded) > 0 && time.Since(f.written) >= progressEvery) {
+			err = f.commit(ctx, !f.behind && len(feed.events) == 0 && !fold.Due(f.view.Record, time.Now(), f.grace))
+		}
+		if err == nil && len(f.unfolded) == 0 && fold.Due(f.view.Record, time.Now(), f.grace) {
+			err = f.settle(ctx)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// urgent reports whether someone waits for the next fold.
+func (f *follower) urgent() bool {
+	return f.full() || slices.ContainsFunc(f.unfolded, func(e fold.Entry) bool { return e.Event.Kind != messages.EventProgress })
+}
+
+func (f *follower) full() bool {
+	indexes := 0
+	for _, e := range f.unfolded {
+		indexes += len(e.Event.Indexes)
+	}
+	return len(f.unfolded) >= maxBatch || indexes >= maxIndexes
+}
+
+func (f *follower) receive(ctx context.Context, msg jetstream.Msg) error {
+	meta, err := msg.Metadata()
+	if f.delivered++; err != nil || meta.Sequence.Consumer != f.delivered {
+		return errFeedBroken
+	}
+	f.behind, f.heard = meta.NumPending > 0, time.Now()
+	if meta.Sequence.Stream <= f.received {
+		return nil // another tracker has folded it
+	}
+	event, err := messages.Decode[messages.Event](msg.Data())
+	if err != nil {
+		f.Log.WarnContext(ctx, "skipping an undecodable event", "operation", f.slot.ID, "sequence", meta.Sequence.Stream, "error", err)
+	}
+	if event.Kind == messages.EventProgress {
+		f.untrimmed++
+	}
+	f.received, f.trace = meta.Sequence.Stream, msg.Headers()
+	f.unfolded = append(f.unfolded, fold.Entry{Sequence: f.received, Event: event})
+	return nil
+}
+
+// tick makes sure that a quiet feed is not a dead one.
+func (f *follower) tick(ctx context.Context) error {
+	if time.Since(f.heard) < service.Cycle {
+		return nil
+	}
+	f.heard = time.Now()
+	if err := f.reload(ctx); err != nil {
+		return err
+	}
+	last, err := f.book.LastEvent(ctx, f.slot.ID)
+	if err == nil && last > f.received {
+		return errFeedBroken // or the event is on its way; a new feed has it too
+	}
+	return err
+}
+
+// settle lets time take effect. It first asks the stream itself whether every
+// event has come, since a feed can fall silent without a sign.
+func (f *follower) settle(ctx context.Context) error {
+	last, err := f.book.LastEvent(ctx, f.slot.ID)
+	// Executors that report progress could keep the stream ahead for ever.
+	fresh := !f.behind && f.delivered > 0 && time.Since(f.written) < tickEvery
+	if err != nil || last > f.received && !fresh {
+		return err
+	}
+	return f.commit(ctx, true)
+}
+
+// commit folds and writes. After a conflict it reloads, and whatever the other
+// tracker has not taken in stays unfolded.
+func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
+	prev := f.view.Record
+	ctx, span := f.Start(messages.ExtractTrace(service.ResumeTrace(ctx, prev), f.trace), "tamp.fold", prev.ID,
+		attribute.Int("tamp.events", len(f.unfolded)))
+	defer func() { service.End(span, err) }()
+
+	next, notices := fold.Fold(
+		fold.State{Record: prev, Plan: f.view.Plan, Outcomes: f.view.Outcomes},
+		fold.Input{Entries: f.unfolded, Now: time.Now().UTC(), CaughtUp: caughtUp, Grace: f.grace})
+	packed, err := record.Pack(next.Record)
+	if err != nil {
+		return err
+	}
+	revision, err := f.book.Advance(ctx, f.slot, f.view.Revision, packed)
+	f.written = time.Now()
+	if errors.Is(err, kv.ErrConflict) {
+		// Standing back leaves the work to one tracker, which is fastest.
+		if err := pace.Sleep(ctx, 100*time.Millisecond+rand.N(400*time.Millisecond)); err != nil {
+			return err
+		}
+		return f.reload(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	f.view.Record, f.view.Revision, f.view.Outcomes = packed.Record, revision, next.Outcomes
+	f.dropFolded()
+	span.SetAttributes(attribute.String("tamp.state", string(packed.Record.State)))
+	f.announce(ctx, prev.State, notices)
+	if f.untrimmed >= trimEvery {
+		f.untrimmed = 0
+		return f.book.TrimProgress(ctx, f.view.Record)
+	}
+	return nil
+}
+
+func (f *follower) announce(ctx context.Context, before messages.State, notices []messages.Notice) {
+	for _, notice := range notices {
+		// A notice that is lost costs its executor one read of the record.
+		if msg, err := messages.Encode(ctx, messages.NoticeSubject(notice.Grant.Executor), notice); err == nil {
+			_ = f.book.Conn().PublishMsg(msg)
+		}
+	}
+	if op := f.view.Record; op.State != before {
+		f.Log.InfoContext(ctx, "operation "+string(op.State), "operation", op.ID,
+			"total", op.Buckets.Total, "succeeded", op.Buckets.Succeeded, "failed", op.Buckets.Failed, "cancelled", op.Buckets.Cancelled)
+	}
+}
