@@ -21,9 +21,6 @@ const (
 	fullChunk  = 1
 	firstChunk = 2
 	lastChunk  = 4
-	// WAL chunks from these types on have longer headers.
-	firstRecyclableChunk = 5
-	firstSyncChunk       = 9
 )
 
 // firstSequence is the sequence number of a new store's first write.
@@ -60,14 +57,14 @@ func (d Dir) CheckHistory(wal WAL) error {
 		return nil
 	}
 	for _, log := range logs {
-		sequence, err := firstSequenceIn(filepath.Join(dir, log.Name), log.Number)
+		content, err := ReadLog(filepath.Join(dir, log.Name))
 		switch {
 		case err != nil:
 			return err
-		case sequence > max(past.lastSequence+1, firstSequence):
+		case content.firstSequence > max(past.lastSequence+1, firstSequence):
 			return store.Errorf(store.CodeDamaged, "the log %q does not continue where %s ends: files are missing, or the log "+
 				"is another store's; restore the store and its WAL from the same moment", filepath.Join(dir, log.Name), d.Manifest)
-		case sequence > 0:
+		case content.firstSequence > 0:
 			return nil
 		}
 	}
@@ -141,35 +138,6 @@ func (h *history) apply(edit []byte) {
 			return
 		}
 	}
-}
-
-// firstSequenceIn is the sequence number of a log's first batch, or 0 if it has
-// none.
-func firstSequenceIn(path string, number uint64) (uint64, error) {
-	f, err := os.Open(path)
-	if err != nil {
-		return 0, err
-	}
-	defer f.Close() //nolint:errcheck // only read
-	block, err := io.ReadAll(io.LimitReader(f, blockSize))
-	if err != nil || len(block) < headerSize {
-		return 0, err
-	}
-	header := headerSize
-	if block[headerSize-1] >= firstRecyclableChunk {
-		header += 4 // the log's number
-	}
-	if block[headerSize-1] >= firstSyncChunk {
-		header += 8 // the synced offset
-	}
-	batch, ok := checkedChunk(block, header)
-	if !ok || len(batch) < 8 {
-		return 0, nil
-	}
-	if header > headerSize && binary.LittleEndian.Uint32(block[headerSize:]) != uint32(number) {
-		return 0, nil // left from before the file was recycled
-	}
-	return binary.LittleEndian.Uint64(batch), nil
 }
 
 // checkedChunk is the payload of the chunk that starts block, if it is sound.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -209,19 +210,11 @@ func (d *Disk) admit(n int) error {
 	return nil
 }
 
-// unflushed is the size of the logs whose writes are in no table yet.
-func (d *Disk) unflushed() (size int64, names []string) {
-	const emptyLog = 19 // at most an end marker
+// replayedLogs lists the logs whose writes are in no table yet.
+func (d *Disk) replayedLogs() []string {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	for path := range d.replayed {
-		if info, err := os.Stat(path); err == nil && info.Size() > emptyLog {
-			size += info.Size()
-		}
-		names = append(names, filepath.Base(path))
-	}
-	slices.Sort(names)
-	return size, names
+	return slices.Collect(maps.Keys(d.replayed))
 }
 
 func holdsData(kind pebbledir.Kind) bool {

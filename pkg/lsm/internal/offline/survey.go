@@ -1,7 +1,7 @@
 package offline
 
 import (
-	"slices"
+	"path/filepath"
 
 	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
@@ -11,8 +11,8 @@ import (
 // survey is what a read-only opening shows.
 type survey struct {
 	tables []engine.Table
-	// unflushed is the size of the logs that hold writes, and obsolete that of the
-	// files that Pebble deletes on opening.
+	// unflushed is the bytes of the writes that are only in logs, and obsolete
+	// those that Pebble deletes on opening.
 	unflushed, obsolete int64
 }
 
@@ -24,16 +24,25 @@ func (s *session) survey(db DB, d *Disk) (found survey, err error) {
 	if err := checkTables(found.tables, s.driver.NoZstd); err != nil {
 		return survey{}, err
 	}
-	var replayed []string
-	found.unflushed, replayed = d.unflushed()
+	used := map[string]int64{}
+	for _, path := range d.replayedLogs() {
+		log, err := pebbledir.ReadLog(path)
+		if err != nil {
+			return survey{}, err
+		}
+		found.unflushed += log.Used
+		used[filepath.Base(path)] = log.Used
+	}
 	live := make(map[uint64]bool, len(found.tables))
 	for _, t := range found.tables {
 		live[t.File] = true
 	}
 	for _, f := range s.files {
-		if f.Kind == pebbledir.TempFile || f.Kind == pebbledir.TableFile && !live[f.Number] ||
-			f.Kind == pebbledir.WALFile && !slices.Contains(replayed, f.Name) {
+		if f.Kind == pebbledir.TempFile || f.Kind == pebbledir.TableFile && !live[f.Number] {
 			found.obsolete += f.Size
+		}
+		if f.Kind == pebbledir.WALFile {
+			found.obsolete += f.Size - used[f.Name]
 		}
 	}
 	return found, checkFilters(db, found.tables)

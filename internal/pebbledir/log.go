@@ -1,0 +1,87 @@
+package pebbledir
+
+import (
+	"encoding/binary"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// WAL chunks of these types add the log's number to their header, and then the
+// synced offset.
+const (
+	firstNumberedChunk = 5
+	firstSyncChunk     = 9
+	lastSyncChunk      = 12
+
+	numberedHeaderSize = headerSize + 4
+	syncHeaderSize     = numberedHeaderSize + 8
+)
+
+// Log is what a WAL file holds.
+type Log struct {
+	// Used is the bytes of its writes. Pebble recycles logs, so the file may be far
+	// longer, with an older log's bytes.
+	Used          int64
+	firstSequence uint64
+}
+
+// ReadLog fails if sound writes follow a corrupt one. Pebble would take the
+// corruption for the end of the log, and then delete the writes behind it.
+func ReadLog(path string) (Log, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return Log{}, err
+	}
+	defer f.Close() //nolint:errcheck // only read
+	number := uint32(Classify(filepath.Base(path)).Number)
+	var log Log
+	ended := false
+	for buffer := make([]byte, blockSize); ; {
+		n, err := io.ReadFull(f, buffer)
+		if n == 0 && errors.Is(err, io.EOF) {
+			return log, nil
+		} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
+			return Log{}, err
+		}
+		for block := buffer[:n]; len(block) >= numberedHeaderSize; {
+			batch, size := logChunk(block, number, !ended)
+			switch {
+			case size == 0:
+				ended = ended || len(block) >= syncHeaderSize // less is a block's padding
+				block = block[1:]
+				continue
+			case ended:
+				return Log{}, store.Errorf(store.CodeDamaged, "the log %q is damaged: writes follow a corrupt record; "+
+					"after a power loss start the owner once, and otherwise restore the store from a backup", path)
+			case log.Used == 0 && len(batch) >= 8:
+				log.firstSequence = binary.LittleEndian.Uint64(batch)
+			}
+			log.Used += int64(size)
+			block = block[size:]
+		}
+	}
+}
+
+// logChunk reads the chunk of the given log that starts block; size is 0 if there
+// is none. A chunk without a number counts only in an unbroken sequence.
+func logChunk(block []byte, number uint32, inSequence bool) (payload []byte, size int) {
+	header := headerSize
+	switch kind := block[headerSize-1]; {
+	case kind < firstNumberedChunk && inSequence:
+	case kind < firstNumberedChunk, kind > lastSyncChunk, binary.LittleEndian.Uint32(block[headerSize:]) != number:
+		return nil, 0
+	case kind < firstSyncChunk:
+		header = numberedHeaderSize
+	default:
+		header = syncHeaderSize
+	}
+	payload, ok := checkedChunk(block, header)
+	if !ok {
+		return nil, 0
+	}
+	return payload, header + len(payload)
+}

@@ -1,0 +1,5 @@
+//go:build cgo
+
+package lsm_test
+
+const cgo = true
