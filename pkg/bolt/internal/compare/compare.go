@@ -61,7 +61,7 @@ func (c *comparison) buckets(source, copied *bbolt.Bucket) error {
 		}
 		// A scan ignores the keys in branch pages. They are all right if seeks
 		// find the keys on both sides of each border between leaves.
-		if lastKey != nil && !adjacent(lastKey, lastValue, key) && (!finds(copied, lastKey) || !finds(copied, key)) {
+		if lastKey != nil && !adjacent(lastKey, lastValue, key) && (misses(copied, lastKey, lastValue) || misses(copied, key, value)) {
 			return mismatch("what a seek finds")
 		}
 		if err := c.count(len(key) + len(value)); err != nil {
@@ -90,10 +90,10 @@ func adjacent(key, value, next []byte) bool {
 
 func address(b []byte) uintptr { return uintptr(unsafe.Pointer(unsafe.SliceData(b))) }
 
-// finds does not use Seek, which steps on to the next leaf when it misses,
-// and so forgives a wrong branch key.
-func finds(b *bbolt.Bucket, key []byte) bool {
-	return b.Get(key) != nil || b.Bucket(key) != nil
+// misses passes over buckets, which nested seeks anyway. It does not use Seek,
+// which steps on to the next leaf and so forgives a wrong branch key.
+func misses(b *bbolt.Bucket, key, value []byte) bool {
+	return value != nil && b.Get(key) == nil
 }
 
 // ticker reports progress and notices a cancel, now and then.
