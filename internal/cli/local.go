@@ -1,0 +1,178 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/closed"
+	"github.com/tamp/tamp/internal/embedded"
+	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/services/planner"
+	"github.com/tamp/tamp/streams"
+)
+
+// localName is the executor of a cluster that lives in one process.
+const localName = "local"
+
+func localBucket(path string) messages.Bucket {
+	return messages.Bucket{Database: localName, Table: "stores", Name: text.Printable(path)}
+}
+
+var errInterrupted = store.Errorf(store.CodeCancelled, "cancelled before any store was touched")
+
+// compactPaths checks every store, then compacts them through a private
+// cluster. It names them without the prefix base.
+func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string) (report, error) {
+	outliveReaders()
+	found, err := a.checkPaths(ctx, opts)
+	if ctx.Err() != nil {
+		return report{}, errInterrupted
+	}
+	if err != nil {
+		return report{}, err
+	}
+
+	server, err := embedded.Start(embedded.Config{Logger: a.log})
+	if err != nil {
+		return report{}, err
+	}
+	defer server.Close()
+	// Only the second signal stops the services: they carry out the first.
+	alive, done := a.untilInsisted(ctx)
+	defer done()
+	node := a.newNode(alive, server.Connect, streams.Options{Memory: true})
+	defer node.stop()
+	c, err := startLocal(node, opts.layout, found.Stores, base)
+	if ctx.Err() != nil {
+		return report{}, errInterrupted
+	}
+	if err != nil {
+		return report{}, node.explain(err)
+	}
+
+	opts.request.Scope = messages.Scope{Cluster: true}
+	result, err := a.runLocal(ctx, node.ctx, c, opts.request)
+	if a.insisted.Err() != nil && err != nil {
+		return report{}, store.Errorf(store.CodeCancelled, "cancelled; run again to finish")
+	}
+	result.Skipped = append(result.Skipped, found.Skipped...)
+	return result, node.explain(err)
+}
+
+func startLocal(n *node, layout store.Layout, paths []string, base string) (*client.Client, error) {
+	if err := errors.Join(n.startPlanner(planner.Config{Layout: layout}), n.startTracker()); err != nil {
+		return nil, err
+	}
+	exec, err := n.newExecutor(localName)
+	if err != nil {
+		return nil, err
+	}
+	for _, path := range paths {
+		if err := exec.Add(localBucket(strings.TrimPrefix(path, base)), closed.At(path)); err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+	}
+	n.startExecutor(exec)
+	if err := exec.WaitReady(n.ctx); err != nil {
+		return nil, err
+	}
+	nc, err := n.connect("cli")
+	if err != nil {
+		return nil, err
+	}
+	return client.New(nc)
+}
+
+// runLocal cancels the operation when interrupted ends, and waits for its end.
+func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req messages.CompactRequest) (report, error) {
+	op, err := c.Compact(ctx, req)
+	if err != nil {
+		return report{}, err
+	}
+	id := op.ID
+	defer context.AfterFunc(interrupted, func() {
+		a.stderr.say("stopping; no content is lost")
+		if _, err := c.Cancel(ctx, id); err != nil && ctx.Err() == nil {
+			a.log.ErrorContext(ctx, "could not cancel; interrupt again to stop", "error", err)
+		}
+	})()
+	if op, err = a.follow(ctx, c, op, localNames); err != nil {
+		return report{}, err
+	}
+	return gather(ctx, c, op, localNames, messages.MaxBuckets)
+}
+
+// checkPaths returns the stores to compact, or every reason not to start.
+func (a *app) checkPaths(ctx context.Context, opts compactOptions) (closed.Findings, error) {
+	found, err := closed.Find(ctx, opts.search)
+	if err != nil {
+		return found, err
+	}
+	faults := make([]error, len(found.Stores))
+	var checks errgroup.Group
+	// A check of a locked store mostly waits.
+	checks.SetLimit(max(runtime.GOMAXPROCS(0), 8))
+	for i, path := range found.Stores {
+		checks.Go(func() error {
+			faults[i] = closed.At(path).Check(ctx)
+			return nil
+		})
+	}
+	_ = checks.Wait() // the errors are in faults
+
+	refusals := problems(found.Problems)
+	var usable []string
+	for i, path := range found.Stores {
+		switch fault := faults[i]; {
+		case opts.search.Recursive && errors.Is(fault, store.CodeUnsupported):
+			found.Skipped = append(found.Skipped, closed.Skip{Path: path, Reason: fault.Error()})
+		case fault == nil, opts.request.KeepGoing: // a faulty one then fails in the record
+			usable = append(usable, path)
+		default:
+			refusals = append(refusals, fmt.Errorf("%s: %w", path, fault))
+		}
+	}
+	found.Stores = usable
+	a.printSkipped(found)
+	switch {
+	case len(refusals) > 0 && len(usable) > 0 && len(found.Problems) == 0:
+		return found, append(refusals, errors.New("no store was touched; add --keep-going to compact the others"))
+	case len(refusals) > 0 && len(usable) > 0:
+		return found, append(refusals, errors.New("no store was touched"))
+	case len(refusals) > 0:
+		return found, refusals
+	case len(usable) == 0:
+		return found, nothingFound(opts.search, found)
+	}
+	return found, nil
+}
+
+func nothingFound(search closed.Search, found closed.Findings) error {
+	why := "check the path"
+	if len(found.Skipped) > 0 {
+		why = fmt.Sprintf("skipped %s: %s", found.Skipped[0].Path, found.Skipped[0].Reason)
+	}
+	return store.Errorf(store.CodeNotFound, "found no Pebble or bbolt store to work on in %s; %s",
+		text.Clip(strings.Join(search.Paths, ", "), 300), why)
+}
+
+func (a *app) printSkipped(found closed.Findings) {
+	const most = 50
+	for _, glob := range found.IdleExcludes {
+		a.stderr.say("warning: --exclude %s matches nothing", glob)
+	}
+	for _, skip := range found.Skipped[:min(len(found.Skipped), most)] {
+		a.stderr.say("skipped %s: %s", skip.Path, skip.Reason)
+	}
+	if more := len(found.Skipped) - most; more > 0 {
+		a.stderr.say("skipped %d more, which --json lists", more)
+	}
+}

@@ -1,0 +1,201 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/tamp/tamp/internal/closed"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// naming words a bucket of an executor for people.
+type naming func(bucket, executor string) string
+
+func localNames(bucket, _ string) string {
+	return strings.TrimPrefix(bucket, localBucket("").String())
+}
+
+func clusterNames(bucket, executor string) string {
+	if bucket == "" || executor == "" {
+		return bucket + executor
+	}
+	return bucket + " on " + executor
+}
+
+// report is an operation's record with its buckets.
+type report struct {
+	messages.Operation
+	Results []messages.BucketStatus `json:"results"`
+	Skipped []closed.Skip           `json:"skipped"`
+	name    naming
+}
+
+// gather returns, with an error, as much as it has.
+func gather(ctx context.Context, c *client.Client, op messages.Operation, name naming, limit int) (report, error) {
+	r := report{Operation: op, Results: []messages.BucketStatus{}, Skipped: []closed.Skip{}, name: name}
+	for bucket, err := range c.Buckets(ctx, op.ID) {
+		if err != nil {
+			return r, err
+		}
+		if r.Results = append(r.Results, bucket); len(r.Results) == limit {
+			break
+		}
+	}
+	return r, nil
+}
+
+func (a *app) printReport(r report) {
+	if a.json {
+		printJSON(a, r)
+	} else {
+		a.stdout.resultTable(r)
+	}
+	// Each cause is told once, also those of buckets beyond the table.
+	told := map[string]bool{}
+	for _, b := range r.Results {
+		if name := r.name(b.Bucket, b.Executor); b.Error != nil {
+			told[name] = true
+			a.stderr.say("%s: %s", name, b.Error.Message)
+		}
+	}
+	for _, e := range r.Errors {
+		if name := r.name(e.Bucket, e.Executor); name == "" {
+			a.stderr.say("%s", e.Message)
+		} else if !told[name] {
+			a.stderr.say("%s: %s", name, e.Message)
+		}
+	}
+}
+
+func (s *screen) resultTable(r report) {
+	rows := [][]cell{{word("STORE"), figure("BEFORE"), figure("AFTER"), figure("FREED"), figure("TIME"), word("")}}
+	var notes []string
+	for _, b := range r.Results {
+		name, res := r.name(b.Bucket, b.Executor), b.Result
+		if res == nil {
+			none := figure("-")
+			rows = append(rows, []cell{word(name), none, none, none, none, word(unfinished(b)).in(stateStyle(b.State))})
+			continue
+		}
+		remark := ""
+		if res.Skipped != "" {
+			remark = "left alone"
+			notes = append(notes, name+": left alone: "+res.Skipped)
+		}
+		if res.Pinned > 0 {
+			remark = size(res.Pinned) + " pinned by readers"
+		}
+		for _, note := range res.Notes {
+			notes = append(notes, name+": "+note)
+		}
+		if res.Digest != "" {
+			notes = append(notes, name+": verified, same digest before and after: "+res.Digest)
+		}
+		rows = append(rows, append(sizeRow(name, res.Before, res.After), figure(span(res.Duration)), word(remark).in(dim)))
+	}
+	if r.Buckets.Total > 1 {
+		rows = append(rows, append(sizeRow("total", r.Bytes.Before, r.Bytes.After), figure(span(elapsed(r.Operation)))))
+	}
+	s.table(rows)
+	if more := r.Buckets.Total - len(r.Results); more > 0 {
+		notes = append(notes, fmt.Sprintf("The total includes %d more, which `tamp get %s --buckets` lists.", more, r.ID))
+	}
+	if len(notes) > 0 {
+		s.say("")
+	}
+	for _, note := range notes {
+		s.say("%s", note)
+	}
+}
+
+func sizeRow(name string, before, after int64) []cell {
+	freed := figure(sizeOf(before-after, before))
+	if before > after {
+		freed = freed.in(green)
+	}
+	return []cell{word(name), figure(size(before)), figure(size(after)), freed}
+}
+
+func unfinished(b messages.BucketStatus) string {
+	switch {
+	case b.Error != nil:
+		return fmt.Sprintf("%s: %s", b.State, b.Error.Code)
+	case b.State == messages.Failed:
+		return "not done"
+	}
+	return string(b.State)
+}
+
+func elapsed(op messages.Operation) time.Duration {
+	if op.Ended.IsZero() {
+		return time.Since(op.Created)
+	}
+	return op.Ended.Sub(op.Created)
+}
+
+func (a *app) printOperation(op messages.Operation) {
+	if a.json {
+		printJSON(a, op)
+		return
+	}
+	out := a.stdout
+	out.say("operation %s", op.ID)
+	if op.StopReason != "" {
+		out.field("state", "%s (%s)", op.State, op.StopReason)
+	} else {
+		out.field("state", "%s", op.State)
+	}
+	out.field("work", "%s %s", op.Mode, op.Scope)
+	if layout := op.Layout.String(); layout != "" {
+		out.field("layout", "%s", layout)
+	}
+	out.field("created", "%s", moment(op.Created))
+	if op.State.Terminal() {
+		out.field("took", "%s", span(elapsed(op)))
+	} else {
+		out.field("deadline", "%s", moment(op.Deadline))
+		if left := time.Until(op.ExpectedEnd); left > 0 {
+			out.field("time left", "about %s", span(left))
+		}
+	}
+	n := op.Buckets
+	out.field("buckets", "%d: %d pending, %d running, %d succeeded, %d failed, %d cancelled",
+		n.Total, n.Pending, n.Running, n.Succeeded, n.Failed, n.Cancelled)
+	out.field("freed", "%s of %s, writing %s", sizeOf(op.Bytes.Before-op.Bytes.After, op.Bytes.Before), size(op.Bytes.Before), size(op.Bytes.Written))
+	if op.Bytes.Pinned > 0 {
+		out.field("pinned", "%s", size(op.Bytes.Pinned))
+	}
+	for _, job := range op.Jobs {
+		out.field("running", "%s (leader epoch %d): %s", clusterNames(job.Bucket, job.Executor), job.LeaderEpoch, meter{now: job.Progress}.describe())
+	}
+	for _, wait := range op.Waits {
+		out.field("waiting", "%s: %s", clusterNames(wait.Bucket, wait.Executor), wait.Reason)
+	}
+	for _, e := range op.Errors {
+		out.field("error", "%s", strings.TrimPrefix(fmt.Sprintf("%s: %s: %s", clusterNames(e.Bucket, e.Executor), e.Code, e.Message), ": "))
+	}
+	out.field("trace", "%s", op.TraceID)
+}
+
+func (a *app) printList(ops []messages.Operation) {
+	if a.json {
+		printJSON(a, ops)
+		return
+	}
+	if len(ops) == 0 {
+		a.stderr.say("No operations.")
+		return
+	}
+	rows := [][]cell{{word("ID"), word("STATE"), word("MODE"), word("SCOPE"), figure("DONE"), figure("FREED"), word("CREATED"), figure("TIME")}}
+	for _, op := range ops {
+		rows = append(rows, []cell{
+			word(string(op.ID)), word(string(op.State)).in(stateStyle(op.State)), word(string(op.Mode)), word(op.Scope.String()),
+			figure(fmt.Sprintf("%d/%d", op.Buckets.Succeeded, op.Buckets.Total)), figure(size(op.Bytes.Before - op.Bytes.After)),
+			word(moment(op.Created)), figure(span(elapsed(op))),
+		})
+	}
+	a.stdout.table(rows)
+}

@@ -1,0 +1,204 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tamp/tamp/internal/embedded"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/services/executor"
+	"github.com/tamp/tamp/services/planner"
+	"github.com/tamp/tamp/streams"
+)
+
+// serveOptions say which services to run, and how.
+type serveOptions struct {
+	embed, plan, track, execute bool
+
+	listen, data string
+	streams      streams.Options
+	planner      planner.Config
+	id           string
+	stores       []storeGlob
+	drainTimeout time.Duration
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "serve", Short: "Run the services of a cluster"}
+	cmd.AddCommand(
+		a.serviceCommand("all", "Run every service around an embedded NATS server",
+			serveOptions{embed: true, plan: true, track: true, execute: true, id: localName}),
+		a.serviceCommand("planner", "Accept requests, plan operations and dispatch their work", serveOptions{plan: true}),
+		a.serviceCommand("tracker", "Keep the record of each operation", serveOptions{track: true}),
+		a.serviceCommand("executor", "Compact this machine's closed stores on request", serveOptions{execute: true}),
+	)
+	return cmd
+}
+
+func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Command {
+	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	if opts.embed {
+		opts.listen = "127.0.0.1:4222"
+		nameFlag(flags, &opts.listen, "listen", "ADDRESS", "loopback address of the NATS server; port 0 picks one (default "+opts.listen+")")
+		nameFlag(flags, &opts.data, "data", "DIR", "where the cluster's state is kept (default $XDG_STATE_HOME/tamp, or ~/.local/state/tamp)")
+	} else {
+		a.serverFlag(cmd)
+	}
+	if opts.execute {
+		cmd.Example = "  tamp serve " + name + " --id node-1 --data /var/lib/tamp --store 'shop.orders=/srv/orders/shard-*'"
+		opts.drainTimeout = time.Minute
+		nameFlag(flags, &opts.id, "id", "NAME", "the executor's name: unique in the cluster, and the same after a restart")
+		if !opts.embed {
+			nameFlag(flags, &opts.data, "data", "DIR", "the executor's own directory")
+		}
+		parsedFlag(flags, &opts.stores, "store", "D.T[.P]=GLOB", func(text string) ([]storeGlob, error) {
+			glob, err := parseStoreGlob(text)
+			return append(opts.stores, glob), err
+		}, "each match is a bucket of that database, table and partition; may be repeated")
+		parsedFlag(flags, &opts.drainTimeout, "drain-timeout", "TIME", parseDuration, "how long a running job may go on after SIGTERM (default 1m)")
+	}
+	if opts.plan {
+		layoutFlags(cmd, &opts.planner.Layout)
+		parsedFlag(flags, &opts.planner.AbsentAfter, "absent-after", "TIME", parsePositiveDuration, "fail the buckets of an executor that is down this long (default 5m)")
+		parsedFlag(flags, &opts.planner.Retention, "retention", "TIME", parsePositiveDuration, "keep finished operations this long (default 7d)")
+	}
+	flags.IntVar(&opts.streams.Replicas, "replicas", 0, "copies of the cluster's state, never lowered (default 3 on a NATS cluster, else 1)")
+	cmd.RunE = a.service(func(ctx context.Context, _ []string) error {
+		if err := opts.validate(); err != nil {
+			return usageError{err}
+		}
+		return a.serve(ctx, opts)
+	})
+	return cmd
+}
+
+func (o serveOptions) validate() error {
+	if o.execute && o.id == "" {
+		return errors.New("an executor needs --id NAME, a name that no other executor has")
+	}
+	if o.execute {
+		if err := messages.ValidateExecutor(o.id); err != nil {
+			return err
+		}
+	}
+	if err := o.planner.Layout.Validate(); err != nil {
+		return err
+	}
+	return o.streams.Validate()
+}
+
+func (a *app) serve(ctx context.Context, opts serveOptions) error {
+	outliveReaders()
+	dial := a.connect
+	announce := func() {}
+	if opts.embed {
+		server, data, err := a.startServer(opts)
+		if err != nil {
+			return err
+		}
+		defer server.Close()
+		dial = server.Connect
+		announce = func() { a.announce(server.URL(), data) }
+	} else if opts.data != "" {
+		if err := os.MkdirAll(opts.data, 0o700); err != nil {
+			return fmt.Errorf("%w; give --data a directory that you can write to", err)
+		}
+	}
+
+	alive, done := a.untilInsisted(ctx)
+	defer done()
+	node := a.newNode(alive, dial, opts.streams)
+	defer node.stop()
+	if opts.plan {
+		if err := node.startPlanner(opts.planner); err != nil {
+			return err
+		}
+	}
+	if opts.track {
+		if err := node.startTracker(); err != nil {
+			return err
+		}
+	}
+	if opts.execute {
+		return a.serveStores(ctx, node, opts, announce)
+	}
+	select {
+	case <-ctx.Done():
+	case <-node.ctx.Done():
+	}
+	return node.failure()
+}
+
+func (a *app) serveStores(ctx context.Context, n *node, opts serveOptions, announce func()) error {
+	exec, err := n.newExecutor(opts.id)
+	if err != nil {
+		return err
+	}
+	stores := newStoreSet(opts.stores, exec, a.log)
+	stores.refresh(n.ctx)
+	n.startExecutor(exec)
+	n.running.Go(func() { stores.keepFresh(n.ctx) })
+	n.running.Go(func() {
+		if exec.WaitReady(n.ctx) == nil {
+			a.log.Info("ready", "executor", opts.id)
+			announce()
+		}
+	})
+	select {
+	case <-ctx.Done():
+		a.drain(n.ctx, exec, opts.drainTimeout)
+	case <-n.ctx.Done():
+	}
+	return n.failure()
+}
+
+// drain returns when running has ended, as it does once exec is idle, or at the timeout.
+func (a *app) drain(running context.Context, exec *executor.Executor, timeout time.Duration) {
+	a.log.Info("draining; signal again to cancel a running job", "timeout", timeout)
+	exec.Drain()
+	select {
+	case <-running.Done():
+	case <-time.After(timeout):
+		a.log.Warn("the drain timed out; cancelling the running job")
+	}
+}
+
+func (a *app) startServer(opts serveOptions) (server *embedded.Server, data string, err error) {
+	if data = opts.data; data == "" {
+		if data, err = defaultDataDir(); err != nil {
+			return nil, "", err
+		}
+	}
+	server, err = embedded.Start(embedded.Config{Listen: opts.listen, Dir: filepath.Join(data, "nats"), Logger: a.log})
+	return server, data, err
+}
+
+func defaultDataDir() (string, error) {
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "tamp"), nil
+	}
+	home, err := os.UserHomeDir()
+	if err != nil {
+		return "", fmt.Errorf("no place for the cluster's state: %w; give --data DIR", err)
+	}
+	return filepath.Join(home, ".local", "state", "tamp"), nil
+}
+
+func (a *app) announce(url, data string) {
+	if a.json {
+		printJSON(a, struct {
+			URL  string `json:"url"`
+			Data string `json:"data"`
+		}{url, data})
+		return
+	}
+	a.stdout.say("listening on %s with state in %s", url, data)
+}

@@ -1,0 +1,37 @@
+package cli
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+)
+
+// watchSignals returns contexts that end at the first and the second request to
+// stop. The third ends the process, which every store survives.
+func watchSignals() (first, second context.Context, stop func()) {
+	signals := make(chan os.Signal, 3)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // it is under nohup
+		signal.Notify(signals, syscall.SIGHUP)
+	}
+	first, endFirst := context.WithCancel(context.Background())
+	second, endSecond := context.WithCancel(context.Background())
+	go func() {
+		for _, step := range []func(){endFirst, endSecond, func() { os.Exit(exitCancelled) }} {
+			if _, open := <-signals; !open {
+				break
+			}
+			step()
+		}
+		endFirst()
+		endSecond()
+	}()
+	return first, second, func() {
+		signal.Stop(signals)
+		close(signals)
+	}
+}
+
+// outliveReaders keeps a job going when the reader of its output has left.
+func outliveReaders() { signal.Ignore(syscall.SIGPIPE) }
