@@ -93,11 +93,6 @@ func (d database) Compact(span engine.Span, parallel bool) error {
 	return d.db.Compact(context.Background(), span.Start, span.End, parallel)
 }
 
-func (d database) Settled() bool {
-	m := d.db.Metrics()
-	return m.Table.ObsoleteSize+m.Table.ZombieSize+m.BlobFiles.ObsoleteSize+m.BlobFiles.ZombieSize == 0
-}
-
 func (d database) NewIterator(rangeKeys bool) (engine.Iterator, error) {
 	options := &pebble.IterOptions{UseL6Filters: true}
 	if rangeKeys {

@@ -20,8 +20,6 @@ type DB interface {
 	AboveBottom(span Span) (bool, error)
 	// Compact is Pebble's own. After a success its work has ended.
 	Compact(span Span, parallel bool) error
-	// Settled reports whether replaced tables have left the disk.
-	Settled() bool
 	// NewIterator reads the content, with range keys if asked.
 	NewIterator(rangeKeys bool) (Iterator, error)
 }

@@ -3,14 +3,9 @@ package engine
 import (
 	"context"
 	"fmt"
-	"time"
 
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/pkg/store"
 )
-
-// settleLimit bounds the wait for Pebble to delete the tables a step replaced.
-const settleLimit = 5 * time.Second
 
 // Job runs a plan on a database whose memtables have been flushed.
 type Job struct {
@@ -73,7 +68,7 @@ func (j *Job) Run(ctx context.Context) (notes []string, err error) {
 
 func (j *Job) runSteps(ctx context.Context, steps []Step) error {
 	for _, step := range steps {
-		if err := j.settle(ctx); err != nil {
+		if err := ctx.Err(); err != nil {
 			return err
 		}
 		free, err := j.Free()
@@ -112,16 +107,6 @@ func (j *Job) runStep(ctx context.Context, step Step) error {
 		}
 	}
 	return nil
-}
-
-// settle lets the space that the last step freed return, where the next needs it.
-func (j *Job) settle(ctx context.Context) error {
-	for start := time.Now(); j.Cramped && !j.DB.Settled() && time.Since(start) < settleLimit; {
-		if err := pace.Sleep(ctx, time.Millisecond); err != nil {
-			return err
-		}
-	}
-	return ctx.Err()
 }
 
 // noSpace puts figures to a step that did not fit.

@@ -11,6 +11,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/tamp/tamp/internal/disk"
 	"github.com/tamp/tamp/internal/pace"
@@ -24,6 +25,9 @@ const (
 	nursery = "temporary.000000.dbtmp"
 	// maxAllowance is how much may be written between looks at the free space.
 	maxAllowance = 4 << 20
+	// spacePatience is how long a write waits for room. Pebble deletes the tables
+	// that the last step replaced in the background.
+	spacePatience = time.Second
 )
 
 var errReadOnly = errors.New("the store is not open for writing")
@@ -55,6 +59,7 @@ type Disk struct {
 
 	mu        sync.Mutex
 	allowance int64
+	full      bool            // patience has run out once
 	replayed  map[string]bool // the logs that Pebble has read
 }
 
@@ -198,16 +203,22 @@ func (d *Disk) admit(n int) error {
 	if d.allowance -= int64(n); d.allowance >= 0 {
 		return nil
 	}
-	free, err := disk.Free(d.dir.Path)
-	if err != nil {
-		return err
-	}
 	need := d.reserve + int64(n)
-	if free < need {
-		return &store.NoSpaceError{Need: need, Free: free}
+	for start := time.Now(); ; {
+		switch free, err := disk.Free(d.dir.Path); {
+		case err != nil:
+			return err
+		case free >= need:
+			d.allowance = min((free-need)/2, maxAllowance)
+			return nil
+		case d.full || time.Since(start) > spacePatience:
+			d.full = true
+			return &store.NoSpaceError{Need: need, Free: free}
+		}
+		if err := pace.Sleep(d.ctx, 5*time.Millisecond); err != nil {
+			return err
+		}
 	}
-	d.allowance = min((free-need)/2, maxAllowance)
-	return nil
 }
 
 // replayedLogs lists the logs whose writes are in no table yet.
