@@ -343,8 +343,7 @@ func TestInspectAndEstimateOnlyRead(t *testing.T) {
 func TestRandomHistories(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		o := rapid.SampledFrom(everyOwner).Draw(r, "owner")
-		dir, err := os.MkdirTemp(t.TempDir(), "")
-		must(r, err)
+		dir := t.TempDir()
 		d := o.open(r, dir)
 		// Few letters, so that keys collide and follow each other directly.
 		keys := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 'a', 'b'}), 1, 3)

@@ -256,7 +256,7 @@ func list[R any](text *strings.Builder, format uint64, iter interface {
 		}
 		if hasRange {
 			start, end := iter.RangeBounds()
-			fmt.Fprintln(text, start, end, iter.RangeKeys())
+			fmt.Fprintf(text, "%x-%x %v\n", start, end, iter.RangeKeys())
 		}
 	}
 }
