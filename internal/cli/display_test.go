@@ -17,10 +17,10 @@ func TestMeterGivesRateAndTimeLeftWithinAPhase(t *testing.T) {
 		want     string
 	}{
 		{store.Progress{}, "start"},
-		{store.Progress{Phase: store.PhaseCompact, Done: 10e6, Total: 95e6}, "compact 10 MB/95 MB"},
-		{store.Progress{Phase: store.PhaseCompact, Done: 30e6, Total: 95e6}, "compact 30 MB/95 MB  20 MB/s  4s left"},
+		{store.Progress{Phase: store.PhaseCompact, Done: 10e6, Total: 95e6}, "compact 10 MB/95 MB  10 MB/s  9s left"},
+		{store.Progress{Phase: store.PhaseCompact, Done: 30e6, Total: 95e6}, "compact 30 MB/95 MB  15 MB/s  5s left"},
 		{store.Progress{Phase: store.PhaseCompact, Done: 30e6, Total: 95e6, Waiting: "disk"}, "compact waiting: disk"},
-		{store.Progress{Phase: store.PhaseVerify, Done: 40e6}, "verify 40 MB"},
+		{store.Progress{Phase: store.PhaseVerify, Done: 40e6}, "verify 40 MB  40 MB/s"},
 	} {
 		if m = m.observe(step.progress, start.Add(time.Duration(second)*time.Second)); m.describe() != step.want {
 			t.Errorf("second %d: %q, want %q", second, m.describe(), step.want)

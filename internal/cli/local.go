@@ -15,6 +15,7 @@ import (
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/services/executor"
 	"github.com/tamp/tamp/services/planner"
 	"github.com/tamp/tamp/streams"
 )
@@ -32,13 +33,23 @@ var errInterrupted = store.Errorf(store.CodeCancelled, "cancelled before any sto
 // cluster. It names them without the prefix base.
 func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string) (report, error) {
 	outliveReaders()
-	found, err := a.checkPaths(ctx, opts)
-	if ctx.Err() != nil {
-		return report{}, errInterrupted
-	}
+	found, err := closed.Find(ctx, opts.search)
 	if err != nil {
 		return report{}, err
 	}
+	stores := make(map[string]*closed.Store, len(found.Stores))
+	for _, path := range found.Stores {
+		stores[path] = closed.At(path)
+	}
+	// The cluster starts while the stores are checked, and gets none until all pass.
+	var checked errgroup.Group
+	checked.Go(func() error { return a.checkStores(ctx, opts, &found, stores) })
+	defer func() {
+		_ = checked.Wait() // for an early return
+		for _, s := range stores {
+			s.Release()
+		}
+	}()
 
 	server, err := embedded.Start(embedded.Config{Logger: a.log})
 	if err != nil {
@@ -50,7 +61,17 @@ func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string
 	defer done()
 	node := a.newNode(alive, server.Connect, streams.Options{Memory: true})
 	defer node.stop()
-	c, err := startLocal(node, opts.layout, found.Stores, base)
+	c, err := startLocal(node, opts.layout, func(exec *executor.Executor) error {
+		if err := checked.Wait(); err != nil {
+			return err
+		}
+		for _, path := range found.Stores {
+			if err := exec.Add(localBucket(strings.TrimPrefix(path, base)), stores[path]); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+		}
+		return nil
+	})
 	if ctx.Err() != nil {
 		return report{}, errInterrupted
 	}
@@ -67,7 +88,7 @@ func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string
 	return result, node.explain(err)
 }
 
-func startLocal(n *node, layout store.Layout, paths []string, base string) (*client.Client, error) {
+func startLocal(n *node, layout store.Layout, addStores func(*executor.Executor) error) (*client.Client, error) {
 	if err := errors.Join(n.startPlanner(planner.Config{Layout: layout}), n.startTracker()); err != nil {
 		return nil, err
 	}
@@ -75,10 +96,8 @@ func startLocal(n *node, layout store.Layout, paths []string, base string) (*cli
 	if err != nil {
 		return nil, err
 	}
-	for _, path := range paths {
-		if err := exec.Add(localBucket(strings.TrimPrefix(path, base)), closed.At(path)); err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
+	if err := addStores(exec); err != nil {
+		return nil, err
 	}
 	n.startExecutor(exec)
 	if err := exec.WaitReady(n.ctx); err != nil {
@@ -110,23 +129,26 @@ func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req m
 	return gather(ctx, c, op, localNames, messages.MaxBuckets)
 }
 
-// checkPaths returns the stores to compact, or every reason not to start.
-func (a *app) checkPaths(ctx context.Context, opts compactOptions) (closed.Findings, error) {
-	found, err := closed.Find(ctx, opts.search)
-	if err != nil {
-		return found, err
-	}
+// checkStores narrows found to the stores to compact, or gives every reason not to start.
+func (a *app) checkStores(ctx context.Context, opts compactOptions, found *closed.Findings, stores map[string]*closed.Store) error {
 	faults := make([]error, len(found.Stores))
 	var checks errgroup.Group
 	// A check of a locked store mostly waits.
 	checks.SetLimit(max(runtime.GOMAXPROCS(0), 8))
 	for i, path := range found.Stores {
 		checks.Go(func() error {
-			faults[i] = closed.At(path).Check(ctx)
+			if len(stores) == 1 {
+				faults[i] = stores[path].Prepare(ctx)
+			} else {
+				faults[i] = stores[path].Check(ctx)
+			}
 			return nil
 		})
 	}
 	_ = checks.Wait() // the errors are in faults
+	if ctx.Err() != nil {
+		return errInterrupted
+	}
 
 	refusals := problems(found.Problems)
 	var usable []string
@@ -141,18 +163,18 @@ func (a *app) checkPaths(ctx context.Context, opts compactOptions) (closed.Findi
 		}
 	}
 	found.Stores = usable
-	a.printSkipped(found)
+	a.printSkipped(*found)
 	switch {
 	case len(refusals) > 0 && len(usable) > 0 && len(found.Problems) == 0:
-		return found, append(refusals, errors.New("no store was touched; add --keep-going to compact the others"))
+		return append(refusals, errors.New("no store was touched; add --keep-going to compact the others"))
 	case len(refusals) > 0 && len(usable) > 0:
-		return found, append(refusals, errors.New("no store was touched"))
+		return append(refusals, errors.New("no store was touched"))
 	case len(refusals) > 0:
-		return found, refusals
+		return refusals
 	case len(usable) == 0:
-		return found, nothingFound(opts.search, found)
+		return nothingFound(opts.search, *found)
 	}
-	return found, nil
+	return nil
 }
 
 func nothingFound(search closed.Search, found closed.Findings) error {

@@ -109,7 +109,7 @@ func (a *app) run(defaultLevel string, args []string, run action) error {
 	}
 	a.log = telemetry.NewLogger(a.stderr, level, a.logFormat)
 
-	ctx, insisted, stop := watchSignals()
+	ctx, insisted, stop := watchSignals(a.stderr.eraseLine)
 	defer stop()
 	a.insisted = insisted
 

@@ -59,22 +59,25 @@ func (a *app) follow(ctx context.Context, c *client.Client, op messages.Operatio
 	return op, nil
 }
 
-// meter is a job's progress and its pace since its phase was first seen.
+// meter is a job's progress and its pace within the current phase.
 type meter struct {
-	now, first store.Progress
-	since      time.Time
-	rate       float64 // bytes a second, or 0 while unknown
+	now, first  store.Progress
+	since, seen time.Time // of first and of now
+	rate        float64   // bytes a second, or 0 while unknown
 }
 
 func (m meter) observe(p store.Progress, at time.Time) meter {
-	if m.since.IsZero() || p.Phase != m.now.Phase || p.Done < m.now.Done {
-		return meter{now: p, first: p, since: at}
+	switch {
+	case m.since.IsZero():
+		m = meter{now: p, first: p, since: at}
+	case p.Phase != m.now.Phase || p.Done < m.now.Done:
+		m = meter{since: m.seen} // it began from nothing, after the last record
 	}
 	// Two records in quick succession say nothing of the pace.
 	if passed := at.Sub(m.since); p.Done > m.now.Done && passed >= 200*time.Millisecond {
 		m.rate = float64(p.Done-m.first.Done) / passed.Seconds()
 	}
-	m.now = p
+	m.now, m.seen = p, at
 	return m
 }
 

@@ -61,6 +61,13 @@ func (s *screen) width() int {
 	return 80
 }
 
+// eraseLine removes the terminal's echo of Ctrl-C, which would shift the bars.
+func (s *screen) eraseLine() {
+	if s.terminal {
+		fmt.Fprint(s.file, "\r\x1b[K")
+	}
+}
+
 // say prints one line, which may hold anybody's text.
 func (s *screen) say(format string, args ...any) {
 	fmt.Fprintln(s, text.Printable(fmt.Sprintf(format, args...)))

@@ -9,7 +9,7 @@ import (
 
 // watchSignals returns contexts that end at the first and the second request to
 // stop. The third ends the process, which every store survives.
-func watchSignals() (first, second context.Context, stop func()) {
+func watchSignals(onSignal func()) (first, second context.Context, stop func()) {
 	signals := make(chan os.Signal, 3)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
 	if !signal.Ignored(syscall.SIGHUP) { // it is under nohup
@@ -22,6 +22,7 @@ func watchSignals() (first, second context.Context, stop func()) {
 			if _, open := <-signals; !open {
 				break
 			}
+			onSignal()
 			step()
 		}
 		endFirst()

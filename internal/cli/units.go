@@ -35,7 +35,7 @@ func parseSize(s string) (int64, error) {
 	lower, upper := strings.ToLower(unit), strings.ToUpper(unit)
 	factor, known := sizeUnits[lower]
 	switch bytes := number * factor; {
-	case ok && rest == "" && len(lower) == 1 && strings.Contains("kmgt", lower):
+	case ok && rest == "" && len(lower) == 1 && strings.ContainsAny(lower, "kmgt"):
 		return 0, fmt.Errorf("%s could be a power of 1000 or of 1024; write %sB or %siB", unit, upper, upper)
 	case !ok || !known || rest != "":
 		return 0, errors.New("write a size like 50MB or 32KiB")

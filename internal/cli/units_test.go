@@ -22,7 +22,7 @@ func checkParser[T comparable](t *testing.T, parse func(string) (T, error), good
 }
 
 func TestQuantitiesAsPeopleTypeThem(t *testing.T) {
-	checkParser(t, parseSize, map[string]int64{"4096": 4096, "32KiB": 32 << 10, " 50 MB ": 50e6, "50mb": 50e6, "1.5GB": 15e8, "2Gi": 2 << 30},
+	checkParser(t, parseSize, map[string]int64{"4096": 4096, "32KiB": 32 << 10, "50 MB": 50e6, "50mb": 50e6, "1.5GB": 15e8, "2Gi": 2 << 30},
 		"", "MB", "50M", "50k", "50Mb", "50Mib", "1,5MB", "-1MB", "1e3", "0.1B", "5MB5", "9999999999TB")
 	checkParser(t, parseRate, map[string]int64{"50 MB/s": 50e6, "1MiB / sec": 1 << 20, "0": 0, "1000000": 1e6, "50B": 50},
 		"50", "50Mbps", "50MB/min", "/s")

@@ -3,7 +3,6 @@ package closed
 import (
 	"context"
 	"encoding/gob"
-	"fmt"
 	"os"
 	"os/signal"
 	"syscall"
@@ -16,13 +15,13 @@ import (
 // binary cannot be named, an upgrade may have replaced it.
 const ChildCommand = "store-job-v1"
 
-// order goes to the child's standard input: first a task, then perhaps a cancel.
+// order goes to the child's standard input: a task, or a cancel, which is for good.
 type order struct {
 	Task   task
 	Cancel bool
 }
 
-// report comes from the child's standard output: progress, then one that is Final.
+// report comes from the child's standard output: progress, and a Final one for each task.
 type report struct {
 	Progress store.Progress
 	Final    bool
@@ -31,7 +30,8 @@ type report struct {
 	Message  string
 }
 
-// RunChild is the whole life of a child process, and returns its exit status.
+// RunChild is the whole life of a child process, which lasts until its parent
+// ends it or dies. It returns the exit status.
 func RunChild(path string) int {
 	// A service manager signals every process of a unit, but whether to drain
 	// or to cancel is for the parent to say.
@@ -39,36 +39,32 @@ func RunChild(path string) int {
 	orders, reports := gob.NewDecoder(os.Stdin), gob.NewEncoder(os.Stdout)
 	os.Stdout = os.Stderr // a library's stray print must not reach the reports
 
-	var first order
-	if err := orders.Decode(&first); err != nil {
-		fmt.Fprintln(os.Stderr, "tamp starts this command itself; see `tamp --help`")
-		return 2
-	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	latest, final := make(chan store.Progress, 1), make(chan report)
 	go func() {
-		for orders.Decode(new(order)) == nil {
-			cancel()
+		for {
+			var next order
+			switch err := orders.Decode(&next); {
+			case err != nil:
+				// Only the parent's death closes the pipe. Pebble recovers from an
+				// exit at any instant, and the store's lock must not outlive tamp.
+				os.Exit(1)
+			case next.Cancel:
+				cancel()
+			default:
+				go func() { final <- work(ctx, path, next.Task, latest) }()
+			}
 		}
-		// Only the parent's death closes the pipe. Pebble recovers from an
-		// exit at any instant, and the store's lock must not outlive tamp.
-		os.Exit(1)
 	}()
-
-	latest := make(chan store.Progress, 1)
-	final := make(chan report, 1)
-	go func() { final <- work(ctx, path, first.Task, latest) }()
 	for {
 		var next report
 		select {
 		case next.Progress = <-latest:
 		case next = <-final:
 		}
-		if err := reports.Encode(next); err != nil {
+		if reports.Encode(next) != nil {
 			return 1
-		}
-		if next.Final {
-			return 0
 		}
 	}
 }

@@ -37,9 +37,13 @@ func TestAStoreIsRecognisedAnewForEachJob(t *testing.T) {
 		must(t, demo.Bloat(t.Context(), kind, path, 1000))
 		estimate, err := s.Estimate(t.Context(), store.Request{})
 		must(t, err)
+		must(t, s.Prepare(t.Context()))
 		reports := 0
 		result, err := s.Compact(t.Context(), store.Request{OnProgress: func(store.Progress) { reports++ }})
 		must(t, err)
+		if s.spare.Load() != nil {
+			t.Errorf("%s: a child outlives the job", kind)
+		}
 		if estimate.Before == 0 || result.After > result.Before/2 || reports == 0 {
 			t.Errorf("%s: %+v, then %+v with %d reports", kind, estimate, result, reports)
 		}

@@ -3,6 +3,7 @@ package closed
 import (
 	"context"
 	"encoding/gob"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -18,53 +19,68 @@ import (
 // it is killed. It is shorter than the minute that an operation waits.
 const cancelGrace = 30 * time.Second
 
-// runInChild returns only when the child has ended.
-func runInChild(ctx context.Context, path string, t task, onProgress func(store.Progress)) (outcome, error) {
+// child is a process that runs tasks on one store, one after another. It has
+// the store open only during a task.
+type child struct {
+	cmd       *exec.Cmd
+	orders    *gob.Encoder
+	reports   *gob.Decoder
+	lastWords head
+}
+
+func startChild(path string) (*child, error) {
 	binary, err := ownBinary()
 	if err != nil {
-		return outcome{}, cannotStart(err)
+		return nil, err
 	}
-	var lastWords head
-	cmd := exec.CommandContext(ctx, binary, ChildCommand, path)
-	cmd.Args[0] = os.Args[0]
-	cmd.Stderr = &lastWords
-	cmd.SysProcAttr = ownProcessGroup()
-	cmd.WaitDelay = cancelGrace
-	stdin, err := cmd.StdinPipe()
+	c := &child{cmd: exec.Command(binary, ChildCommand, path)}
+	c.cmd.Args[0] = os.Args[0]
+	c.cmd.Stderr = &c.lastWords
+	c.cmd.SysProcAttr = ownProcessGroup()
+	stdin, err := c.cmd.StdinPipe()
 	if err != nil {
-		return outcome{}, cannotStart(err)
+		return nil, err
 	}
-	stdout, err := cmd.StdoutPipe()
+	stdout, err := c.cmd.StdoutPipe()
 	if err != nil {
-		return outcome{}, cannotStart(err)
+		return nil, errors.Join(err, stdin.Close())
 	}
-	orders := gob.NewEncoder(stdin)
-	// The task fits the pipe's buffer, and so is there before any cancel.
-	if err := orders.Encode(order{Task: t}); err != nil {
-		return outcome{}, cannotStart(err)
-	}
-	cmd.Cancel = func() error { return orders.Encode(order{Cancel: true}) }
-	if err := cmd.Start(); err != nil {
-		if ctx.Err() != nil {
-			return outcome{}, ctx.Err()
-		}
-		return outcome{}, cannotStart(err)
-	}
+	c.orders, c.reports = gob.NewEncoder(stdin), gob.NewDecoder(stdout)
+	return c, c.cmd.Start()
+}
 
-	last := readReports(gob.NewDecoder(stdout), onProgress)
-	if !last.Final {
-		_ = cmd.Process.Kill() // in case it lives on, and only its reports broke
+// run has the child do t. After an error the child has ended.
+func (c *child) run(ctx context.Context, t task, onProgress func(store.Progress)) (outcome, error) {
+	// An order fails only if the child is dead, which its reports show too.
+	_ = c.orders.Encode(order{Task: t})
+	reported := make(chan report, 1)
+	go func() { reported <- readReports(c.reports, onProgress) }()
+	var last report
+	select {
+	case last = <-reported:
+	case <-ctx.Done():
+		_ = c.orders.Encode(order{Cancel: true})
+		kill := time.AfterFunc(cancelGrace, func() { _ = c.cmd.Process.Kill() })
+		last = <-reported
+		kill.Stop()
 	}
-	waitErr := cmd.Wait()
-	switch {
-	case last.Final && last.Code == "":
+	if last.Final && last.Code == "" {
 		return last.Outcome, nil
+	}
+	exit := c.end()
+	switch {
 	case ctx.Err() != nil && (!last.Final || last.Code == store.CodeCancelled):
 		return outcome{}, ctx.Err()
 	case last.Final:
 		return outcome{}, store.Errorf(last.Code, "%s", last.Message)
 	}
-	return outcome{}, crashError(waitErr, string(lastWords))
+	return outcome{}, crashError(exit, string(c.lastWords))
+}
+
+// end stops a child that has no task, and says how it ended.
+func (c *child) end() error {
+	_ = c.cmd.Process.Kill() // it may be dead already
+	return c.cmd.Wait()
 }
 
 func readReports(reports *gob.Decoder, onProgress func(store.Progress)) report {
@@ -87,10 +103,6 @@ func ownBinary() (string, error) {
 		return running, nil
 	}
 	return os.Executable()
-}
-
-func cannotStart(err error) error {
-	return store.Errorf(store.CodeInternal, "start a process to open the store: %w", err)
 }
 
 // crashError words the end of a child that gave no report.

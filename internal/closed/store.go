@@ -3,6 +3,7 @@ package closed
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -12,6 +13,7 @@ import (
 type Store struct {
 	path       string
 	compacting sync.Mutex
+	spare      atomic.Pointer[child]
 }
 
 // At returns the store at path, without looking at it.
@@ -39,6 +41,23 @@ func (s *Store) Check(ctx context.Context) error {
 	return err
 }
 
+// Prepare is Check for a store whose job comes next. It keeps the check's child
+// process, with the store closed, because starting one takes as long as
+// compacting a small store. Release ends it if no job follows.
+func (s *Store) Prepare(ctx context.Context) error {
+	_, err := s.run(ctx, task{Verb: verbCheck, keepChild: true}, nil)
+	return err
+}
+
+// Release ends the process that Prepare kept, if it is still there.
+func (s *Store) Release() { s.keep(nil) }
+
+func (s *Store) keep(c *child) {
+	if old := s.spare.Swap(c); old != nil {
+		_ = old.end() // it says only that it was killed
+	}
+}
+
 // Inspect describes the store, and changes nothing.
 func (s *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	out, err := s.run(ctx, task{Verb: verbInspect, Exact: exact}, nil)
@@ -57,9 +76,27 @@ func (s *Store) run(ctx context.Context, t task, onProgress func(store.Progress)
 	case err != nil:
 		return outcome{}, err
 	case kind == store.Pebble: // Pebble ends its process on some I/O errors
-		return runInChild(ctx, s.path, t, onProgress)
+		return s.runInChild(ctx, t, onProgress)
 	}
 	return t.run(ctx, found, onProgress)
+}
+
+func (s *Store) runInChild(ctx context.Context, t task, onProgress func(store.Progress)) (out outcome, err error) {
+	c := s.spare.Swap(nil)
+	if c == nil {
+		if c, err = startChild(s.path); err != nil {
+			return out, store.Errorf(store.CodeInternal, "start a process to open the store: %w", err)
+		}
+	}
+	out, err = c.run(ctx, t, onProgress)
+	switch {
+	case err != nil:
+	case t.keepChild && ctx.Err() == nil:
+		s.keep(c)
+	default:
+		_ = c.end() // it says only that it was killed
+	}
+	return out, err
 }
 
 type verb string
@@ -80,6 +117,8 @@ type task struct {
 	MinGarbage float64
 	Rate       int64
 	Exact      bool
+
+	keepChild bool
 }
 
 // outcome has the field of its task's verb set.
