@@ -13,6 +13,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	v1 "github.com/cockroachdb/pebble"
 	v2 "github.com/cockroachdb/pebble/v2"
@@ -200,6 +201,10 @@ func TestDiskFillsInMidJob(t *testing.T) {
 			_, err := o.closed(dir).Compact(t.Context(), store.Request{OnProgress: func(p store.Progress) {
 				if p.Phase == phase && !filled {
 					filled = true
+					// Pebble deletes the flushed log in the background, which would make room.
+					for phase == store.PhaseCompact && len(glob(t, dir, "*.log")) > 1 {
+						time.Sleep(time.Millisecond)
+					}
 					testdisk.Leave(t, root, left)
 				}
 			}})
