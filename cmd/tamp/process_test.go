@@ -134,7 +134,7 @@ func (p *process) child() int {
 type record struct {
 	messages.Operation
 	Results []messages.BucketStatus
-	Error   *messages.Error
+	Error   messages.Error
 }
 
 func decode[T any](p *process) (result T) {
