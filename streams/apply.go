@@ -45,7 +45,7 @@ func Apply(ctx context.Context, js jetstream.JetStream, opts Options) error {
 		return err
 	}
 	for _, want := range declared() {
-		if err := apply(ctx, js, want, opts); err != nil {
+		if err := applyPatiently(ctx, js, want, opts); err != nil {
 			return fmt.Errorf("set up stream %s: %w", want.Name, classify(js.Conn(), err))
 		}
 	}
@@ -79,16 +79,25 @@ func tooOld(version string) bool {
 	return errMajor == nil && errMinor == nil && (major < minMajor || major == minMajor && minor < minMinor)
 }
 
+// applyPatiently asks again when it hears nothing: a cluster answers only one
+// of several requests to create the same stream, and none during an election.
+func applyPatiently(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig, opts Options) error {
+	for wait := 500 * time.Millisecond; ; wait *= 2 {
+		attempt, cancel := context.WithTimeout(ctx, wait)
+		err := apply(attempt, js, want, opts)
+		cancel()
+		// The name is in use if another service was first, with other options.
+		again := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)
+		if !again || wait > 5*time.Second || pace.Sleep(ctx, 50*time.Millisecond) != nil {
+			return err
+		}
+	}
+}
+
 func apply(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig, opts Options) error {
 	stream, err := js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
 		stream, err = js.CreateStream(ctx, sized(want, js.Conn(), opts))
-	}
-	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-		// Another service was first, with other options.
-		if err = pace.Sleep(ctx, 50*time.Millisecond); err == nil {
-			stream, err = js.Stream(ctx, want.Name)
-		}
 	}
 	if err != nil {
 		return err

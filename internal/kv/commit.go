@@ -41,10 +41,9 @@ func Update(key string, value []byte, revision uint64) Write {
 	return Write{Key: key, Value: value, If: &Check{Key: key, Revision: revision}}
 }
 
-const (
-	errWrongRevision jetstream.ErrorCode = 10071
-	commitAttempts                       = 5
-)
+const errWrongRevision jetstream.ErrorCode = 10071
+
+const commitAttempts = 5
 
 // Commit makes all of the writes or none, and returns the revision of the last.
 // After an error other than ErrConflict they may still land.

@@ -27,7 +27,7 @@ import (
 // Cycle is how often a service reads the truth, whatever hints it has had.
 const Cycle = time.Second
 
-const setUpTimeout = 5 * time.Second
+const setUpTimeout = 15 * time.Second
 
 // Service is one running service's connection, log and tracer.
 type Service struct {

@@ -36,8 +36,10 @@ func IsPrintable(s string) bool {
 // since paths differ and errors name their cause at the end.
 func Clip(s string, limit int) string {
 	const gap = "..."
-	s = Printable(s)
-	if len(s) <= limit {
+	if len(s) > 2*limit {
+		s = s[:limit] + s[len(s)-limit:] // spares escaping what is cut anyway
+	}
+	if s = Printable(s); len(s) <= limit {
 		return s
 	}
 	keep := max(limit-len(gap), 0) / 2

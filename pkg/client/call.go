@@ -72,7 +72,7 @@ func (c *Client) request(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	case errors.Is(err, nats.ErrMaxPayload):
 		return nil, store.Errorf(store.CodeInvalid, "the request is too large: %w", err)
 	case err != nil:
-		return nil, store.Errorf(store.CodeUnavailable, "no answer to %s: %v", msg.Subject, err) //nolint:errorlint // not the caller's deadline
+		return nil, store.Errorf(store.CodeUnavailable, "no answer to %s: %w", msg.Subject, err)
 	case reply.Header.Get(micro.ErrorCodeHeader) == "":
 		return reply.Data, nil
 	}

@@ -17,8 +17,8 @@ const (
 	MaxBuckets = 1_000_000
 )
 
-// ContentTypeMsgpack, as a request's Content-Type header, makes its body and
-// the reply msgpack instead of JSON.
+// ContentTypeMsgpack is the Content-Type header that makes a request's body and
+// its reply msgpack instead of JSON.
 const ContentTypeMsgpack = "application/msgpack"
 
 // Duration is a time.Duration that JSON carries as text, such as "90m".

@@ -64,7 +64,7 @@ func (c *claim) run(ctx context.Context) messages.Event {
 	default:
 		last = c.event(messages.EventFailure)
 		last.Error = record.Error(*messages.ErrorOf(err))
-		log.ErrorContext(ctx, "failed", "code", code, "error", err)
+		log.ErrorContext(ctx, "failed", "code", code, "error", messages.ErrorOf(err).Message)
 	}
 	return last
 }

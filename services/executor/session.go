@@ -105,7 +105,7 @@ func (s *session) takeWork(ctx context.Context) error {
 		Durable:       messages.Token(s.name),
 		FilterSubject: messages.WorkSubject(s.name),
 		AckPolicy:     jetstream.AckExplicitPolicy,
-		AckWait:       5 * time.Second,
+		AckWait:       time.Second,
 	})
 	if err != nil {
 		return err

@@ -1,0 +1,90 @@
+// Bench measures tamp against its peers, in one run on one machine. Arguments
+// pick benchmarks by the start of their names; all run by default.
+package main
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// benchmark is one named measurement.
+type benchmark struct {
+	name string
+	run  func(context.Context, *bench) error
+}
+
+func benchmarks() []benchmark {
+	return slices.Concat(
+		costBenchmarks(),
+	)
+}
+
+// bench is what a running benchmark works with.
+type bench struct {
+	// tamp is the binary under test.
+	tamp string
+	// dir is empty at the start, and removed afterwards.
+	dir string
+}
+
+// report prints one figure beside its target. A miss does not fail the run.
+func (b *bench) report(work, measured, target string, met bool) {
+	verdict := "met"
+	if !met {
+		verdict = "MISSED"
+	}
+	fmt.Printf("  %-6s  %s: %s (target: %s)\n", verdict, work, measured, target)
+}
+
+func main() {
+	tamp := flag.String("tamp", "bin/tamp", "the tamp binary")
+	scratch := flag.String("dir", os.TempDir(), "where to build stores; it needs 20 GB on a real disk")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := runAll(ctx, *tamp, *scratch, flag.Args())
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func runAll(ctx context.Context, tamp, scratch string, prefixes []string) error {
+	tamp, err := filepath.Abs(tamp)
+	if err != nil {
+		return err
+	}
+	var names []string
+	ran := false
+	for _, each := range benchmarks() {
+		names = append(names, each.name)
+		if len(prefixes) > 0 && !slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(each.name, p) }) {
+			continue
+		}
+		ran = true
+		fmt.Println(each.name)
+		if err := runOne(ctx, each, tamp, scratch); err != nil {
+			return fmt.Errorf("%s: %w", each.name, err)
+		}
+	}
+	if !ran {
+		return fmt.Errorf("no such benchmark; there are %s", strings.Join(names, ", "))
+	}
+	return nil
+}
+
+func runOne(ctx context.Context, each benchmark, tamp, scratch string) error {
+	dir, err := os.MkdirTemp(scratch, "tamp-bench-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	return each.run(ctx, &bench{tamp: tamp, dir: dir})
+}

@@ -1,0 +1,102 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// timed runs a whole process, and gives its wall time and its standard output.
+func timed(ctx context.Context, program string, args ...string) (time.Duration, []byte, error) {
+	var stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stderr = &stderr
+	start := time.Now()
+	out, err := cmd.Output()
+	if err != nil {
+		err = fmt.Errorf("%s %s: %w: %s", program, strings.Join(args, " "), err, stderr.Bytes())
+	}
+	return time.Since(start), out, err
+}
+
+// peakMemory runs a process, and gives the most memory that it and its children
+// held at once.
+func peakMemory(ctx context.Context, program string, args ...string) (int64, error) {
+	var output bytes.Buffer
+	cmd := exec.CommandContext(ctx, program, args...)
+	cmd.Stdout, cmd.Stderr = &output, &output
+	if err := cmd.Start(); err != nil {
+		return 0, err
+	}
+	peak := watchMemory(cmd.Process.Pid)
+	err := cmd.Wait()
+	most := peak()
+	if err != nil {
+		return 0, fmt.Errorf("%w: %s", err, output.Bytes())
+	}
+	if most == 0 {
+		return 0, errors.New("measuring memory needs Linux's /proc")
+	}
+	return most, nil
+}
+
+// watchMemory samples a process until the returned function is called.
+func watchMemory(pid int) (peak func() int64) {
+	stop, result := make(chan struct{}), make(chan int64)
+	go func() {
+		var most int64
+		for {
+			most = max(most, anonymousMemory(strconv.Itoa(pid)))
+			select {
+			case <-stop:
+				result <- most
+				return
+			case <-time.After(20 * time.Millisecond):
+			}
+		}
+	}()
+	return func() int64 {
+		close(stop)
+		return <-result
+	}
+}
+
+// anonymousMemory is what a process and its children have resident, mapped
+// files aside. The heap is part of it. A process that has gone has none.
+func anonymousMemory(pid string) (total int64) {
+	status, _ := os.ReadFile(filepath.Join("/proc", pid, "status"))
+	if _, rest, found := strings.Cut(string(status), "RssAnon:"); found {
+		kilobytes, _ := strconv.ParseInt(strings.Fields(rest)[0], 10, 64)
+		total = kilobytes << 10
+	}
+	for _, child := range childrenOf(pid) {
+		total += anonymousMemory(child)
+	}
+	return total
+}
+
+func childrenOf(pid string) (children []string) {
+	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
+	for _, name := range stats {
+		stat, _ := os.ReadFile(name)
+		// The parent is the second field after the bracketed command.
+		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 1 && fields[1] == pid {
+			children = append(children, filepath.Base(filepath.Dir(name)))
+		}
+	}
+	return children
+}
+
+// quantile sorts times, and gives the one that a share q of them do not exceed.
+func quantile(times []time.Duration, q float64) time.Duration {
+	slices.Sort(times)
+	return times[min(int(q*float64(len(times))), len(times)-1)]
+}

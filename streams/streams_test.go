@@ -1,0 +1,106 @@
+package streams
+
+import (
+	"errors"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+func connect(t *testing.T, n *testnats.NATS) jetstream.JetStream {
+	t.Helper()
+	js, err := jetstream.New(n.Connect(t))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return js
+}
+
+func configOf(t *testing.T, js jetstream.JetStream, name string) jetstream.StreamConfig {
+	t.Helper()
+	stream, err := js.Stream(t.Context(), name)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return stream.CachedInfo().Config
+}
+
+func TestServicesThatStartTogetherAgreeAndNeverLowerReplicas(t *testing.T) {
+	testnats.Both(t, func(t *testing.T, n *testnats.NATS) {
+		var services sync.WaitGroup
+		for range 6 {
+			js := connect(t, n)
+			services.Go(func() {
+				if err := Apply(t.Context(), js, Options{}); err != nil {
+					t.Error(err)
+				}
+			})
+		}
+		services.Wait()
+		js := connect(t, n)
+		if err := Apply(t.Context(), js, Options{Replicas: 1}); err != nil {
+			t.Fatal(err)
+		}
+		for _, want := range declared() {
+			if got := configOf(t, js, want.Name); got.Replicas != len(n.Nodes) || got.Storage != jetstream.FileStorage {
+				t.Errorf("%s has %d replicas on %s", want.Name, got.Replicas, got.Storage)
+			}
+		}
+	})
+}
+
+func TestReplicasAreRaisedOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	js := connect(t, testnats.Cluster(t))
+	for _, c := range []struct{ ask, want int }{{1, 1}, {0, 1}, {3, 3}} {
+		if err := Apply(t.Context(), js, Options{Replicas: c.ask}); err != nil {
+			t.Fatal(err)
+		}
+		if got := configOf(t, js, Events).Replicas; got != c.want {
+			t.Errorf("after asking for %d: %d replicas, want %d", c.ask, got, c.want)
+		}
+	}
+}
+
+func TestSettingsThatAKVToolUndoesAreRestored(t *testing.T) {
+	t.Parallel()
+	js := connect(t, testnats.Single(t))
+	if err := Apply(t.Context(), js, Options{}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := js.CreateOrUpdateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: Ops, Description: "mine"}); err != nil {
+		t.Fatal(err)
+	}
+	if configOf(t, js, "KV_"+Ops).AllowAtomicPublish {
+		t.Fatal("the client library now keeps atomic batches on")
+	}
+	if err := Apply(t.Context(), js, Options{}); err != nil {
+		t.Fatal(err)
+	}
+	if got := configOf(t, js, "KV_"+Ops); !got.AllowAtomicPublish || got.AllowDirect || got.Description != "mine" {
+		t.Errorf("got %+v", got)
+	}
+}
+
+func TestUnfitServersAreRefused(t *testing.T) {
+	t.Parallel()
+	err := Apply(t.Context(), connect(t, testnats.Single(t)), Options{Replicas: 3})
+	if !errors.Is(err, store.CodeInvalid) || !strings.Contains(err.Error(), "need a NATS cluster") {
+		t.Errorf("three replicas on one server: %v", err)
+	}
+	err = Apply(t.Context(), connect(t, testnats.Single(t, func(o *server.Options) { o.MaxPayload = 8 << 10 })), Options{})
+	if !errors.Is(err, store.CodeUnsupported) || !strings.Contains(err.Error(), "max_payload") {
+		t.Errorf("a small max_payload: %v", err)
+	}
+	for version, want := range map[string]bool{"1.4.1": true, "2.9.25": true, "2.11.9": true, "2.12.0": false, "2.15.3-beta": false, "3.0.0": false} {
+		if tooOld(version) != want {
+			t.Errorf("tooOld(%s) is not %v", version, want)
+		}
+	}
+}
