@@ -147,6 +147,10 @@ func (s *Server) URL() string { return s.nats.ClientURL() }
 
 // Close stops the server and waits for it.
 func (s *Server) Close() {
+	if s.lock == nil {
+		// Otherwise Shutdown sleeps 50 ms for consumers, which have all gone.
+		_ = s.nats.ShutdownJetStream()
+	}
 	s.nats.Shutdown()
 	s.nats.WaitForShutdown()
 	if s.lock != nil {
