@@ -80,7 +80,7 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 	case exitUsage:
 		fmt.Fprintf(a.stderr, "See `%s --help`.\n", cmd.CommandPath())
 	case exitBusy:
-		fmt.Fprintf(a.stderr, "Follow it with `tamp watch %s`.\n", text.Printable(string(messages.ErrorOf(err).Operation)))
+		a.stderr.say("Follow it with `%s`.", a.hint("watch", messages.ErrorOf(err).Operation))
 	}
 	return status
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"runtime"
 	"strings"
 
@@ -61,6 +62,9 @@ func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string
 	defer done()
 	node := a.newNode(alive, server.Connect, streams.Options{Memory: true})
 	defer node.stop()
+	if a.logLevel == "" {
+		node.log = slog.New(withoutJobFailures{a.log.Handler()})
+	}
 	c, err := startLocal(node, opts.layout, func(exec *executor.Executor) error {
 		if err := checked.Wait(); err != nil {
 			return err
@@ -125,6 +129,10 @@ func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req m
 	})()
 	if op, err = a.follow(ctx, c, op, localNames); err != nil {
 		return report{}, err
+	}
+	// The record ends with this process, so there is nothing to retry by id.
+	for i := range op.Errors {
+		op.Errors[i].Message = strings.Replace(op.Errors[i].Message, "; continue with `tamp compact --retry "+string(id)+"`", "", 1)
 	}
 	return gather(ctx, c, op, localNames, messages.MaxBuckets)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -21,6 +22,7 @@ type node struct {
 	ctx     context.Context
 	end     context.CancelCauseFunc
 	app     *app
+	log     *slog.Logger
 	dial    func(name string) (*nats.Conn, error)
 	streams streams.Options
 	conns   []*nats.Conn
@@ -29,7 +31,7 @@ type node struct {
 
 func (a *app) newNode(ctx context.Context, dial func(string) (*nats.Conn, error), opts streams.Options) *node {
 	ctx, end := context.WithCancelCause(ctx)
-	return &node{ctx: ctx, end: end, app: a, dial: dial, streams: opts}
+	return &node{ctx: ctx, end: end, app: a, log: a.log, dial: dial, streams: opts}
 }
 
 func (n *node) connect(name string) (*nats.Conn, error) {
@@ -55,7 +57,7 @@ func (n *node) startPlanner(config planner.Config) error {
 	if err != nil {
 		return err
 	}
-	config.Streams, config.Logger, config.Tracing = n.streams, n.app.log, n.app.tracing.Provider(name)
+	config.Streams, config.Logger, config.Tracing = n.streams, n.log, n.app.tracing.Provider(name)
 	n.start(messages.Planner, func(ctx context.Context) error { return planner.Run(ctx, nc, config) })
 	return nil
 }
@@ -66,7 +68,7 @@ func (n *node) startTracker() error {
 	if err != nil {
 		return err
 	}
-	config := tracker.Config{Streams: n.streams, Logger: n.app.log, Tracing: n.app.tracing.Provider(name)}
+	config := tracker.Config{Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name)}
 	n.start(messages.Tracker, func(ctx context.Context) error { return tracker.Run(ctx, nc, config) })
 	return nil
 }
@@ -78,7 +80,7 @@ func (n *node) newExecutor(id string) (*executor.Executor, error) {
 		return nil, err
 	}
 	return executor.New(nc, executor.Config{
-		Name: id, Streams: n.streams, Logger: n.app.log, Tracing: n.app.tracing.Provider(name),
+		Name: id, Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name),
 	})
 }
 

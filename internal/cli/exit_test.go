@@ -1,0 +1,20 @@
+package cli
+
+import (
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+func TestABusyClusterIsNamedInTheHint(t *testing.T) {
+	var out strings.Builder
+	s := &screen{file: os.Stdout, to: &out}
+	a := &app{stdout: s, stderr: s, server: "nats://u:secret@host:1"}
+	status := a.finish(nil, &messages.Error{Code: store.CodeBusy, Message: "busy", Operation: "ID"})
+	if want := "`tamp watch ID --server nats://host:1`"; status != exitBusy || !strings.Contains(out.String(), want) {
+		t.Errorf("status %d and %q, want %d and %q", status, &out, exitBusy, want)
+	}
+}
