@@ -218,3 +218,18 @@ func TestPlanLayoutAndDeadlineAreBoundAtSubmission(t *testing.T) {
 		}
 	})
 }
+
+func TestARepeatDoesNotAttachToAStoppingOperation(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testnats.Single(t))
+	r.control()
+	stores := fakes("orders", 1)
+	defer stores[0].wedge()()
+	r.executor(named("a"), stores...)
+	id := r.start(everything)
+	r.awaitStart(stores[0], 1)
+	must(r.client.Cancel(r.Context(), id))(r)
+	r.until(id, "the stop", func(op messages.Operation) bool { return op.State == messages.Stopping })
+	_, err := r.client.Compact(r.Context(), everything)
+	r.refused(err, store.CodeBusy)
+}

@@ -47,12 +47,13 @@ func (l *Ledger) LastEvent(ctx context.Context, id messages.OperationID) (uint64
 	return msg.Sequence, nil
 }
 
-// TrimProgress drops the progress events that op has taken in, which would
-// otherwise pile up for as long as it runs.
-func (l *Ledger) TrimProgress(ctx context.Context, op messages.Operation) error {
+// TrimEvents drops the events that the stored op has taken in, which would
+// otherwise pile up for as long as it runs. A tracker that had not read them yet
+// holds an older revision of the record, and so cannot write.
+func (l *Ledger) TrimEvents(ctx context.Context, op messages.Operation) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	return l.events.Purge(ctx,
-		jetstream.WithPurgeSubject(messages.EventSubject(op.ID, messages.EventProgress)),
+		jetstream.WithPurgeSubject(messages.EventsOf(op.ID)),
 		jetstream.WithPurgeSequence(op.Fold.Sequence+1))
 }

@@ -31,6 +31,7 @@ const (
 	FormatMarker
 	ManifestMarker
 	RemoteCatalog
+	FailoverMarker
 )
 
 var names = []struct {
@@ -48,6 +49,7 @@ var names = []struct {
 	{FormatMarker, regexp.MustCompile(`^marker\.format-version\.(\d+)\.`)},
 	{ManifestMarker, regexp.MustCompile(`^marker\.manifest\.(\d+)\.`)},
 	{RemoteCatalog, regexp.MustCompile(`^(?:REMOTE-OBJ-CATALOG-|marker\.remote-obj-catalog\.)(\d+)`)},
+	{FailoverMarker, regexp.MustCompile(`^failover_source()$`)},
 	{LevelDBTable, regexp.MustCompile(`^(\d+)\.ldb$`)},
 	{RocksDBIdentity, regexp.MustCompile(`^IDENTITY()$`)},
 	{InfoLog, regexp.MustCompile(`^LOG()$`)},

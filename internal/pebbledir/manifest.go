@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -43,27 +44,38 @@ func (d Dir) CheckHistory(wal WAL) error {
 	if err != nil {
 		return err
 	}
-	dir := cmp.Or(wal.Primary, d.Path)
-	logs, err := List(dir)
-	if err != nil {
-		return err
+	var logs []File // with their paths for names
+	for _, dir := range []string{cmp.Or(wal.Primary, d.Path), wal.Failover} {
+		if dir == "" {
+			continue
+		}
+		files, err := List(dir)
+		if err != nil {
+			return err
+		}
+		for _, f := range files {
+			if f.Kind == WALFile && f.Number >= past.oldestLog {
+				f.Name = filepath.Join(dir, f.Name)
+				logs = append(logs, f)
+			}
+		}
 	}
-	logs = slices.DeleteFunc(logs, func(f File) bool { return f.Kind != WALFile || f.Number < past.oldestLog })
-	slices.SortFunc(logs, func(a, b File) int { return cmp.Compare(a.Number, b.Number) })
+	// After a failover, 000008.log goes on in 000008-001.log.
+	segment := func(f File) string { return strings.TrimSuffix(filepath.Base(f.Name), ".log") }
+	slices.SortFunc(logs, func(a, b File) int {
+		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(segment(a), segment(b)))
+	})
 	if past.torn && (len(logs) == 0 || logs[0].Number >= past.nextFile) {
 		return damaged("%s is cut short", d.Manifest)
 	}
-	if wal.Failover != "" { // the oldest log may be in either directory
-		return nil
-	}
 	for _, log := range logs {
-		content, err := ReadLog(filepath.Join(dir, log.Name))
+		content, err := ReadLog(log.Name)
 		switch {
 		case err != nil:
 			return err
 		case content.firstSequence > max(past.lastSequence+1, firstSequence):
 			return store.Errorf(store.CodeDamaged, "the log %q does not continue where %s ends: files are missing, or the log "+
-				"is another store's; restore the store and its WAL from the same moment", filepath.Join(dir, log.Name), d.Manifest)
+				"is another store's; restore the store and its WAL from the same moment", log.Name, d.Manifest)
 		case content.firstSequence > 0:
 			return nil
 		}

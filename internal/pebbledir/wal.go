@@ -1,8 +1,10 @@
 package pebbledir
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,65 +12,100 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// WAL says where a store's logs are. A path is absolute and free of links, or
-// empty for the store's own directory.
+// WAL says where a store's logs are. Its paths are absolute and free of links.
 type WAL struct {
+	// Primary is empty for the store's own directory, and Failover where there
+	// is no second place to look.
 	Primary, Failover string
+	home              string
 }
 
 // Dirs lists the log directories other than the store's own.
 func (w WAL) Dirs() []string {
-	return slices.DeleteFunc(slices.Compact([]string{w.Primary, w.Failover}), func(dir string) bool { return dir == "" })
+	return slices.DeleteFunc([]string{w.Primary, w.Failover}, func(dir string) bool { return dir == "" || dir == w.home })
 }
 
 // FindWAL locates the store's logs. It fails unless it is sure, since opening a
-// store without them silently drops its newest writes.
-func (d Dir) FindWAL() (wal WAL, err error) {
-	if wal.Primary, err = d.findLogDir(d.Options.Get("Options", "wal_dir"), true); err != nil {
+// store without them drops its newest writes, and with another's takes those in.
+func (d Dir) FindWAL() (WAL, error) {
+	home, err := realPath(d.Path)
+	if err != nil {
 		return WAL{}, err
 	}
-	wal.Failover, err = d.findLogDir(d.Options.Get("WAL Failover", "secondary_dir"), false)
-	return wal, err
+	primary, err := d.findLogDir(home, d.Options.Get("Options", "wal_dir"), WALFile)
+	if err != nil {
+		return WAL{}, err
+	}
+	failover, err := d.findLogDir(home, d.Options.Get("WAL Failover", "secondary_dir"), WALFile, FailoverMarker)
+	if failover == cmp.Or(primary, home) {
+		failover = ""
+	}
+	if primary == home {
+		primary = ""
+	}
+	return WAL{Primary: primary, Failover: failover, home: home}, err
 }
 
-func (d Dir) findLogDir(setting string, needsLogs bool) (string, error) {
+// findLogDir wants a file of one of the given kinds there: a mount point without
+// its disk is a directory too.
+func (d Dir) findLogDir(home, setting string, signs ...Kind) (string, error) {
 	if setting == "" {
 		return "", nil
 	}
-	home, err := realPath(d.Path)
-	if err != nil {
-		return "", err
-	}
-	found, err := logDirsAmong(d.candidates(home, setting), needsLogs)
-	if err == nil && len(found) == 0 && !strings.HasPrefix(setting, storePathVariable) {
-		found, err = logDirsAmong([]string{setting}, needsLogs) // from our working directory
-	}
+	const wayOut = "have the owner open the store once with an absolute WAL directory of its own"
+	relative := !filepath.IsAbs(setting) && !strings.HasPrefix(setting, storePathVariable)
+	found, err := logDirsAmong(d.candidates(home, setting), signs)
 	switch {
 	case err != nil:
 		return "", err
+	case len(found) == 0 && relative:
+		return "", store.Errorf(store.CodeNotFound, "its relative WAL directory %q is not at or above the store, or holds no log, "+
+			"and the newest writes may be only there; mount or restore it, or %s", setting, wayOut)
 	case len(found) == 0:
 		return "", store.Errorf(store.CodeNotFound, "its WAL directory %q is missing or holds no log, and the newest writes "+
-			"may be only there; mount or restore it (for a relative path, run tamp from the owner's working directory)", setting)
+			"may be only there; mount or restore it", setting)
 	case len(found) > 1:
-		return "", store.Errorf(store.CodeUnsupported, "its relative WAL directory %q could be %q or %q; "+
-			"have the owner open the store once with an absolute WALDir", setting, found[0], found[1])
-	case found[0] == home:
-		return "", nil
+		return "", store.Errorf(store.CodeUnsupported, "its relative WAL directory %q could be %q or %q; %s", setting, found[0], found[1], wayOut)
+	case found[0] == home || filepath.Dir(found[0]) == home:
+		return found[0], nil
 	}
 	for _, dir := range []string{found[0], filepath.Dir(found[0])} {
-		if files, _ := List(dir); dir != home && has(files, ManifestFile) && has(files, OptionsFile) {
+		if files, _ := List(dir); has(files, ManifestFile) && has(files, OptionsFile) {
 			return "", store.Errorf(store.CodeUnsupported, "its WAL directory %q lies in another store, %q, of which this one "+
-				"may be a copy; have the owner open it once with a WAL directory of its own", setting, dir)
+				"may be a copy; %s", setting, dir, wayOut)
+		}
+	}
+	if relative {
+		if rival := rivalFor(home, setting); rival != "" {
+			return "", store.Errorf(store.CodeUnsupported, "the store %q names the same relative WAL directory %q, so %q may be either's; %s",
+				rival, setting, found[0], wayOut)
 		}
 	}
 	return found[0], nil
+}
+
+// rivalFor finds a store beside home whose options hold the same setting.
+func rivalFor(home, setting string) string {
+	const mostNeighbours = 1000
+	entries, _ := os.ReadDir(filepath.Dir(home))
+	for _, entry := range entries[:min(len(entries), mostNeighbours)] {
+		path := filepath.Join(filepath.Dir(home), entry.Name())
+		if !entry.IsDir() || path == home {
+			continue
+		}
+		if other, err := Identify(path); err == nil &&
+			(other.Options.Get("Options", "wal_dir") == setting || other.Options.Get("WAL Failover", "secondary_dir") == setting) {
+			return path
+		}
+	}
+	return ""
 }
 
 const storePathVariable = "{store_path}"
 
 // candidates lists what a setting may mean. A relative path starts from the
 // owner's working directory, which is not recorded but is usually above the
-// store.
+// store. tamp's own is no guide: it may be another node's.
 func (d Dir) candidates(home, setting string) []string {
 	if rest, ok := strings.CutPrefix(setting, storePathVariable); ok {
 		return []string{home + rest}
@@ -89,14 +126,14 @@ func (d Dir) candidates(home, setting string) []string {
 	return paths
 }
 
-func logDirsAmong(paths []string, needsLogs bool) ([]string, error) {
+func logDirsAmong(paths []string, signs []Kind) ([]string, error) {
 	var found []string
 	for _, path := range paths {
 		files, err := List(path)
 		if errors.Is(err, fs.ErrPermission) {
 			return nil, err
 		}
-		if err != nil || needsLogs && !has(files, WALFile) {
+		if err != nil || !slices.ContainsFunc(signs, func(sign Kind) bool { return has(files, sign) }) {
 			continue
 		}
 		if path, err = realPath(path); err != nil {

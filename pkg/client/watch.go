@@ -19,6 +19,9 @@ import (
 // 20 seconds after a server restart.
 const pollEvery = time.Second
 
+// stalePatience is how long a record must stay absent to be really so.
+const stalePatience = 5 * time.Second
+
 // Watch gives an operation's record now and as it changes, and ends after the
 // terminal one. It may skip revisions, but never goes back. It needs no planner
 // and outlasts NATS outages. An error ends the sequence.
@@ -53,6 +56,7 @@ func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(
 	poll := time.NewTimer(0)
 	defer poll.Stop()
 	var seen uint64
+	lastSeen := time.Now()
 	for start := time.Now(); ; {
 		var entry kv.Entry
 		select {
@@ -66,8 +70,15 @@ func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(
 			}
 		}
 		poll.Reset(pollEvery)
-		if err != nil || entry.Value != nil && entry.Revision <= seen {
-			err = nil
+		if err == nil && entry.Value != nil {
+			lastSeen = time.Now()
+		}
+		// In a cluster, a deposed NATS leader denies new keys for a few seconds.
+		doubtful := entry.Value == nil && c.js.Conn().ConnectedClusterName() != "" && time.Since(lastSeen) < stalePatience
+		if err != nil || doubtful || entry.Value != nil && entry.Revision <= seen {
+			if err != nil {
+				err, lastSeen = nil, time.Now() // an outage proves no absence
+			}
 			continue
 		}
 		op, err := record.Decode(id, entry.Value)

@@ -55,7 +55,7 @@ func open(config offline.Config) (offline.DB, error) {
 
 	// The directories are found already, and may be spelled unlike the owner's.
 	o.WALDir, o.WALFailover, o.Unsafe.AllowMissingWALDirs = config.WAL.Primary, nil, true
-	if dir := config.WAL.Failover; dir != "" && dir != o.WALDir {
+	if dir := config.WAL.Failover; dir != "" {
 		o.WALRecoveryDirs = []wal.Dir{{FS: o.FS, Dirname: dir}}
 	}
 

@@ -1,6 +1,7 @@
 package lsm_test
 
 import (
+	"encoding/hex"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -234,4 +235,52 @@ func TestWALRelativeToTheStoreWithFailover(t *testing.T) {
 	o.compact(t, dir, store.Request{})
 	must(t, os.RemoveAll(spare))
 	refuses(t, o.closed(dir), dir, store.CodeNotFound, spare)
+	must(t, os.Mkdir(spare, 0o700)) // as a mount point without its disk
+	refuses(t, o.closed(dir), dir, store.CodeNotFound, spare)
+}
+
+func TestLogsThatFailedOverAreReplayed(t *testing.T) {
+	for _, inStore := range []bool{false, true} {
+		o, dir, spare, stale := newOwner, t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "stale")
+		if o.walDir = t.TempDir(); inStore {
+			spare = dir
+		}
+		o.v2 = func(options *v2.Options) {
+			options.EnsureDefaults()
+			options.WALFailover = &v2.WALFailoverOptions{}
+			options.WALFailover.Secondary.FS, options.WALFailover.Secondary.Dirname = options.FS, spare
+		}
+		o.writeToWAL(t, dir)
+		// As if the primary had stalled before the first write.
+		log := slices.Max(glob(t, o.walDir, "*.log"))
+		must(t, os.Rename(log, filepath.Join(spare, strings.TrimSuffix(filepath.Base(log), ".log")+"-001.log")))
+		must(t, os.WriteFile(log, nil, 0o600))
+		testdisk.Copy(t, dir, stale)
+		if !strings.Contains(o.content(t, dir), hex.EncodeToString([]byte("newest"))) {
+			t.Fatal("the owner does not see its own write")
+		}
+		o.compact(t, dir, store.Request{})
+		if !inStore {
+			for range 2 {
+				d := o.open(t, dir)
+				d.fill(10)
+				d.close()
+			}
+			refuses(t, o.closed(stale), stale, store.CodeDamaged, "does not continue")
+		}
+	}
+}
+
+func TestAnotherNodesRelativeWALIsNotTakenIn(t *testing.T) {
+	o, data := newOwner, t.TempDir()
+	o.walDir = "wal"
+	first, second := filepath.Join(data, "first"), filepath.Join(data, "second")
+	t.Chdir(t.TempDir())
+	o.writeToWAL(t, first)
+	t.Chdir(t.TempDir())
+	o.writeToWAL(t, filepath.Join(t.TempDir(), "elsewhere"))
+	refuses(t, o.closed(first), first, store.CodeNotFound, "relative WAL directory")
+	t.Chdir(data)
+	o.writeToWAL(t, second)
+	refuses(t, o.closed(first), first, store.CodeUnsupported, "may be either's")
 }

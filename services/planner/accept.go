@@ -20,7 +20,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// accept starts an operation, or returns the active one if it is the same.
+// accept starts an operation, or returns the active one if it is the same and
+// will still do what was asked.
 func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
 	req, only, err := l.resolve(ctx, req)
 	if err != nil {
@@ -37,7 +38,7 @@ func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messa
 			switch {
 			case errors.Is(err, store.CodeNotFound), errors.Is(err, store.CodeDamaged), err == nil && active.State.Terminal():
 				continue
-			case err != nil || active.CompactRequest == req:
+			case err != nil, active.CompactRequest == req && active.State != messages.Stopping:
 				return active, err
 			}
 			return messages.Operation{}, busy(active)

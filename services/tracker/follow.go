@@ -25,7 +25,7 @@ const (
 	// progressEvery is the least time between writes that carry only progress.
 	progressEvery = 750 * time.Millisecond
 	tickEvery     = 250 * time.Millisecond
-	// trimEvery is how many progress events may gather in the stream.
+	// trimEvery is how many folded events may gather in the stream.
 	trimEvery = 10_000
 	// maxIndexes keeps one fold's results within one atomic batch.
 	maxIndexes = 4000
@@ -146,9 +146,7 @@ func (f *follower) receive(ctx context.Context, msg jetstream.Msg) error {
 	if err != nil {
 		f.Log.WarnContext(ctx, "skipping an undecodable event", "operation", f.slot.ID, "sequence", meta.Sequence.Stream, "error", err)
 	}
-	if event.Kind == messages.EventProgress {
-		f.untrimmed++
-	}
+	f.untrimmed++
 	f.received, f.trace = meta.Sequence.Stream, msg.Headers()
 	f.unfolded = append(f.unfolded, fold.Entry{Sequence: f.received, Event: event})
 	return nil
@@ -215,7 +213,7 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	f.announce(ctx, prev.State, notices)
 	if f.untrimmed >= trimEvery {
 		f.untrimmed = 0
-		return f.book.TrimProgress(ctx, f.view.Record)
+		return f.book.TrimEvents(ctx, f.view.Record)
 	}
 	return nil
 }
