@@ -99,9 +99,12 @@ func (s *screen) describeStore(path string, info store.Info) {
 		s.field("layout", "%s", layout)
 	}
 	s.field("size", "%s", size(info.Size))
-	if info.Exact {
+	switch {
+	case info.Exact:
 		s.field("reclaimable", "%s", sizeOf(info.Reclaimable, info.Size))
-	} else {
+	case len(info.Levels) == 0: // the store could not be opened, as a note says
+		s.field("reclaimable", "unknown")
+	default:
 		s.field("reclaimable", "about %s; --exact counts it", sizeOf(info.Reclaimable, info.Size))
 	}
 	s.field("other files", "%s", size(info.Other))

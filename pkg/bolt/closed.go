@@ -75,10 +75,18 @@ func (s *ClosedStore) with(ctx context.Context, purpose purpose, use func(*sourc
 
 // Check makes every refusal of Compact that needs no scan: the file is not
 // bbolt, is locked, hard-linked or truncated, or this user could not replace it
-// and keep its owner. It changes nothing.
+// and keep its owner. A small file is scanned too. It changes nothing.
 func (s *ClosedStore) Check(ctx context.Context) error {
-	return s.with(ctx, toCheck, func(*source) error { return nil })
+	return s.with(ctx, toCheck, func(src *source) (err error) {
+		if src.tree.Size() <= quickScan {
+			_, err = src.scan(ctx, 0, nil)
+		}
+		return err
+	})
 }
+
+// quickScan is the size up to which a scan takes a few tens of milliseconds.
+const quickScan = 64 << 20
 
 // Estimate says exactly what Compact would do now, and changes nothing.
 func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {

@@ -3,6 +3,7 @@ package offline
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"time"
@@ -22,6 +23,9 @@ var errLocked = store.Errorf(store.CodeLocked, "the store is open in another pro
 func lock(ctx context.Context, dir string, exclusive bool) (*os.File, error) {
 	for start := time.Now(); ; {
 		f, err := tryLock(filepath.Join(dir, "LOCK"), exclusive)
+		if store.CodeOf(err) == store.CodePermission {
+			return nil, fmt.Errorf("%w; run as the store's owner, on a writable file system", err)
+		}
 		if !errors.Is(err, errLocked) || time.Since(start) > lockPatience {
 			return f, err
 		}
