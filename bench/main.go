@@ -23,7 +23,15 @@ type benchmark struct {
 func benchmarks() []benchmark {
 	return slices.Concat(
 		costBenchmarks(),
+		pebbleBenchmarks(),
 	)
+}
+
+// peers are the processes that tamp's is measured against. The program becomes
+// one when its arguments are that name and a store's path.
+var peers = map[string]func(ctx context.Context, path string) error{
+	pebblePeerSerial:   pebblePeer(false),
+	pebblePeerParallel: pebblePeer(true),
 }
 
 // bench is what a running benchmark works with.
@@ -48,7 +56,12 @@ func main() {
 	scratch := flag.String("dir", os.TempDir(), "where to build stores; it needs 20 GB on a real disk")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	err := runAll(ctx, *tamp, *scratch, flag.Args())
+	var err error
+	if peer := peers[flag.Arg(0)]; peer != nil {
+		err = peer(ctx, flag.Arg(1))
+	} else {
+		err = runAll(ctx, *tamp, *scratch, flag.Args())
+	}
 	stop()
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)

@@ -116,6 +116,11 @@ func TestDemo(t *testing.T) {
 	}](env{"TMPDIR=" + dir}.run(t, 0, "demo", "--json"))
 	equal(t, "counts", got.Buckets, messages.Counts{Total: 3, Succeeded: 3})
 	equal(t, "proofs", len(got.Proofs), 3)
+	if live := got.Proofs[0].Live; live == nil || live.Acknowledged == 0 || live.Found != live.Acknowledged || live.Worst <= 0 {
+		t.Errorf("writes to the open store: %+v", live)
+	}
+	equal(t, "records of the open store", got.Proofs[0].After.Records, 15_000)
+	equal(t, "writes to a closed store", got.Proofs[1].Live, nil)
 	if got.Bytes.After > got.Bytes.Before/2 {
 		t.Errorf("freed too little: %+v", got.Bytes)
 	}

@@ -49,13 +49,14 @@ type writer[Options any] interface {
 	Flush() error
 }
 
+func recordKey(i int) []byte { return fmt.Appendf(nil, "record/%09d", i) }
+
 func churn[Options any](ctx context.Context, w writer[Options], opts Options, records int) error {
-	key := func(i int) []byte { return fmt.Appendf(nil, "record/%09d", i) }
 	random := rand.NewChaCha8([32]byte{})
 	for i := range records {
 		value := make([]byte, valueSize)
 		_, _ = random.Read(value) // it never fails
-		if err := errors.Join(ctx.Err(), w.Set(key(i), value, opts)); err != nil {
+		if err := errors.Join(ctx.Err(), w.Set(recordKey(i), value, opts)); err != nil {
 			return err
 		}
 	}
@@ -66,7 +67,7 @@ func churn[Options any](ctx context.Context, w writer[Options], opts Options, re
 		if i%4 == 0 {
 			continue
 		}
-		if err := errors.Join(ctx.Err(), w.Delete(key(i), opts)); err != nil {
+		if err := errors.Join(ctx.Err(), w.Delete(recordKey(i), opts)); err != nil {
 			return err
 		}
 	}

@@ -22,7 +22,11 @@ type Content struct {
 
 // Read opens a store read-only with its own library, and reads all of it.
 func Read(kind Kind, path string) (Content, error) {
-	sum := &summer{hash: sha256.New()}
+	return readExcept(kind, path, func(_, _ []byte) bool { return false })
+}
+
+func readExcept(kind Kind, path string, skip func(key, value []byte) bool) (Content, error) {
+	sum := &summer{hash: sha256.New(), skip: skip}
 	var err error
 	switch kind {
 	case Pebble:
@@ -40,9 +44,13 @@ func Read(kind Kind, path string) (Content, error) {
 type summer struct {
 	hash    hash.Hash
 	records int
+	skip    func(key, value []byte) bool
 }
 
 func (s *summer) record(key, value []byte) {
+	if s.skip(key, value) {
+		return
+	}
 	s.records++
 	fmt.Fprintf(s.hash, "record %d %d %s%s", len(key), len(value), key, value)
 }

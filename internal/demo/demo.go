@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/tamp/tamp/internal/closed"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -28,23 +29,45 @@ const (
 type Proof struct {
 	Store  string  `json:"store"`
 	Before Content `json:"before"`
-	After  Content `json:"after"`
+	// After leaves out the live writes.
+	After Content `json:"after"`
+	// Live is set for a store that stayed open.
+	Live *Writes `json:"live,omitempty"`
 }
 
-var stores = []struct {
+func (p Proof) check() error {
+	if p.Live != nil && p.Live.Found != p.Live.Acknowledged {
+		return store.Errorf(store.CodeMismatch, "%s has only %d of %d acknowledged writes; please report this", p.Store, p.Live.Found, p.Live.Acknowledged)
+	}
+	if p.After != p.Before {
+		return store.Errorf(store.CodeMismatch, "%s changed from %+v to %+v; please report this", p.Store, p.Before, p.After)
+	}
+	return nil
+}
+
+// exhibit is one of the demo's stores.
+type exhibit struct {
 	name    string
 	kind    Kind
 	records int
 	story   string
-}{
-	{"chaindata", Pebble, 60_000, "Pebble v2"},
-	{"application.db", PebbleV1, 30_000, "Pebble v1"},
-	{"raft.db", Bolt, 40_000, "bbolt"},
+	// own opens a store that is compacted under live writes. It is nil for one
+	// that stays closed.
+	own func(path string) (owner, error)
 }
 
-// Run builds the stores in a temporary directory, has compact work on that
-// directory, compares the content, and removes it all. It tells its story on log.
-func Run(ctx context.Context, log io.Writer, compact func(dir string) error) (proofs []Proof, err error) {
+var exhibits = []exhibit{
+	{"chaindata", Pebble, 60_000, "Pebble v2, open", ownPebble},
+	{"application.db", PebbleV1, 30_000, "Pebble v1, closed", nil},
+	{"raft.db", Bolt, 40_000, "bbolt, closed", nil},
+}
+
+// Compactor compacts the stores, given by name, and returns when it uses them no more.
+type Compactor func(stores map[string]store.Store) error
+
+// Run builds the stores in a temporary directory, has compact work on them,
+// compares the content, and removes it all. It tells its story on log.
+func Run(ctx context.Context, log io.Writer, compact Compactor) (proofs []Proof, err error) {
 	dir, err := os.MkdirTemp("", "tamp-demo-")
 	if err != nil {
 		return nil, fmt.Errorf("make a directory for the demo: %w; set TMPDIR to one that you can write to", err)
@@ -55,30 +78,63 @@ func Run(ctx context.Context, log io.Writer, compact func(dir string) error) (pr
 	}
 
 	fmt.Fprintf(log, "Building bloated stores in %s, to be removed at the end.\n", dir)
-	for _, s := range stores {
-		fmt.Fprintf(log, "  %-15s %s: %d records written, then three in four deleted\n", s.name, s.story, s.records)
-		path := filepath.Join(dir, s.name)
-		if err := Bloat(ctx, s.kind, path, s.records); err != nil {
-			return nil, fmt.Errorf("build %s: %w", s.name, err)
+	for _, e := range exhibits {
+		fmt.Fprintf(log, "  %-15s %s: %d records written, then three in four deleted\n", e.name, e.story, e.records)
+		path := filepath.Join(dir, e.name)
+		if err := Bloat(ctx, e.kind, path, e.records); err != nil {
+			return nil, fmt.Errorf("build %s: %w", e.name, err)
 		}
-		before, err := Read(s.kind, path)
+		before, err := Read(e.kind, path)
 		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", s.name, err)
+			return nil, fmt.Errorf("read %s: %w", e.name, err)
 		}
-		proofs = append(proofs, Proof{Store: s.name, Before: before})
+		proofs = append(proofs, Proof{Store: e.name, Before: before})
 	}
 
-	fmt.Fprintf(log, "\nRunning `tamp compact -r` on them, through planner, work queue, executor and tracker.\n")
-	if err := compact(dir); err != nil {
+	fmt.Fprintf(log, "\nCompacting them through planner, work queue, tracker and an executor in this process.\n")
+	fmt.Fprintf(log, "An open store takes synced writes all through its compaction.\n")
+	live, err := lend(dir, compact)
+	if err != nil {
 		return nil, err
 	}
-	for i, s := range stores {
-		if proofs[i].After, err = Read(s.kind, filepath.Join(dir, s.name)); err != nil {
-			return nil, fmt.Errorf("read %s again: %w", s.name, err)
+	for i, e := range exhibits {
+		proof, path := &proofs[i], filepath.Join(dir, e.name)
+		if l := live[e.name]; l != nil {
+			proof.Live = new(Writes)
+			proof.After, *proof.Live, err = l.readBack(e.kind, path)
+		} else {
+			proof.After, err = Read(e.kind, path)
 		}
-		if proofs[i].After != proofs[i].Before {
-			return nil, store.Errorf(store.CodeMismatch, "%s changed from %+v to %+v; please report this", s.name, proofs[i].Before, proofs[i].After)
+		if err != nil {
+			return nil, fmt.Errorf("read %s again: %w", e.name, err)
+		}
+		if err := proof.check(); err != nil {
+			return nil, err
 		}
 	}
 	return proofs, nil
+}
+
+// lend gives every store to compact, and closes them all afterwards.
+func lend(dir string, compact Compactor) (_ map[string]*liveStore, err error) {
+	stores, live := map[string]store.Store{}, map[string]*liveStore{}
+	for _, e := range exhibits {
+		path := filepath.Join(dir, e.name)
+		if e.own == nil {
+			stores[e.name] = closed.At(path)
+			continue
+		}
+		o, openErr := e.own(path)
+		if openErr != nil {
+			return nil, fmt.Errorf("open %s: %w", e.name, openErr)
+		}
+		defer func() {
+			if closeErr := o.close(); err == nil {
+				err = closeErr
+			}
+		}()
+		live[e.name] = &liveStore{owner: o, records: e.records}
+		stores[e.name] = live[e.name]
+	}
+	return live, compact(stores)
 }

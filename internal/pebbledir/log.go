@@ -30,8 +30,9 @@ type Log struct {
 }
 
 // ReadLog fails if sound writes follow a corrupt one. Pebble would take the
-// corruption for the end of the log, and then delete the writes behind it.
-func ReadLog(path string) (Log, error) {
+// corruption for the end of the log, and then delete the writes behind it. Visit
+// may be nil.
+func ReadLog(path string, visit func(Write)) (Log, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return Log{}, err
@@ -39,6 +40,7 @@ func ReadLog(path string) (Log, error) {
 	defer f.Close() //nolint:errcheck // only read
 	number := uint32(Classify(filepath.Base(path)).Number)
 	var log Log
+	var record []byte
 	ended := false
 	for buffer := make([]byte, blockSize); ; {
 		n, err := io.ReadFull(f, buffer)
@@ -59,6 +61,16 @@ func ReadLog(path string) (Log, error) {
 					"after a power loss start the owner once, and otherwise restore the store from a backup", path)
 			case log.Used == 0 && len(batch) >= 8:
 				log.firstSequence = binary.LittleEndian.Uint64(batch)
+			}
+			if visit != nil {
+				// Each family of chunk types counts full, first, middle, last.
+				part := (block[headerSize-1]-1)%lastChunk + 1
+				if part == fullChunk || part == firstChunk {
+					record = record[:0]
+				}
+				if record = append(record, batch...); part == fullChunk || part == lastChunk {
+					eachWrite(record, visit)
+				}
 			}
 			log.Used += int64(size)
 			block = block[size:]

@@ -69,7 +69,7 @@ func (d Dir) CheckHistory(wal WAL) error {
 		return damaged("%s is cut short", d.Manifest)
 	}
 	for _, log := range logs {
-		content, err := ReadLog(log.Name)
+		content, err := ReadLog(log.Name, nil)
 		switch {
 		case err != nil:
 			return err

@@ -50,3 +50,19 @@ func (o Options) Level(level int, name string) (value string, inherited int) {
 	}
 	return "", 0
 }
+
+// WithLevels gives a setting another value on every level, and keeps all other text.
+func (o Options) WithLevels(name, value string) Options {
+	var text strings.Builder
+	inLevel := false
+	for line := range strings.Lines(o.Text) {
+		if trimmed := strings.TrimSpace(line); strings.HasPrefix(trimmed, "[") {
+			inLevel = strings.HasPrefix(trimmed, `[Level "`)
+		}
+		if key, _, ok := strings.Cut(line, "="); ok && inLevel && strings.TrimSpace(key) == name {
+			line = key + "=" + value + "\n"
+		}
+		text.WriteString(line)
+	}
+	return ParseOptions(text.String())
+}

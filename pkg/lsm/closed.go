@@ -1,7 +1,12 @@
 // Package lsm compacts Pebble stores with Pebble v2, which opens formats 13 to
 // 24. Package lsmv1 does the same for older formats.
 //
-//	result, err := lsm.Closed(dir).Compact(ctx, store.Request{Verify: true})
+// Attach compacts a database while it serves, and Closed one that nobody has open:
+//
+//	shard, err := lsm.Attach(db, opts)
+//	result, err := shard.Compact(ctx, store.Request{Mode: store.Reclaim})
+//
+//	result, err = lsm.Closed(dir).Compact(ctx, store.Request{Verify: true})
 //
 // Pebble can end its process on some kinds of damage. A program that must outlive
 // any store makes these calls in a child process, as the tamp command does.

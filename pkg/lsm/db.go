@@ -2,21 +2,29 @@ package lsm
 
 import (
 	"context"
-	"slices"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/bloom"
+	"github.com/cockroachdb/pebble/v2/objstorage"
+	"github.com/cockroachdb/pebble/v2/sstable"
 
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/store"
 )
 
+// tableFileType is Pebble's number for a table, whose constant is not exported.
+const tableFileType = 2
+
 // database adapts an open database, whoever opened it, to engine.DB.
 type database struct {
-	db       *pebble.DB
-	comparer *pebble.Comparer
+	db *pebble.DB
+	// options have their defaults filled in.
+	options *pebble.Options
+	// stoppable is set when something fails the writes of a cancelled compaction.
+	stoppable bool
 }
 
-func (d database) Compare(a, b []byte) int { return d.comparer.Compare(a, b) }
+func (d database) Compare(a, b []byte) int { return d.options.Comparer.Compare(a, b) }
 
 func (d database) Tables() ([]engine.Table, error) {
 	levels, err := d.db.SSTables(pebble.WithProperties())
@@ -27,26 +35,10 @@ func (d database) Tables() ([]engine.Table, error) {
 	var blobValues []uint64
 	for level, infos := range levels {
 		for _, info := range infos {
-			p := info.Properties
-			tombstones := p.NumDeletions - p.NumRangeDeletions
-			tables = append(tables, engine.Table{
-				ID: uint64(info.FileNum), File: uint64(info.BackingSSTNum), Level: level,
-				Span:          engine.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
-				EndExcluded:   info.Largest.IsExclusiveSentinel(),
-				Size:          int64(info.Size),
-				RawSize:       int64(p.RawKeySize + p.RawValueSize + p.RawRangeKeyKeySize + p.RawRangeKeyValueSize),
-				Entries:       int64(p.NumEntries - p.NumRangeDeletions),
-				Tombstones:    int64(tombstones),
-				Pinned:        int64(p.SnapshotPinnedKeys),
-				TombstoneSize: int64(p.RawPointTombstoneKeySize + engine.TrailerSize*tombstones),
-				PinnedSize:    int64(p.SnapshotPinnedKeySize + p.SnapshotPinnedValueSize),
-				RangeDeletes:  int64(p.NumRangeDeletions + p.NumRangeKeyDels + p.NumRangeKeyUnsets),
-				Compression:   engine.CompressionNamed(p.CompressionName),
-				FilterSize:    int64(p.FilterSize),
-				Partitioned:   p.IndexPartitions > 0,
-				Collectors:    engine.ForeignCollectors(p.PropertyCollectorNames),
-			})
-			blobValues = append(blobValues, p.NumValuesInBlobFiles)
+			t := d.outline(level, info)
+			describe(&t, info.Properties)
+			tables = append(tables, t)
+			blobValues = append(blobValues, info.Properties.NumValuesInBlobFiles)
 		}
 	}
 	d.shareOutBlobs(tables, blobValues)
@@ -75,37 +67,75 @@ func (d database) shareOutBlobs(tables []engine.Table, values []uint64) {
 	}
 }
 
-func (d database) AboveBottom(span engine.Span) (bool, error) {
+func (d database) Outline() ([]engine.Table, error) {
 	levels, err := d.db.SSTables()
-	if err != nil {
-		return false, err
+	var tables []engine.Table
+	for level, infos := range levels {
+		for _, info := range infos {
+			tables = append(tables, d.outline(level, info))
+		}
 	}
-	return slices.ContainsFunc(slices.Concat(levels[:engine.Bottom]...), func(t pebble.SSTableInfo) bool {
-		return span.Touches(d.Compare, t.Smallest.UserKey, t.Largest.UserKey, t.Largest.IsExclusiveSentinel())
-	}), nil
+	return tables, err
 }
 
-// Compact gives Pebble no context, with which it would return and work on.
-func (d database) Compact(span engine.Span, parallel bool) error {
-	if d.Compare(span.Start, span.End) == 0 {
-		span.End = d.comparer.ImmediateSuccessor(nil, span.End)
+func (d database) outline(level int, info pebble.SSTableInfo) engine.Table {
+	file := info.BackingSSTNum
+	return engine.Table{
+		ID: uint64(info.FileNum), File: uint64(info.BackingSSTNum), Level: level, Size: int64(info.Size),
+		Span:        engine.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
+		EndExcluded: info.Largest.IsExclusiveSentinel(),
+		OldestSeq:   uint64(info.SmallestSeqNum), NewestSeq: uint64(info.LargestSeqNum),
+		Open: func() (engine.TableFile, error) {
+			return d.readTable(d.db.ObjProvider().OpenForReading(context.Background(), tableFileType, file, objstorage.OpenOptions{}))
+		},
 	}
-	return d.db.Compact(context.Background(), span.Start, span.End, parallel)
 }
 
-func (d database) NewIterator(rangeKeys bool) (engine.Iterator, error) {
-	options := &pebble.IterOptions{UseL6Filters: true}
-	if rangeKeys {
-		options.KeyTypes = pebble.IterKeyTypePointsAndRanges
-	}
-	iter, err := d.db.NewIter(options)
-	return iterator{iter}, err
+func describe(t *engine.Table, p *sstable.Properties) {
+	t.RangeKeySize, t.ValueSize = int64(p.RawRangeKeyKeySize+p.RawRangeKeyValueSize), int64(p.RawValueSize)
+	t.RawSize = int64(p.RawKeySize+p.RawValueSize) + t.RangeKeySize
+	t.Entries, t.Tombstones = int64(p.NumEntries-p.NumRangeDeletions), int64(p.NumDeletions-p.NumRangeDeletions)
+	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + engine.TrailerSize*t.Tombstones
+	t.Pinned, t.PinnedSize = int64(p.SnapshotPinnedKeys), int64(p.SnapshotPinnedKeySize+p.SnapshotPinnedValueSize)
+	t.RangeDeletes, t.RangeKeyDeletes = int64(p.NumRangeDeletions), int64(p.NumRangeKeyDels+p.NumRangeKeyUnsets)
+	t.ValuesApart, t.DataBlocks = p.NumValuesInValueBlocks+p.NumValuesInBlobFiles > 0, int64(p.NumDataBlocks)
+	t.Compression, t.FilterSize = engine.CompressionNamed(p.CompressionName), int64(p.FilterSize)
+	t.Partitioned, t.IndexSize = p.IndexPartitions > 0, int64(p.IndexSize)
+	t.Collectors = engine.ForeignCollectors(p.PropertyCollectorNames)
 }
 
-type iterator struct{ *pebble.Iterator }
-
-func (i iterator) EachRangeKey(visit func(suffix, value []byte)) {
-	for _, key := range i.RangeKeys() {
-		visit(key.Suffix, key.Value)
+// Compact keeps the context from Pebble unless its work can be stopped, since it
+// would return at a cancel and work on.
+func (d database) Compact(ctx context.Context, span engine.Span) error {
+	if !d.stoppable {
+		ctx = context.Background()
 	}
+	span, err := engine.Widen(d, span, d.options.Comparer.Name)
+	if err != nil || d.Compare(span.Start, span.End) == 0 { // the store holds one key
+		return err
+	}
+	return d.db.Compact(ctx, span.Start, span.End, false)
+}
+
+func (d database) Shape() engine.Shape {
+	o := d.options
+	_, slots := o.CompactionConcurrencyRange()
+	shape := engine.Shape{
+		Slots: max(slots, 1), BaseSize: o.LBaseMaxBytes, TableSizes: o.TargetFileSizes,
+		WholeKeys: o.Comparer.Name == engine.Bytewise, MinLZ: d.db.TableFormat() >= sstable.TableFormatPebblev6,
+	}
+	for i, level := range o.Levels {
+		compression, bits := level.Compression(), engine.CustomFilter
+		if compression.UsesMinLZ() && !shape.MinLZ {
+			compression = sstable.SnappyCompression
+		}
+		if policy, ok := level.FilterPolicy.(bloom.FilterPolicy); ok {
+			bits = int(policy)
+		} else if level.FilterPolicy == nil || level.FilterPolicy == pebble.NoFilterPolicy {
+			bits = store.NoBloom
+		}
+		shape.Layouts[i] = engine.NewLevelLayout(compression.Name, bits,
+			level.BlockSize, level.IndexBlockSize, level.BlockSizeThreshold, len(o.AllocatorSizeClasses) > 0)
+	}
+	return shape
 }

@@ -28,7 +28,6 @@ func accept(dir pebbledir.Dir) error {
 // opened is a closed store that tamp has opened.
 type opened struct {
 	database
-	options *pebble.Options
 }
 
 func open(config offline.Config) (offline.DB, error) {
@@ -73,7 +72,7 @@ func open(config offline.Config) (offline.DB, error) {
 	o.EnsureDefaults()
 	db, err := pebble.Open(config.Dir.Path, o)
 	isOpen.Store(true)
-	return opened{database{db, o.Comparer}, o}, err
+	return opened{database{db: db, options: o}}, err
 }
 
 // ownersOptions are the options that shape tables.

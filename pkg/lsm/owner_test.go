@@ -29,9 +29,10 @@ type owner struct {
 	version, format int
 	walDir          string
 	// tuned is zstd (Snappy on v1), 8 KiB blocks and 14-bit filters.
-	tuned bool
-	v1    func(*v1.Options)
-	v2    func(*v2.Options)
+	tuned    bool
+	prepared bool
+	v1       func(*v1.Options)
+	v2       func(*v2.Options)
 }
 
 var (
@@ -89,6 +90,8 @@ type db struct {
 	t  failer
 	v1 *v1.DB
 	v2 *v2.DB
+	// attach gives it to tamp.
+	attach func() (store.Store, error)
 }
 
 const tableSize = 128 << 10
@@ -114,7 +117,11 @@ func (o owner) open(t failer, dir string) db {
 		if o.v1 != nil {
 			o.v1(options)
 		}
+		if o.prepared {
+			options = lsmv1.Prepare(options)
+		}
 		d.v1, err = v1.Open(dir, options)
+		d.attach = func() (store.Store, error) { return lsmv1.Attach(d.v1, options) }
 	} else {
 		options := &v2.Options{
 			FormatMajorVersion: v2.FormatMajorVersion(o.format), WALDir: o.walDir, Logger: quiet{},
@@ -130,7 +137,11 @@ func (o owner) open(t failer, dir string) db {
 		if o.v2 != nil {
 			o.v2(options)
 		}
+		if o.prepared {
+			options = lsm.Prepare(options)
+		}
 		d.v2, err = v2.Open(dir, options)
+		d.attach = func() (store.Store, error) { return lsm.Attach(d.v2, options) }
 	}
 	must(t, err)
 	return d
@@ -219,19 +230,31 @@ func (o owner) content(t failer, dir string) string {
 	}
 	d := o.open(t, dir)
 	defer d.close()
+	return d.content(nil)
+}
+
+// content reads the database, or the given snapshot of it.
+func (d db) content(snapshot io.Closer) string {
 	var text strings.Builder
 	d.do(func(p *v1.DB) error {
-		options := &v1.IterOptions{}
-		if o.format >= 8 {
+		options, reader := &v1.IterOptions{}, v1.Reader(p)
+		if p.FormatMajorVersion() >= v1.FormatRangeKeys {
 			options.KeyTypes = v1.IterKeyTypePointsAndRanges
 		}
-		iter, err := p.NewIter(options)
-		must(t, err)
+		if snapshot != nil {
+			reader = snapshot.(v1.Reader)
+		}
+		iter, err := reader.NewIter(options)
+		must(d.t, err)
 		list(&text, uint64(p.FormatMajorVersion()), iter)
 		return iter.Close()
 	}, func(p *v2.DB) error {
-		iter, err := p.NewIter(&v2.IterOptions{KeyTypes: v2.IterKeyTypePointsAndRanges})
-		must(t, err)
+		reader := v2.Reader(p)
+		if snapshot != nil {
+			reader = snapshot.(v2.Reader)
+		}
+		iter, err := reader.NewIter(&v2.IterOptions{KeyTypes: v2.IterKeyTypePointsAndRanges})
+		must(d.t, err)
 		list(&text, uint64(p.FormatMajorVersion()), iter)
 		return iter.Close()
 	})
@@ -271,7 +294,7 @@ func (o owner) compact(t failer, dir string, req store.Request) store.Result {
 	if after := sizeOf(t, dir, "*"); o.walDir == "" && (result.Before != size || result.After != after) {
 		t.Fatalf("reported %d to %d bytes, want %d to %d", result.Before, result.After, size, after)
 	}
-	if got := optionsText(t, dir); got != options {
+	if got := optionsText(t, dir); got != options && req.Mode != store.Migrate {
 		t.Fatalf("OPTIONS became\n%s", got)
 	}
 	if o.content(t, dir) != content {

@@ -60,15 +60,12 @@ func TestWhatOnlyTheOwnerUnderstandsIsRefused(t *testing.T) {
 	}
 }
 
-func TestWrongPackageOrModeIsRefused(t *testing.T) {
+func TestWrongPackageIsRefused(t *testing.T) {
 	old, current := t.TempDir(), t.TempDir()
 	oldOwner.bloat(t, old, 10)
 	newOwner.bloat(t, current, 10)
 	refuses(t, lsm.Closed(old), old, store.CodeUnsupported, "use package lsmv1")
 	refuses(t, lsmv1.Closed(current), current, store.CodeUnsupported, "use package lsm")
-	if _, err := lsm.Closed(current).Compact(t.Context(), store.Request{Mode: store.Migrate}); store.CodeOf(err) != store.CodeUnsupported {
-		t.Errorf("migrate gave %v", err)
-	}
 }
 
 func TestZstdOnV1NeedsABuildWithoutCgo(t *testing.T) {

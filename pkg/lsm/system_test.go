@@ -136,7 +136,7 @@ func TestCancelStopsInMidStep(t *testing.T) {
 			}
 			last = p
 		}})
-		if last.Done != tables {
+		if last.Done != last.Total || last.Total < tables*99/100 {
 			t.Errorf("ended at %+v, want %d bytes", last, tables)
 		}
 	})

@@ -1,6 +1,10 @@
 // Package lsmv1 compacts Pebble stores with Pebble v1, for formats 1 to 12, which
 // v2 cannot open; it also opens 13 to 16. It links no Pebble v2, and is otherwise
 // used like package lsm.
+//
+// tamp's module requires Pebble v2, and through it a newer DataDog/zstd, with
+// which a cgo build of v1 cannot read zstd tables. An owner that uses zstd on v1
+// must build with CGO_ENABLED=0.
 package lsmv1
 
 import (

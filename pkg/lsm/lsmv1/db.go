@@ -1,20 +1,28 @@
 package lsmv1
 
 import (
-	"slices"
+	"context"
 
 	"github.com/cockroachdb/pebble"
+	"github.com/cockroachdb/pebble/bloom"
+	"github.com/cockroachdb/pebble/objstorage"
+	"github.com/cockroachdb/pebble/sstable"
 
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/store"
 )
+
+// tableFileType is Pebble's number for a table, whose constant is not exported.
+const tableFileType = 2
 
 // database adapts an open database, whoever opened it, to engine.DB.
 type database struct {
-	db       *pebble.DB
-	comparer *pebble.Comparer
+	db *pebble.DB
+	// options have their defaults filled in.
+	options *pebble.Options
 }
 
-func (d database) Compare(a, b []byte) int { return d.comparer.Compare(a, b) }
+func (d database) Compare(a, b []byte) int { return d.options.Comparer.Compare(a, b) }
 
 func (d database) Tables() ([]engine.Table, error) {
 	levels, err := d.db.SSTables(pebble.WithProperties())
@@ -24,60 +32,72 @@ func (d database) Tables() ([]engine.Table, error) {
 	var tables []engine.Table
 	for level, infos := range levels {
 		for _, info := range infos {
-			p := info.Properties
-			tombstones := p.NumDeletions - p.NumRangeDeletions
-			tables = append(tables, engine.Table{
-				ID: uint64(info.FileNum), File: uint64(info.BackingSSTNum), Level: level,
-				Span:          engine.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
-				EndExcluded:   info.Largest.IsExclusiveSentinel(),
-				Size:          int64(info.Size),
-				RawSize:       int64(p.RawKeySize + p.RawValueSize + p.RawRangeKeyKeySize + p.RawRangeKeyValueSize),
-				Entries:       int64(p.NumEntries - p.NumRangeDeletions),
-				Tombstones:    int64(tombstones),
-				Pinned:        int64(p.SnapshotPinnedKeys),
-				TombstoneSize: int64(p.RawPointTombstoneKeySize + engine.TrailerSize*tombstones),
-				PinnedSize:    int64(p.SnapshotPinnedKeySize + p.SnapshotPinnedValueSize),
-				RangeDeletes:  int64(p.NumRangeDeletions + p.NumRangeKeyDels + p.NumRangeKeyUnsets),
-				Compression:   engine.CompressionNamed(p.CompressionName),
-				FilterSize:    int64(p.FilterSize),
-				Partitioned:   p.IndexPartitions > 0,
-				Collectors:    engine.ForeignCollectors(p.PropertyCollectorNames),
-			})
+			t := d.outline(level, info)
+			describe(&t, info.Properties)
+			tables = append(tables, t)
 		}
 	}
 	return tables, nil
 }
 
-func (d database) AboveBottom(span engine.Span) (bool, error) {
+func (d database) Outline() ([]engine.Table, error) {
 	levels, err := d.db.SSTables()
-	if err != nil {
-		return false, err
+	var tables []engine.Table
+	for level, infos := range levels {
+		for _, info := range infos {
+			tables = append(tables, d.outline(level, info))
+		}
 	}
-	return slices.ContainsFunc(slices.Concat(levels[:engine.Bottom]...), func(t pebble.SSTableInfo) bool {
-		return span.Touches(d.Compare, t.Smallest.UserKey, t.Largest.UserKey, t.Largest.IsExclusiveSentinel())
-	}), nil
+	return tables, err
 }
 
-func (d database) Compact(span engine.Span, parallel bool) error {
-	if d.Compare(span.Start, span.End) == 0 {
-		span.End = d.comparer.ImmediateSuccessor(nil, span.End)
+func (d database) outline(level int, info pebble.SSTableInfo) engine.Table {
+	file := info.BackingSSTNum.DiskFileNum()
+	return engine.Table{
+		ID: uint64(info.FileNum), File: uint64(info.BackingSSTNum), Level: level, Size: int64(info.Size),
+		Span:        engine.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
+		EndExcluded: info.Largest.IsExclusiveSentinel(),
+		OldestSeq:   info.SmallestSeqNum, NewestSeq: info.LargestSeqNum,
+		Open: func() (engine.TableFile, error) {
+			return d.readTable(d.db.ObjProvider().OpenForReading(context.Background(), tableFileType, file, objstorage.OpenOptions{}))
+		},
 	}
-	return d.db.Compact(span.Start, span.End, parallel)
 }
 
-func (d database) NewIterator(rangeKeys bool) (engine.Iterator, error) {
-	options := &pebble.IterOptions{UseL6Filters: true}
-	if rangeKeys && d.db.FormatMajorVersion() >= pebble.FormatRangeKeys {
-		options.KeyTypes = pebble.IterKeyTypePointsAndRanges
-	}
-	iter, err := d.db.NewIter(options)
-	return iterator{iter}, err
+func describe(t *engine.Table, p *sstable.Properties) {
+	t.RangeKeySize, t.ValueSize = int64(p.RawRangeKeyKeySize+p.RawRangeKeyValueSize), int64(p.RawValueSize)
+	t.RawSize = int64(p.RawKeySize+p.RawValueSize) + t.RangeKeySize
+	t.Entries, t.Tombstones = int64(p.NumEntries-p.NumRangeDeletions), int64(p.NumDeletions-p.NumRangeDeletions)
+	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + engine.TrailerSize*t.Tombstones
+	t.Pinned, t.PinnedSize = int64(p.SnapshotPinnedKeys), int64(p.SnapshotPinnedKeySize+p.SnapshotPinnedValueSize)
+	t.RangeDeletes, t.RangeKeyDeletes = int64(p.NumRangeDeletions), int64(p.NumRangeKeyDels+p.NumRangeKeyUnsets)
+	t.ValuesApart, t.DataBlocks = p.NumValuesInValueBlocks > 0, int64(p.NumDataBlocks)
+	t.Compression, t.FilterSize = engine.CompressionNamed(p.CompressionName), int64(p.FilterSize)
+	t.Partitioned, t.IndexSize = p.IndexPartitions > 0, int64(p.IndexSize)
+	t.Collectors = engine.ForeignCollectors(p.PropertyCollectorNames)
 }
 
-type iterator struct{ *pebble.Iterator }
-
-func (i iterator) EachRangeKey(visit func(suffix, value []byte)) {
-	for _, key := range i.RangeKeys() {
-		visit(key.Suffix, key.Value)
+func (d database) Compact(_ context.Context, span engine.Span) error {
+	span, err := engine.Widen(d, span, d.options.Comparer.Name)
+	if err != nil || d.Compare(span.Start, span.End) == 0 { // the store holds one key
+		return err
 	}
+	return d.db.Compact(span.Start, span.End, false)
+}
+
+func (d database) Shape() engine.Shape {
+	o := d.options
+	shape := engine.Shape{Slots: max(o.MaxConcurrentCompactions(), 1), BaseSize: o.LBaseMaxBytes, WholeKeys: o.Comparer.Name == engine.Bytewise}
+	for i := range shape.Layouts {
+		level, bits := o.Level(i), engine.CustomFilter
+		if policy, ok := level.FilterPolicy.(bloom.FilterPolicy); ok {
+			bits = int(policy)
+		} else if level.FilterPolicy == nil {
+			bits = store.NoBloom
+		}
+		shape.TableSizes[i] = level.TargetFileSize
+		shape.Layouts[i] = engine.NewLevelLayout(level.Compression.String(), bits,
+			level.BlockSize, level.IndexBlockSize, level.BlockSizeThreshold, false)
+	}
+	return shape
 }

@@ -2,7 +2,12 @@
 // plans from a list of tables in pure functions, and runs the plan through DB.
 package engine
 
-import "github.com/tamp/tamp/pkg/store"
+import (
+	"context"
+
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/store"
+)
 
 // Levels is the number of levels in a Pebble store, and Bottom the last of them.
 const (
@@ -14,15 +19,55 @@ const (
 type DB interface {
 	// Compare orders keys.
 	Compare(a, b []byte) int
-	// Tables lists the live tables.
+	// Tables lists the live tables, and Outline does so without their properties,
+	// which is far quicker.
 	Tables() ([]Table, error)
-	// AboveBottom reports whether a table above the bottom level touches span.
-	AboveBottom(span Span) (bool, error)
-	// Compact is Pebble's own. After a success its work has ended.
-	Compact(span Span, parallel bool) error
+	Outline() ([]Table, error)
+	// Compact is Pebble's own, as one compaction at a time, so that its work has
+	// ended when it returns.
+	Compact(ctx context.Context, span Span) error
+	// Shape is what the options say of new tables.
+	Shape() Shape
+	Source
+}
+
+// Source is a database or a snapshot of one.
+type Source interface {
 	// NewIterator reads the content, with range keys if asked.
 	NewIterator(rangeKeys bool) (Iterator, error)
 }
+
+// Shape is how a database cuts and writes its tables.
+type Shape struct {
+	// Slots is the number of compactions that may run at once.
+	Slots int
+	// BaseSize is LBaseMaxBytes: in a smaller store, level 0 merges straight into
+	// the bottom.
+	BaseSize int64
+	// TableSizes are the target sizes, counted from the base level as 1.
+	TableSizes [Levels]int64
+	Layouts    [Levels]LevelLayout
+	// WholeKeys is set when filters hold whole keys rather than prefixes.
+	WholeKeys bool
+	// MinLZ is set when the table format can hold that compression.
+	MinLZ bool
+}
+
+// TableFile reads one table's file by itself.
+type TableFile interface {
+	// BytesWithin is the size of the data blocks that touch span.
+	BytesWithin(span Span) (int64, error)
+	// EachPoint visits point keys, in order, while visit returns true.
+	EachPoint(visit func(pebbledir.Write) bool) error
+	EachRangeDelete(visit func(pebbledir.Write)) error
+	// Blocks lists the data blocks.
+	Blocks() ([]Block, error)
+	ReadAt(p []byte, offset int64) error
+	Close() error
+}
+
+// Block is where a block is in its file, without its trailer.
+type Block struct{ Offset, Length int64 }
 
 // Iterator is Pebble's, in types that both versions share.
 type Iterator interface {
@@ -34,6 +79,11 @@ type Iterator interface {
 	SetBounds(lower, upper []byte)
 	Key() []byte
 	ValueAndErr() ([]byte, error)
+	// ValueLen fetches no value.
+	ValueLen() int
+	// Passed is the raw size of all versions and tombstones met so far. It leaves
+	// out what the iterator skips unseen, and values that are stored apart.
+	Passed() int64
 	HasPointAndRange() (hasPoint, hasRange bool)
 	RangeKeyChanged() bool
 	RangeBounds() (start, end []byte)
@@ -45,12 +95,6 @@ type Iterator interface {
 
 // Span is the keys from Start to End, both included.
 type Span struct{ Start, End []byte }
-
-// Touches reports whether the span shares a key with a table's bounds.
-func (s Span) Touches(compare func(a, b []byte) int, start, end []byte, endExcluded bool) bool {
-	order := compare(end, s.Start)
-	return compare(start, s.End) <= 0 && (order > 0 || order == 0 && !endExcluded)
-}
 
 // Table describes one live table.
 type Table struct {
@@ -64,6 +108,10 @@ type Table struct {
 	EndExcluded bool
 	// Size is bytes on disk, with the table's share of blob files.
 	Size int64
+	// OldestSeq and NewestSeq bound the sequence numbers of its writes.
+	OldestSeq, NewestSeq uint64
+	// Open fails with fs.ErrNotExist once the table has been replaced.
+	Open func() (TableFile, error)
 
 	// RawSize is the uncompressed keys, with their trailers, and values.
 	RawSize int64
@@ -72,8 +120,13 @@ type Table struct {
 	Entries, Tombstones, Pinned int64
 	// TombstoneSize and PinnedSize are their parts of RawSize.
 	TombstoneSize, PinnedSize int64
-	// RangeDeletes counts deletes of ranges, and of range keys.
-	RangeDeletes int64
+	// RangeDeletes counts deletes of ranges, and RangeKeyDeletes those of range keys.
+	RangeDeletes, RangeKeyDeletes int64
+	// RangeKeySize and ValueSize are the range keys' and the values' parts of RawSize.
+	RangeKeySize, ValueSize int64
+	// ValuesApart is set when values are in value blocks or blob files.
+	ValuesApart bool
+	DataBlocks  int64
 	// SharedGarbage is the part of Size that is dead space in files which the table
 	// shares and keeps alive: blob files, or the file behind virtual tables.
 	SharedGarbage int64
@@ -82,6 +135,7 @@ type Table struct {
 	// FilterSize is 0 for a table without a filter.
 	FilterSize  int64
 	Partitioned bool
+	IndexSize   int64
 	// Collectors are the property collectors that the table's writer ran, other
 	// than Pebble's own.
 	Collectors []string
@@ -109,3 +163,5 @@ func Select(tables []Table, keep func(Table) bool) (kept []Table) {
 func OnLevel(tables []Table, level int) []Table {
 	return Select(tables, func(t Table) bool { return t.Level == level })
 }
+
+func (t Table) virtual() bool { return t.ID != t.File }

@@ -82,3 +82,16 @@ func LayoutOf(tables []Table) store.Layout {
 	}
 	return most
 }
+
+// NewLevelLayout fills in what follows from a level's options. Threshold is
+// BlockSizeThreshold, and sizeClasses says whether blocks follow an allocator's.
+func NewLevelLayout(compression string, bloomBits, blockSize, indexBlockSize, threshold int, sizeClasses bool) LevelLayout {
+	layout := LevelLayout{
+		Compression: CompressionNamed(compression), BloomBits: bloomBits,
+		BlockSize: blockSize, IndexBlockSize: indexBlockSize, FullBlock: blockSize * min(threshold, 100) / 100,
+	}
+	if sizeClasses {
+		layout.FullBlock, layout.Oversize = min(layout.FullBlock, blockSize/2), blockSize
+	}
+	return layout
+}

@@ -1,199 +1,254 @@
 package engine
 
 import (
+	"context"
+	"fmt"
 	"slices"
-	"sort"
+	"sync/atomic"
 
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// The limits of a step. Each cut between steps may cost one table written twice,
-// so steps are small only where the disk demands it.
+// Effort is how much a survey reads.
+type Effort int
+
+// The efforts.
 const (
-	minRoomyStep = 64 << 20
-	maxStep      = 1 << 30
+	// Glance goes by table properties, and so misses overwrites.
+	Glance Effort = iota
+	// Decide scans a cell only until it is known to be worth rewriting.
+	Decide
+	// Measure scans such cells to their end.
+	Measure
 )
 
-// Step is one call of Pebble's Compact.
-type Step struct {
-	Span
-	// Bytes is the size of the tables that the step accounts for.
-	Bytes int64
-	// Force lists tables that Pebble would leave as they are.
-	Force []Table
+// Goal is what a job is for, and what holds it back.
+type Goal struct {
+	Mode store.Mode
+	// Target is the layout of a migration.
+	Target *Target
+	// NoForce is why no table can be forced to be rewritten, or empty.
+	NoForce string
+	// Snapshot is the sequence number of the oldest open snapshot, or 0.
+	Snapshot uint64
 }
 
-// Planner decides what to rewrite, and in which steps.
-type Planner struct {
-	Compare func(a, b []byte) int
-	Mode    store.Mode
-	// Room is the disk space that a step may fill.
-	Room int64
+// held reports whether a snapshot may still need a table's garbage.
+func (g Goal) held(t Table) bool { return g.Snapshot != 0 && t.NewestSeq >= g.Snapshot }
+
+// Survey is the question of what a job should rewrite.
+type Survey struct {
+	DB     DB
+	Tables []Table
+	Goal   Goal
+	Effort Effort
+	// Unflushed, if set, visits the writes that are in no table yet. Blind is set
+	// when there are such writes and they cannot be listed.
+	Unflushed func(visit func(pebbledir.Write)) error
+	Blind     bool
+	// OnCell, if set, hears the bytes of the cells judged so far.
+	OnCell func(done int64)
 }
 
-// Work lists the tables that the job merges, moves or rewrites.
-func (p Planner) Work(tables []Table) (work []Table) {
-	for _, group := range p.groups(tables) {
-		if p.mustMerge(group) {
-			work = append(work, group...)
-		} else {
-			work = append(work, Select(group, p.mustRewrite)...)
-		}
+// EffortFor is the least effort that serves a request.
+func EffortFor(req store.Request) Effort {
+	switch {
+	case req.Mode == store.Migrate:
+		return Glance
+	case req.MinGarbage > 0:
+		return Measure
+	case req.Mode == store.Optimize:
+		return Glance
 	}
-	return work
+	return Decide
 }
 
-// Merges plans bringing tables down to the bottom level, in key order.
-func (p Planner) Merges(tables []Table) (steps []Step) {
-	limit := p.stepSize(tables)
-	adjacent := false
-	for _, group := range p.groups(tables) {
-		if !p.mustMerge(group) {
-			adjacent = false
-			continue
-		}
-		for _, t := range group {
-			switch last := len(steps) - 1; {
-			case !adjacent:
-				steps = append(steps, Step{Span: Span{Start: t.Start}})
-			case steps[last].Bytes+t.Size > limit:
-				// Spans leave no gap, for Pebble cuts tables anew on their way down.
-				steps = append(steps, Step{Span: Span{Start: steps[last].End}})
+// Plan is what a job will rewrite. Sizes are bytes on disk.
+type Plan struct {
+	Goal
+	Cells []Cell
+	// Bytes is the size of the chosen cells, and Freed their garbage.
+	Bytes, Freed int64
+	// Garbage is that of all cells. Pinned is the part that open snapshots need,
+	// and Stuck the part that only forcing could reach.
+	Garbage, Pinned, Stuck int64
+	// Tables are those that the chosen cells touch, and Misfits the number of
+	// tables that differ from a migration's target.
+	Tables  []Table
+	Misfits int
+}
+
+// Written is about what the job will write.
+func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) }
+
+// Plan reads what it must, and writes nothing.
+func (s Survey) Plan(ctx context.Context) (Plan, error) {
+	order := Order(s.DB.Compare)
+	plan := Plan{Goal: s.Goal, Cells: order.divide(s.Tables)}
+	for _, t := range s.Tables {
+		if t.Level != Bottom {
+			if err := order.apportion(ctx, plan.Cells, t); err != nil {
+				return Plan{}, err
 			}
-			adjacent = true
-			step := &steps[len(steps)-1]
-			step.End = t.Start
-			step.Bytes += t.Size
-		}
-		steps[len(steps)-1].End = p.extent(group).End
-	}
-	return steps
-}
-
-// Rewrites plans rewriting the bottom tables that hold garbage of their own,
-// which no merge would touch.
-func (p Planner) Rewrites(tables []Table) (steps []Step) {
-	limit := p.stepSize(tables)
-	adjacent := false
-	for _, t := range p.sorted(OnLevel(tables, Bottom)) {
-		if !p.mustRewrite(t) {
-			adjacent = false
-			continue
-		}
-		if !adjacent || steps[len(steps)-1].Bytes+t.Size > limit {
-			steps = append(steps, Step{Span: t.Span})
-		}
-		adjacent = true
-		step := &steps[len(steps)-1]
-		step.End = t.End
-		step.Bytes += t.Size
-		step.Force = append(step.Force, t)
-	}
-	return steps
-}
-
-// Cramped reports whether merging tables as they are cut now could overfill the
-// disk. Pebble never merges part of a table, so one wide table draws everything
-// under it into one step.
-func (p Planner) Cramped(tables []Table) bool {
-	return Size(tables) > p.Room && len(OnLevel(tables, Bottom)) > 0
-}
-
-// Splits plans cutting up the tables just above the bottom that are too wide to
-// merge in the room there is. Rewriting one in place makes Pebble cut it by what
-// lies under it; tables on higher levels are cut on their way down.
-func (p Planner) Splits(tables []Table) (steps []Step) {
-	bottom := p.sorted(OnLevel(tables, Bottom))
-	for _, t := range p.sorted(OnLevel(tables, Bottom-1)) {
-		from := sort.Search(len(bottom), func(i int) bool { return p.Compare(bottom[i].End, t.Start) >= 0 })
-		to := sort.Search(len(bottom), func(i int) bool { return p.Compare(bottom[i].Start, t.End) > 0 })
-		if to-from > 1 && Size(bottom[from:to]) > p.Room/4 {
-			steps = append(steps, Step{Span: Span{Start: t.Start, End: t.Start}, Force: []Table{t}})
 		}
 	}
-	return steps
+	if s.Unflushed != nil {
+		if err := s.Unflushed(func(w pebbledir.Write) { plan.Cells = order.addUnflushed(plan.Cells, w) }); err != nil {
+			return Plan{}, err
+		}
+	}
+	shares, err := s.measure(ctx, plan.Cells)
+	if err != nil {
+		return Plan{}, err
+	}
+	for i := range plan.Cells {
+		plan.judge(&plan.Cells[i], shares[i], s.Blind)
+	}
+	if s.Goal.Mode == store.Migrate {
+		if err := plan.chooseMisfits(ctx, order, s.Tables); err != nil {
+			return Plan{}, err
+		}
+	}
+	plan.sumUp(order, s.Tables)
+	return plan, nil
 }
 
-// Indivisible is the size of the largest piece of work that no step can divide:
-// one table, or level-0 tables that overlap.
-func (p Planner) Indivisible(work []Table) (size int64) {
-	for _, t := range work {
+func (s Survey) measure(ctx context.Context, cells []Cell) ([]float64, error) {
+	shape := s.DB.Shape()
+	shares := make([]float64, len(cells))
+	var done atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(shape.Slots)
+	for i, cell := range cells {
+		q := inquiry{Cell: cell, blockSize: shape.Layouts[Bottom].BlockSize, effort: s.Effort, blind: s.Blind}
+		if i > 0 {
+			q.lower = cell.Start
+		}
+		if i+1 < len(cells) {
+			q.upper = cells[i+1].Start
+		}
+		group.Go(func() error {
+			return Guard(func() (err error) {
+				if err = ctx.Err(); err == nil {
+					shares[i], err = q.deadShare(ctx, s.DB)
+				}
+				if s.OnCell != nil {
+					s.OnCell(done.Add(cell.Size))
+				}
+				return err
+			})
+		})
+	}
+	return shares, group.Wait()
+}
+
+// judge decides whether a cell pays, given the share of it that is dead.
+func (p *Plan) judge(c *Cell, share float64, blind bool) {
+	c.Dead = c.deadBytes(share)
+	p.Garbage += c.Dead
+	switch b := c.bottom; {
+	case b == nil:
+	case p.held(*b):
+		own := ownDead(b) / max(c.raw(), 1)
+		pinned := min(c.deadBytes(own)-b.SharedGarbage, c.Dead)
+		share, c.Dead, p.Pinned = share-own, c.Dead-pinned, p.Pinned+pinned
+	case p.Snapshot != 0 && c.above.oldest > p.Snapshot && c.above.raw <= 1.1*float64(b.RawSize) && !dirty(*b, p.Mode):
+		// Everything above is newer than a snapshot that sees everything below.
+		share, c.Dead, p.Pinned = 0, 0, p.Pinned+c.Dead
+	case p.Mode != store.Migrate && dirty(*b, p.Mode) && p.NoForce == "":
+		c.Chosen, c.Force = true, []Table{*b}
+	}
+	merges := c.hasAbove() || blind && share > ownDead(c.bottom)/max(c.raw(), 1)
+	switch {
+	case p.Mode == store.Migrate:
+	case merges && (p.Mode == store.Optimize || share >= store.WorthRewriting):
+		c.Chosen = true
+	case !c.Chosen && share >= store.WorthRewriting:
+		p.Stuck += c.Dead
+	}
+}
+
+// chooseMisfits chooses the cells of the tables that differ from the target.
+func (p *Plan) chooseMisfits(ctx context.Context, order Order, tables []Table) error {
+	misfits, err := p.Target.Misfits(ctx, tables)
+	p.Misfits = len(misfits)
+	for _, t := range misfits {
+		c := &p.Cells[order.cellOf(p.Cells, t.Start)]
+		switch {
+		case p.NoForce == "":
+			c.Chosen, c.Force = true, append(c.Force, t)
+		case t.Level != Bottom: // merging rewrites it, unless Pebble only moves it
+			c.Chosen = true
+		}
+	}
+	return err
+}
+
+func (p *Plan) sumUp(order Order, tables []Table) {
+	for _, c := range p.Cells {
+		if c.Chosen {
+			p.Bytes, p.Freed = p.Bytes+c.Size, p.Freed+c.Dead
+		}
+	}
+	p.Tables = Select(tables, func(t Table) bool {
+		first, last := order.cellsOf(p.Cells, t)
+		return slices.ContainsFunc(p.Cells[first:last+1], func(c Cell) bool { return c.Chosen })
+	})
+}
+
+// Skipped is why the plan leaves a store of size bytes alone, or empty. Obsolete
+// is its garbage outside tables.
+func (p Plan) Skipped(req store.Request, size, obsolete int64) string {
+	percent := func(part int64) float64 { return 100 * float64(part) / float64(max(size, 1)) }
+	switch total := percent(p.Garbage - p.Pinned + obsolete); {
+	case p.Mode != store.Migrate && total < 100*req.MinGarbage:
+		return fmt.Sprintf("%.1f%% garbage is below the minimum of %.4g%%", total, 100*req.MinGarbage)
+	case slices.ContainsFunc(p.Cells, func(c Cell) bool { return c.Chosen }):
+		return ""
+	case p.Mode == store.Migrate && p.Misfits == 0:
+		return "every table has the target layout"
+	case p.Mode == store.Optimize:
+		return "already one sorted run"
+	case p.Misfits > 0, p.Stuck > 0:
+		return "nothing that can be rewritten online"
+	case p.Pinned > 0 && p.Pinned >= p.Garbage/2:
+		return "open snapshots still need the garbage"
+	case percent(p.Garbage) >= 0.05:
+		return fmt.Sprintf("%.1f%% garbage is not worth a rewrite", percent(p.Garbage))
+	}
+	return "no garbage to reclaim"
+}
+
+// Indivisible is about the least free space that the plan can work in, where
+// tables can be cut as small as needed: the live part of one table, or of level-0
+// tables that overlap.
+func (p Plan) Indivisible(order Order) (size int64) {
+	for _, t := range p.Tables {
 		size = max(size, t.Size)
 	}
-	for _, group := range p.groups(OnLevel(work, 0)) {
+	for _, group := range order.groups(OnLevel(p.Tables, 0)) {
 		size = max(size, Size(group))
 	}
-	return size
+	return int64(float64(size) * float64(p.Written()) / float64(max(p.Bytes, 1)))
 }
 
-// Reach is the size of all tables that compacting span can draw in, and so the
-// most that it can need.
-func (p Planner) Reach(tables []Table, span Span) (size int64) {
-	for level := range Levels {
-		drawn := []Table{{Span: span}}
-		for _, group := range p.groups(OnLevel(tables, level)) {
-			if e := p.extent(group); p.Compare(e.Start, span.End) <= 0 && p.Compare(span.Start, e.End) <= 0 {
-				drawn = append(drawn, group...)
-			}
+// Bytes writes a size for people.
+func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
+
+// Guard turns a panic of Pebble's, such as that of a closed database, into an error.
+func Guard(call func() error) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case error:
+			err = fmt.Errorf("panic in Pebble: %w", cause)
+		default:
+			err = fmt.Errorf("panic in Pebble: %v", cause)
 		}
-		size += Size(drawn)
-		span = p.extent(drawn)
-	}
-	return size
-}
-
-func (p Planner) stepSize(tables []Table) int64 {
-	return min(max(Size(tables)/8, minRoomyStep), maxStep, p.Room/4)
-}
-
-// mustMerge judges a group. Tables that overlap may hold overwritten versions,
-// of which their properties say nothing.
-func (p Planner) mustMerge(group []Table) bool {
-	if !slices.ContainsFunc(group, func(t Table) bool { return t.Level != Bottom }) {
-		return false
-	}
-	return p.Mode == store.Optimize || len(group) > 1 || p.mustRewrite(group[0])
-}
-
-// mustRewrite judges a table on its own.
-func (p Planner) mustRewrite(t Table) bool {
-	dead := t.Tombstones + t.Pinned
-	switch {
-	case t.SharedGarbage > 0, t.RangeDeletes > 0:
-		return true
-	case dead == 0, p.Mode == store.Optimize:
-		return dead > 0
-	}
-	return float64(dead) >= store.WorthRewriting*float64(t.Entries) ||
-		float64(t.TombstoneSize+t.PinnedSize) >= store.WorthRewriting*float64(t.RawSize)
-}
-
-// groups parts tables, in key order, so that no two groups share a key.
-func (p Planner) groups(tables []Table) (groups [][]Table) {
-	var furthest Table
-	for _, t := range p.sorted(tables) {
-		if len(groups) == 0 || p.endsBefore(furthest, t.Start) {
-			groups, furthest = append(groups, nil), t
-		} else if order := p.Compare(t.End, furthest.End); order > 0 || order == 0 && !t.EndExcluded {
-			furthest = t
-		}
-		groups[len(groups)-1] = append(groups[len(groups)-1], t)
-	}
-	return groups
-}
-
-func (p Planner) endsBefore(t Table, key []byte) bool {
-	order := p.Compare(t.End, key)
-	return order < 0 || order == 0 && t.EndExcluded
-}
-
-func (p Planner) sorted(tables []Table) []Table {
-	return slices.SortedStableFunc(slices.Values(tables), func(a, b Table) int { return p.Compare(a.Start, b.Start) })
-}
-
-func (p Planner) extent(tables []Table) Span {
-	return Span{
-		Start: slices.MinFunc(tables, func(a, b Table) int { return p.Compare(a.Start, b.Start) }).Start,
-		End:   slices.MaxFunc(tables, func(a, b Table) int { return p.Compare(a.End, b.End) }).End,
-	}
+	}()
+	return call()
 }

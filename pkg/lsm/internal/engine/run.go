@@ -1,141 +1,284 @@
 package engine
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
+	"math"
+	"slices"
+	"time"
 
+	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/pkg/store"
 )
 
+const (
+	// minStep keeps the cuts between steps rare, since each may cost one table
+	// written twice. maxStep bounds what a cancel waits for, or wastes.
+	minStep = 16 << 20
+	maxStep = 1 << 30
+	// spacePatience is how long a job waits for room. Pebble deletes the tables
+	// that a step has replaced in the background.
+	spacePatience = 2 * time.Second
+	pollEvery     = 20 * time.Millisecond
+)
+
+// Host is what a job needs of whoever has the database open.
+type Host interface {
+	// Force puts a flushed write that changes no content into each table's span,
+	// so that compacting it rewrites the table. The tables are in key order. It
+	// returns the span of those writes.
+	Force(ctx context.Context, tables []Table) (Span, error)
+	// Free is the free disk space, and the part of it that no step may use.
+	Free() (free, reserve int64, err error)
+	// Pressure is why no step should start now, or empty.
+	Pressure() string
+	// Writing reports whether the owner has written since the last call.
+	Writing() bool
+	// Settle follows every step. It returns when Pebble's work on a step that
+	// failed has ended, or when one that succeeded is paid for at the rate.
+	Settle(ctx context.Context, failure error) error
+}
+
 // Job runs a plan on a database whose memtables have been flushed.
 type Job struct {
-	DB      DB
-	Planner Planner
-	// Cramped trades speed for small steps.
-	Cramped bool
-	// Force puts a flushed write that changes no content into each table's span,
-	// so that compacting the span rewrites the table. It returns the span of those
-	// writes. What is safe to write depends on who else has the database open.
-	Force func(tables []Table) (Span, error)
-	// Free is the free disk space, and Reserve the part of it that no step uses.
-	Free    func() (int64, error)
-	Reserve int64
-	// OnStep hears the bytes done and in total, at the start and after each step.
-	OnStep func(done, total int64)
+	DB    DB
+	Host  Host
+	Plan  Plan
+	Meter *Meter
+	// Rate, if set, keeps steps to about half a second.
+	Rate int64
+	// Paced is set when the host paces and stops writes within a step, and Guarded
+	// when it also fails them before the disk is full.
+	Paced, Guarded bool
+	// MaxDraw is the most bottom data that one table above may draw into a step.
+	// The default allows for what Pebble's own cuts leave.
+	MaxDraw int64
 
-	done, total int64
+	order       Order
+	shape       Shape
+	size, gap   int64
+	done, freed int64
 }
 
 // Run compacts. The notes name what it could not do.
 func (j *Job) Run(ctx context.Context) (notes []string, err error) {
-	before, err := j.DB.Tables()
+	j.order, j.shape = j.DB.Compare, j.DB.Shape()
+	before, err := j.DB.Outline()
 	if err != nil {
 		return nil, err
 	}
-	j.total = Size(j.Planner.Work(before))
-	j.OnStep(0, j.total)
-
-	steps := j.Planner.Merges(before)
-	if j.Cramped {
-		steps = append(j.Planner.Splits(before), steps...)
-	}
-	if err := j.runSteps(ctx, steps); err != nil {
+	j.size, j.gap = Size(before), j.shape.Cut(before)
+	q := newQueue(j.Plan.Cells)
+	if err := j.split(ctx, before, q); err != nil {
 		return nil, err
 	}
-
-	// Plan again: merges have removed most garbage, and moved some to the bottom.
-	merged, err := j.DB.Tables()
-	if err != nil {
+	if err := j.drain(ctx, q); err != nil {
 		return nil, err
 	}
-	old := ids(before)
-	for i, t := range merged {
-		if !old[t.ID] { // a new table has files of its own
-			merged[i].SharedGarbage = 0
-		}
-	}
-	if steps = j.Planner.Rewrites(merged); len(steps) > 0 {
-		if err := j.runSteps(ctx, steps); err != nil {
-			return nil, err
-		}
-		if notes, err = j.survivors(steps); err != nil {
-			return nil, err
-		}
-	}
-	j.OnStep(j.total, j.total)
-	return notes, nil
+	return j.finish(ctx, before)
 }
 
-func (j *Job) runSteps(ctx context.Context, steps []Step) error {
-	for _, step := range steps {
-		if err := ctx.Err(); err != nil {
-			return err
+// split rewrites wide tables in place, which makes Pebble cut them by what lies
+// under them. Tables on higher levels are cut on their way down.
+func (j *Job) split(ctx context.Context, tables []Table, q *queue) error {
+	if j.Plan.NoForce != "" {
+		return nil
+	}
+	for _, t := range j.order.tooWide(tables, q, cmp.Or(j.MaxDraw, 3*j.gap)) {
+		if free, reserve, err := j.Host.Free(); err != nil || !j.Guarded && free-reserve < t.Size+j.gap {
+			return err // the steps will say what is needed
 		}
-		free, err := j.Free()
+		span, err := j.Host.Force(ctx, []Table{t})
+		if err == nil {
+			err = j.compact(ctx, Span{Start: span.Start, End: span.Start})
+		}
 		if err != nil {
 			return err
 		}
-		if err := j.runStep(ctx, step); store.CodeOf(err) == store.CodeNoSpace {
-			return j.noSpace(step, free, err)
-		} else if err != nil {
-			return err
-		}
-		j.done = min(j.done+step.Bytes, j.total)
-		j.OnStep(j.done, j.total)
 	}
 	return nil
 }
 
-func (j *Job) runStep(ctx context.Context, step Step) error {
-	span := step.Span
-	if len(step.Force) > 0 {
-		var err error
-		if span, err = j.Force(step.Force); err != nil {
-			return err
-		}
-	}
-	// Compact stops one level below the lowest table it finds, so repeat it.
-	for range Levels {
-		if err := ctx.Err(); err != nil {
-			return err
-		}
-		if above, err := j.DB.AboveBottom(span); err != nil || !above {
-			return err
-		}
-		if err := j.DB.Compact(span, !j.Cramped); err != nil {
-			return err
-		}
-	}
-	return nil
+// flight is a step that has been given room on the disk.
+type flight struct {
+	Step
+	need int64
 }
 
-// noSpace puts figures to a step that did not fit.
-func (j *Job) noSpace(step Step, free int64, cause error) error {
-	tables, err := j.DB.Tables()
-	if err != nil {
-		return cause
+type landing struct {
+	flight
+	err error
+}
+
+// drain runs the queue's steps, as many at once as there are slots. It returns
+// only when none is running.
+func (j *Job) drain(ctx context.Context, q *queue) (err error) {
+	var flying []flight
+	landings := make(chan landing)
+	for {
+		if err == nil {
+			var round []flight
+			if round, err = j.nextRound(ctx, q, flying); err == nil {
+				err = j.force(ctx, round)
+			}
+			for _, f := range round {
+				if err == nil {
+					flying = append(flying, f)
+					go func() { landings <- landing{f, Guard(func() error { return j.compact(ctx, f.Span) })} }()
+				}
+			}
+		}
+		if len(flying) == 0 {
+			return err
+		}
+		l := <-landings
+		flying = slices.DeleteFunc(flying, func(f flight) bool { return f.first == l.first })
+		if l.err == nil {
+			j.done, j.freed = j.done+l.Bytes, j.freed+l.Bytes-l.Live
+			j.Meter.Reach(j.done)
+		} else if err == nil {
+			err = j.explain(l)
+		}
 	}
-	if need := j.Planner.Reach(tables, step.Span) + j.Reserve; need > free {
+}
+
+// explain puts figures to a step that did not fit.
+func (j *Job) explain(l landing) error {
+	free, reserve, err := j.Host.Free()
+	if need := l.need + reserve; err == nil && store.CodeOf(l.err) == store.CodeNoSpace && need > free {
 		return &store.NoSpaceError{Need: need, Free: free}
 	}
-	return cause
+	return l.err
 }
 
-// survivors names the forced tables that Pebble kept after all.
-func (j *Job) survivors(steps []Step) ([]string, error) {
-	after, err := j.DB.Tables()
+// nextRound takes the steps that may start now. With none flying, it waits until
+// one may, or until none is left.
+func (j *Job) nextRound(ctx context.Context, q *queue, flying []flight) ([]flight, error) {
+	defer j.Meter.Wait("")
+	for patience := spacePatience; slices.Contains(q.pending, true); {
+		if err := ctx.Err(); err != nil {
+			return nil, context.Cause(ctx)
+		}
+		reason := j.Host.Pressure()
+		if reason == "" {
+			round, err := j.admit(q, flying)
+			full, isFull := errors.AsType[*store.NoSpaceError](err)
+			if patience -= pollEvery; !isFull || patience < 0 {
+				return round, err
+			}
+			reason = fmt.Sprintf("waiting for disk space: need %s, free %s", Bytes(full.Need), Bytes(full.Free))
+		}
+		if len(flying) > 0 {
+			break
+		}
+		j.Meter.Wait(reason)
+		_ = pace.Sleep(ctx, pollEvery) // the loop tests ctx
+	}
+	return nil, nil
+}
+
+func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
+	free, reserve, err := j.Host.Free()
 	if err != nil {
 		return nil, err
 	}
-	live := ids(after)
-	var kept []Table
-	for _, step := range steps {
-		kept = append(kept, Select(step.Force, func(t Table) bool { return live[t.ID] })...)
+	tables, err := j.DB.Outline()
+	if err != nil {
+		return nil, err
 	}
-	if len(kept) == 0 {
-		return nil, nil
+	room, slots := free-reserve, j.shape.Slots
+	var running []Step
+	for _, f := range flying {
+		room, running = room-f.need, append(running, f.Step)
 	}
-	return []string{fmt.Sprintf("Pebble did not rewrite %d bottom tables that hold garbage", len(kept))}, nil
+	if j.Rate > 0 {
+		slots = 1
+	}
+	// Each step flushes the memtable and brings it down through the upper levels.
+	// Under a writer, steps therefore are few and large, and start together.
+	together := j.Host.Writing() && (j.Rate == 0 || j.Paced)
+	most := j.limit(q, free-reserve, slots, together)
+	for len(running) < slots && (len(flying) == 0 || !together) {
+		step, found := q.next(most, running, j.gap)
+		// A failed flush cannot be told from a failed compaction, so none is made beside one.
+		if !found || len(step.Force) > 0 && len(flying) > 0 {
+			break
+		}
+		need := j.order.need(j.shape, tables, j.Plan.Cells, step.Span)
+		switch {
+		case need <= room:
+		case len(running) > 0:
+			return round, nil
+		case step.last > step.first:
+			most.bytes = step.Bytes / 2
+			continue
+		case !j.Guarded:
+			return nil, &store.NoSpaceError{Need: need + reserve, Free: free}
+		}
+		q.take(step)
+		room, running, round = room-need, append(running, step), append(round, flight{step, need})
+	}
+	return round, nil
+}
+
+func (j *Job) limit(q *queue, room int64, slots int, together bool) limit {
+	most := limit{bytes: min(max(j.size/12, minStep), maxStep), live: room / int64(2*slots)}
+	switch {
+	case together:
+		// The disk holds at most a sixth more than at the start.
+		most.bytes = math.MaxInt64
+		most.live = min(most.live, max(j.size/6+j.freed, minStep)/int64(slots), max(q.left()*5/4/int64(slots), minStep), maxStep)
+	case j.Rate > 0:
+		most.live = min(most.live, j.Rate/2)
+	}
+	return most
+}
+
+// force marks the tables that a round must rewrite and that are still there.
+func (j *Job) force(ctx context.Context, round []flight) error {
+	for i, f := range round {
+		if len(f.Force) == 0 {
+			continue
+		}
+		tables, err := j.DB.Outline()
+		if err != nil {
+			return err
+		}
+		live := ids(tables)
+		if force := Select(f.Force, func(t Table) bool { return live[t.ID] }); len(force) > 0 {
+			span, err := j.Host.Force(ctx, j.order.sorted(force))
+			if err != nil {
+				return err
+			}
+			round[i].Span = j.order.join(f.Span, span)
+		}
+	}
+	return nil
+}
+
+// compact brings a span down to the bottom.
+func (j *Job) compact(ctx context.Context, span Span) error {
+	// Pebble stops one level below the lowest table that it finds.
+	for range Levels {
+		tables, err := j.DB.Outline()
+		if err != nil {
+			return err
+		}
+		tables = j.order.touching(tables, span)
+		grounded := len(OnLevel(tables, Bottom))
+		if grounded == len(tables) {
+			return nil
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		if err := j.Host.Settle(ctx, j.DB.Compact(ctx, span)); err != nil || grounded > 0 {
+			return err
+		}
+	}
+	return nil
 }
 
 func ids(tables []Table) map[uint64]bool {

@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"hash"
+
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // TrailerSize is what Pebble adds to each key: its sequence number and kind.
@@ -25,7 +27,7 @@ type Content struct {
 // The digest is SHA-256 over these records in key order, each field after its
 // length as eight big-endian bytes: 'p' key value for a point, and 'r' start end
 // suffix value for each range key of a stretch.
-func Scan(ctx context.Context, db DB, digest bool) (content Content, err error) {
+func Scan(ctx context.Context, db Source, digest bool) (content Content, err error) {
 	iter, err := db.NewIterator(true)
 	if err != nil {
 		return Content{}, err
@@ -72,6 +74,12 @@ func Scan(ctx context.Context, db DB, digest bool) (content Content, err error) 
 		content.Digest = fmt.Sprintf("sha256:%x", sum.Sum(nil))
 	}
 	return content, nil
+}
+
+// Mismatch is the error for two digests that should have been the same.
+func Mismatch(before, after string) error {
+	return store.Errorf(store.CodeMismatch, "the content's digest was %s and is now %s; "+
+		"do not use the store, and restore it from a backup", before, after)
 }
 
 // GarbageBeside is the part of tables, and of unflushed log bytes, that the

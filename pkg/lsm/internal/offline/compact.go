@@ -20,21 +20,22 @@ import (
 // compaction is one call of Compact.
 type compaction struct {
 	*session
-	req      store.Request
-	progress *progress
+	req   store.Request
+	meter *engine.Meter
 
 	// These are set by prepare.
-	found   survey
-	planner engine.Planner
-	plan    decision
-	result  store.Result
+	found     survey
+	room      int64 // the disk space that steps may fill
+	plan      decision
+	baseLevel int
+	result    store.Result
 }
 
 // Compact rewrites the store. Whatever it refuses, it refuses before its first
 // write.
 func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, error) {
 	start := time.Now()
-	req, err := normalize(req)
+	req, err := req.Normalize()
 	if err != nil {
 		return store.Result{}, err
 	}
@@ -48,8 +49,11 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 	}
 	defer s.end()
 
-	job := &compaction{session: s, req: req, progress: startProgress(req.OnProgress)}
-	defer job.progress.end()
+	if err := s.aimAt(req); err != nil {
+		return store.Result{}, err
+	}
+	job := &compaction{session: s, req: req, meter: engine.StartMeter(req.OnProgress)}
+	defer job.meter.End()
 	job.result.Before, job.result.After = s.size, s.size
 	if err := s.read(ctx, func(db DB, d *Disk) error { return job.prepare(ctx, db, d) }); err != nil {
 		return store.Result{}, err
@@ -76,59 +80,48 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	if err != nil {
 		return err
 	}
-	room := free + c.found.obsolete - c.found.reserve() - c.found.unflushed
-	c.planner = engine.Planner{Compare: db.Compare, Mode: c.req.Mode, Room: max(room, 0)}
-	dead := garbage{bytes: engine.EvidentGarbage(c.found.tables)}
-	c.plan = decide(c.req, c.planner, c.size, c.found, dead)
+	c.room = max(free+c.found.obsolete-c.found.reserve()-c.found.unflushed, 0)
 
+	c.baseLevel = db.Shape().BaseLevel(c.found.tables)
 	size := engine.Size(c.found.tables)
-	scan := c.needsScan(dead, free)
-	total := size
-	if scan {
-		total *= 2
+	// Only a scan checks the blocks of blob files.
+	hasBlobs := slices.ContainsFunc(c.files, func(f pebbledir.File) bool { return f.Kind == pebbledir.BlobFile })
+	if c.req.Verify || hasBlobs {
+		size *= 2
 	}
-	c.progress.begin(store.PhaseScan, total, d)
-	if scan {
+	c.meter.Begin(store.PhaseScan, size, d.read.Load, size)
+	c.plan, err = c.decide(ctx, db, c.req, c.found, engine.EffortFor(c.req))
+	if err == nil && c.plan.need > free { // the more is dead, the less room it takes
+		c.plan, err = c.decide(ctx, db, c.req, c.found, engine.Measure)
+	}
+	if err != nil {
+		return err
+	}
+	if c.plan.need > free {
+		return &store.NoSpaceError{Need: c.plan.need, Free: free}
+	}
+	if c.req.Verify || hasBlobs && c.plan.writes() {
 		content, err := engine.Scan(ctx, db, c.req.Verify)
 		if err != nil {
 			return err
 		}
 		c.result.Digest = content.Digest
-		dead = garbage{bytes: content.GarbageBeside(c.found.tables, c.found.unflushed), exact: true}
-		c.plan = decide(c.req, c.planner, c.size, c.found, dead)
 	}
-	if c.plan.need > free {
-		return &store.NoSpaceError{Need: c.plan.need, Free: free}
-	}
-	if c.plan.writes() {
+	if c.plan.skipped == "" {
 		if err := c.checkBlocks(ctx, db); err != nil {
 			return err
 		}
 	}
-	c.progress.reach(total)
+	c.meter.Reach(size)
 	return nil
 }
 
-// needsScan reports whether the tables' properties leave the decision open.
-func (c *compaction) needsScan(evident garbage, free int64) bool {
-	if c.req.Verify || c.req.MinGarbage > 0 {
-		return true
-	}
-	if c.plan.skipped != "" {
-		return false
-	}
-	// Only a scan checks the blocks of blob files.
-	hasBlobs := slices.ContainsFunc(c.files, func(f pebbledir.File) bool { return f.Kind == pebbledir.BlobFile })
-	worthIt := float64(evident.bytes) >= store.WorthRewriting*float64(evident.bytes+c.plan.written)
-	return hasBlobs || c.plan.need > free || c.req.Mode == store.Reclaim && !worthIt
-}
-
-// checkBlocks reads every table that the job may rewrite, dead blocks included.
+// checkBlocks reads every table that the job means to rewrite, dead blocks included.
 func (c *compaction) checkBlocks(ctx context.Context, db DB) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0), maxConcurrency))
 	checked := map[uint64]bool{}
-	for _, t := range c.found.work(c.planner) {
+	for _, t := range c.plan.Tables {
 		if checked[t.File] {
 			continue
 		}
@@ -162,34 +155,43 @@ func (c *compaction) write(ctx context.Context) error {
 	}
 	d := c.newDisk(ctx, false)
 	d.pacer, d.reserve = pace.New(c.req.Rate), c.found.reserve()/2
-	config := ownersConfig(c.dir, c.wal, c.found.tables)
+	job := engine.Job{Plan: c.plan.Plan, Meter: c.meter, Rate: c.req.Rate, Paced: true, Guarded: true}
+	config := c.ownersConfig(c.found.tables)
 	config.Disk = d
-	cramped := c.planner.Cramped(c.found.work(c.planner))
-	if cramped {
-		config.cramp(c.size, c.planner.Room)
+	bottom := engine.Size(engine.OnLevel(c.found.tables, engine.Bottom))
+	switch {
+	// One wide table can draw the whole store into a step.
+	case bottom > 0 && engine.Size(c.plan.Tables) > c.room:
+		config.cramp(c.size, c.room)
+		job.MaxDraw = max(c.room/4, 1)
+	case bottom > 0 && c.req.Rate > 0 && c.baseLevel == engine.Bottom:
+		config.stage(bottom)
 	}
-	c.progress.begin(store.PhaseFlush, 0, d)
+	c.meter.Begin(store.PhaseFlush, 0, nil, 0)
 	var notes []string
 	err := c.open(config, func(db DB) (err error) {
 		if c.plan.skipped != "" {
 			return nil
 		}
-		job := engine.Job{
-			DB: db, Planner: c.planner, Cramped: cramped, Reserve: c.found.reserve(),
-			Force: func(tables []engine.Table) (engine.Span, error) { return force(db, d, tables) },
-			Free:  func() (int64, error) { return disk.Free(c.dir.Path) },
-			OnStep: func(done, total int64) {
-				c.progress.begin(store.PhaseCompact, total, d)
-				c.progress.reach(done)
-			},
+		// Under a rate, time goes by the bytes written; otherwise by those read.
+		if c.req.Rate > 0 {
+			c.meter.Begin(store.PhaseCompact, c.plan.Bytes, d.written.Load, c.plan.written)
+		} else {
+			c.meter.Begin(store.PhaseCompact, c.plan.Bytes, d.read.Load, c.plan.Bytes)
 		}
-		notes, err = job.Run(ctx)
+		job.DB, job.Host = db, host{db: db, disk: d, reserve: c.found.reserve()}
+		if notes, err = job.Run(ctx); err == nil {
+			c.meter.Reach(c.plan.Bytes)
+		}
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	c.result.Notes, c.result.Written = notes, d.written.Load()
+	if c.req.Mode == store.Migrate && c.req.Layout != (store.Layout{PageSize: c.req.Layout.PageSize}) {
+		c.result.Notes = append(c.result.Notes, "give the owner the same layout, or its new tables will have the old one")
+	}
 	if c.plan.tidy {
 		c.result.Notes = append(c.result.Notes, "obsolete files were removed")
 	}
@@ -206,16 +208,15 @@ func (c *compaction) verify(ctx context.Context) error {
 		return nil
 	}
 	return c.read(ctx, func(db DB, d *Disk) error {
-		c.progress.begin(store.PhaseVerify, c.result.After, d)
+		c.meter.Begin(store.PhaseVerify, c.result.After, d.read.Load, c.result.After)
 		content, err := engine.Scan(ctx, db, true)
 		if err != nil {
 			return err
 		}
 		if content.Digest != c.result.Digest {
-			return store.Errorf(store.CodeMismatch, "the content's digest was %s and is now %s; "+
-				"do not use the store, and restore it from a backup", c.result.Digest, content.Digest)
+			return engine.Mismatch(c.result.Digest, content.Digest)
 		}
-		c.progress.reach(c.result.After)
+		c.meter.Reach(c.result.After)
 		return nil
 	})
 }

@@ -1,21 +1,16 @@
 package offline
 
 import (
-	"fmt"
+	"context"
 
+	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// garbage is dead bytes in tables and unflushed logs.
-type garbage struct {
-	bytes int64
-	// exact is set when a scan found it; otherwise there may be much more.
-	exact bool
-}
-
 // decision is what a job will do.
 type decision struct {
+	engine.Plan
 	// skipped is why no table is rewritten, or empty.
 	skipped string
 	// tidy is set when the store is worth opening for its obsolete files alone.
@@ -25,13 +20,7 @@ type decision struct {
 	need int64
 }
 
-// work lists the tables that a job may rewrite. Unflushed writes could touch any.
-func (s survey) work(planner engine.Planner) []engine.Table {
-	if s.unflushed > 0 {
-		return s.tables
-	}
-	return planner.Work(s.tables)
-}
+func (d decision) writes() bool { return d.skipped == "" || d.tidy }
 
 // reserve is the room for a new MANIFEST, its growth, and other small files.
 func (s survey) reserve() int64 {
@@ -42,36 +31,38 @@ func (s survey) reserve() int64 {
 	return size
 }
 
-// decide weighs a request against what is known of a store of size bytes.
-func decide(req store.Request, planner engine.Planner, size int64, found survey, dead garbage) decision {
-	work := found.work(planner)
-	workSize := engine.Size(work) + found.unflushed
-	deadSize := min(dead.bytes, workSize)
-	share := func(part, whole int64) float64 { return float64(part) / float64(max(whole, 1)) }
-
-	var skipped string
-	switch total := share(deadSize+found.obsolete, size); {
-	case total < req.MinGarbage:
-		return decision{skipped: fmt.Sprintf("%.1f%% garbage is below the minimum of %.4g%%", 100*total, 100*req.MinGarbage)}
-	case workSize == 0 && req.Mode == store.Optimize:
-		skipped = "already one sorted run"
-	case req.Mode == store.Optimize:
-	case workSize == 0, dead.exact && deadSize == 0:
-		skipped = "no garbage to reclaim"
-	case dead.exact && share(deadSize, workSize) < store.WorthRewriting:
-		skipped = fmt.Sprintf("%.1f%% garbage is not worth a rewrite", 100*share(deadSize, workSize))
+// decide plans a request on the store, which is open read-only.
+func (s *session) decide(ctx context.Context, db DB, req store.Request, found survey, effort engine.Effort) (decision, error) {
+	question := engine.Survey{DB: db, Tables: found.tables, Goal: engine.Goal{Mode: req.Mode}, Effort: effort}
+	question.Unflushed = func(visit func(pebbledir.Write)) error {
+		for _, path := range found.logs {
+			if _, err := pebbledir.ReadLog(path, visit); err != nil {
+				return err
+			}
+		}
+		return nil
 	}
-	need := found.reserve() + found.unflushed
-	if skipped == "" {
-		live := 1 - share(deadSize, workSize)
-		need += max(int64(float64(planner.Indivisible(work))*live)-found.obsolete, 0)
-		return decision{freed: deadSize + found.obsolete, written: workSize - deadSize, need: need}
+	if req.Mode == store.Migrate {
+		var err error
+		if question.Goal.Target, err = targetOf(db.Shape(), req.Layout); err != nil {
+			return decision{}, err
+		}
 	}
-	// Opening writes a MANIFEST, which must not cost more than it gains.
-	if share(found.obsolete, size) >= store.WorthRewriting && found.obsolete > found.reserve() {
-		return decision{skipped: skipped, tidy: true, freed: found.obsolete, need: need}
-	}
-	return decision{skipped: skipped}
+	plan, err := question.Plan(ctx)
+	return weigh(plan, db.Compare, req, s.size, found), err
 }
 
-func (d decision) writes() bool { return d.skipped == "" || d.tidy }
+func weigh(plan engine.Plan, order engine.Order, req store.Request, size int64, found survey) decision {
+	d := decision{Plan: plan, skipped: plan.Skipped(req, size, found.obsolete), need: found.reserve() + found.unflushed}
+	switch obsolete := float64(found.obsolete) / float64(max(size, 1)); {
+	case d.skipped == "":
+		d.need += max(plan.Indivisible(order)-found.obsolete, 0)
+		d.freed, d.written = plan.Freed+found.obsolete, plan.Written()
+	// Opening writes a MANIFEST, which must not cost more than it gains.
+	case req.Mode != store.Migrate && obsolete >= max(store.WorthRewriting, req.MinGarbage) && found.obsolete > found.reserve():
+		d.tidy, d.freed = true, found.obsolete
+	default:
+		d.need = 0
+	}
+	return d
+}

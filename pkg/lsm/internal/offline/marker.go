@@ -2,9 +2,11 @@ package offline
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"slices"
 
+	"github.com/tamp/tamp/internal/disk"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 )
 
@@ -16,9 +18,24 @@ type Marker struct {
 	Live       bool
 }
 
-// force is engine.Job.Force for a closed store.
-func force(db DB, d *Disk, tables []engine.Table) (engine.Span, error) {
-	iter, err := db.NewIterator(false)
+// host is engine.Host for a closed store, whose Disk does the pacing and guarding.
+type host struct {
+	db      DB
+	disk    *Disk
+	reserve int64
+}
+
+func (h host) Free() (free, reserve int64, err error) {
+	free, err = disk.Free(h.disk.dir.Path)
+	return free, h.reserve, err
+}
+
+func (host) Pressure() string                              { return "" }
+func (host) Writing() bool                                 { return false }
+func (host) Settle(_ context.Context, failure error) error { return failure }
+
+func (h host) Force(_ context.Context, tables []engine.Table) (engine.Span, error) {
+	iter, err := h.db.NewIterator(false)
 	if err != nil {
 		return engine.Span{}, err
 	}
@@ -31,9 +48,11 @@ func force(db DB, d *Disk, tables []engine.Table) (engine.Span, error) {
 	if err := errors.Join(err, iter.Close()); err != nil {
 		return engine.Span{}, err
 	}
-	d.flushing.Store(true)
-	defer d.flushing.Store(false)
-	return engine.Span{Start: markers[0].Key, End: markers[len(markers)-1].Key}, db.Write(markers)
+	// Tables of different levels may start at the same key.
+	slices.SortFunc(markers, func(a, b Marker) int { return bytes.Compare(a.Key, b.Key) })
+	h.disk.flushing.Store(true)
+	defer h.disk.flushing.Store(false)
+	return engine.Span{Start: markers[0].Key, End: markers[len(markers)-1].Key}, h.db.Write(markers)
 }
 
 // markerFor prefers a key that does not exist: a second version of a live key,

@@ -25,6 +25,8 @@ type session struct {
 	files []pebbledir.File
 	size  int64
 	owner disk.Owner
+	// bloomBits is a migration's choice, or 0 for what the tables show.
+	bloomBits int
 }
 
 // begin locks the store and makes the checks that need no Pebble. It changes
@@ -119,7 +121,7 @@ func (s *session) newDisk(ctx context.Context, readOnly bool) *Disk {
 // read runs use on the store opened read-only. What fails there for no reason of
 // the system's is damage.
 func (s *session) read(ctx context.Context, use func(DB, *Disk) error) error {
-	config := ownersConfig(s.dir, s.wal, nil)
+	config := s.ownersConfig(nil)
 	config.ReadOnly, config.Disk = true, s.newDisk(ctx, true)
 	err := s.open(config, func(db DB) error { return use(db, config.Disk) })
 	errno, _ := errors.AsType[syscall.Errno](err)

@@ -40,7 +40,7 @@ func (c *Store) Check(ctx context.Context) error {
 
 // Estimate predicts what Compact would do, and changes nothing.
 func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
-	req, err := normalize(req)
+	req, err := req.Normalize()
 	if err != nil {
 		return store.Estimate{}, err
 	}
@@ -49,18 +49,17 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 		return store.Estimate{}, err
 	}
 	defer s.end()
+	if err := s.aimAt(req); err != nil {
+		return store.Estimate{}, err
+	}
 	var estimate store.Estimate
 	err = s.read(ctx, func(db DB, d *Disk) error {
 		found, err := s.survey(db, d)
 		if err != nil {
 			return err
 		}
-		dead, err := measure(ctx, db, found, req.MinGarbage > 0)
-		plan := decide(req, engine.Planner{Compare: db.Compare, Mode: req.Mode}, s.size, found, dead)
-		estimate = store.Estimate{
-			Before: s.size, Freed: plan.freed, Written: plan.written, Scratch: plan.need,
-			LowerBound: !dead.exact && plan.skipped == "",
-		}
+		plan, err := s.decide(ctx, db, req, found, engine.Measure)
+		estimate = store.Estimate{Before: s.size, Freed: plan.freed, Written: plan.written, Scratch: plan.need}
 		return err
 	})
 	if err != nil {
@@ -133,6 +132,13 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 	})
 }
 
+// garbage is dead bytes in tables and unflushed logs.
+type garbage struct {
+	bytes int64
+	// exact is set when a scan found it; otherwise there may be much more.
+	exact bool
+}
+
 // measure finds the garbage, by a scan if asked or if the store is small.
 func measure(ctx context.Context, db DB, found survey, exact bool) (garbage, error) {
 	if exact || engine.Size(found.tables) <= smallStore {
@@ -145,12 +151,4 @@ func measure(ctx context.Context, db DB, found survey, exact bool) (garbage, err
 	}
 	covered, err := engine.DeadTables(ctx, db, found.tables)
 	return garbage{bytes: max(dead.bytes, covered)}, err
-}
-
-func normalize(req store.Request) (store.Request, error) {
-	req, err := req.Normalize()
-	if err == nil && req.Mode == store.Migrate {
-		err = store.Errorf(store.CodeUnsupported, "tamp cannot migrate a Pebble store; use reclaim or optimize")
-	}
-	return req, err
 }

@@ -5,12 +5,13 @@ import (
 
 	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
-	"github.com/tamp/tamp/pkg/store"
 )
 
 // survey is what a read-only opening shows.
 type survey struct {
 	tables []engine.Table
+	// logs are the paths of those with writes that are in no table.
+	logs []string
 	// unflushed is the bytes of the writes that are only in logs, and obsolete
 	// those that Pebble deletes on opening.
 	unflushed, obsolete int64
@@ -25,8 +26,9 @@ func (s *session) survey(db DB, d *Disk) (found survey, err error) {
 		return survey{}, err
 	}
 	used := map[string]int64{}
-	for _, path := range d.replayedLogs() {
-		log, err := pebbledir.ReadLog(path)
+	found.logs = d.replayedLogs()
+	for _, path := range found.logs {
+		log, err := pebbledir.ReadLog(path, nil)
 		if err != nil {
 			return survey{}, err
 		}
@@ -48,29 +50,6 @@ func (s *session) survey(db DB, d *Disk) (found survey, err error) {
 	return found, checkFilters(db, found.tables)
 }
 
-// shareOutFiles charges virtual tables with the dead parts of the files behind
-// them.
-func shareOutFiles(tables []engine.Table, files []pebbledir.File) {
-	used := map[uint64]int64{}
-	for _, t := range tables {
-		if t.ID != t.File {
-			used[t.File] += t.Size
-		}
-	}
-	dead := map[uint64]float64{}
-	for _, f := range files {
-		if f.Kind == pebbledir.TableFile && used[f.Number] > 0 {
-			dead[f.Number] = float64(f.Size)/float64(used[f.Number]) - 1
-		}
-	}
-	for i, t := range tables {
-		if share := dead[t.File]; share >= store.WorthRewriting {
-			tables[i].SharedGarbage += int64(float64(t.Size) * share)
-			tables[i].Size += int64(float64(t.Size) * share)
-		}
-	}
-}
-
 // onDisk is a DB whose tables count what their files take.
 type onDisk struct {
 	DB
@@ -79,6 +58,6 @@ type onDisk struct {
 
 func (d onDisk) Tables() ([]engine.Table, error) {
 	tables, err := d.DB.Tables()
-	shareOutFiles(tables, d.files)
+	engine.ShareOutFiles(tables, d.files)
 	return tables, err
 }

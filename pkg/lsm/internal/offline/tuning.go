@@ -17,14 +17,15 @@ const (
 )
 
 // ownersConfig is the owner's options, with the filters that tables show.
-func ownersConfig(dir pebbledir.Dir, wal pebbledir.WAL, tables []engine.Table) Config {
-	config := Config{Dir: dir, WAL: wal, Concurrency: min(runtime.GOMAXPROCS(0), maxConcurrency)}
+func (s *session) ownersConfig(tables []engine.Table) Config {
+	dir := s.dir
+	config := Config{Dir: dir, WAL: s.wal, Concurrency: min(runtime.GOMAXPROCS(0), maxConcurrency)}
 	for level := range config.Levels {
 		size, inherited := dir.Options.Level(level, "target_file_size")
 		n, _ := strconv.ParseInt(size, 10, 64)
 		config.Levels[level].TableSize = n << inherited
 		if policy, _ := dir.Options.Level(level, "filter_policy"); policy == bloomPolicy {
-			config.Levels[level].BloomBits = engine.BloomBits(tables, level)
+			config.Levels[level].BloomBits = cmp.Or(s.bloomBits, engine.BloomBits(tables, level))
 		}
 	}
 	return config
@@ -46,6 +47,15 @@ func (c *Config) cramp(storeSize, room int64) {
 		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), minCrampedTable)
 	}
 	c.BaseLevelSize, c.Concurrency = 1, 1
+}
+
+// stage keeps level 0 from merging straight into the bottom, as it does in a small
+// store. One wide table would make that a single step, which a cancel undoes.
+func (c *Config) stage(storeSize int64) {
+	const steps = 16
+	c.BaseLevelSize = storeSize / 2
+	c.Levels[2].TableSize = c.Levels[1].TableSize
+	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, storeSize/steps/10), minCrampedTable)
 }
 
 // optionsLayout is what the OPTIONS file says of a level's layout.

@@ -11,7 +11,7 @@ import (
 )
 
 const (
-	bytewise    = "leveldb.BytewiseComparator"
+	bytewise    = engine.Bytewise
 	bloomPolicy = "rocksdb.BuiltinBloomFilter"
 	// filterProbes bounds the tables whose filters checkFilters tries.
 	filterProbes = 16

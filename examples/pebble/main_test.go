@@ -1,0 +1,94 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"io"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/services/planner"
+	"github.com/tamp/tamp/services/tracker"
+)
+
+func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	// background runs a service until stop, or the end of the test.
+	background := func(serve func(context.Context) error) (stop func()) {
+		ctx, cancel := context.WithCancel(t.Context())
+		ended := make(chan error, 1)
+		go func() { ended <- serve(ctx) }()
+		stop = sync.OnceFunc(func() {
+			cancel()
+			must(<-ended)
+		})
+		t.Cleanup(stop)
+		return stop
+	}
+	dir, server := t.TempDir(), testnats.Single(t)
+	server.Stop(0)
+	must(demo.Bloat(t.Context(), demo.Pebble, filepath.Join(dir, "eu"), 400))
+
+	commands := make(chan string)
+	output, input := io.Pipe()
+	answers := bufio.NewScanner(output)
+	stopService := background(func(ctx context.Context) error { return run(ctx, server.URL(), dir, commands, input) })
+	ask := func(command, want string) {
+		t.Helper()
+		commands <- command
+		if answers.Scan(); !strings.HasPrefix(answers.Text(), want) {
+			t.Fatalf("%s: got %q, want %q", command, answers.Text(), want)
+		}
+	}
+	ask("open eu", "ok")
+	ask("open us", "ok")
+	ask("set eu greeting hello", "ok")
+	ask("close us", "ok")
+	ask("get us greeting", `error: shard "us" is not open`)
+	ask("open a/b", `error: "a/b" is no name`)
+	ask("", "error: say open")
+
+	server.Restart(t, 0)
+	nc := server.Connect(t)
+	stopPlanner := background(func(ctx context.Context) error { return planner.Run(ctx, nc, planner.Config{}) })
+	stopTracker := background(func(ctx context.Context) error { return tracker.Run(ctx, nc, tracker.Config{}) })
+	c, err := client.New(nc)
+	must(err)
+	compacts := func(shards int) {
+		t.Helper()
+		testnats.Eventually(t, "an operation to compact just the open shards", func() bool {
+			op, err := c.Compact(t.Context(), messages.CompactRequest{Scope: messages.Scope{Database: "shop"}})
+			if err == nil {
+				op, err = c.Wait(t.Context(), op.ID)
+			}
+			return err == nil && op.Buckets == messages.Counts{Total: shards, Succeeded: shards}
+		})
+	}
+	compacts(1)
+	ask("open us", "ok")
+	compacts(2)
+	ask("close us", "ok")
+	compacts(1)
+
+	stopPlanner()
+	stopTracker()
+	server.Stop(0)
+	ask("get eu greeting", "hello")
+	stopService()
+	content, err := demo.Read(demo.Pebble, filepath.Join(dir, "eu"))
+	must(err)
+	if content.Records != 101 {
+		t.Errorf("the shard has %d records, want its 100 and the greeting", content.Records)
+	}
+}

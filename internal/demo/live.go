@@ -1,0 +1,102 @@
+package demo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+
+	"github.com/tamp/tamp/pkg/lsm"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// owner is a store as the process that has it open sees it.
+type owner struct {
+	store.Store
+	// put returns once the write is durable.
+	put   func(key, value []byte) error
+	close func() error
+}
+
+func ownPebble(path string) (owner, error) {
+	// Pebble's own compactions are off, so that what is freed is tamp's doing.
+	opts := lsm.Prepare(&pebble.Options{DisableAutomaticCompactions: true, L0StopWritesThreshold: 1000, Logger: quiet{}})
+	db, err := pebble.Open(path, opts)
+	if err != nil {
+		return owner{}, err
+	}
+	shard, err := lsm.Attach(db, opts)
+	if err != nil {
+		return owner{}, errors.Join(err, db.Close())
+	}
+	put := func(key, value []byte) error { return db.Set(key, value, pebble.Sync) }
+	return owner{Store: shard, put: put, close: db.Close}, nil
+}
+
+// Writes are those that an open store took during its compaction.
+type Writes struct {
+	Acknowledged int `json:"acknowledged"`
+	// Found counts those read back, with their values, after the store was closed.
+	Found int           `json:"found"`
+	Worst time.Duration `json:"worst_ns"`
+}
+
+// liveStore is written to for as long as it is being compacted.
+type liveStore struct {
+	owner
+	records int
+	writes  Writes
+}
+
+// write is the nth live write. It lands among the records, kept or deleted.
+func (l *liveStore) write(n int) (key, value []byte) {
+	const stride = 7919 // a prime, to reach all of the key range
+	return fmt.Appendf(recordKey(n*stride%l.records), "/live/%d", n), fmt.Appendf(nil, "write number %d", n)
+}
+
+func (l *liveStore) Compact(ctx context.Context, req store.Request) (store.Result, error) {
+	compacted, written := make(chan struct{}), make(chan error)
+	go func() { written <- l.writeUntil(compacted) }()
+	result, err := l.owner.Compact(ctx, req)
+	close(compacted)
+	return result, errors.Join(err, <-written)
+}
+
+func (l *liveStore) writeUntil(stop <-chan struct{}) error {
+	ticker := time.NewTicker(time.Millisecond)
+	defer ticker.Stop()
+	for {
+		start := time.Now()
+		if err := l.put(l.write(l.writes.Acknowledged)); err != nil {
+			return fmt.Errorf("write during the compaction: %w", err)
+		}
+		l.writes.Acknowledged++
+		l.writes.Worst = max(l.writes.Worst, time.Since(start))
+		select {
+		case <-stop:
+			return nil
+		case <-ticker.C:
+		}
+	}
+}
+
+// readBack counts the acknowledged writes in the store, which is closed by now,
+// and sums up everything else.
+func (l *liveStore) readBack(kind Kind, path string) (Content, Writes, error) {
+	writes, want := l.writes, map[string][]byte{}
+	for n := range writes.Acknowledged {
+		key, value := l.write(n)
+		want[string(key)] = value
+	}
+	rest, err := readExcept(kind, path, func(key, value []byte) bool {
+		wanted, ok := want[string(key)]
+		if ok && bytes.Equal(value, wanted) {
+			writes.Found++
+		}
+		return ok
+	})
+	return rest, writes, err
+}

@@ -1,0 +1,68 @@
+package pebbledir
+
+import "encoding/binary"
+
+// Write is one write in a log or a table. Its keys are valid only during the
+// call that it is passed to.
+type Write struct {
+	// End is set for a range delete, and excluded from it.
+	Key, End  []byte
+	ValueLen  int
+	Tombstone bool
+}
+
+// Pebble's kinds of write, which are part of its file formats.
+const (
+	kindDelete         = 0
+	kindSet            = 1
+	kindMerge          = 2
+	kindLogData        = 3
+	kindIngest         = 22
+	kindSingleDelete   = 7
+	kindRangeDelete    = 15
+	kindRangeKeyDelete = 19
+	kindRangeKeyUnset  = 20
+	kindRangeKeySet    = 21
+	kindDeleteSized    = 23
+	kindExcise         = 24
+)
+
+// IsTombstone reports whether a kind of write deletes one key.
+func IsTombstone(kind uint8) bool {
+	return kind == kindDelete || kind == kindSingleDelete || kind == kindDeleteSized
+}
+
+// eachWrite visits a batch's writes. They only guide a
+// plan, so it stops quietly at what it cannot read; Pebble judges that itself.
+func eachWrite(batch []byte, visit func(Write)) {
+	const header = 12 // sequence number and count
+	rest := batch[min(header, len(batch)):]
+	field := func() (value []byte, ok bool) {
+		length, n := binary.Uvarint(rest)
+		if n <= 0 || length > uint64(len(rest)-n) {
+			return nil, false
+		}
+		value, rest = rest[n:n+int(length)], rest[n+int(length):]
+		return value, true
+	}
+	for len(rest) > 0 {
+		kind := rest[0]
+		rest = rest[1:]
+		key, ok := field()
+		var value []byte
+		switch kind {
+		case kindSet, kindMerge, kindRangeDelete, kindRangeKeyDelete, kindRangeKeyUnset, kindRangeKeySet, kindDeleteSized, kindExcise:
+			if ok {
+				value, ok = field()
+			}
+		}
+		switch {
+		case !ok:
+			return
+		case kind == kindRangeDelete || kind == kindExcise:
+			visit(Write{Key: key, End: value})
+		case kind != kindLogData && kind != kindIngest: // a range key counts as a point at its start
+			visit(Write{Key: key, ValueLen: len(value), Tombstone: IsTombstone(kind)})
+		}
+	}
+}

@@ -1,0 +1,29 @@
+package engine
+
+import (
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// ShareOutFiles charges virtual tables with the dead parts of the files behind
+// them.
+func ShareOutFiles(tables []Table, files []pebbledir.File) {
+	used := map[uint64]int64{}
+	for _, t := range tables {
+		if t.virtual() {
+			used[t.File] += t.Size
+		}
+	}
+	dead := map[uint64]float64{}
+	for _, f := range files {
+		if f.Kind == pebbledir.TableFile && used[f.Number] > 0 {
+			dead[f.Number] = float64(f.Size)/float64(used[f.Number]) - 1
+		}
+	}
+	for i, t := range tables {
+		if share := dead[t.File]; share >= store.WorthRewriting {
+			tables[i].SharedGarbage += int64(float64(t.Size) * share)
+			tables[i].Size += int64(float64(t.Size) * share)
+		}
+	}
+}

@@ -1,0 +1,58 @@
+package offline
+
+import (
+	"strconv"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// compressionNames are those of an OPTIONS file.
+var compressionNames = map[store.Compression]string{
+	store.NoCompression: "NoCompression", store.Snappy: "Snappy", store.Zstd: "ZSTD", store.MinLZ: "MinLZ",
+}
+
+// aimAt makes a migration's target the store's options, from which all else
+// follows. They also replace the OPTIONS file, or the next job would undo this one.
+func (s *session) aimAt(req store.Request) error {
+	if req.Mode != store.Migrate {
+		return nil
+	}
+	want, options := req.Layout, s.dir.Options
+	if want.Compression == store.MinLZ && s.dir.NeedsV1() {
+		return engine.ErrNoMinLZ
+	}
+	if want.Compression != "" {
+		options = options.WithLevels("compression", compressionNames[want.Compression])
+	}
+	switch {
+	case want.BloomBits == store.NoBloom:
+		options = options.WithLevels("filter_policy", "none")
+	case want.BloomBits > 0:
+		options, s.bloomBits = options.WithLevels("filter_policy", bloomPolicy), want.BloomBits
+	}
+	if want.BlockSize > 0 {
+		options = options.WithLevels("block_size", strconv.Itoa(want.BlockSize))
+	}
+	switch want.Index {
+	case store.FlatIndex:
+		options = options.WithLevels("index_block_size", strconv.Itoa(engine.FlatIndexSize))
+	case store.PartitionedIndex:
+		// Pebble's default: index blocks the size of data blocks.
+		blockSize, _ := options.Level(engine.Bottom, "block_size")
+		options = options.WithLevels("index_block_size", blockSize)
+	}
+	s.dir.Options = options
+	return checkOptions(s.dir, s.driver.NoZstd)
+}
+
+// targetOf leaves the size of filters alone unless it is asked for, since the
+// owner's own choice is not recorded.
+func targetOf(shape engine.Shape, want store.Layout) (*engine.Target, error) {
+	for i, level := range shape.Layouts {
+		if want.BloomBits == 0 && level.BloomBits > 0 {
+			shape.Layouts[i].BloomBits = engine.CustomFilter
+		}
+	}
+	return engine.NewTarget(shape, want)
+}

@@ -1,0 +1,133 @@
+package online
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// compaction is one call of Compact.
+type compaction struct {
+	*Shard
+	req    store.Request
+	meter  *engine.Meter
+	result store.Result
+}
+
+func (c *compaction) run(ctx context.Context) (err error) {
+	// These come before the flush, so that a refusal changes nothing.
+	if _, err := c.goal(c.req); err != nil {
+		return err
+	}
+	before, err := measure(c.db)
+	if err != nil {
+		return err
+	}
+	c.result.Before = before.size
+	host := newHost(c.db, c.req.Rate)
+	if c.db.Stats().Unflushed {
+		c.meter.Begin(store.PhaseFlush, 0, nil, 0)
+		if err := host.flush(ctx); err != nil {
+			return err
+		}
+	}
+	survey, _, err := c.survey(c.req)
+	if err != nil {
+		return err
+	}
+	size := engine.Size(survey.Tables)
+	c.meter.Begin(store.PhaseScan, size, nil, 0)
+	survey.OnCell = c.meter.Reach
+	plan, err := survey.Plan(ctx)
+	if err != nil {
+		return err
+	}
+	c.meter.Reach(size)
+	c.result.Skipped = plan.Skipped(c.req, before.size, 0)
+
+	if err := c.verified(ctx, func() error { return c.rewrite(ctx, host, plan) }); err != nil {
+		return err
+	}
+	after, pinned, err := measureSettled(ctx, c.db)
+	c.result.After, c.result.Pinned = after.size, min(pinned+plan.Pinned+c.result.Pinned, after.size)
+	switch stats := c.db.Stats(); {
+	case stats.HasBlobs && c.req.Mode == store.Migrate:
+		c.note("skipped the blob files, which keep their compression: only a closed store's can be rewritten")
+	case stats.BlobGarbage > 0:
+		c.note(fmt.Sprintf("skipped about %s of garbage in blob files: only a closed store's can be rewritten", engine.Bytes(stats.BlobGarbage)))
+	}
+	return err
+}
+
+func (c *compaction) note(text string) { c.result.Notes = append(c.result.Notes, text) }
+
+func (c *compaction) rewrite(ctx context.Context, host *host, plan engine.Plan) error {
+	if c.result.Skipped != "" {
+		switch {
+		case plan.Misfits > 0:
+			c.note(plan.Unmigrated(plan.Misfits))
+		case plan.Stuck > 0 && plan.NoForce != "":
+			c.note(plan.Unreclaimed(plan.Stuck))
+		}
+		return nil
+	}
+	ctx, detach := host.attach(ctx, c.gates)
+	defer detach()
+	c.meter.Begin(store.PhaseCompact, plan.Bytes, host.compacted, plan.Written())
+	job := engine.Job{DB: c.db, Host: host, Plan: plan, Meter: c.meter, Rate: c.req.Rate, Paced: host.gate != nil}
+	notes, err := job.Run(ctx)
+	if err != nil {
+		return err
+	}
+	c.meter.Reach(plan.Bytes)
+	c.result.Notes, c.result.Written = notes, host.compacted()
+	if plan.Snapshot != 0 {
+		c.result.Pinned, err = c.keptForSnapshots(plan)
+	}
+	return err
+}
+
+// keptForSnapshots is the garbage that the job's own tables had to keep.
+func (c *compaction) keptForSnapshots(plan engine.Plan) (int64, error) {
+	tables, err := c.db.Tables()
+	var newest uint64
+	for _, t := range plan.Tables {
+		newest = max(newest, t.ID)
+	}
+	var pinned float64
+	for _, t := range tables {
+		if t.ID > newest && t.RawSize > 0 {
+			pinned += float64(t.Size) * min(float64(t.PinnedSize)/float64(t.RawSize), 1)
+		}
+	}
+	return int64(pinned), err
+}
+
+// verified reads one snapshot before and after rewrite, if the request asks for
+// it. The owner's writes meanwhile are newer than the snapshot, and so leave it be.
+func (c *compaction) verified(ctx context.Context, rewrite func() error) (err error) {
+	if !c.req.Verify {
+		return rewrite()
+	}
+	content, release := c.db.Snapshot()
+	defer func() { err = errors.Join(err, release()) }()
+	digest := func() (string, error) {
+		c.meter.Begin(store.PhaseVerify, 0, nil, 0)
+		found, err := engine.Scan(ctx, content, true)
+		return found.Digest, err
+	}
+	if c.result.Digest, err = digest(); err != nil {
+		return err
+	}
+	if err := rewrite(); err != nil || c.result.Skipped != "" {
+		return err
+	}
+	after, err := digest()
+	if err == nil && after != c.result.Digest {
+		err = engine.Mismatch(c.result.Digest, after)
+	}
+	return err
+}

@@ -1,0 +1,133 @@
+package online
+
+import (
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+)
+
+// MinSlots is the least number of compactions that prepared options allow at once.
+const MinSlots = 2
+
+// Also is an event handler that calls the owner's, if there is one, and then ours.
+func Also[Info any](owners, ours func(Info)) func(Info) {
+	return func(info Info) {
+		if owners != nil {
+			owners(info)
+		}
+		ours(info)
+	}
+}
+
+// Gates are those of all databases that share one prepared Options value.
+type Gates struct {
+	mu    sync.Mutex
+	byDir map[string]*Gate
+	// running counts the compactions under each job number. Databases number
+	// theirs apart, and events do not say whose they are.
+	running map[int]int
+}
+
+// For is the gate of the database in dir.
+func (g *Gates) For(dir string) *Gate {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.byDir == nil {
+		g.byDir = map[string]*Gate{}
+	}
+	if g.byDir[dir] == nil {
+		g.byDir[dir] = &Gate{gates: g}
+	}
+	return g.byDir[dir]
+}
+
+// Began hears that a compaction has started.
+func (g *Gates) Began(job int) { g.count(job, 1) }
+
+// Ended hears that a compaction has ended.
+func (g *Gates) Ended(job int) { g.count(job, -1) }
+
+func (g *Gates) count(job, change int) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.running == nil {
+		g.running = map[int]int{}
+	}
+	if g.running[job] += change; g.running[job] <= 0 {
+		delete(g.running, job)
+	}
+}
+
+func (g *Gates) jobs() []int {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return slices.Collect(maps.Keys(g.running))
+}
+
+// Gate stands before every write of one database's compactions. It lets all pass
+// unless a job is running. Flushes and the log never meet it.
+type Gate struct {
+	gates *Gates
+	job   atomic.Pointer[gateJob]
+	// hurry lifts the rate, and paced counts what has been paid for.
+	hurry atomic.Bool
+	paced atomic.Int64
+}
+
+type gateJob struct {
+	ctx   context.Context
+	pacer *pace.Pacer
+}
+
+func (g *Gate) open(ctx context.Context, pacer *pace.Pacer) {
+	g.paced.Store(0)
+	g.hurry.Store(false)
+	g.job.Store(&gateJob{ctx, pacer})
+}
+
+func (g *Gate) close() { g.job.Store(nil) }
+
+// Admit holds a write of n bytes to the job's rate, and refuses it once the job
+// is cancelled. Pebble starts an automatic compaction that was refused again.
+func (g *Gate) Admit(n int) bool {
+	const slice = 64 << 10 // so that hurry and the job's end take effect soon
+	for ; n > 0; n -= slice {
+		job := g.job.Load()
+		switch {
+		case job == nil:
+			return true
+		case g.hurry.Load():
+			return job.ctx.Err() == nil
+		case job.pacer.Wait(job.ctx, min(n, slice)) != nil:
+			return g.job.Load() != job
+		}
+		g.paced.Add(int64(min(n, slice)))
+	}
+	return true
+}
+
+// quiesce waits for the compactions that were running when the job was cancelled.
+// Pebble v2's Compact does not.
+func (g *Gate) quiesce(db DB) {
+	var doomed []int
+	listed := false
+	// The limit is for compactions of other databases that share the options.
+	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(time.Millisecond) {
+		active := db.Stats().Compactions
+		running := g.gates.jobs()
+		switch {
+		case active == 0:
+			return
+		case active > len(running): // one has yet to announce its start, or is clearing up
+		case !listed:
+			doomed, listed = running, true
+		case !slices.ContainsFunc(doomed, func(job int) bool { return slices.Contains(running, job) }):
+			return
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package online
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"sync"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// host is engine.Host for an open database.
+type host struct {
+	db    DB
+	pacer *pace.Pacer
+	// gate is nil unless the options were prepared.
+	gate *Gate
+
+	start    int64 // Stats.Compacted
+	received int64 // Stats.Received at the last look
+	lastSeen time.Time
+
+	mu   sync.Mutex
+	paid int64 // bytes that Settle has paced
+}
+
+func newHost(db DB, rate int64) *host {
+	stats := db.Stats()
+	return &host{db: db, pacer: pace.New(rate), start: stats.Compacted, received: stats.Received}
+}
+
+// attach puts the database's compactions under the job's rate and context, as far
+// as the options allow.
+func (h *host) attach(ctx context.Context, gates *Gates) (_ context.Context, detach func()) {
+	h.start = h.db.Stats().Compacted
+	if gates == nil {
+		return ctx, func() {}
+	}
+	ctx, stop := context.WithCancelCause(ctx)
+	h.gate = gates.For(h.db.Dir())
+	h.gate.open(ctx, h.pacer)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		_ = engine.Guard(func() error { // a closed database fails the job by itself
+			for pace.Sleep(ctx, 50*time.Millisecond) == nil {
+				// Pacing an automatic compaction must not stall the owner.
+				h.gate.hurry.Store(h.Pressure() != "")
+				if free, reserve, err := h.Free(); err == nil && free < reserve/2 {
+					stop(&store.NoSpaceError{Need: reserve, Free: free})
+				}
+			}
+			return nil
+		})
+	})
+	return ctx, func() {
+		h.gate.close()
+		stop(nil)
+		watcher.Wait()
+	}
+}
+
+// compacted is what compactions have written since the job began.
+func (h *host) compacted() (n int64) {
+	_ = engine.Guard(func() error { // the meter calls this from its own goroutine
+		n = max(h.db.Stats().Compacted-h.start, 0)
+		return nil
+	})
+	return n
+}
+
+// flush does not wait for a flush that keeps failing, which Pebble repeats for ever.
+func (h *host) flush(ctx context.Context) error {
+	free, _, err := h.Free()
+	if err != nil {
+		return err
+	}
+	if need := h.db.Stats().MemTables; free < need {
+		return &store.NoSpaceError{Need: need, Free: free}
+	}
+	const hopeless = 20 // far more than the memtables that can be queued
+	attempts := h.db.Stats().FlushAttempts
+	flushed, err := h.db.StartFlush()
+	for err == nil {
+		failing := h.db.Stats().FlushAttempts > attempts+hopeless
+		select {
+		case <-flushed:
+			return nil
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(20 * time.Millisecond):
+		}
+		if failing {
+			// Only the owner's listener hears why, so find out by trying.
+			cause := cmp.Or(h.db.Files().TryTable(h.db.Dir()), errors.New("see the owner's log"))
+			return fmt.Errorf("the flush keeps failing: %w", cause)
+		}
+	}
+	return err
+}
+
+// Force uses range keys, since any point write could race with the owner's.
+func (h *host) Force(ctx context.Context, tables []engine.Table) (engine.Span, error) {
+	keys := make([][]byte, len(tables))
+	for i, t := range tables {
+		keys[i] = t.Start
+	}
+	if err := h.db.Mark(keys); err != nil {
+		return engine.Span{}, err
+	}
+	err := h.flush(ctx)
+	h.received = h.db.Stats().Received // not the owner's
+	return engine.Span{Start: keys[0], End: keys[len(keys)-1]}, err
+}
+
+func (h *host) Free() (free, kept int64, err error) {
+	dir := h.db.Dir()
+	if dir == "" {
+		return math.MaxInt64 / 2, 0, nil
+	}
+	free, err = h.db.Files().Free(dir)
+	return free, reserve(h.db.Stats()), err
+}
+
+func (h *host) Pressure() string { return pressure(h.db.Stats()) }
+
+// pressure holds a job back only while Pebble itself is working on the cause.
+// With automatic compactions off, the job is the cure.
+func pressure(s Stats) string {
+	switch {
+	case s.Flushes > 0 && s.MemTables >= s.MemTableStop+s.MemTableSize:
+		return "writes are stalled until the memtables are flushed"
+	case s.Compactions+s.Flushes > 0 && 3*s.Level0 >= 2*s.Level0Stop:
+		return fmt.Sprintf("level 0 is %d deep, and writes stop at %d", s.Level0, s.Level0Stop)
+	}
+	return ""
+}
+
+func (h *host) Writing() bool {
+	const memory = time.Second // two steps may end at the same instant
+	if received := h.db.Stats().Received; received != h.received {
+		h.received, h.lastSeen = received, time.Now()
+	}
+	return time.Since(h.lastSeen) < memory
+}
+
+func (h *host) Settle(ctx context.Context, failure error) error {
+	if failure != nil {
+		if h.gate != nil && ctx.Err() != nil {
+			h.gate.quiesce(h.db)
+			return context.Cause(ctx)
+		}
+		return failure
+	}
+	// Whatever no gate has paced is paid for now.
+	h.mu.Lock()
+	owed := h.compacted() - h.paid
+	if h.gate != nil {
+		owed -= h.gate.paced.Load()
+	}
+	owed = max(owed, 0)
+	h.paid += owed
+	h.mu.Unlock()
+	if h.pacer.Wait(ctx, int(owed)) != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}

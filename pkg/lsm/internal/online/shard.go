@@ -1,0 +1,204 @@
+// Package online compacts a Pebble database that its owner has open, while the
+// owner reads and writes. All that differs between Pebble v1 and v2 is behind DB.
+package online
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// DB is an owner's open database.
+type DB interface {
+	engine.DB
+	// Ready fails if the database is closed or read-only.
+	Ready() error
+	Stats() Stats
+	// StartFlush gives a channel that is closed when the memtables are in tables.
+	StartFlush() (<-chan struct{}, error)
+	// NoMarkers is why Mark must not be called, or empty.
+	NoMarkers() string
+	// Mark unsets a range key that nobody sets, from each key to the next possible.
+	Mark(keys [][]byte) error
+	// Snapshot keeps the present content readable until release.
+	Snapshot() (content engine.Source, release func() error)
+	// Files is the file system. Dir is the store's directory in it, or empty while
+	// it has no local table.
+	Files() Files
+	Dir() string
+}
+
+// Stats is what the engine needs of Pebble's metrics and options.
+type Stats struct {
+	// Compacted counts the bytes that compactions have written, running ones too.
+	Compacted int64
+	// Received rises with every write of the owner's.
+	Received int64
+	// FlushAttempts counts flushes, failed ones too.
+	FlushAttempts int64
+	// Unflushed is set when the memtables may hold writes.
+	Unflushed bool
+	// Snapshot is the sequence number of the oldest open snapshot, or 0.
+	Snapshot uint64
+	// Zombies is the size of replaced files that iterators hold, and Logs that of the WAL.
+	Zombies, Logs int64
+	// BlobGarbage is the dead space in blob files, where it is worth a mention.
+	BlobGarbage int64
+	HasBlobs    bool
+	// Compactions and Flushes are those running now.
+	Compactions, Flushes int
+	// Level0 is that level's depth. Writes stop at Level0Stop.
+	Level0, Level0Stop int
+	// MemTables is their size. Writes stop at MemTableStop.
+	MemTables, MemTableStop int64
+	MemTableSize            int64
+}
+
+// Shard is a store.Store on an open database.
+type Shard struct {
+	db DB
+	// gates is nil unless the options were prepared.
+	gates      *Gates
+	compacting atomic.Bool
+}
+
+// New fails if the database's tables are not in the order of its comparer, as
+// when it was attached with other options than opened it.
+func New(db DB, comparer string, gates *Gates) (*Shard, error) {
+	err := engine.Guard(func() error {
+		if err := db.Ready(); err != nil {
+			return err
+		}
+		tables, err := db.Outline()
+		if err != nil || len(tables) == 0 {
+			return err
+		}
+		// Opening a table checks its comparer, and its merger, against the options.
+		file, err := tables[0].Open()
+		switch {
+		case err == nil:
+			return file.Close()
+		case store.CodeOf(err) == store.CodeNotFound:
+			return nil
+		}
+		return store.Errorf(store.CodeInvalid, "the store's tables cannot be read with these options (comparer %q): %w; "+
+			"attach it with the options that opened it", comparer, err)
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &Shard{db: &located{DB: db}, gates: gates}, nil
+}
+
+// located remembers the directory, which takes a list of all tables to find.
+type located struct {
+	DB
+	dir atomic.Pointer[string]
+}
+
+func (l *located) Dir() string {
+	if dir := l.dir.Load(); dir != nil {
+		return *dir
+	}
+	dir := l.DB.Dir()
+	if dir != "" {
+		l.dir.Store(&dir)
+	}
+	return dir
+}
+
+// Compact implements store.Store.
+func (s *Shard) Compact(ctx context.Context, req store.Request) (store.Result, error) {
+	start := time.Now()
+	req, err := req.Normalize()
+	if err := errors.Join(err, ctx.Err()); err != nil {
+		return store.Result{}, err
+	}
+	if !s.compacting.CompareAndSwap(false, true) {
+		return store.Result{}, store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
+	}
+	defer s.compacting.Store(false)
+	job := &compaction{Shard: s, req: req, meter: engine.StartMeter(req.OnProgress)}
+	defer job.meter.End()
+	if err := s.guard(ctx, func() error { return job.run(ctx) }); err != nil {
+		return store.Result{}, err
+	}
+	job.result.Duration = time.Since(start)
+	return job.result, nil
+}
+
+// Estimate implements store.Store.
+func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store.Estimate, err error) {
+	// Unflushed deletes could be anywhere, and only a scan of everything finds them.
+	const mostToScan = 1 << 30
+	if req, err = req.Normalize(); err != nil {
+		return estimate, err
+	}
+	err = s.guard(ctx, func() error {
+		survey, usage, err := s.survey(req)
+		if err != nil {
+			return err
+		}
+		stats := s.db.Stats()
+		if req.Mode != store.Migrate {
+			survey.Effort, survey.Blind = engine.Measure, stats.Unflushed && engine.Size(survey.Tables) <= mostToScan
+		}
+		plan, err := survey.Plan(ctx)
+		estimate = store.Estimate{Before: usage.size, LowerBound: stats.Unflushed && !survey.Blind && req.Mode != store.Migrate}
+		if err == nil && plan.Skipped(req, usage.size, 0) == "" {
+			estimate.Freed, estimate.Written = plan.Freed, plan.Written()
+			estimate.Scratch = plan.Scratch(s.db, survey.Tables) + reserve(stats)
+		}
+		return err
+	})
+	return estimate, err
+}
+
+// guard gives a panic or an error of Pebble's its true cause, where it is known.
+func (s *Shard) guard(ctx context.Context, call func() error) error {
+	if err := s.db.Ready(); err != nil {
+		return err
+	}
+	err := engine.Guard(call)
+	switch {
+	case err == nil:
+		return nil
+	case ctx.Err() != nil && store.CodeOf(err) != store.CodeMismatch:
+		return ctx.Err()
+	}
+	if closed := s.db.Ready(); closed != nil {
+		return closed
+	}
+	return err
+}
+
+func (s *Shard) goal(req store.Request) (goal engine.Goal, err error) {
+	goal = engine.Goal{Mode: req.Mode, NoForce: s.db.NoMarkers(), Snapshot: s.db.Stats().Snapshot}
+	if req.Mode == store.Migrate {
+		goal.Target, err = engine.NewTarget(s.db.Shape(), req.Layout)
+	}
+	return goal, err
+}
+
+func (s *Shard) survey(req store.Request) (survey engine.Survey, _ usage, err error) {
+	survey = engine.Survey{DB: s.db, Effort: engine.EffortFor(req)}
+	if survey.Goal, err = s.goal(req); err != nil {
+		return survey, usage{}, err
+	}
+	if survey.Tables, err = s.db.Tables(); err != nil {
+		return survey, usage{}, err
+	}
+	used, err := measure(s.db)
+	engine.ShareOutFiles(survey.Tables, used.files)
+	return survey, used, err
+}
+
+// ErrClosed and ErrReadOnly are the failures of DB.Ready.
+var (
+	ErrClosed   = store.Errorf(store.CodeClosed, "the database is closed; close it only after its compaction has returned")
+	ErrReadOnly = store.Errorf(store.CodeInvalid, "the database is open read-only; open it for writing to compact it")
+)

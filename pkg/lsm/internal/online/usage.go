@@ -1,0 +1,128 @@
+package online
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+)
+
+// Files is the file system that a database is on.
+type Files interface {
+	List(dir string) ([]string, error)
+	Size(dir, name string) (int64, error)
+	// Free is unlimited where the file system cannot tell.
+	Free(dir string) (int64, error)
+	// TryTable writes and removes a file such as a flush would, if dir is known.
+	TryTable(dir string) error
+	// LogsApart reports whether the WAL has a directory setting of its own.
+	LogsApart() bool
+}
+
+// TrialTable is the name for Files.TryTable. Pebble ignores it, having no number.
+const TrialTable = "tamp-trial.sst"
+
+// Try is the part of Files.TryTable that both versions share.
+func Try(file interface {
+	io.WriteCloser
+	Sync() error
+}, remove func() error) error {
+	_, err := file.Write(make([]byte, 64<<10))
+	return errors.Join(err, file.Sync(), file.Close(), remove())
+}
+
+// usage is what a database's own files take.
+type usage struct {
+	size int64
+	// files are those of its own directory.
+	files []pebbledir.File
+}
+
+func measure(db DB) (used usage, err error) {
+	dir, disk := db.Dir(), db.Files()
+	if dir == "" {
+		return usage{size: db.Stats().Logs}, nil
+	}
+	if used.files, err = list(disk, dir); err != nil {
+		return usage{}, err
+	}
+	for _, f := range used.files {
+		if f.Kind != pebbledir.WALFile || !disk.LogsApart() {
+			used.size += f.Size
+		}
+	}
+	if disk.LogsApart() {
+		used.size += db.Stats().Logs
+	}
+	return used, nil
+}
+
+func list(disk Files, dir string) ([]pebbledir.File, error) {
+	names, err := disk.List(dir)
+	if err != nil {
+		return nil, err
+	}
+	var files []pebbledir.File
+	for _, name := range names {
+		file := pebbledir.Classify(name)
+		if !file.Own() {
+			continue
+		}
+		switch file.Size, err = disk.Size(dir, name); {
+		case err == nil:
+			files = append(files, file)
+		case !errors.Is(err, fs.ErrNotExist):
+			return nil, err
+		}
+	}
+	return files, nil
+}
+
+// measureSettled waits a moment for Pebble to delete the tables that the job has
+// replaced. What then remains of them is pinned: an iterator holds it, or the
+// owner paces deletions.
+func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err error) {
+	const patience = 2 * time.Second
+	for start := time.Now(); ; {
+		// Listed first, so that a table made in between is not taken for a dead one.
+		tables, err := db.Outline()
+		if err != nil {
+			return usage{}, 0, err
+		}
+		if used, err = measure(db); err != nil {
+			return usage{}, 0, err
+		}
+		stats := db.Stats()
+		dead := replaced(used.files, tables)
+		// Under a writer, automatic compactions keep some files in passing.
+		if dead <= stats.Zombies || stats.Compactions > 0 && time.Since(start) > patience/10 {
+			return used, stats.Zombies, nil
+		}
+		if time.Since(start) > patience || pace.Sleep(ctx, 2*time.Millisecond+time.Since(start)/4) != nil {
+			return used, dead, nil
+		}
+	}
+}
+
+// replaced is the size of the table files that are not live.
+func replaced(files []pebbledir.File, tables []engine.Table) (size int64) {
+	live := make(map[uint64]bool, len(tables))
+	for _, t := range tables {
+		live[t.File] = true
+	}
+	for _, f := range files {
+		if f.Kind == pebbledir.TableFile && !live[f.Number] {
+			size += f.Size
+		}
+	}
+	return size
+}
+
+// reserve is the free space that is left for the owner's next log and flush.
+// Pebble ends the process when it cannot write its log.
+func reserve(stats Stats) int64 { return stats.MemTableSize + 1<<20 }

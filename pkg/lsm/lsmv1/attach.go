@@ -1,0 +1,157 @@
+package lsmv1
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+
+	"github.com/cockroachdb/pebble"
+	"github.com/cockroachdb/pebble/vfs"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/online"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Shard is an open database that can be compacted while it serves.
+type Shard struct{ online *online.Shard }
+
+var _ store.Store = (*Shard)(nil)
+
+// Attach takes an open database and the options that opened it; nil stands for
+// Pebble's defaults. It starts nothing and needs no closing, but the database
+// must stay open while Compact or Estimate runs.
+func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
+	if db == nil {
+		return nil, store.Errorf(store.CodeInvalid, "there is no database to attach; open it first")
+	}
+	// EnsureDefaults writes through pointers, so those are not shared.
+	o := opts.Clone()
+	o.Levels = slices.Clone(o.Levels)
+	if o.EventListener = nil; o.FS == nil {
+		o.FS = vfs.Default
+	}
+	if err := engine.Guard(func() error { o.EnsureDefaults(); return nil }); err != nil {
+		return nil, store.Errorf(store.CodeInvalid, "these options cannot have opened a database: %w", err)
+	}
+	shard, err := online.New(serving{database{db: db, options: o}}, o.Comparer.Name, gatesOf(o.FS))
+	if err != nil {
+		return nil, err
+	}
+	return &Shard{shard}, nil
+}
+
+// Compact is lsm.Shard.Compact. Below format 8, or without a Split function in
+// the comparer, tables that are alone on the bottom level are skipped.
+func (s *Shard) Compact(ctx context.Context, req store.Request) (store.Result, error) {
+	return s.online.Compact(ctx, req)
+}
+
+// Estimate predicts what Compact would do. It only reads.
+func (s *Shard) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	return s.online.Estimate(ctx, req)
+}
+
+// serving adapts an owner's database to online.DB.
+type serving struct{ database }
+
+func (s serving) Ready() error {
+	err := engine.Guard(func() error { return s.db.NewSnapshot().Close() })
+	switch {
+	case errors.Is(err, pebble.ErrClosed):
+		return online.ErrClosed
+	case s.options.ReadOnly:
+		return online.ErrReadOnly
+	}
+	return err
+}
+
+func (s serving) Stats() online.Stats {
+	m, o := s.db.Metrics(), s.options
+	stats := online.Stats{
+		Compacted: m.Compact.InProgressBytes, Received: int64(m.WAL.BytesIn) + m.Flush.Count, FlushAttempts: m.Flush.Count,
+		Unflushed: m.WAL.Size > 0 || o.DisableWAL, Snapshot: m.Snapshots.EarliestSeqNum,
+		Zombies: int64(m.Table.ZombieSize), Logs: int64(m.WAL.PhysicalSize + m.WAL.ObsoletePhysicalSize),
+		Compactions: int(m.Compact.NumInProgress), Flushes: int(m.Flush.NumInProgress),
+		Level0: int(m.Levels[0].Sublevels), Level0Stop: o.L0StopWritesThreshold,
+		MemTables: int64(m.MemTable.Size), MemTableSize: int64(o.MemTableSize),
+		MemTableStop: int64(o.MemTableSize) * int64(o.MemTableStopWritesThreshold),
+	}
+	for _, level := range m.Levels {
+		stats.Compacted += int64(level.BytesCompacted)
+	}
+	return stats
+}
+
+func (s serving) StartFlush() (<-chan struct{}, error) { return s.db.AsyncFlush() }
+
+func (s serving) NoMarkers() string {
+	if !s.hasRangeKeys() {
+		return fmt.Sprintf("rewriting a bottom table online takes format %d and a comparer with Split; compact the store while it is closed",
+			pebble.FormatRangeKeys)
+	}
+	return online.WhyNoMarkers(s.options.Comparer.Name, s.options.Comparer.Split)
+}
+
+func (s serving) Mark(keys [][]byte) error {
+	batch := s.db.NewBatch()
+	defer batch.Close() //nolint:errcheck // only returns it to a pool
+	if err := online.Fill(batch, s.options.Comparer.Split, keys); err != nil {
+		return err
+	}
+	return batch.Commit(pebble.NoSync)
+}
+
+func (s serving) Snapshot() (engine.Source, func() error) {
+	snapshot := s.db.NewSnapshot()
+	return content{snapshot, s.hasRangeKeys()}, snapshot.Close
+}
+
+func (s serving) Dir() string {
+	objects := s.db.ObjProvider()
+	for _, object := range objects.List() {
+		if !object.IsRemote() {
+			return s.options.FS.PathDir(objects.Path(object))
+		}
+	}
+	return ""
+}
+
+func (s serving) Files() online.Files { return ownersFiles{s.options.FS, s.options.WALDir != ""} }
+
+type ownersFiles struct {
+	vfs.FS
+	logsApart bool
+}
+
+func (f ownersFiles) LogsApart() bool { return f.logsApart }
+
+func (f ownersFiles) Size(dir, name string) (int64, error) {
+	info, err := f.Stat(f.PathJoin(dir, name))
+	if err != nil {
+		return 0, err
+	}
+	return info.Size(), nil
+}
+
+func (f ownersFiles) Free(dir string) (int64, error) {
+	usage, err := f.GetDiskUsage(dir)
+	if errors.Is(err, vfs.ErrUnsupported) {
+		return math.MaxInt64 / 2, nil
+	}
+	return int64(min(usage.AvailBytes, math.MaxInt64/2)), err
+}
+
+func (f ownersFiles) TryTable(dir string) error {
+	if dir == "" {
+		return nil
+	}
+	path := f.PathJoin(dir, online.TrialTable)
+	file, err := f.Create(path)
+	if err != nil {
+		return err
+	}
+	return online.Try(file, func() error { return f.Remove(path) })
+}

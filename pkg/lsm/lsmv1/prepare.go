@@ -1,0 +1,107 @@
+package lsmv1
+
+import (
+	"cmp"
+	"errors"
+	"strings"
+	"sync"
+
+	"github.com/cockroachdb/pebble"
+	"github.com/cockroachdb/pebble/vfs"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/online"
+)
+
+var errStopped = errors.New("the compaction was cancelled")
+
+// Prepare lets a Shard pace its writes exactly and stop them at once. Call it
+// last, and give its result to both pebble.Open and Attach. It changes and
+// returns opts as lsm.Prepare does.
+func Prepare(opts *pebble.Options) *pebble.Options {
+	if opts == nil {
+		opts = &pebble.Options{}
+	}
+	if gatesOf(opts.FS) != nil {
+		return opts
+	}
+	listener := pebble.EventListener{}
+	if opts.EventListener != nil {
+		listener = *opts.EventListener
+	}
+	listener.EnsureDefaults(cmp.Or[pebble.Logger](opts.Logger, pebble.DefaultLogger))
+	if opts.EventListener = &listener; opts.FS == nil {
+		opts.WithFSDefaults()
+	}
+	files := &gatedFiles{FS: opts.FS, gates: &online.Gates{}}
+	opts.FS = files
+
+	listener.TableCreated = online.Also(listener.TableCreated, files.created)
+	listener.CompactionBegin = online.Also(listener.CompactionBegin, func(info pebble.CompactionInfo) { files.gates.Began(info.JobID) })
+	listener.CompactionEnd = online.Also(listener.CompactionEnd, func(info pebble.CompactionInfo) { files.gates.Ended(info.JobID) })
+	report := listener.BackgroundError
+	listener.BackgroundError = func(err error) {
+		if !errors.Is(err, errStopped) {
+			report(err)
+		}
+	}
+
+	owners := opts.MaxConcurrentCompactions
+	opts.MaxConcurrentCompactions = func() int {
+		if owners == nil {
+			return online.MinSlots
+		}
+		return max(owners(), online.MinSlots)
+	}
+	return opts
+}
+
+func gatesOf(fs vfs.FS) *online.Gates {
+	if gated, ok := fs.(*gatedFiles); ok {
+		return gated.gates
+	}
+	return nil
+}
+
+// gatedFiles learns which tables are a compaction's from the event that follows
+// their creation, since v1 does not tell its file system.
+type gatedFiles struct {
+	vfs.FS
+	gates *online.Gates
+	open  sync.Map // path to *gatedFile
+}
+
+func (f *gatedFiles) Create(name string) (vfs.File, error) {
+	file, err := f.FS.Create(name)
+	if err != nil || !strings.HasSuffix(name, ".sst") {
+		return file, err
+	}
+	gated := &gatedFile{File: file, forget: func() { f.open.Delete(name) }}
+	f.open.Store(name, gated)
+	return gated, nil
+}
+
+func (f *gatedFiles) created(info pebble.TableCreateInfo) {
+	found, _ := f.open.Load(info.Path)
+	if file, ok := found.(*gatedFile); ok && info.Reason == "compacting" {
+		file.gate = f.gates.For(f.PathDir(info.Path))
+	}
+}
+
+type gatedFile struct {
+	vfs.File
+	// gate is set before the first write, and stays nil in a flush.
+	gate   *online.Gate
+	forget func()
+}
+
+func (f *gatedFile) Write(p []byte) (int, error) {
+	if f.gate != nil && !f.gate.Admit(len(p)) {
+		return 0, errStopped
+	}
+	return f.File.Write(p)
+}
+
+func (f *gatedFile) Close() error {
+	f.forget()
+	return f.File.Close()
+}

@@ -1,0 +1,84 @@
+package lsm
+
+import (
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/vfs"
+
+	"github.com/tamp/tamp/pkg/lsm/internal/online"
+)
+
+// Prepare lets a Shard pace its writes exactly and stop them at once. Call it
+// last, and give its result to both pebble.Open and Attach. It changes and
+// returns opts, which may be nil and may open any number of databases.
+//
+// It wraps the file system, adds an event listener, and allows at least two
+// compactions at once, since a manual one in the only slot stalls writers. No
+// file comes out differently, and without a running job nothing is held back.
+func Prepare(opts *pebble.Options) *pebble.Options {
+	if opts == nil {
+		opts = &pebble.Options{}
+	}
+	if gatesOf(opts.FS) != nil {
+		return opts
+	}
+	gates := &online.Gates{}
+	listener := pebble.EventListener{}
+	if opts.EventListener != nil {
+		listener = *opts.EventListener
+	}
+	// Not AddEventListener, whose defaults would log beside the owner's handlers.
+	listener.CompactionBegin = online.Also(listener.CompactionBegin, func(info pebble.CompactionInfo) { gates.Began(info.JobID) })
+	listener.CompactionEnd = online.Also(listener.CompactionEnd, func(info pebble.CompactionInfo) { gates.Ended(info.JobID) })
+	opts.EventListener = &listener
+	if opts.FS == nil {
+		opts.WithFSDefaults()
+	}
+	opts.FS = gatedFiles{opts.FS, gates}
+
+	owners := opts.CompactionConcurrencyRange
+	opts.CompactionConcurrencyRange = func() (lower, upper int) {
+		if lower, upper = 1, 1; owners != nil {
+			lower, upper = owners()
+		}
+		return lower, max(upper, online.MinSlots)
+	}
+	return opts
+}
+
+func gatesOf(fs vfs.FS) *online.Gates {
+	for ; fs != nil; fs = fs.Unwrap() {
+		if gated, ok := fs.(gatedFiles); ok {
+			return gated.gates
+		}
+	}
+	return nil
+}
+
+type gatedFiles struct {
+	vfs.FS
+	gates *online.Gates
+}
+
+func (f gatedFiles) Unwrap() vfs.FS { return f.FS }
+
+func (f gatedFiles) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	file, err := f.FS.Create(name, category)
+	if err != nil || category != "pebble-compaction" {
+		return file, err
+	}
+	return gatedFile{file, f.gates.For(f.PathDir(name))}, nil
+}
+
+type gatedFile struct {
+	vfs.File
+	gate *online.Gate
+}
+
+// Write refuses with the one error that Pebble does not hold against the span:
+// after any other, it keeps automatic compactions off it for 30 seconds.
+func (f gatedFile) Write(p []byte) (int, error) {
+	if !f.gate.Admit(len(p)) {
+		return 0, pebble.ErrCancelledCompaction
+	}
+	return f.File.Write(p)
+}

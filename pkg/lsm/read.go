@@ -1,0 +1,114 @@
+package lsm
+
+import (
+	"context"
+	"errors"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/objstorage"
+	"github.com/cockroachdb/pebble/v2/sstable"
+
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+)
+
+// content adapts a database or a snapshot to engine.Source.
+type content struct {
+	reader pebble.Reader
+}
+
+func (d database) NewIterator(rangeKeys bool) (engine.Iterator, error) {
+	return content{d.db}.NewIterator(rangeKeys)
+}
+
+func (c content) NewIterator(rangeKeys bool) (engine.Iterator, error) {
+	options := &pebble.IterOptions{UseL6Filters: true}
+	if rangeKeys {
+		options.KeyTypes = pebble.IterKeyTypePointsAndRanges
+	}
+	iter, err := c.reader.NewIter(options)
+	return iterator{iter}, err
+}
+
+type iterator struct{ *pebble.Iterator }
+
+func (i iterator) EachRangeKey(visit func(suffix, value []byte)) {
+	for _, key := range i.RangeKeys() {
+		visit(key.Suffix, key.Value)
+	}
+}
+
+func (i iterator) ValueLen() int {
+	value := i.LazyValue()
+	return value.Len()
+}
+
+func (i iterator) Passed() int64 {
+	s := i.Stats().InternalStats
+	return int64(s.KeyBytes + s.ValueBytes + engine.TrailerSize*s.PointCount)
+}
+
+// tableFile is engine.TableFile. It shares no cache with the database.
+type tableFile struct {
+	*sstable.Reader
+	file objstorage.Readable
+}
+
+func (d database) readTable(file objstorage.Readable, err error) (engine.TableFile, error) {
+	if err != nil {
+		return nil, err
+	}
+	reader, err := sstable.NewReader(context.Background(), file, d.options.MakeReaderOptions())
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return tableFile{reader, file}, nil
+}
+
+func (t tableFile) BytesWithin(span engine.Span) (int64, error) {
+	size, err := t.EstimateDiskUsage(span.Start, span.End, sstable.NoReadEnv)
+	return int64(size), err
+}
+
+func (t tableFile) EachPoint(visit func(pebbledir.Write) bool) error {
+	// This context reads a value in a blob file as its handle.
+	iter, err := t.NewIter(sstable.NoTransforms, nil, nil, sstable.DebugHandlesBlobContext)
+	if err != nil {
+		return err
+	}
+	for kv := iter.First(); kv != nil; kv = iter.Next() {
+		if !visit(pebbledir.Write{Key: kv.K.UserKey, ValueLen: kv.V.Len(), Tombstone: pebbledir.IsTombstone(uint8(kv.Kind()))}) {
+			break
+		}
+	}
+	return errors.Join(iter.Error(), iter.Close())
+}
+
+func (t tableFile) EachRangeDelete(visit func(pebbledir.Write)) error {
+	iter, err := t.NewRawRangeDelIter(context.Background(), sstable.NoFragmentTransforms, sstable.NoReadEnv)
+	if iter == nil || err != nil {
+		return err
+	}
+	defer iter.Close()
+	span, err := iter.First()
+	for ; span != nil; span, err = iter.Next() {
+		visit(pebbledir.Write{Key: span.Start, End: span.End})
+	}
+	return err
+}
+
+func (t tableFile) Blocks() ([]engine.Block, error) {
+	layout, err := t.Layout()
+	if err != nil {
+		return nil, err
+	}
+	blocks := make([]engine.Block, len(layout.Data))
+	for i, handle := range layout.Data {
+		blocks[i] = engine.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)}
+	}
+	return blocks, nil
+}
+
+func (t tableFile) ReadAt(p []byte, offset int64) error {
+	return t.file.ReadAt(context.Background(), p, offset)
+}
