@@ -69,22 +69,14 @@ func (s *pebbleStore) untilIdle(ctx context.Context, side pebbleSide) func() (ti
 	}
 }
 
-// longestStep is the longest that a whole job compacts between two advances of its progress.
+// longestStep is the longest compaction of a whole job.
 func (s *pebbleStore) longestStep(ctx context.Context) func() (time.Duration, error) {
 	return func() (longest time.Duration, err error) {
-		var last store.Progress
-		var since time.Time
-		side := byAttach(store.Request{OnProgress: func(now store.Progress) {
-			if now.Phase == last.Phase && now.Done == last.Done {
-				return
-			}
-			if last.Phase == store.PhaseCompact {
-				longest = max(longest, time.Since(since))
-			}
-			last, since = now, time.Now()
-		}})
+		opts := manualOnly()
+		// Pebble calls this under its own lock.
+		opts.EventListener = &pebble.EventListener{CompactionEnd: func(info pebble.CompactionInfo) { longest = max(longest, info.TotalDuration) }}
 		err = s.withCopy(func(dir string) error {
-			return s.open(dir, side, manualOnly(), func(o openPebble) error { return o.compact(ctx) })
+			return s.open(dir, byAttach(store.Request{}), opts, func(o openPebble) error { return o.compact(ctx) })
 		})
 		return longest, err
 	}

@@ -1,6 +1,7 @@
 package pebbledir
 
 import (
+	"bytes"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -41,6 +42,7 @@ func ReadLog(path string, visit func(Write)) (Log, error) {
 	number := uint32(Classify(filepath.Base(path)).Number)
 	var log Log
 	var record []byte
+	var tag [4]byte
 	ended := false
 	for buffer := make([]byte, blockSize); ; {
 		n, err := io.ReadFull(f, buffer)
@@ -54,7 +56,11 @@ func ReadLog(path string, visit func(Write)) (Log, error) {
 			switch {
 			case size == 0:
 				ended = ended || len(block) >= syncHeaderSize // less is a block's padding
-				block = block[1:]
+				// Any later chunk of this log has its number after the header.
+				next := bytes.Index(block[headerSize+1:], binary.LittleEndian.AppendUint32(tag[:0], number))
+				if block = block[next+1:]; next < 0 {
+					block = nil
+				}
 				continue
 			case ended:
 				return Log{}, store.Errorf(store.CodeDamaged, "the log %q is damaged: writes follow a corrupt record; "+

@@ -158,6 +158,11 @@ func checkedChunk(block []byte, header int) ([]byte, bool) {
 	if end > len(block) {
 		return nil, false
 	}
-	sum := crc32.Checksum(block[headerSize-1:end], castagnoli)
-	return block[header:end], (sum>>15|sum<<17)+0xa282ead8 == binary.LittleEndian.Uint32(block)
+	return block[header:end], Checksum(block[headerSize-1:end]) == binary.LittleEndian.Uint32(block)
+}
+
+// Checksum is the masked CRC of Pebble's logs and tables.
+func Checksum(data []byte) uint32 {
+	sum := crc32.Checksum(data, castagnoli)
+	return (sum>>15 | sum<<17) + 0xa282ead8
 }

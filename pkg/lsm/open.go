@@ -3,6 +3,7 @@ package lsm
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
@@ -12,6 +13,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/wal"
 
 	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/lsm/internal/offline"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -110,7 +112,25 @@ func (o opened) CheckTable(path string) error {
 	if err != nil {
 		return errors.Join(err, readable.Close())
 	}
+	if layout, err := reader.Layout(); err == nil && offline.ChecksumsMatch(file, allBlocks(layout)) {
+		return reader.Close()
+	}
 	return errors.Join(reader.ValidateBlockChecksums(), reader.Close())
+}
+
+// allBlocks leaves out those that opening the table and reading its layout have checked.
+func allBlocks(layout *sstable.Layout) (blocks []engine.Block) {
+	handles := append(slices.Clone(layout.ValueBlock), layout.RangeDel, layout.RangeKey, layout.BlobReferenceIndex)
+	for _, filter := range layout.Filter {
+		handles = append(handles, filter.Handle)
+	}
+	for _, data := range layout.Data {
+		handles = append(handles, data.Handle)
+	}
+	for _, handle := range handles {
+		blocks = append(blocks, engine.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)})
+	}
+	return blocks
 }
 
 func (o opened) Write(markers []offline.Marker) error {

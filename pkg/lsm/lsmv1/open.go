@@ -2,6 +2,7 @@ package lsmv1
 
 import (
 	"errors"
+	"slices"
 
 	"github.com/cockroachdb/pebble"
 	"github.com/cockroachdb/pebble/bloom"
@@ -9,6 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/vfs"
 
 	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/lsm/internal/offline"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -100,7 +102,22 @@ func (o opened) CheckTable(path string) error {
 	if err != nil {
 		return err // NewReader has closed the file
 	}
+	if layout, err := reader.Layout(); err == nil && offline.ChecksumsMatch(file, allBlocks(layout)) {
+		return reader.Close()
+	}
 	return errors.Join(reader.ValidateBlockChecksums(), reader.Close())
+}
+
+// allBlocks leaves out those that opening the table and reading its layout have checked.
+func allBlocks(layout *sstable.Layout) (blocks []engine.Block) {
+	handles := append(slices.Clone(layout.ValueBlock), layout.RangeDel, layout.RangeKey, layout.Filter)
+	for _, data := range layout.Data {
+		handles = append(handles, data.BlockHandle)
+	}
+	for _, handle := range handles {
+		blocks = append(blocks, engine.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)})
+	}
+	return blocks
 }
 
 func (o opened) Write(markers []offline.Marker) error {

@@ -14,18 +14,14 @@ const passes = 3
 // finish goes after what no plan can foresee: pieces of a wide table that fell
 // between two steps, and tables that Pebble moved down without rewriting them.
 func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err error) {
-	original, horizon := ids(before), uint64(0)
-	for _, t := range before {
-		horizon = max(horizon, t.NewestSeq)
-	}
+	original := ids(before)
 	tried := map[placed]bool{}
 	for pass := 0; ; pass++ {
 		tables, err := j.DB.Tables()
 		if err != nil {
 			return nil, err
 		}
-		// What the owner has written since is not this job's concern.
-		left, err := j.leftovers(ctx, Select(tables, func(t Table) bool { return t.OldestSeq <= horizon }), original)
+		left, err := j.leftovers(ctx, Select(tables, func(t Table) bool { return t.OldestSeq <= j.horizon }), original)
 		if err != nil {
 			return nil, err
 		}

@@ -10,7 +10,7 @@ import (
 const (
 	// evident is the share of a cell that tombstones must seem to cover for it to
 	// be chosen without a scan.
-	evident = 0.25
+	evident = 2 * store.WorthRewriting
 	// suspicious is the share from which a cell is scanned on. It is half of what
 	// is worth rewriting, since the guesses behind it are rough.
 	suspicious = store.WorthRewriting / 2
@@ -68,6 +68,9 @@ func (q inquiry) deadShare(ctx context.Context, db DB) (float64, error) {
 	switch {
 	case alone && !q.blind:
 		return own, nil
+	// Too few writes, even if each replaced a whole block.
+	case !q.likely() && own+a.entries*float64(q.blockSize)/total < store.WorthRewriting:
+		return shown, nil
 	case q.effort == Glance, q.effort == Decide && shown >= evident:
 		return shown, nil
 	}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -56,9 +55,12 @@ type Job struct {
 	// The default allows for what Pebble's own cuts leave.
 	MaxDraw int64
 
-	order       Order
-	shape       Shape
-	size, gap   int64
+	order     Order
+	shape     Shape
+	size, gap int64
+	// horizon is the newest sequence number at the start. What the owner writes
+	// after that is not this job's concern.
+	horizon     uint64
 	done, freed int64
 }
 
@@ -70,6 +72,9 @@ func (j *Job) Run(ctx context.Context) (notes []string, err error) {
 		return nil, err
 	}
 	j.size, j.gap = Size(before), j.shape.Cut(before)
+	for _, t := range before {
+		j.horizon = max(j.horizon, t.NewestSeq)
+	}
 	q := newQueue(j.Plan.Cells)
 	if err := j.split(ctx, before, q); err != nil {
 		return nil, err
@@ -188,6 +193,9 @@ func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
 	if err != nil {
 		return nil, err
 	}
+	// Earlier steps, or Pebble's own compactions, may have done more than was planned.
+	bytes, dead := j.order.dropDone(q, tables, j.horizon)
+	j.done, j.freed = j.done+bytes, j.freed+dead
 	room, slots := free-reserve, j.shape.Slots
 	var running []Step
 	for _, f := range flying {
@@ -197,9 +205,9 @@ func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
 		slots = 1
 	}
 	// Each step flushes the memtable and brings it down through the upper levels.
-	// Under a writer, steps therefore are few and large, and start together.
+	// Under a writer, steps therefore start together, and share that.
 	together := j.Host.Writing() && (j.Rate == 0 || j.Paced)
-	most := j.limit(q, free-reserve, slots, together)
+	most := j.limit(q, free-reserve, slots, j.Rate > 0 && !together)
 	for len(running) < slots && (len(flying) == 0 || !together) {
 		step, found := q.next(most, running, j.gap)
 		// A failed flush cannot be told from a failed compaction, so none is made beside one.
@@ -223,14 +231,16 @@ func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
 	return round, nil
 }
 
-func (j *Job) limit(q *queue, room int64, slots int, together bool) limit {
-	most := limit{bytes: min(max(j.size/12, minStep), maxStep), live: room / int64(2*slots)}
-	switch {
-	case together:
-		// The disk holds at most a sixth more than at the start.
-		most.bytes = math.MaxInt64
-		most.live = min(most.live, max(j.size/6+j.freed, minStep)/int64(slots), max(q.left()*5/4/int64(slots), minStep), maxStep)
-	case j.Rate > 0:
+// limit makes steps as large as the disk allows, and so that it holds at most a
+// sixth more than at the start.
+func (j *Job) limit(q *queue, room int64, slots int, brief bool) limit {
+	n := int64(slots)
+	most := limit{
+		bytes: max(j.size/4, minStep),
+		// Nor does one step take most of what is left, while other slots idle.
+		live: min(room/(2*n), max(j.size/6+j.freed, minStep)/n, max(q.left()/n, minStep/2), maxStep),
+	}
+	if brief {
 		most.live = min(most.live, j.Rate/2)
 	}
 	return most

@@ -86,6 +86,25 @@ func (q *queue) take(step Step) {
 	clear(q.pending[step.first : step.last+1])
 }
 
+// dropDone takes out the cells that have nothing left to do: no table to force,
+// and none above the bottom that is older than horizon. It returns their sizes.
+func (o Order) dropDone(q *queue, tables []Table, horizon uint64) (bytes, dead int64) {
+	live, needed := ids(tables), make([]bool, len(q.cells))
+	for _, t := range tables {
+		if t.Level != Bottom && t.OldestSeq <= horizon {
+			for first, last := o.cellsOf(q.cells, t); first <= last; first++ {
+				needed[first] = true
+			}
+		}
+	}
+	for i, c := range q.cells {
+		if q.pending[i] && !needed[i] && !slices.ContainsFunc(c.Force, func(t Table) bool { return live[t.ID] }) {
+			q.pending[i], bytes, dead = false, bytes+c.Size, dead+c.Dead
+		}
+	}
+	return bytes, dead
+}
+
 func (q *queue) left() (live int64) {
 	for i, pending := range q.pending {
 		if pending {

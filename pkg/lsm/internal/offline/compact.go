@@ -166,6 +166,8 @@ func (c *compaction) write(ctx context.Context) error {
 		job.MaxDraw = max(c.room/4, 1)
 	case bottom > 0 && c.req.Rate > 0 && c.baseLevel == engine.Bottom:
 		config.stage(bottom)
+	case c.baseLevel == engine.Bottom-1 && c.plan.Bytes < bottom/2:
+		config.narrow()
 	}
 	c.meter.Begin(store.PhaseFlush, 0, nil, 0)
 	var notes []string

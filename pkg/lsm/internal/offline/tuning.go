@@ -58,6 +58,13 @@ func (c *Config) stage(storeSize int64) {
 	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, storeSize/steps/10), minCrampedTable)
 }
 
+// narrow has level 0 cut into pieces that each lie over about one bottom table,
+// so that garbage in one place takes few clean neighbours along. In a larger
+// store than this is for, they would not matter.
+func (c *Config) narrow() {
+	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, c.Levels[2].TableSize/10), minCrampedTable)
+}
+
 // optionsLayout is what the OPTIONS file says of a level's layout.
 func optionsLayout(options pebbledir.Options, level int) store.Layout {
 	compression, _ := options.Level(level, "compression")

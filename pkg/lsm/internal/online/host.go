@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/tamp/tamp/internal/pace"
@@ -24,6 +25,7 @@ type host struct {
 	start    int64 // Stats.Compacted
 	received int64 // Stats.Received at the last look
 	lastSeen time.Time
+	giveWay atomic.Bool
 
 	mu   sync.Mutex
 	paid int64 // bytes that Settle has paced
@@ -145,7 +147,9 @@ func (h *host) Writing() bool {
 	if received := h.db.Stats().Received; received != h.received {
 		h.received, h.lastSeen = received, time.Now()
 	}
-	return time.Since(h.lastSeen) < memory
+	writing := time.Since(h.lastSeen) < memory
+	h.giveWay.Store(writing && h.pacer == nil)
+	return writing
 }
 
 func (h *host) Settle(ctx context.Context, failure error) error {
@@ -165,8 +169,11 @@ func (h *host) Settle(ctx context.Context, failure error) error {
 	owed = max(owed, 0)
 	h.paid += owed
 	h.mu.Unlock()
-	if h.pacer.Wait(ctx, int(owed)) != nil {
-		return context.Cause(ctx)
+	err := h.pacer.Wait(ctx, int(owed))
+	// Pebble's own compactions may be doing the next step's work. Queued behind
+	// them, that step would rewrite their tables just to add the newest writes.
+	for start := time.Now(); err == nil && h.giveWay.Load() && h.db.Stats().Compactions > 0 && time.Since(start) < time.Second; {
+		err = pace.Sleep(ctx, 5*time.Millisecond)
 	}
-	return nil
+	return context.Cause(ctx)
 }

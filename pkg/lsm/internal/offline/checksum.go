@@ -1,0 +1,36 @@
+package offline
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/binary"
+	"io"
+	"slices"
+
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+)
+
+// ChecksumsMatch checks a table's blocks against their CRCs in one pass, several
+// times as fast as Pebble, which also decompresses them. False may only mean
+// another kind of checksum, so Pebble has the last word then.
+func ChecksumsMatch(file io.ReaderAt, blocks []engine.Block) bool {
+	const trailer, window = 5, 256 << 10 // the compression byte is checksummed too
+	slices.SortFunc(blocks, func(a, b engine.Block) int { return cmp.Compare(a.Offset, b.Offset) })
+	reader := bufio.NewReaderSize(io.NewSectionReader(file, 0, 1<<62), window)
+	var offset int64
+	for _, block := range blocks {
+		if block.Length == 0 {
+			continue
+		}
+		if _, err := reader.Discard(int(block.Offset - offset)); err != nil {
+			return false
+		}
+		offset = block.Offset
+		data, err := reader.Peek(int(min(block.Length, window)) + trailer)
+		if err != nil || pebbledir.Checksum(data[:block.Length+1]) != binary.LittleEndian.Uint32(data[block.Length+1:]) {
+			return false
+		}
+	}
+	return true
+}
