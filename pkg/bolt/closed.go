@@ -100,11 +100,8 @@ func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Es
 		if err != nil {
 			return err
 		}
-		estimate.Before = src.info.Size()
-		if size := plan.Meta.Size(); whySkip(req, src.sizes(plan)) == "" {
-			estimate.Freed, estimate.Written, estimate.Scratch = estimate.Before-size, size, scratchFor(size)
-		}
-		return nil
+		estimate, err = estimateOf(req, src.sizes(plan), src.path, 0)
+		return err
 	})
 	return estimate, err
 }

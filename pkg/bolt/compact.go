@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"go.etcd.io/bbolt"
+
 	"github.com/tamp/tamp/internal/disk"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/pkg/bolt/internal/compare"
@@ -111,44 +113,52 @@ func (j *job) rewrite(ctx context.Context) (err error) {
 }
 
 func (j *job) copy(ctx context.Context, dst *os.File) error {
-	opts := pack.Options{PageSize: j.plan.Meta.PageSize, Pacer: pace.New(j.req.Rate), OnWrite: j.meter.add}
-	opts.Chunk = int(min(j.plan.Meta.Size(), pack.MaxChunk))
-	if j.req.Rate > 0 { // about ten writes a second, so that progress is steady
-		opts.Chunk = int(min(max(j.req.Rate/10, 4<<10), int64(opts.Chunk)))
-	}
 	j.meter.start(store.PhaseCompact, j.plan.Meta.Size())
-	_, err := pack.Copy(ctx, dst, j.src.tree, opts)
+	_, err := pack.Copy(ctx, dst, j.src.tree, copyOptions(j.req, j.plan, j.meter.add))
 	return err
 }
 
-func (j *job) compare(ctx context.Context, copied *os.File) error {
-	passes := int64(1)
-	if j.req.Verify {
-		passes = 3
+func copyOptions(req store.Request, plan pack.Plan, onWrite func(int64)) pack.Options {
+	opts := pack.Options{PageSize: plan.Meta.PageSize, Pacer: pace.New(req.Rate), OnWrite: onWrite}
+	opts.Chunk = int(min(plan.Meta.Size(), pack.MaxChunk))
+	if req.Rate > 0 { // about ten writes a second, so that progress is steady
+		opts.Chunk = int(min(max(req.Rate/10, 4<<10), int64(opts.Chunk)))
 	}
-	j.meter.start(store.PhaseVerify, passes*j.plan.Content)
+	return opts
+}
+
+func (j *job) compare(ctx context.Context, copied *os.File) error {
 	after, err := openCopy(ctx, copied, j.plan.Meta)
 	if err != nil {
 		return blameCopy(err)
 	}
 	defer after.close()
-	before := j.src.library
-	if err := compare.Equal(ctx, before.tx, after.tx, j.meter.add); err != nil || !j.req.Verify {
-		return err
+	j.result.Digest, err = compareFiles(ctx, j.src.library.tx, after.tx, j.req.Verify, j.plan.Content, &j.meter)
+	return err
+}
+
+// compareFiles reads about content bytes from each. With digest it also hashes
+// both, and gives the digest.
+func compareFiles(ctx context.Context, source, copied *bbolt.Tx, digest bool, content int64, m *meter) (string, error) {
+	if digest {
+		content *= 3
 	}
-	want, err := compare.Digest(ctx, before.tx, j.meter.add)
-	if err != nil {
-		return err
+	m.start(store.PhaseVerify, content)
+	if err := compare.Equal(ctx, source, copied, m.add); err != nil || !digest {
+		return "", err
 	}
-	got, err := compare.Digest(ctx, after.tx, j.meter.add)
+	want, err := compare.Digest(ctx, source, m.add)
 	if err != nil {
-		return blameCopy(err)
+		return "", err
+	}
+	got, err := compare.Digest(ctx, copied, m.add)
+	if err != nil {
+		return "", blameCopy(err)
 	}
 	if got != want {
-		return store.Errorf(store.CodeMismatch, "its digest is %s and the store's %s, so the store was left as it was", got, want)
+		return "", store.Errorf(store.CodeMismatch, "its digest is %s and the store's %s, so the store was left as it was", got, want)
 	}
-	j.result.Digest = got
-	return nil
+	return got, nil
 }
 
 // openCopy makes sure that f is the planned file, and that the library can

@@ -2,9 +2,15 @@ package bolt
 
 import (
 	"fmt"
+	"io/fs"
+	"path/filepath"
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/pkg/bolt/internal/pack"
+	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -16,6 +22,15 @@ type sizes struct {
 	length, occupied int64
 	// packed is the length of the copy.
 	packed int64
+}
+
+func sizesOf(meta page.Meta, info fs.FileInfo, plan pack.Plan) sizes {
+	return sizes{
+		pageSize: meta.PageSize,
+		length:   info.Size(),
+		occupied: min(info.Size(), max(meta.Size(), swap.Allocated(info))),
+		packed:   plan.Meta.Size(),
+	}
 }
 
 func (s sizes) garbage() int64 { return max(s.occupied-s.packed, 0) }
@@ -49,3 +64,13 @@ func whySkip(req store.Request, s sizes) string {
 // scratchFor is the free space that a copy needs, with the file system's own
 // records of it.
 func scratchFor(packed int64) int64 { return packed + packed/1000 + 16<<10 }
+
+// estimateOf is the estimate for the file at path, beside which spare bytes must stay free.
+func estimateOf(req store.Request, s sizes, path string, spare int64) (store.Estimate, error) {
+	free, err := disk.Free(filepath.Dir(path))
+	estimate := store.Estimate{Before: s.length, Live: min(s.packed, s.length), FreeDisk: free}
+	if whySkip(req, s) == "" {
+		estimate.Freed, estimate.Written, estimate.Scratch = s.length-s.packed, s.packed, scratchFor(s.packed)+spare
+	}
+	return estimate, err
+}

@@ -25,3 +25,11 @@ func (m *meter) add(n int64) {
 }
 
 func (m *meter) finish() { m.add(m.now.Total) }
+
+// wait reports why the job does not get on, until the next phase.
+func (m *meter) wait(reason string) {
+	if m.now.Waiting != reason {
+		m.now.Waiting = reason
+		m.report(m.now)
+	}
+}

@@ -202,14 +202,7 @@ func (s *source) scan(ctx context.Context, pageSize int, onPage func(page.Usage)
 	return plan, s.tree.CheckFreelist(plan.Used)
 }
 
-func (s *source) sizes(plan pack.Plan) sizes {
-	return sizes{
-		pageSize: s.tree.PageSize,
-		length:   s.info.Size(),
-		occupied: min(s.info.Size(), max(s.tree.Size(), swap.Allocated(s.info))),
-		packed:   plan.Meta.Size(),
-	}
-}
+func (s *source) sizes(plan pack.Plan) sizes { return sizesOf(s.tree.Meta, s.info, plan) }
 
 // checkUnchanged catches a writer that ignored the lock.
 func (s *source) checkUnchanged() error {

@@ -6,6 +6,7 @@ import (
 	"math"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/objstorage"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
@@ -101,8 +102,8 @@ func (s serving) Stats() online.Stats {
 
 func (s serving) StartFlush() (<-chan struct{}, error) { return s.db.AsyncFlush() }
 
-func (s serving) NoMarkers() string {
-	return online.WhyNoMarkers(s.options.Comparer.Name, s.options.Comparer.Split)
+func (s serving) NoMarkers(tables []engine.Table) string {
+	return online.WhyNoMarkers(s.options.Comparer.Name, s.options.Comparer.Split, len(s.options.BlockPropertyCollectors), tables)
 }
 
 func (s serving) Mark(keys [][]byte) error {
@@ -119,14 +120,9 @@ func (s serving) Snapshot() (engine.Source, func() error) {
 	return content{snapshot}, snapshot.Close
 }
 
+// Dir asks where a table would be, since a database does not tell its directory.
 func (s serving) Dir() string {
-	objects := s.db.ObjProvider()
-	for _, object := range objects.List() {
-		if !object.IsRemote() {
-			return s.options.FS.PathDir(objects.Path(object))
-		}
-	}
-	return ""
+	return s.options.FS.PathDir(s.db.ObjProvider().Path(objstorage.ObjectMetadata{FileType: tableFileType}))
 }
 
 func (s serving) Files() online.Files { return ownersFiles{s.options.FS, s.options.WALDir != ""} }
@@ -155,9 +151,6 @@ func (f ownersFiles) Free(dir string) (int64, error) {
 }
 
 func (f ownersFiles) TryTable(dir string) error {
-	if dir == "" {
-		return nil
-	}
 	path := f.PathJoin(dir, online.TrialTable)
 	file, err := f.Create(path, "pebble-memtable-flush")
 	if err != nil {

@@ -190,3 +190,16 @@ func TestPebblesOwnTablesAlwaysFitItsOptions(t *testing.T) {
 		}
 	})
 }
+
+func TestDataThatIsOnlyInTheLogMigratesToo(t *testing.T) {
+	dir := t.TempDir()
+	d := newOwner.open(t, dir)
+	d.fill(1500)
+	d.close()
+	newOwner.compact(t, dir, store.Request{Mode: store.Migrate, Layout: store.Layout{Compression: store.Zstd}})
+	d = newOwner.open(t, dir)
+	defer d.close()
+	if got := d.layouts(); len(got) != 1 || got[0].Compression != store.Zstd {
+		t.Errorf("got %v", got)
+	}
+}

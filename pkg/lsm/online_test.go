@@ -13,6 +13,7 @@ import (
 
 	v1 "github.com/cockroachdb/pebble"
 	v2 "github.com/cockroachdb/pebble/v2"
+	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tamp/tamp/pkg/lsm"
@@ -91,6 +92,7 @@ func TestReclaimRewritesOnlyWhereGarbageIs(t *testing.T) {
 			for i := n / 2; i < n/2+n/10; i++ {
 				d.set(key(i), nil)
 			}
+			d.flush()
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -350,4 +352,78 @@ func TestWritesGoOnAndAllSurvive(t *testing.T) {
 			t.Error("the store differs from its twin")
 		}
 	}, oldOwner, forcible[0], newOwner)
+}
+
+func TestASpeckOfGarbageDoesNotRewriteTheStore(t *testing.T) {
+	o := newOwner
+	o.v2 = func(options *v2.Options) { options.TargetFileSizes[0] = 64 << 20 }
+	d, dir := o.serve(t)
+	d.ground(20_000)
+	// One table that spans all keys, and starts with a cell of its own that is all dead.
+	d.delete([]byte("a"))
+	d.set(key(20_000), nil)
+	d.flush()
+	d.wantNothingToDo(t, dir, store.Reclaim)
+}
+
+func TestASmallClosedStoreIsTargetedToo(t *testing.T) {
+	each(t, func(t *testing.T, o owner) {
+		dir := t.TempDir()
+		d := o.open(t, dir)
+		d.ground(100_000)
+		d.deleteRange(key(50_000), key(60_000))
+		for i := 0; i < 100_000; i += 1000 {
+			d.set(key(i), nil)
+		}
+		d.close()
+		before := sizeOf(t, dir, "*.sst")
+		wantShare(t, "the rewrite", o.compact(t, dir, store.Request{}).Written, before, 0, 0.2)
+		wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0.88, 0.92)
+	})
+}
+
+func TestDeletedRangeKeysAreReclaimed(t *testing.T) {
+	d, dir := newOwner.serve(t)
+	for i := range 2000 {
+		d.setRange(key(2*i), key(2*i+1), bytes.Repeat(key(i), 10))
+	}
+	d.ground(100)
+	before := sizeOf(t, dir, "*.sst")
+	must(t, d.v2.RangeKeyDelete(key(0), key(4000), nil))
+	d.tamp(store.Request{})
+	wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0, 0.5)
+}
+
+func TestNoMarkerIsWrittenWhereItCouldBeRejected(t *testing.T) {
+	for words, tweak := range map[string]func(*v2.Options){
+		"collectors": func(options *v2.Options) {
+			options.BlockPropertyCollectors = append(options.BlockPropertyCollectors, sstable.NewTestKeysBlockPropertyCollector)
+		},
+		"comparer": func(options *v2.Options) {
+			comparer := *v2.DefaultComparer
+			comparer.Split = func(key []byte) int { return min(len(key), 8) }
+			options.Comparer = &comparer
+		},
+	} {
+		d, _ := owner{version: 2, format: 13, v2: tweak}.serve(t)
+		d.ground(2000)
+		snapshot := d.snapshot()
+		d.fill(2000)
+		d.compact()
+		must(t, snapshot.Close())
+		if result := d.tamp(store.Request{}); len(result.Notes) != 1 || !strings.Contains(result.Notes[0], words) {
+			t.Errorf("%s: got %+v", words, result)
+		}
+	}
+}
+
+func TestBeforeIsTrueInAStoreWithoutTables(t *testing.T) {
+	each(t, func(t *testing.T, o owner) {
+		d, dir := o.serve(t)
+		d.fill(100)
+		d.do(func(p *v1.DB) error { return p.LogData(nil, v1.Sync) }, func(p *v2.DB) error { return p.LogData(nil, v2.Sync) })
+		if before, result := sizeOf(t, dir, "*"), d.tamp(store.Request{}); result.Before != before {
+			t.Errorf("got %+v, with %d bytes before", result, before)
+		}
+	})
 }

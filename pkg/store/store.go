@@ -57,6 +57,8 @@ type Result struct {
 	// holds. It is part of After, and so never counts as freed.
 	Pinned   int64         `json:"pinned,omitempty"`
 	Duration time.Duration `json:"duration_ns"`
+	// Pause is the longest time for which the job held the owner's writers back.
+	Pause time.Duration `json:"pause_ns,omitempty"`
 	// Digest is the digest of all content, found equal before and after. It is
 	// set when Request.Verify is.
 	Digest string `json:"digest,omitempty"`
@@ -72,11 +74,16 @@ func (r Result) Freed() int64 { return r.Before - r.After }
 
 // Estimate is what a job would do, in bytes.
 type Estimate struct {
-	Before  int64 `json:"before"`
+	Before int64 `json:"before"`
+	// Live is the part of Before that is not garbage, whether or not the job would
+	// free the rest. A half-empty page counts as half.
+	Live    int64 `json:"live"`
 	Freed   int64 `json:"freed"`
 	Written int64 `json:"written"`
-	// Scratch is the least free disk space that the job can work in.
-	Scratch int64 `json:"scratch"`
+	// Scratch is the least free disk space that the job can work in, and FreeDisk
+	// what there is.
+	Scratch  int64 `json:"scratch"`
+	FreeDisk int64 `json:"free_disk"`
 	// LowerBound is set when the job may free much more than Freed.
 	LowerBound bool `json:"lower_bound,omitempty"`
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/cockroachdb/pebble"
+	"github.com/cockroachdb/pebble/objstorage"
 	"github.com/cockroachdb/pebble/vfs"
 
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
@@ -87,12 +88,12 @@ func (s serving) Stats() online.Stats {
 
 func (s serving) StartFlush() (<-chan struct{}, error) { return s.db.AsyncFlush() }
 
-func (s serving) NoMarkers() string {
+func (s serving) NoMarkers(tables []engine.Table) string {
 	if !s.hasRangeKeys() {
 		return fmt.Sprintf("rewriting a bottom table online takes format %d and a comparer with Split; compact the store while it is closed",
 			pebble.FormatRangeKeys)
 	}
-	return online.WhyNoMarkers(s.options.Comparer.Name, s.options.Comparer.Split)
+	return online.WhyNoMarkers(s.options.Comparer.Name, s.options.Comparer.Split, len(s.options.BlockPropertyCollectors), tables)
 }
 
 func (s serving) Mark(keys [][]byte) error {
@@ -109,14 +110,9 @@ func (s serving) Snapshot() (engine.Source, func() error) {
 	return content{snapshot, s.hasRangeKeys()}, snapshot.Close
 }
 
+// Dir asks where a table would be, since a database does not tell its directory.
 func (s serving) Dir() string {
-	objects := s.db.ObjProvider()
-	for _, object := range objects.List() {
-		if !object.IsRemote() {
-			return s.options.FS.PathDir(objects.Path(object))
-		}
-	}
-	return ""
+	return s.options.FS.PathDir(s.db.ObjProvider().Path(objstorage.ObjectMetadata{FileType: tableFileType}))
 }
 
 func (s serving) Files() online.Files { return ownersFiles{s.options.FS, s.options.WALDir != ""} }
@@ -145,9 +141,6 @@ func (f ownersFiles) Free(dir string) (int64, error) {
 }
 
 func (f ownersFiles) TryTable(dir string) error {
-	if dir == "" {
-		return nil
-	}
 	path := f.PathJoin(dir, online.TrialTable)
 	file, err := f.Create(path)
 	if err != nil {

@@ -53,16 +53,8 @@ func Copy(ctx context.Context, dst *os.File, src *page.Tree, opts Options) (page
 	if err := out.flush(); err != nil {
 		return page.Meta{}, err
 	}
-	// The meta pages come last, so that an unfinished copy is not a store. bbolt
-	// expects a transaction in the slot of its parity; both name the same tree.
-	newer, older := plan.Meta, plan.Meta
-	older.TxID = max(newer.TxID, 1) - 1
-	slot := page.ID(newer.TxID % 2)
-	if _, err := dst.WriteAt(older.Encode(1-slot), int64(1-slot)*int64(newer.PageSize)); err != nil {
-		return page.Meta{}, err
-	}
-	_, err = dst.WriteAt(newer.Encode(slot), int64(slot)*int64(newer.PageSize))
-	return plan.Meta, err
+	// The meta pages come last, so that an unfinished copy is not a store.
+	return plan.Meta, plan.Meta.Write(dst)
 }
 
 func build(ctx context.Context, src *page.Tree, pageSize int, out *writer, onPage func(page.Usage)) (Plan, error) {

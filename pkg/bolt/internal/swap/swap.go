@@ -26,6 +26,8 @@ type Step string
 const (
 	StepCreate  Step = "create"
 	StepCopy    Step = "copy"
+	StepOpen    Step = "open"     // of an open store only,
+	StepCatchUp Step = "catch-up" // as is this
 	StepCompare Step = "compare"
 	StepSync    Step = "sync"
 	StepRename  Step = "rename"
@@ -153,19 +155,34 @@ func (s *Swap) Sync() error {
 // old file for whoever is waiting on its lock. The caller has locked the copy.
 // replaced says whether the store's name now leads to the copy.
 func (s *Swap) Commit(pageSize int) (replaced bool, err error) {
-	if err := s.hook.Do(StepRename, s.rename); err != nil {
-		return false, fmt.Errorf("put the copy in place: %w", err)
+	if err := s.Rename(); err != nil {
+		return false, err
 	}
 	// If the rename might still be undone by a power loss, the old file must stay whole.
-	err = s.hook.Do(StepSyncDir, func() error { return syncDir(filepath.Dir(s.path)) })
-	if err == nil {
-		err = s.hook.Do(StepLockOut, func() error { return s.lockOut(pageSize) })
+	if err = s.SyncDir(); err == nil {
+		err = s.hook.Do(StepLockOut, func() error { return spoil(s.old, pageSize) })
 	}
 	if err != nil {
 		return true, fmt.Errorf("the file was replaced and is whole, but restart any process that was waiting to open it: %w", err)
 	}
 	return true, s.hook.Do(StepRelease, func() error { return nil })
 }
+
+// Rename is the step of Commit that cannot be taken back.
+func (s *Swap) Rename() error {
+	if err := s.hook.Do(StepRename, s.rename); err != nil {
+		return fmt.Errorf("put the copy in place: %w", err)
+	}
+	return nil
+}
+
+// SyncDir makes the rename durable.
+func (s *Swap) SyncDir() error {
+	return s.hook.Do(StepSyncDir, func() error { return SyncDir(s.path) })
+}
+
+// SyncDir syncs the directory that holds path.
+func SyncDir(path string) error { return syncDir(filepath.Dir(path)) }
 
 func (s *Swap) rename() error {
 	if !RenamesOpenFiles {
@@ -185,14 +202,14 @@ func (s *Swap) rename() error {
 	return os.Rename(s.Copy.Name(), s.path)
 }
 
-// lockOut zeroes the old file's meta pages. A process that opened it before the
+// spoil zeroes the old file's meta pages. A process that opened it before the
 // rename gets its lock next, and would commit to a file with no name. Now its
 // open fails instead.
-func (s *Swap) lockOut(pageSize int) error {
+func spoil(old *os.File, pageSize int) error {
 	if !RenamesOpenFiles {
 		return nil
 	}
-	n, err := links(s.old)
+	n, err := links(old)
 	if err != nil {
 		return err
 	}
@@ -200,7 +217,7 @@ func (s *Swap) lockOut(pageSize int) error {
 		return errors.New("the old file still has a name, so it was left usable")
 	}
 	for slot := range int64(page.FirstData) {
-		if _, err := s.old.WriteAt(make([]byte, page.MetaSize), slot*int64(pageSize)); err != nil {
+		if _, err := old.WriteAt(make([]byte, page.MetaSize), slot*int64(pageSize)); err != nil {
 			return err
 		}
 	}

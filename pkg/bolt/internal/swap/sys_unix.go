@@ -89,3 +89,23 @@ func CheckAccess(path string, info fs.FileInfo) error {
 
 // On the BSDs and macOS, a new file always gets its directory's group.
 const inheritsGroup = runtime.GOOS != "linux"
+
+func duplicate(f *os.File, name string) (*os.File, error) {
+	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return os.NewFile(uintptr(fd), name), nil
+}
+
+// redirect makes f's descriptor stand for to's file.
+func redirect(f, to *os.File) error {
+	syscall.ForkLock.RLock() // no child may inherit it in between
+	defer syscall.ForkLock.RUnlock()
+	err := unix.Dup2(int(to.Fd()), int(f.Fd()))
+	unix.CloseOnExec(int(f.Fd()))
+	return err
+}
+
+// NoAddressSpace reports whether a map was refused for its size.
+func NoAddressSpace(err error) bool { return errors.Is(err, unix.ENOMEM) }

@@ -48,3 +48,10 @@ func syncDir(string) error { return nil }
 
 // CheckAccess foresees nothing on Windows: creating the copy is the test.
 func CheckAccess(string, fs.FileInfo) error { return nil }
+
+// An open file is never replaced here, so nothing needs these.
+func duplicate(*os.File, string) (*os.File, error) { return nil, errors.ErrUnsupported }
+func redirect(_, _ *os.File) error                 { return errors.ErrUnsupported }
+
+// NoAddressSpace is false: no larger map than the owner's is asked for here.
+func NoAddressSpace(error) bool { return false }

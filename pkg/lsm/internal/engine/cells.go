@@ -41,8 +41,8 @@ type tally struct {
 	dataSize, dataRaw float64
 	// ownGarbage is set when a source holds garbage by itself, and unseen when an
 	// iterator would not meet all that is there.
-	ownGarbage, unseen bool
-	rangeDeletes       bool
+	ownGarbage, unseen      bool
+	rangeDeletes, rangeKeys bool
 	// oldest is one more than the lowest sequence number, so that 0 is none.
 	oldest uint64
 }
@@ -95,7 +95,8 @@ func (o Order) apportion(ctx context.Context, cells []Cell, t Table) error {
 		if total > 0 {
 			share = p.weight / total
 		}
-		if share == 0 && !cells[i].above.rangeDeletes {
+		cells[i].above.rangeKeys = cells[i].above.rangeKeys || t.RangeKeySize > 0
+		if share == 0 && !cells[i].above.rangeDeletes && t.RangeKeySize == 0 {
 			continue
 		}
 		c, size, raw := &cells[i], share*float64(t.Size), share*float64(t.RawSize-t.RangeKeySize)

@@ -60,7 +60,7 @@ type inquiry struct {
 }
 
 // deadShare is the garbage in the cell's raw bytes, from 0 to 1.
-func (q inquiry) deadShare(ctx context.Context, db DB) (float64, error) {
+func (q *inquiry) deadShare(ctx context.Context, db DB) (float64, error) {
 	total, a := max(q.raw(), 1), q.above
 	own := ownDead(q.bottom) / total
 	shown := min(own+(q.guess(a.tombstones)+a.tombstones*TrailerSize)/total, 1)
@@ -79,7 +79,7 @@ func (q inquiry) deadShare(ctx context.Context, db DB) (float64, error) {
 }
 
 // likely reports whether the writes above could well kill enough to matter.
-func (q inquiry) likely() bool {
+func (q *inquiry) likely() bool {
 	if q.bottom == nil || q.blind || q.above.rangeDeletes {
 		return true
 	}
@@ -89,7 +89,7 @@ func (q inquiry) likely() bool {
 	return huge || max(q.guess(q.above.entries), q.above.raw) >= suspicious*q.raw()
 }
 
-func (q inquiry) scan(ctx context.Context, db DB) (share float64, err error) {
+func (q *inquiry) scan(ctx context.Context, db DB) (share float64, err error) {
 	iter, err := db.NewIterator(false)
 	if err != nil {
 		return 0, err
@@ -120,6 +120,9 @@ func (q inquiry) scan(ctx context.Context, db DB) (share float64, err error) {
 		sampling = sampling && passed < sampleShare*total
 	}
 	passed := float64(iter.Passed())
+	if q.blind { // what the memtable holds will be written too
+		q.above.raw += max(passed-total, 0)
+	}
 	if unseen {
 		passed = max(passed, total)
 	}

@@ -50,6 +50,8 @@ type Survey struct {
 	// when there are such writes and they cannot be listed.
 	Unflushed func(visit func(pebbledir.Write)) error
 	Blind     bool
+	// Cuttable is set when the job may choose how tables are cut on their way down.
+	Cuttable bool
 	// OnCell, if set, hears the bytes of the cells judged so far.
 	OnCell func(done int64)
 }
@@ -80,10 +82,15 @@ type Plan struct {
 	// tables that differ from a migration's target.
 	Tables  []Table
 	Misfits int
+
+	// outline is the tables that decide what a step draws in, and bystanders the
+	// live bytes of the cells that are rewritten for that reason alone.
+	outline    []Table
+	bystanders int64
 }
 
 // Written is about what the job will write.
-func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) }
+func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) + p.bystanders }
 
 // Plan reads what it must, and writes nothing.
 func (s Survey) Plan(ctx context.Context) (Plan, error) {
@@ -113,6 +120,14 @@ func (s Survey) Plan(ctx context.Context) (Plan, error) {
 			return Plan{}, err
 		}
 	}
+	plan.outline = s.Tables
+	switch {
+	case s.Cuttable:
+		plan.outline = Select(s.Tables, func(t Table) bool { return t.Level >= Bottom-1 })
+	case s.Blind && len(plan.Cells) > 0: // the flush may well span all keys
+		plan.outline = append(slices.Clip(s.Tables), Table{Span: Span{Start: plan.Cells[0].Start, End: plan.Cells[len(plan.Cells)-1].End}})
+	}
+	plan.countBystanders(order, s.DB.Shape())
 	plan.sumUp(order, s.Tables)
 	return plan, nil
 }
@@ -135,6 +150,7 @@ func (s Survey) measure(ctx context.Context, cells []Cell) ([]float64, error) {
 			return Guard(func() (err error) {
 				if err = ctx.Err(); err == nil {
 					shares[i], err = q.deadShare(ctx, s.DB)
+					cells[i] = q.Cell
 				}
 				if s.OnCell != nil {
 					s.OnCell(done.Add(cell.Size))
@@ -162,6 +178,10 @@ func (p *Plan) judge(c *Cell, share float64, blind bool) {
 	case p.Mode != store.Migrate && dirty(*b, p.Mode) && p.NoForce == "":
 		c.Chosen, c.Force = true, []Table{*b}
 	}
+	// Range keys are out of a scan's sight. Where they matter, any above may replace them.
+	if b := c.bottom; b != nil && c.above.rangeKeys && float64(b.RangeKeySize) >= store.WorthRewriting*float64(b.RawSize) {
+		share = max(share, store.WorthRewriting)
+	}
 	merges := c.hasAbove() || blind && share > ownDead(c.bottom)/max(c.raw(), 1)
 	switch {
 	case p.Mode == store.Migrate:
@@ -186,6 +206,39 @@ func (p *Plan) chooseMisfits(ctx context.Context, order Order, tables []Table) e
 		}
 	}
 	return err
+}
+
+// countBystanders finds what each run of chosen cells draws in, and lets go of a
+// run whose garbage would not pay for that.
+func (p *Plan) countBystanders(order Order, shape Shape) {
+	const mostRuns = 200 // each costs a pass over all tables; more are taken to pay
+	drawn := make([]bool, len(p.Cells))
+	for first, runs := 0, 0; first < len(p.Cells) && runs < mostRuns; first++ {
+		if !p.Cells[first].Chosen {
+			continue
+		}
+		last := first
+		for last+1 < len(p.Cells) && p.Cells[last+1].Chosen {
+			last++
+		}
+		d := order.drawOf(shape, p.outline, p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
+		var size, dead int64
+		for _, c := range p.Cells[d.first : d.last+1] {
+			size, dead = size+c.Size, dead+c.Dead
+		}
+		pays := p.Mode != store.Reclaim || d.last-d.first == last-first || float64(dead) >= suspicious*float64(size)
+		for i := d.first; i <= d.last; i++ {
+			if drawn[i] = drawn[i] || pays; !pays && i >= first && i <= last {
+				p.Cells[i].Chosen = false
+			}
+		}
+		first, runs = last, runs+1
+	}
+	for i, c := range p.Cells {
+		if drawn[i] && !c.Chosen {
+			p.bystanders += c.live()
+		}
+	}
 }
 
 func (p *Plan) sumUp(order Order, tables []Table) {
@@ -223,6 +276,15 @@ func (p Plan) Skipped(req store.Request, size, obsolete int64) string {
 	return "no garbage to reclaim"
 }
 
+// Sprawls reports whether a table to be merged lies mostly over cells that were not chosen.
+func (p Plan) Sprawls(order Order) bool {
+	q := newQueue(p.Cells)
+	return slices.ContainsFunc(p.Tables, func(t Table) bool {
+		first, last := order.cellsOf(p.Cells, t)
+		return q.offsets[last+1]-q.offsets[first] > 2*p.Bytes
+	})
+}
+
 // Indivisible is about the least free space that the plan can work in, where
 // tables can be cut as small as needed: the live part of one table, or of level-0
 // tables that overlap.
@@ -233,7 +295,7 @@ func (p Plan) Indivisible(order Order) (size int64) {
 	for _, group := range order.groups(OnLevel(p.Tables, 0)) {
 		size = max(size, Size(group))
 	}
-	return int64(float64(size) * float64(p.Written()) / float64(max(p.Bytes, 1)))
+	return int64(float64(size) * float64(p.Bytes-p.Freed) / float64(max(p.Bytes, 1)))
 }
 
 // Bytes writes a size for people.

@@ -35,9 +35,9 @@ type Host interface {
 	Pressure() string
 	// Writing reports whether the owner has written since the last call.
 	Writing() bool
-	// Settle follows every step. It returns when Pebble's work on a step that
-	// failed has ended, or when one that succeeded is paid for at the rate.
-	Settle(ctx context.Context, failure error) error
+	// Compact is DB.Compact of a step that writes about need bytes. It returns when
+	// Pebble's work on it has ended, and has been paid for at the rate.
+	Compact(ctx context.Context, span Span, need int64) error
 }
 
 // Job runs a plan on a database whose memtables have been flushed.
@@ -97,7 +97,7 @@ func (j *Job) split(ctx context.Context, tables []Table, q *queue) error {
 		}
 		span, err := j.Host.Force(ctx, []Table{t})
 		if err == nil {
-			err = j.compact(ctx, Span{Start: span.Start, End: span.Start})
+			err = j.compact(ctx, Span{Start: span.Start, End: span.Start}, t.Size+j.gap)
 		}
 		if err != nil {
 			return err
@@ -131,7 +131,7 @@ func (j *Job) drain(ctx context.Context, q *queue) (err error) {
 			for _, f := range round {
 				if err == nil {
 					flying = append(flying, f)
-					go func() { landings <- landing{f, Guard(func() error { return j.compact(ctx, f.Span) })} }()
+					go func() { landings <- landing{f, Guard(func() error { return j.compact(ctx, f.Span, f.need) })} }()
 				}
 			}
 		}
@@ -269,7 +269,7 @@ func (j *Job) force(ctx context.Context, round []flight) error {
 }
 
 // compact brings a span down to the bottom.
-func (j *Job) compact(ctx context.Context, span Span) error {
+func (j *Job) compact(ctx context.Context, span Span, need int64) error {
 	// Pebble stops one level below the lowest table that it finds.
 	for range Levels {
 		tables, err := j.DB.Outline()
@@ -284,7 +284,7 @@ func (j *Job) compact(ctx context.Context, span Span) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if err := j.Host.Settle(ctx, j.DB.Compact(ctx, span)); err != nil || grounded > 0 {
+		if err := j.Host.Compact(ctx, span, need); err != nil || grounded > 0 {
 			return err
 		}
 	}

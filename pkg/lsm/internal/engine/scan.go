@@ -7,8 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"hash"
-
-	"github.com/tamp/tamp/pkg/store"
 )
 
 // TrailerSize is what Pebble adds to each key: its sequence number and kind.
@@ -74,12 +72,6 @@ func Scan(ctx context.Context, db Source, digest bool) (content Content, err err
 		content.Digest = fmt.Sprintf("sha256:%x", sum.Sum(nil))
 	}
 	return content, nil
-}
-
-// Mismatch is the error for two digests that should have been the same.
-func Mismatch(before, after string) error {
-	return store.Errorf(store.CodeMismatch, "the content's digest was %s and is now %s; "+
-		"do not use the store, and restore it from a backup", before, after)
 }
 
 // GarbageBeside is the part of tables, and of unflushed log bytes, that the

@@ -138,40 +138,48 @@ func (s Shape) BaseLevel(tables []Table) int {
 	return base
 }
 
-// need is about the most that compacting span writes before it frees anything.
-// That is its largest single compaction, since each frees its inputs.
-func (o Order) need(shape Shape, tables []Table, cells []Cell, span Span) (need int64) {
-	// live is the live bytes within a span, and up to margin bytes of cells on each
-	// side as far as they lie within reach.
-	live := func(within, reach Span, margin int64) (live int64) {
-		first, last := o.cellOf(cells, within.Start), o.cellOf(cells, within.End)
-		for left, edge := margin, o.cellOf(cells, reach.Start); left > 0 && first > edge; left -= cells[first].Size {
-			first--
-		}
-		for left, edge := margin, o.cellOf(cells, reach.End); left > 0 && last < edge; left -= cells[last].Size {
-			last++
-		}
-		for _, c := range cells[first : last+1] {
-			live += c.live()
-		}
-		return live
-	}
+// draw is what compacting one span takes in.
+type draw struct {
+	// first and last are the cells whose bottom tables it rewrites.
+	first, last int
+	// above is the size of its largest compaction between upper levels.
+	above int64
+}
+
+func (o Order) drawOf(shape Shape, tables []Table, cells []Cell, span Span) (d draw) {
 	base, reach := shape.BaseLevel(tables), span
 	for level := range Bottom - 1 {
 		drawn := o.drawn(tables, level, span)
-		if len(drawn) == 0 {
-			continue
-		}
 		extent, into := o.widen(span, drawn), max(level+1, base)
-		reach = o.join(reach, extent)
-		if into < Bottom {
-			need = max(need, Size(drawn)+Size(o.drawn(tables, into, extent)))
+		if reach = o.join(reach, extent); len(drawn) > 0 && into < Bottom {
+			d.above = max(d.above, Size(drawn)+Size(o.drawn(tables, into, extent)))
 		}
 	}
 	if base == Bottom {
-		return live(reach, reach, 0)
+		d.first, d.last = o.cellOf(cells, reach.Start), o.cellOf(cells, reach.End)
+		return d
 	}
-	return max(need, live(o.widen(span, o.drawn(tables, Bottom-1, span)), reach, shape.Cut(tables)))
+	// Higher tables are cut on their way down, but a piece may stick out on either side.
+	within := o.widen(span, o.drawn(tables, Bottom-1, span))
+	d.first, d.last = o.cellOf(cells, within.Start), o.cellOf(cells, within.End)
+	for left, edge := shape.Cut(tables), o.cellOf(cells, reach.Start); left > 0 && d.first > edge; left -= cells[d.first].Size {
+		d.first--
+	}
+	for left, edge := shape.Cut(tables), o.cellOf(cells, reach.End); left > 0 && d.last < edge; left -= cells[d.last].Size {
+		d.last++
+	}
+	return d
+}
+
+// need is about the most that compacting span writes before it frees anything.
+// That is its largest single compaction, since each frees its inputs.
+func (o Order) need(shape Shape, tables []Table, cells []Cell, span Span) int64 {
+	d := o.drawOf(shape, tables, cells, span)
+	var live int64
+	for _, c := range cells[d.first : d.last+1] {
+		live += c.live()
+	}
+	return max(live, d.above)
 }
 
 // tooWide lists the tables just above the bottom that lie over more than most
@@ -185,11 +193,11 @@ func (o Order) tooWide(tables []Table, q *queue, most int64) []Table {
 
 // Scratch is about the least free space that the plan can work in, where tables
 // are cut as the options say.
-func (p Plan) Scratch(db DB, tables []Table) (need int64) {
+func (p Plan) Scratch(db DB) (need int64) {
 	const samples = 32
 	chosen := slices.DeleteFunc(slices.Clone(p.Cells), func(c Cell) bool { return !c.Chosen })
 	for i := 0; i < len(chosen); i += len(chosen)/samples + 1 {
-		need = max(need, Order(db.Compare).need(db.Shape(), tables, p.Cells, chosen[i].Span))
+		need = max(need, Order(db.Compare).need(db.Shape(), p.outline, p.Cells, chosen[i].Span))
 	}
 	return need
 }

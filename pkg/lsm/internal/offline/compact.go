@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"path/filepath"
@@ -159,14 +160,15 @@ func (c *compaction) write(ctx context.Context) error {
 	config := c.ownersConfig(c.found.tables)
 	config.Disk = d
 	bottom := engine.Size(engine.OnLevel(c.found.tables, engine.Bottom))
+	partial := c.plan.Bytes < bottom/2 && (c.found.unflushed > 0 || c.plan.Sprawls(bytes.Compare))
 	switch {
 	// One wide table can draw the whole store into a step.
 	case bottom > 0 && engine.Size(c.plan.Tables) > c.room:
 		config.cramp(c.size, c.room)
 		job.MaxDraw = max(c.room/4, 1)
-	case bottom > 0 && c.req.Rate > 0 && c.baseLevel == engine.Bottom:
+	case bottom > 0 && c.baseLevel == engine.Bottom && (c.req.Rate > 0 || partial):
 		config.stage(bottom)
-	case c.baseLevel == engine.Bottom-1 && c.plan.Bytes < bottom/2:
+	case c.baseLevel == engine.Bottom-1 && partial:
 		config.narrow()
 	}
 	c.meter.Begin(store.PhaseFlush, 0, nil, 0)
@@ -216,7 +218,8 @@ func (c *compaction) verify(ctx context.Context) error {
 			return err
 		}
 		if content.Digest != c.result.Digest {
-			return engine.Mismatch(c.result.Digest, content.Digest)
+			return store.Errorf(store.CodeMismatch, "the content's digest was %s and is now %s; "+
+				"do not use the store, and restore it from a backup", c.result.Digest, content.Digest)
 		}
 		c.meter.Reach(c.result.After)
 		return nil

@@ -14,13 +14,15 @@ type decision struct {
 	// skipped is why no table is rewritten, or empty.
 	skipped string
 	// tidy is set when the store is worth opening for its obsolete files alone.
-	tidy           bool
+	tidy bool
+	// retarget is set when a migration changes the options and no table.
+	retarget       bool
 	freed, written int64
 	// need is the least free space that the job can work in.
 	need int64
 }
 
-func (d decision) writes() bool { return d.skipped == "" || d.tidy }
+func (d decision) writes() bool { return d.skipped == "" || d.tidy || d.retarget }
 
 // reserve is the room for a new MANIFEST, its growth, and other small files.
 func (s survey) reserve() int64 {
@@ -33,7 +35,7 @@ func (s survey) reserve() int64 {
 
 // decide plans a request on the store, which is open read-only.
 func (s *session) decide(ctx context.Context, db DB, req store.Request, found survey, effort engine.Effort) (decision, error) {
-	question := engine.Survey{DB: db, Tables: found.tables, Goal: engine.Goal{Mode: req.Mode}, Effort: effort}
+	question := engine.Survey{DB: db, Tables: found.tables, Goal: engine.Goal{Mode: req.Mode}, Effort: effort, Cuttable: true}
 	question.Unflushed = func(visit func(pebbledir.Write)) error {
 		for _, path := range found.logs {
 			if _, err := pebbledir.ReadLog(path, visit); err != nil {
@@ -49,7 +51,11 @@ func (s *session) decide(ctx context.Context, db DB, req store.Request, found su
 		}
 	}
 	plan, err := question.Plan(ctx)
-	return weigh(plan, db.Compare, req, s.size, found), err
+	d := weigh(plan, db.Compare, req, s.size, found)
+	if s.retargeted && !d.writes() {
+		d.retarget, d.need = true, found.reserve()+found.unflushed
+	}
+	return d, err
 }
 
 func weigh(plan engine.Plan, order engine.Order, req store.Request, size int64, found survey) decision {

@@ -30,9 +30,11 @@ func (h host) Free() (free, reserve int64, err error) {
 	return free, h.reserve, err
 }
 
-func (host) Pressure() string                              { return "" }
-func (host) Writing() bool                                 { return false }
-func (host) Settle(_ context.Context, failure error) error { return failure }
+func (host) Pressure() string { return "" }
+func (host) Writing() bool    { return false }
+func (h host) Compact(ctx context.Context, span engine.Span, _ int64) error {
+	return h.db.Compact(ctx, span)
+}
 
 func (h host) Force(_ context.Context, tables []engine.Table) (engine.Span, error) {
 	iter, err := h.db.NewIterator(false)

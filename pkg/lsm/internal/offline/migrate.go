@@ -42,7 +42,7 @@ func (s *session) aimAt(req store.Request) error {
 		blockSize, _ := options.Level(engine.Bottom, "block_size")
 		options = options.WithLevels("index_block_size", blockSize)
 	}
-	s.dir.Options = options
+	s.dir.Options, s.retargeted = options, options.Text != s.dir.Options.Text
 	return checkOptions(s.dir, s.driver.NoZstd)
 }
 

@@ -27,6 +27,8 @@ type session struct {
 	owner disk.Owner
 	// bloomBits is a migration's choice, or 0 for what the tables show.
 	bloomBits int
+	// retargeted is set when a migration has changed dir.Options.
+	retargeted bool
 }
 
 // begin locks the store and makes the checks that need no Pebble. It changes
@@ -88,7 +90,7 @@ func (s *session) examine(path string, write bool) (err error) {
 
 func (s *session) end() {
 	if s.lock != nil {
-		_ = s.lock.Close() // nothing was written to it
+		unlock(s.lock)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/tamp/tamp/internal/disk"
 	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/store"
@@ -59,8 +60,12 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 			return err
 		}
 		plan, err := s.decide(ctx, db, req, found, engine.Measure)
-		estimate = store.Estimate{Before: s.size, Freed: plan.freed, Written: plan.written, Scratch: plan.need}
-		return err
+		free, errFree := disk.Free(s.dir.Path)
+		estimate = store.Estimate{
+			Before: s.size, Live: max(s.size-plan.Garbage-found.obsolete, 0),
+			Freed: plan.freed, Written: plan.written, Scratch: plan.need, FreeDisk: free,
+		}
+		return errors.Join(err, errFree)
 	})
 	if err != nil {
 		return store.Estimate{}, err

@@ -81,3 +81,10 @@ func checkWritable(dir string, owner disk.Owner) error {
 
 // renameOpen gives an open file a new name.
 func renameOpen(f *os.File, path string) (*os.File, error) { return f, os.Rename(f.Name(), path) }
+
+// unlock does not leave it to the close: a child that this process is just
+// starting shares the descriptor for a moment, and would keep the lock.
+func unlock(f *os.File) {
+	_ = unix.FcntlFlock(f.Fd(), setLock, &unix.Flock_t{Type: unix.F_UNLCK})
+	_ = f.Close() // nothing was written to it
+}

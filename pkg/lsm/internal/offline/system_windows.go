@@ -36,3 +36,5 @@ func renameOpen(f *os.File, path string) (*os.File, error) {
 	}
 	return os.OpenFile(path, os.O_RDWR, 0)
 }
+
+func unlock(f *os.File) { _ = f.Close() } // nothing was written to it

@@ -50,7 +50,8 @@ func (c *Config) cramp(storeSize, room int64) {
 }
 
 // stage keeps level 0 from merging straight into the bottom, as it does in a small
-// store. One wide table would make that a single step, which a cancel undoes.
+// store. One wide table would make that a single step, which rewrites
+// everything, and which a cancel undoes.
 func (c *Config) stage(storeSize int64) {
 	const steps = 16
 	c.BaseLevelSize = storeSize / 2

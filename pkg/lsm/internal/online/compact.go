@@ -53,7 +53,11 @@ func (c *compaction) run(ctx context.Context) (err error) {
 	}
 	after, pinned, err := measureSettled(ctx, c.db)
 	c.result.After, c.result.Pinned = after.size, min(pinned+plan.Pinned+c.result.Pinned, after.size)
-	switch stats := c.db.Stats(); {
+	stats := c.db.Stats()
+	if stats.Logs > max(after.size/4, 16<<20) {
+		c.note(fmt.Sprintf("%s of the size is logs, which Pebble keeps for reuse while the store is open", engine.Bytes(stats.Logs)))
+	}
+	switch {
 	case stats.HasBlobs && c.req.Mode == store.Migrate:
 		c.note("skipped the blob files, which keep their compression: only a closed store's can be rewritten")
 	case stats.BlobGarbage > 0:
@@ -76,7 +80,7 @@ func (c *compaction) rewrite(ctx context.Context, host *host, plan engine.Plan) 
 	}
 	ctx, detach := host.attach(ctx, c.gates)
 	defer detach()
-	c.meter.Begin(store.PhaseCompact, plan.Bytes, host.compacted, plan.Written())
+	c.meter.Begin(store.PhaseCompact, plan.Bytes, host.progress(), plan.Written())
 	job := engine.Job{DB: c.db, Host: host, Plan: plan, Meter: c.meter, Rate: c.req.Rate, Paced: host.gate != nil}
 	notes, err := job.Run(ctx)
 	if err != nil {
@@ -107,7 +111,8 @@ func (c *compaction) keptForSnapshots(plan engine.Plan) (int64, error) {
 }
 
 // verified reads one snapshot before and after rewrite, if the request asks for
-// it. The owner's writes meanwhile are newer than the snapshot, and so leave it be.
+// it. The owner's writes meanwhile are newer than the snapshot, and leave it
+// be, but for an Excise.
 func (c *compaction) verified(ctx context.Context, rewrite func() error) (err error) {
 	if !c.req.Verify {
 		return rewrite()
@@ -127,7 +132,8 @@ func (c *compaction) verified(ctx context.Context, rewrite func() error) (err er
 	}
 	after, err := digest()
 	if err == nil && after != c.result.Digest {
-		err = engine.Mismatch(c.result.Digest, after)
+		err = store.Errorf(store.CodeMismatch, "a snapshot's digest was %s and is now %s. An Excise by the owner meanwhile has that "+
+			"effect; if there was none, check the store against a replica or a backup", c.result.Digest, after)
 	}
 	return err
 }

@@ -1,8 +1,10 @@
 package online
 
 import (
+	"cmp"
 	"context"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -74,20 +76,20 @@ func (g *Gates) jobs() []int {
 type Gate struct {
 	gates *Gates
 	job   atomic.Pointer[gateJob]
-	// hurry lifts the rate, and paced counts what has been paid for.
+	// hurry lifts the rate.
 	hurry atomic.Bool
-	paced atomic.Int64
 }
 
 type gateJob struct {
 	ctx   context.Context
 	pacer *pace.Pacer
+	// slice is the most bytes in one wait, so that hurry soon takes effect.
+	slice int
 }
 
-func (g *Gate) open(ctx context.Context, pacer *pace.Pacer) {
-	g.paced.Store(0)
+func (g *Gate) open(ctx context.Context, rate int64) {
 	g.hurry.Store(false)
-	g.job.Store(&gateJob{ctx, pacer})
+	g.job.Store(&gateJob{ctx: ctx, pacer: pace.New(rate), slice: int(min(max(cmp.Or(rate, math.MaxInt32)/50, 1), 1<<20))})
 }
 
 func (g *Gate) close() { g.job.Store(nil) }
@@ -95,18 +97,17 @@ func (g *Gate) close() { g.job.Store(nil) }
 // Admit holds a write of n bytes to the job's rate, and refuses it once the job
 // is cancelled. Pebble starts an automatic compaction that was refused again.
 func (g *Gate) Admit(n int) bool {
-	const slice = 64 << 10 // so that hurry and the job's end take effect soon
-	for ; n > 0; n -= slice {
+	for n > 0 {
 		job := g.job.Load()
 		switch {
 		case job == nil:
 			return true
 		case g.hurry.Load():
 			return job.ctx.Err() == nil
-		case job.pacer.Wait(job.ctx, min(n, slice)) != nil:
+		case job.pacer.Wait(job.ctx, min(n, job.slice)) != nil:
 			return g.job.Load() != job
 		}
-		g.paced.Add(int64(min(n, slice)))
+		n -= job.slice
 	}
 	return true
 }

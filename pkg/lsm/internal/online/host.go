@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -18,6 +17,7 @@ import (
 // host is engine.Host for an open database.
 type host struct {
 	db    DB
+	rate  int64
 	pacer *pace.Pacer
 	// gate is nil unless the options were prepared.
 	gate *Gate
@@ -25,15 +25,12 @@ type host struct {
 	start    int64 // Stats.Compacted
 	received int64 // Stats.Received at the last look
 	lastSeen time.Time
-	giveWay atomic.Bool
-
-	mu   sync.Mutex
-	paid int64 // bytes that Settle has paced
+	giveWay  atomic.Bool
 }
 
 func newHost(db DB, rate int64) *host {
 	stats := db.Stats()
-	return &host{db: db, pacer: pace.New(rate), start: stats.Compacted, received: stats.Received}
+	return &host{db: db, rate: rate, pacer: pace.New(rate), start: stats.Compacted, received: stats.Received}
 }
 
 // attach puts the database's compactions under the job's rate and context, as far
@@ -45,7 +42,7 @@ func (h *host) attach(ctx context.Context, gates *Gates) (_ context.Context, det
 	}
 	ctx, stop := context.WithCancelCause(ctx)
 	h.gate = gates.For(h.db.Dir())
-	h.gate.open(ctx, h.pacer)
+	h.gate.open(ctx, h.rate)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		_ = engine.Guard(func() error { // a closed database fails the job by itself
@@ -73,6 +70,16 @@ func (h *host) compacted() (n int64) {
 		return nil
 	})
 	return n
+}
+
+// progress is compacted, spread over the pauses in which a job without a gate
+// pays for its steps.
+func (h *host) progress() func() int64 {
+	if h.gate != nil || h.rate == 0 {
+		return h.compacted
+	}
+	start := time.Now()
+	return func() int64 { return min(h.compacted(), int64(time.Since(start).Seconds()*float64(h.rate))) }
 }
 
 // flush does not wait for a flush that keeps failing, which Pebble repeats for ever.
@@ -120,11 +127,7 @@ func (h *host) Force(ctx context.Context, tables []engine.Table) (engine.Span, e
 }
 
 func (h *host) Free() (free, kept int64, err error) {
-	dir := h.db.Dir()
-	if dir == "" {
-		return math.MaxInt64 / 2, 0, nil
-	}
-	free, err = h.db.Files().Free(dir)
+	free, err = h.db.Files().Free(h.db.Dir())
 	return free, reserve(h.db.Stats()), err
 }
 
@@ -152,24 +155,20 @@ func (h *host) Writing() bool {
 	return writing
 }
 
-func (h *host) Settle(ctx context.Context, failure error) error {
-	if failure != nil {
-		if h.gate != nil && ctx.Err() != nil {
-			h.gate.quiesce(h.db)
-			return context.Cause(ctx)
-		}
-		return failure
+func (h *host) Compact(ctx context.Context, span engine.Span, need int64) error {
+	before := h.compacted()
+	err := h.db.Compact(ctx, span)
+	switch {
+	case err != nil && h.gate != nil && ctx.Err() != nil:
+		h.gate.quiesce(h.db)
+		return context.Cause(ctx)
+	case err != nil:
+		return err
+	case h.gate == nil:
+		// Without a gate the step is paid for afterwards. The cap keeps the job from
+		// paying for the owner's own compactions.
+		err = h.pacer.Wait(ctx, int(min(h.compacted()-before, 2*need+1<<20)))
 	}
-	// Whatever no gate has paced is paid for now.
-	h.mu.Lock()
-	owed := h.compacted() - h.paid
-	if h.gate != nil {
-		owed -= h.gate.paced.Load()
-	}
-	owed = max(owed, 0)
-	h.paid += owed
-	h.mu.Unlock()
-	err := h.pacer.Wait(ctx, int(owed))
 	// Pebble's own compactions may be doing the next step's work. Queued behind
 	// them, that step would rewrite their tables just to add the newest writes.
 	for start := time.Now(); err == nil && h.giveWay.Load() && h.db.Stats().Compactions > 0 && time.Since(start) < time.Second; {

@@ -14,13 +14,23 @@ import (
 const markerSuffix = "\x00tamp-rewrite-8d5c1f0e6b7a4293"
 
 // WhyNoMarkers is DB.NoMarkers for a database that can hold range keys.
-func WhyNoMarkers(comparer string, split func([]byte) int) string {
-	const probe = "key@1\x00\x01"
-	if comparer == engine.Bytewise && split([]byte(probe)) == len(probe) {
-		return ""
+func WhyNoMarkers(comparer string, split func([]byte) int, collectors int, tables []engine.Table) string {
+	const why = "Pebble rewrites a bottom table only after a write into it, and tamp knows no harmless one under "
+	switch {
+	case comparer != engine.Bytewise || slices.ContainsFunc(tables, func(t engine.Table) bool { return !markable(split, t.Start) }):
+		return why + fmt.Sprintf("the comparer %q", comparer)
+	case collectors > 0: // one that rejected the marker would fail every flush from then on
+		return why + "the owner's block property collectors"
 	}
-	return fmt.Sprintf("Pebble rewrites a bottom table only after a write into it, and tamp knows no harmless one under the comparer %q", comparer)
+	return ""
 }
+
+// markable reports whether a marker's bounds have no suffix, as Pebble requires.
+func markable(split func([]byte) int, key []byte) bool {
+	return split(key) == len(key) && split(successor(key)) == len(key)+1
+}
+
+func successor(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 // Batch is either version's *pebble.Batch, whose write options are O.
 type Batch[O any] interface {
@@ -30,11 +40,10 @@ type Batch[O any] interface {
 // Fill adds a marker at each key to a batch.
 func Fill[O any](batch Batch[O], split func([]byte) int, keys [][]byte) error {
 	for _, key := range keys {
-		next := append(slices.Clip(key), 0)
-		if split(key) != len(key) || split(next) != len(next) { // Pebble forbids such bounds
-			return store.Errorf(store.CodeUnsupported, "the comparer has the default one's name but splits keys; give it a name of its own")
+		if !markable(split, key) {
+			return store.Errorf(store.CodeUnsupported, "the comparer has the default one's name, but splits some keys; run again, which skips what needs a marker")
 		}
-		if err := batch.RangeKeyUnset(key, next, []byte(markerSuffix), nil); err != nil {
+		if err := batch.RangeKeyUnset(key, successor(key), []byte(markerSuffix), nil); err != nil {
 			return err
 		}
 	}

@@ -21,13 +21,12 @@ type DB interface {
 	// StartFlush gives a channel that is closed when the memtables are in tables.
 	StartFlush() (<-chan struct{}, error)
 	// NoMarkers is why Mark must not be called, or empty.
-	NoMarkers() string
+	NoMarkers(tables []engine.Table) string
 	// Mark unsets a range key that nobody sets, from each key to the next possible.
 	Mark(keys [][]byte) error
 	// Snapshot keeps the present content readable until release.
 	Snapshot() (content engine.Source, release func() error)
-	// Files is the file system. Dir is the store's directory in it, or empty while
-	// it has no local table.
+	// Files is the file system. Dir is the store's directory in it.
 	Files() Files
 	Dir() string
 }
@@ -91,24 +90,7 @@ func New(db DB, comparer string, gates *Gates) (*Shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Shard{db: &located{DB: db}, gates: gates}, nil
-}
-
-// located remembers the directory, which takes a list of all tables to find.
-type located struct {
-	DB
-	dir atomic.Pointer[string]
-}
-
-func (l *located) Dir() string {
-	if dir := l.dir.Load(); dir != nil {
-		return *dir
-	}
-	dir := l.DB.Dir()
-	if dir != "" {
-		l.dir.Store(&dir)
-	}
-	return dir
+	return &Shard{db: db, gates: gates}, nil
 }
 
 // Compact implements store.Store.
@@ -148,10 +130,16 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 			survey.Effort, survey.Blind = engine.Measure, stats.Unflushed && engine.Size(survey.Tables) <= mostToScan
 		}
 		plan, err := survey.Plan(ctx)
-		estimate = store.Estimate{Before: usage.size, LowerBound: stats.Unflushed && !survey.Blind && req.Mode != store.Migrate}
+		estimate = store.Estimate{
+			Before: usage.size, Live: max(usage.size-plan.Garbage, 0),
+			LowerBound: stats.Unflushed && !survey.Blind && req.Mode != store.Migrate,
+		}
+		if err == nil {
+			estimate.FreeDisk, err = s.db.Files().Free(s.db.Dir())
+		}
 		if err == nil && plan.Skipped(req, usage.size, 0) == "" {
 			estimate.Freed, estimate.Written = plan.Freed, plan.Written()
-			estimate.Scratch = plan.Scratch(s.db, survey.Tables) + reserve(stats)
+			estimate.Scratch = plan.Scratch(s.db) + reserve(stats)
 		}
 		return err
 	})
@@ -177,7 +165,7 @@ func (s *Shard) guard(ctx context.Context, call func() error) error {
 }
 
 func (s *Shard) goal(req store.Request) (goal engine.Goal, err error) {
-	goal = engine.Goal{Mode: req.Mode, NoForce: s.db.NoMarkers(), Snapshot: s.db.Stats().Snapshot}
+	goal = engine.Goal{Mode: req.Mode, Snapshot: s.db.Stats().Snapshot}
 	if req.Mode == store.Migrate {
 		goal.Target, err = engine.NewTarget(s.db.Shape(), req.Layout)
 	}
@@ -192,6 +180,7 @@ func (s *Shard) survey(req store.Request) (survey engine.Survey, _ usage, err er
 	if survey.Tables, err = s.db.Tables(); err != nil {
 		return survey, usage{}, err
 	}
+	survey.Goal.NoForce = s.db.NoMarkers(survey.Tables)
 	used, err := measure(s.db)
 	engine.ShareOutFiles(survey.Tables, used.files)
 	return survey, used, err

@@ -18,7 +18,7 @@ type Files interface {
 	Size(dir, name string) (int64, error)
 	// Free is unlimited where the file system cannot tell.
 	Free(dir string) (int64, error)
-	// TryTable writes and removes a file such as a flush would, if dir is known.
+	// TryTable writes and removes a file such as a flush would.
 	TryTable(dir string) error
 	// LogsApart reports whether the WAL has a directory setting of its own.
 	LogsApart() bool
@@ -45,9 +45,6 @@ type usage struct {
 
 func measure(db DB) (used usage, err error) {
 	dir, disk := db.Dir(), db.Files()
-	if dir == "" {
-		return usage{size: db.Stats().Logs}, nil
-	}
 	if used.files, err = list(disk, dir); err != nil {
 		return usage{}, err
 	}

@@ -1,0 +1,84 @@
+package bolt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// compactBlocking is Compact where an open file cannot be replaced.
+func (db *DB) compactBlocking(ctx context.Context, req store.Request) (result store.Result, err error) {
+	start := time.Now()
+	err = db.whileClosed(ctx, func() (err error) {
+		closed := Closed(db.path)
+		closed.hook = db.hook
+		result, err = closed.Compact(ctx, req)
+		return err
+	})
+	result.Pause = time.Since(start)
+	result.Notes = append(result.Notes, "this system cannot replace an open file, so readers and writers waited throughout")
+	return result, err
+}
+
+func (db *DB) replaceBlocking(ctx context.Context, snapshot io.Reader) (err error) {
+	old := db.current.Load()
+	if err := db.checkReplaceable(old); err != nil {
+		return err
+	}
+	next, err := db.beginIncoming(old)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, next.close()) }()
+	if err := next.fill(ctx, snapshot); err != nil {
+		return err
+	}
+	if err := next.check(ctx); err != nil {
+		return fmt.Errorf("the snapshot: %w", err)
+	}
+	if err := next.Sync(); err != nil {
+		return err
+	}
+	return db.whileClosed(ctx, func() error {
+		if err := errors.Join(next.Copy.Close(), os.Rename(next.Copy.Name(), db.path)); err != nil {
+			return err
+		}
+		return swap.SyncDir(db.path)
+	})
+}
+
+// whileClosed holds all new transactions back, waits for the open ones, and runs
+// work with the file closed.
+func (db *DB) whileClosed(ctx context.Context, work func() error) error {
+	g, standIn := db.current.Load(), &generation{successor: make(chan struct{})}
+	db.current.Store(standIn)
+	defer func() {
+		db.current.Store(g)
+		close(standIn.successor)
+	}()
+	for !g.idle() {
+		if err := pace.Sleep(ctx, time.Millisecond); err != nil {
+			return err
+		}
+	}
+	stats := g.stats()
+	if err := g.raw.Close(); err != nil { // waits for a writer from Begin
+		return err
+	}
+	err := work()
+	reopened, errOpen := db.openGeneration(db.path, 0, false)
+	if errOpen != nil {
+		return errors.Join(err, fmt.Errorf("the file is whole, but cannot be opened again; open the database anew: %w", errOpen))
+	}
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	g, db.past = reopened, plus(db.past, stats)
+	return err
+}

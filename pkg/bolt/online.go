@@ -1,0 +1,281 @@
+package bolt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"time"
+
+	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/pkg/bolt/internal/compare"
+	"github.com/tamp/tamp/pkg/bolt/internal/pack"
+	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// remapAttempts allows for a small map, which doubles each time.
+	remapAttempts = 4
+	// syncEvery keeps the copy's unwritten bytes few. The owner's own syncs can
+	// have to wait for them.
+	syncEvery = 2 << 20
+	// ownersRoom is the free disk that a compaction leaves to the owner's commits.
+	ownersRoom = 1 << 20
+)
+
+// Compact replaces the file with a dense copy while it is in use, or leaves it
+// alone and says why in Result.Skipped. It copies one state, catches up with the
+// writes made since, compares the two files, and swaps them.
+//
+// Readers never wait, and writers at most the pause budget. After any failure the
+// store goes on serving. Do not call it inside a write transaction.
+func (db *DB) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
+	start := time.Now()
+	if req, err = req.Normalize(); err != nil {
+		return result, err
+	}
+	ctx, interrupt := context.WithCancelCause(ctx)
+	defer interrupt(nil)
+	if err := db.takeTurn(interrupt); err != nil {
+		return result, err
+	}
+	defer db.endTurn()
+	if db.blocking {
+		result, err = db.compactBlocking(ctx, req)
+	} else {
+		for range remapAttempts {
+			if result, err = db.compactOnline(ctx, req); !errors.Is(err, errRemap) {
+				break
+			}
+		}
+	}
+	result.Duration = time.Since(start)
+	return result, err
+}
+
+func (db *DB) takeTurn(interrupt context.CancelCauseFunc) error {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	if err := db.checkWritable(); err != nil {
+		return err
+	}
+	select {
+	case db.turn <- struct{}{}:
+		db.interrupt = interrupt
+		return nil
+	default:
+		return errBusy
+	}
+}
+
+func (db *DB) checkWritable() error {
+	switch {
+	case db.closing.Err() != nil:
+		return errClosed
+	case db.options.ReadOnly:
+		return store.Errorf(store.CodeInvalid, "the database is open read-only; open it for writing to replace its file")
+	}
+	return nil
+}
+
+func (db *DB) endTurn() {
+	db.mu.Lock()
+	defer db.mu.Unlock()
+	db.interrupt = nil
+	<-db.turn
+}
+
+// Estimate says what Compact would do if nothing more were written. It reads the
+// whole file, and changes nothing.
+func (db *DB) Estimate(ctx context.Context, req store.Request) (estimate store.Estimate, err error) {
+	if req, err = req.Normalize(); err != nil {
+		return estimate, err
+	}
+	s, err := db.startSession(ctx)
+	if err != nil {
+		return estimate, err
+	}
+	defer s.leave()
+	j := onlineJob{session: s, req: req, meter: meter{report: func(store.Progress) {}}}
+	defer j.unpin()
+	if err := j.scan(); err != nil {
+		return estimate, s.explain(err)
+	}
+	return estimateOf(req, j.sizes, db.path, ownersRoom)
+}
+
+// onlineJob is one compaction of an open file.
+type onlineJob struct {
+	*session
+	req    store.Request
+	meter  meter
+	result store.Result
+
+	// These are the state that is copied, and what its copy will be.
+	tree  *page.Tree
+	plan  pack.Plan
+	sizes sizes
+	copy  follower
+}
+
+func (db *DB) compactOnline(ctx context.Context, req store.Request) (store.Result, error) {
+	s, err := db.startSession(ctx)
+	if err != nil {
+		return store.Result{}, err
+	}
+	j := &onlineJob{session: s, req: req, meter: meter{report: req.OnProgress}}
+	old, err := j.run()
+	err = s.explain(err)
+	j.unpin()
+	s.leave()
+	if old != nil {
+		freed, errOld := old.wait()
+		if err = errors.Join(err, errOld); !freed {
+			j.result.Pinned = j.sizes.length
+			j.result.After += j.result.Pinned
+			j.result.Notes = []string{"a reader still has the old file, whose space is freed when that transaction ends"}
+		}
+	}
+	return j.result, err
+}
+
+func (j *onlineJob) unpin() {
+	if j.tree != nil {
+		_ = j.tree.Close() // a map that was only read
+	}
+	j.copy.at.release()
+}
+
+func (j *onlineJob) scan() (err error) {
+	if j.copy.at, err = j.begin(false); err != nil {
+		return err
+	}
+	info, err := j.g.file.Stat()
+	if err != nil {
+		return err
+	}
+	if j.tree, err = j.copy.at.mapped(!j.db.options.NoFreelistSync); err != nil {
+		return err
+	}
+	j.meter.start(store.PhaseScan, j.tree.Size())
+	j.plan, err = pack.Measure(j.ctx, j.tree, targetPageSize(j.req), func(u page.Usage) { j.meter.add(u.Length) })
+	j.meter.finish()
+	j.sizes = sizesOf(j.tree.Meta, info, j.plan)
+	return err
+}
+
+// run gives the old file's retirement once the copy has replaced it.
+func (j *onlineJob) run() (_ *retirement, err error) {
+	if err := j.db.checkReplaceable(j.g); err != nil {
+		return nil, err
+	}
+	if err := j.scan(); err != nil {
+		return nil, err
+	}
+	j.result.Before, j.result.After = j.sizes.length, j.sizes.length
+	if j.result.Skipped = whySkip(j.req, j.sizes); j.result.Skipped != "" {
+		if j.req.Verify {
+			j.meter.start(store.PhaseVerify, j.plan.Content)
+			j.result.Digest, err = compare.Digest(j.ctx, j.copy.at.tx, j.meter.add)
+		}
+		return nil, err
+	}
+	free, err := disk.Free(filepath.Dir(j.db.path))
+	if need := scratchFor(j.sizes.packed) + ownersRoom; err == nil && free < need {
+		err = &store.NoSpaceError{Need: need, Free: free}
+	}
+	if err != nil {
+		return nil, err
+	}
+	j.watchDisk(ownersRoom / 2)
+
+	next, err := j.db.beginIncoming(j.g)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, next.close()) }()
+	if err := j.prepare(next); err != nil {
+		return nil, err
+	}
+	old, err := j.handOver(next)
+	if old != nil {
+		info, errSize := next.Copy.Stat()
+		if err = errors.Join(err, errSize); errSize == nil {
+			j.result.After, j.result.Written = info.Size(), j.sizes.packed+next.g.born.TxStats.GetPageAlloc()
+		}
+	}
+	return old, err
+}
+
+// prepare makes a checked copy that is only a little behind.
+func (j *onlineJob) prepare(next *incoming) error {
+	hook := j.db.hook
+	if err := hook.Do(swap.StepCopy, func() error { return j.write(next) }); err != nil {
+		return fmt.Errorf("write the copy: %w", err)
+	}
+	if err := next.open(j.ctx); err != nil {
+		return fmt.Errorf("open the copy: %w", blameCopy(err))
+	}
+	j.copy.raw, j.copy.file, j.copy.dirty = next.g.raw, next.Copy, true
+	if err := j.catchUp(); err != nil {
+		return err
+	}
+	// After the first catch-up, which is by far the largest, so that it is checked too.
+	err := hook.Do(swap.StepCompare, func() (err error) {
+		tx, err := next.g.raw.Begin(false)
+		if err != nil {
+			return err
+		}
+		defer tx.Rollback() //nolint:errcheck // it is open and unmanaged
+		j.result.Digest, err = compareFiles(j.ctx, j.copy.at.tx, tx, j.req.Verify, j.plan.Content, &j.meter)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("check the copy: %w", err)
+	}
+	if err := next.Sync(); err != nil {
+		return fmt.Errorf("sync the copy: %w", err)
+	}
+	return nil
+}
+
+func (j *onlineJob) write(next *incoming) error {
+	var unsynced int64
+	opts := copyOptions(j.req, j.plan, func(n int64) {
+		j.meter.add(n)
+		if unsynced += n; unsynced >= syncEvery {
+			// The system reports a failed write once, so no later sync would.
+			if unsynced = 0; j.ctx.Err() == nil {
+				if err := next.Copy.Sync(); err != nil {
+					j.stop(fmt.Errorf("sync the copy: %w", err))
+				}
+			}
+		}
+	})
+	j.meter.start(store.PhaseCompact, j.plan.Meta.Size())
+	_, err := pack.Copy(j.ctx, next.Copy, j.tree, opts)
+	return errors.Join(err, j.ctx.Err(), j.tree.Close())
+}
+
+// catchUp brings the copy to the owner's newest state, and makes it durable.
+func (j *onlineJob) catchUp() error {
+	newest, err := j.begin(false)
+	if err != nil {
+		return err
+	}
+	err = j.db.hook.Do(swap.StepCatchUp, func() error {
+		if err := j.copy.advance(j.ctx, newest); err != nil {
+			return err
+		}
+		return j.copy.sync()
+	})
+	if j.copy.at != newest {
+		newest.release()
+	}
+	if err != nil {
+		return fmt.Errorf("catch up with the newest writes: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,94 @@
+package bolt
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+var errReplaced = store.Errorf(store.CodeCancelled, "the compaction gave way to a replacement of the whole file")
+
+// Replace makes the bbolt file that snapshot holds, such as one from Tx.WriteTo,
+// the store's whole content. It is checked first; after any error before the swap
+// the store is as it was. A running compaction is cancelled, and open readers
+// finish on the old content. Writes made before the swap are dropped with it.
+func (db *DB) Replace(ctx context.Context, snapshot io.Reader) error {
+	if err := db.seizeTurn(ctx); err != nil {
+		return err
+	}
+	defer db.endTurn()
+	if db.blocking {
+		return db.replaceBlocking(ctx, snapshot)
+	}
+	s, err := db.startSession(ctx)
+	if err != nil {
+		return err
+	}
+	old, err := s.replace(snapshot)
+	err = s.explain(err)
+	if s.leave(); old != nil {
+		_, errOld := old.wait()
+		err = errors.Join(err, errOld)
+	}
+	return err
+}
+
+func (db *DB) seizeTurn(ctx context.Context) error {
+	for {
+		db.mu.Lock()
+		if db.interrupt != nil {
+			db.interrupt(errReplaced)
+		}
+		db.mu.Unlock()
+		if err := errors.Join(db.checkWritable(), ctx.Err()); err != nil {
+			return err
+		}
+		select {
+		case db.turn <- struct{}{}:
+			return nil
+		case <-time.After(watchEvery): // another compaction may have been quicker
+		}
+	}
+}
+
+func (s *session) replace(snapshot io.Reader) (_ *retirement, err error) {
+	if err := s.db.checkReplaceable(s.g); err != nil {
+		return nil, err
+	}
+	next, err := s.db.beginIncoming(s.g)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, next.close()) }()
+	if err := next.fill(s.ctx, snapshot); err != nil {
+		return nil, err
+	}
+	if err := next.open(s.ctx); err != nil {
+		return nil, fmt.Errorf("the snapshot: %w", err)
+	}
+	if err := next.Sync(); err != nil {
+		return nil, err
+	}
+	writers, err := s.begin(true)
+	if err != nil {
+		return nil, err
+	}
+	defer writers.release()
+	return next.install()
+}
+
+func (in *incoming) fill(ctx context.Context, snapshot io.Reader) error {
+	const chunk = 1 << 20
+	for ctx.Err() == nil {
+		if _, err := io.CopyN(in.Copy, snapshot, chunk); errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return fmt.Errorf("store the snapshot: %w", err)
+		}
+	}
+	return ctx.Err()
+}
