@@ -166,7 +166,7 @@ func TestLeftAlone(t *testing.T) {
 			if !strings.Contains(result.Skipped, c.why) || result.Freed() != 0 || result.Written != 0 || len(result.Digest) != len("sha256:")+64 {
 				t.Errorf("result = %+v", result)
 			}
-			if estimate, err := bolt.Closed(path).Estimate(t.Context(), c.req); err != nil || estimate != (store.Estimate{Before: result.Before}) {
+			if estimate, err := bolt.Closed(path).Estimate(t.Context(), c.req); err != nil || estimate.Before != result.Before || estimate.Freed != 0 || estimate.Written != 0 || estimate.Scratch != 0 {
 				t.Errorf("estimate = %+v, %v", estimate, err)
 			}
 		})

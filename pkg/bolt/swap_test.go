@@ -39,6 +39,9 @@ func TestMain(m *testing.M) {
 	if path == "" {
 		os.Exit(m.Run())
 	}
+	if step := os.Getenv("TAMP_TEST_CHILD_SERVE"); step != "" {
+		serveUntilKilled(path, swap.Step(step))
+	}
 	if os.Getenv("TAMP_TEST_CHILD_USER") != "" {
 		if err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(1000), syscall.Setuid(1000)); err != nil {
 			panic(err)

@@ -201,12 +201,16 @@ func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
 	for _, f := range flying {
 		room, running = room-f.need, append(running, f.Step)
 	}
-	if j.Rate > 0 {
+	writing := j.Host.Writing()
+	switch {
+	case j.Rate > 0:
 		slots = 1
+	case writing: // one is left to the owner's own compactions
+		slots = max(slots-1, 1)
 	}
 	// Each step flushes the memtable and brings it down through the upper levels.
 	// Under a writer, steps therefore start together, and share that.
-	together := j.Host.Writing() && (j.Rate == 0 || j.Paced)
+	together := writing && (j.Rate == 0 || j.Paced)
 	most := j.limit(q, free-reserve, slots, j.Rate > 0 && !together)
 	for len(running) < slots && (len(flying) == 0 || !together) {
 		step, found := q.next(most, running, j.gap)

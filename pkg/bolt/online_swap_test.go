@@ -1,0 +1,146 @@
+//go:build unix
+
+package bolt_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/tamp/tamp/pkg/bolt"
+	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+var onlineSteps = []swap.Step{
+	swap.StepCreate, swap.StepCopy, swap.StepOpen, swap.StepCatchUp, swap.StepCompare,
+	swap.StepSync, swap.StepRename, swap.StepSyncDir, swap.StepLockOut,
+}
+
+func TestAnErrorAtEachOnlineStepLeavesItServing(t *testing.T) {
+	for _, step := range onlineSteps {
+		t.Run(string(step), func(t *testing.T) {
+			var broken atomic.Bool
+			broken.Store(true)
+			db, path := serve(t, during(step, func() error {
+				if broken.Load() {
+					return syscall.EIO
+				}
+				return nil
+			}))
+			if _, err := db.Compact(t.Context(), store.Request{}); !errors.Is(err, syscall.EIO) {
+				t.Errorf("got %v", err)
+			}
+			wantAlone(t, path)
+			twin := bloated(t)
+			bolttest.Update(t, twin, small, bolttest.Fill(0, 50, 10, 1))
+			must(t, db.Update(bolttest.Fill(0, 50, 10, 1)))
+			broken.Store(false)
+			_, err := db.Compact(t.Context(), rewrite(db))
+			if must(t, errors.Join(err, db.Close())); bolttest.Content(t, path) != bolttest.Content(t, twin) {
+				t.Error("the content differs from its twin's")
+			}
+		})
+	}
+}
+
+// serveUntilKilled is a child that writes numbered keys, prints a dot for each
+// that is acknowledged, and dies before a step of its compaction.
+func serveUntilKilled(path string, step swap.Step) {
+	var acknowledged atomic.Int32
+	db, err := bolt.Open(path, 0, nil, bolt.WithPause(1<<40), during(step, func() error {
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		select {}
+	}))
+	if err != nil {
+		panic(err)
+	}
+	for n := 0; ; n++ {
+		if err := db.Update(bolttest.Fill(10_000+n, 10_001+n, 10, 1)); err != nil {
+			panic(err)
+		}
+		if fmt.Print("."); acknowledged.Add(1) == 3 {
+			go func() { panic(fmt.Sprint(db.Compact(context.Background(), store.Request{Mode: store.Optimize}))) }()
+		}
+	}
+}
+
+func TestAKillAtEachOnlineStepLosesNoCommit(t *testing.T) {
+	t.Parallel()
+	for _, step := range onlineSteps {
+		path := bloated(t)
+		out, err := child(t, path, "TAMP_TEST_CHILD_SERVE="+string(step))
+		if err == nil || !strings.Contains(err.Error(), "killed") {
+			t.Fatalf("%s: the child was not killed: %v: %s", step, err, out)
+		}
+		bolttest.Check(t, path)
+		bolttest.View(t, path, func(tx *bbolt.Tx) {
+			for n := range len(out) {
+				if tx.Bucket([]byte("data")).Get(bolttest.Key(10_000+n)) == nil {
+					t.Fatalf("%s: commit %d of %d is lost", step, n, len(out))
+				}
+			}
+		})
+		must(t, open(t, path, small).Close())
+		wantAlone(t, path)
+	}
+}
+
+func TestASpoiltCopyIsNeverSwappedInOnline(t *testing.T) {
+	var path string
+	db, path := serve(t, during(swap.StepCompare, func() error {
+		raw, err := os.ReadFile(swap.TempPath(path))
+		bolttest.Patch(t, swap.TempPath(path), int64(bytes.Index(raw, []byte("value-2000"))), []byte("a"))
+		return err
+	}))
+	want := content(t, db)
+	_, err := db.Compact(t.Context(), store.Request{})
+	if wantError(t, err, store.CodeMismatch, "left as it was"); content(t, db) != want {
+		t.Error("the content changed")
+	}
+}
+
+func TestAProcessWaitingOnAnOpenStoreNeverGetsTheOldFile(t *testing.T) {
+	db, path := serve(t)
+	must(t, db.Update(bolttest.Fill(0, 30, 1<<20, 1))) // large enough to be freed in steps
+	must(t, db.Update(bolttest.Thin(0, 30, 100)))
+	opened, outcome := make(chan struct{}), make(chan error, 1)
+	go func() {
+		_, err := bbolt.Open(path, 0, &bbolt.Options{OpenFile: func(name string, flag int, mode fs.FileMode) (*os.File, error) {
+			defer close(opened)
+			return os.OpenFile(name, flag, mode)
+		}})
+		outcome <- err
+	}()
+	<-opened
+	_, err := db.Compact(t.Context(), store.Request{})
+	if must(t, err); !errors.Is(<-outcome, bolterrors.ErrInvalid) {
+		t.Fatal("the waiting process could open the replaced file")
+	}
+}
+
+func TestAFileThatCannotBeReplacedIsRefusedOnline(t *testing.T) {
+	db, path := serve(t)
+	must(t, os.Link(path, path+".backup"))
+	_, err := db.Compact(t.Context(), store.Request{})
+	wantError(t, err, store.CodeUnsupported, "hard links")
+	must(t, os.Remove(path))
+	_, err = db.Compact(t.Context(), store.Request{})
+	wantError(t, err, store.CodeUnsupported, "no longer at")
+
+	reader := open(t, bloated(t), bbolt.Options{ReadOnly: true})
+	_, err = reader.Compact(t.Context(), store.Request{})
+	wantError(t, err, store.CodeInvalid, "read-only")
+	must(t, reader.Close())
+}
