@@ -99,8 +99,8 @@ func Open(path string, mode os.FileMode, options *bbolt.Options, more ...Option)
 	// Resolved now, since the working directory may change. If this fails, as
 	// under an OpenFile that ignores the path, only compactions are refused.
 	if db.path, err = filepath.Abs(db.name); err == nil {
-		if real, err := filepath.EvalSymlinks(db.path); err == nil {
-			db.path = real
+		if resolved, err := filepath.EvalSymlinks(db.path); err == nil {
+			db.path = resolved
 		}
 	}
 	if !options.ReadOnly {

@@ -323,7 +323,7 @@ func TestWritesGoOnAndAllSurvive(t *testing.T) {
 		}
 		writer.Go(func() {
 			random := rand.New(rand.NewPCG(1, 2))
-			for n := 0; n < 100_000; n++ {
+			for n := range 100_000 {
 				select {
 				case <-stop:
 					return

@@ -43,18 +43,18 @@ func (q *queue) profit(i int) int {
 // running steps if it can: neighbours share tables, and a compaction that waits
 // for one holds up all that are queued behind it.
 func (q *queue) next(most limit, running []Step, gap int64) (Step, bool) {
-	clear := func(i int) bool {
+	apart := func(i int) bool {
 		return !slices.ContainsFunc(running, func(s Step) bool {
 			return q.offsets[i] < q.offsets[s.last+1]+gap && q.offsets[i+1] > q.offsets[s.first]-gap
 		})
 	}
-	seed, seedClear := -1, false
+	seed, seedApart := -1, false
 	for i, pending := range q.pending {
-		if !pending || seed >= 0 && seedClear && q.profit(i) <= q.profit(seed) {
+		if !pending || seed >= 0 && seedApart && q.profit(i) <= q.profit(seed) {
 			continue
 		}
-		if isClear := clear(i); seed < 0 || isClear && !seedClear || isClear == seedClear && q.profit(i) > q.profit(seed) {
-			seed, seedClear = i, isClear
+		if isApart := apart(i); seed < 0 || isApart && !seedApart || isApart == seedApart && q.profit(i) > q.profit(seed) {
+			seed, seedApart = i, isApart
 		}
 	}
 	if seed < 0 {
@@ -62,7 +62,7 @@ func (q *queue) next(most limit, running []Step, gap int64) (Step, bool) {
 	}
 	step := Step{first: seed, last: seed, Bytes: q.cells[seed].Size, Live: q.cells[seed].live()}
 	grow := func(i int) bool {
-		if i < 0 || i == len(q.cells) || !q.pending[i] || q.profit(i) < q.profit(seed)-1 || seedClear && !clear(i) ||
+		if i < 0 || i == len(q.cells) || !q.pending[i] || q.profit(i) < q.profit(seed)-1 || seedApart && !apart(i) ||
 			step.Bytes+q.cells[i].Size > most.bytes || step.Live+q.cells[i].live() > most.live {
 			return false
 		}

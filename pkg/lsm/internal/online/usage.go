@@ -100,8 +100,11 @@ func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err e
 		if dead <= stats.Zombies || stats.Compactions > 0 && time.Since(start) > patience/10 {
 			return used, stats.Zombies, nil
 		}
-		if time.Since(start) > patience || pace.Sleep(ctx, 2*time.Millisecond+time.Since(start)/4) != nil {
+		if time.Since(start) > patience {
 			return used, dead, nil
+		}
+		if err := pace.Sleep(ctx, 2*time.Millisecond+time.Since(start)/4); err != nil {
+			return usage{}, 0, err
 		}
 	}
 }
