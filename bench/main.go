@@ -24,6 +24,7 @@ func benchmarks() []benchmark {
 	return slices.Concat(
 		costBenchmarks(),
 		pebbleBenchmarks(),
+		boltBenchmarks(),
 	)
 }
 
@@ -32,6 +33,7 @@ func benchmarks() []benchmark {
 var peers = map[string]func(ctx context.Context, path string) error{
 	pebblePeerSerial:   pebblePeer(false),
 	pebblePeerParallel: pebblePeer(true),
+	boltPeerCommand:    boltPeer,
 }
 
 // bench is what a running benchmark works with.

@@ -1,0 +1,239 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+	"time"
+
+	"go.etcd.io/bbolt"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/bolt"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// transactor is what plain bbolt, tamp and the locking peer have in common.
+type transactor interface {
+	View(func(*bbolt.Tx) error) error
+	Update(func(*bbolt.Tx) error) error
+	Close() error
+}
+
+type compactor interface {
+	transactor
+	Compact(context.Context, store.Request) (store.Result, error)
+}
+
+func (s *boltStore) get(db transactor, random *rand.Rand) error {
+	return db.View(func(tx *bbolt.Tx) error {
+		if tx.Bucket(boltBucket).Get(s.liveKey(random)) == nil {
+			return errors.New("a key is missing")
+		}
+		return nil
+	})
+}
+
+func (s *boltStore) put(db transactor, random *rand.Rand) error {
+	return db.Update(func(tx *bbolt.Tx) error {
+		return tx.Bucket(boltBucket).Put(s.liveKey(random), make([]byte, boltValueSize))
+	})
+}
+
+// lockingDB stops the world to compact, as briefly as bbolt.Compact allows: it
+// syncs once, never remaps, and frees the old file after the lock.
+type lockingDB struct {
+	mu   sync.RWMutex
+	db   *bbolt.DB
+	path string
+}
+
+func (l *lockingDB) View(fn func(*bbolt.Tx) error) error {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.db.View(fn)
+}
+
+func (l *lockingDB) Update(fn func(*bbolt.Tx) error) error {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	return l.db.Update(fn)
+}
+
+func (l *lockingDB) Close() error { return l.db.Close() }
+
+func (l *lockingDB) Compact(context.Context, store.Request) (store.Result, error) {
+	const txMaxSize = 1 << 20
+	info, err := os.Stat(l.path)
+	if err != nil {
+		return store.Result{}, err
+	}
+	next, err := bbolt.Open(l.path+boltPeerSuffix, 0o600, &bbolt.Options{NoSync: true, NoGrowSync: true, InitialMmapSize: int(info.Size())})
+	if err != nil {
+		return store.Result{}, err
+	}
+	l.mu.Lock()
+	start, spare := time.Now(), next
+	if err = errors.Join(bbolt.Compact(next, l.db, txMaxSize), next.Sync()); err == nil {
+		err = errors.Join(os.Rename(next.Path(), l.path), syncDirectory(filepath.Dir(l.path)))
+		next.NoSync, next.NoGrowSync = false, false
+		l.db, spare = next, l.db
+	}
+	pause := time.Since(start)
+	l.mu.Unlock()
+	return store.Result{Pause: pause}, errors.Join(err, spare.Close())
+}
+
+// boltWorst is the longest write, read and hold of the writers' lock.
+type boltWorst struct{ write, read, pause time.Duration }
+
+func medianWorst(runs []boltWorst) boltWorst {
+	return boltWorst{
+		write: medianBy(runs, func(w boltWorst) time.Duration { return w.write }),
+		read:  medianBy(runs, func(w boltWorst) time.Duration { return w.read }),
+		pause: medianBy(runs, func(w boltWorst) time.Duration { return w.pause }),
+	}
+}
+
+// boltWrite remembers the pause of the smaller file, to judge the larger's by.
+type boltWrite struct {
+	smaller string
+	pause   time.Duration
+}
+
+func (w *boltWrite) run(ctx context.Context, b *bench, s *boltStore) error {
+	worst, err := inTurns(s.runs, medianWorst,
+		s.underLoad(ctx, func(path string) (compactor, error) { return bolt.Open(path, 0o600, nil) }),
+		s.underLoad(ctx, func(path string) (compactor, error) {
+			db, err := bbolt.Open(path, 0o600, nil)
+			return &lockingDB{db: db, path: path}, err
+		}))
+	if err != nil {
+		return err
+	}
+	tamp, peer := worst[0], worst[1]
+	ratio := float64(peer.write) / float64(tamp.write)
+	b.report("worst synced write at 300 commits a second", fmt.Sprintf("%s, %.1f times shorter", against(tamp.write, peer.write), ratio),
+		fmt.Sprint("at least ", s.shorter), ratio >= s.shorter)
+	b.report("worst read", against(tamp.read, peer.read), "shorter", tamp.read < peer.read)
+	b.report("lock held", against(tamp.pause, peer.pause), "the budget, "+bolt.DefaultPause.String(), tamp.pause <= bolt.DefaultPause)
+	if w.smaller != "" {
+		b.report("lock held as the file grows", against(tamp.pause, w.pause)+" at "+w.smaller,
+			"no longer, to within 1ms", tamp.pause <= w.pause+time.Millisecond)
+	}
+	w.smaller, w.pause = s.name, tamp.pause
+	return nil
+}
+
+// underLoad compacts under 300 synced writes and 1,000 reads a second. They go
+// on for a moment afterwards, since a side may leave work behind.
+func (s *boltStore) underLoad(ctx context.Context, open func(path string) (compactor, error)) func() (boltWorst, error) {
+	return func() (worst boltWorst, err error) {
+		err = s.withCopy(func(path string) error {
+			db, err := open(path)
+			if err != nil {
+				return err
+			}
+			reader, writer := rand.New(rand.NewPCG(1, 0)), rand.New(rand.NewPCG(2, 0))
+			if err := s.put(db, writer); err != nil { // the first is slow with no compaction too
+				return errors.Join(err, db.Close())
+			}
+			stopReads := worstCall(&worst.read, time.Millisecond, func() error { return s.get(db, reader) })
+			stopWrites := worstCall(&worst.write, time.Second/300, func() error { return s.put(db, writer) })
+			result, err := db.Compact(ctx, store.Request{})
+			worst.pause = result.Pause
+			return errors.Join(err, pace.Sleep(ctx, 100*time.Millisecond), stopReads(), stopWrites(), db.Close(), s.checkShrunk(path))
+		})
+		return worst, err
+	}
+}
+
+func worstCall(worst *time.Duration, interval time.Duration, call func() error) (stop func() error) {
+	return every(interval, func() error {
+		start := time.Now()
+		err := call()
+		*worst = max(*worst, time.Since(start))
+		return err
+	})
+}
+
+func boltOverhead(ctx context.Context, b *bench, s *boltStore) error {
+	works := []struct {
+		name  string
+		calls int
+		call  func(transactor, *rand.Rand) error
+	}{{"View with one Get", 1000, s.get}, {"Update with NoSync", 4, s.put}}
+	ratios := make([][]float64, len(works))
+	for range s.runs {
+		err := s.withBoth(func(tamp, plain transactor) error {
+			for i, work := range works {
+				ratio, err := interleave(ctx, [2]transactor{tamp, plain}, work.calls, work.call)
+				if err != nil {
+					return err
+				}
+				ratios[i] = append(ratios[i], ratio)
+			}
+			return nil
+		})
+		if err != nil {
+			return err
+		}
+	}
+	for i, work := range works {
+		ratio := medianRatio(ratios[i])
+		b.report(work.name, fmt.Sprintf("%.3f times as long as plain bbolt", ratio), "at most 1.05", ratio <= 1.05)
+	}
+	return nil
+}
+
+// withBoth opens one copy with tamp, and another with plain bbolt.
+func (s *boltStore) withBoth(use func(tamp, plain transactor) error) error {
+	options := *bbolt.DefaultOptions
+	options.NoSync = true
+	return s.withCopy(func(first string) error {
+		return s.withCopy(func(second string) error {
+			tamp, err := bolt.Open(first, 0o600, &options)
+			if err != nil {
+				return err
+			}
+			plain, err := bbolt.Open(second, 0o600, &options)
+			if err != nil {
+				return errors.Join(err, tamp.Close())
+			}
+			return errors.Join(use(tamp, plain), tamp.Close(), plain.Close())
+		})
+	})
+}
+
+// interleave gives the first side's time over the second's, as the median of
+// many short rounds. The sides use the same keys, and take turns to go first.
+func interleave(ctx context.Context, sides [2]transactor, calls int, call func(transactor, *rand.Rand) error) (float64, error) {
+	ratios := make([]float64, 401)
+	for round := range ratios {
+		var took [2]time.Duration
+		for _, side := range [2]int{round % 2, 1 - round%2} {
+			random, start := rand.New(rand.NewPCG(uint64(round), 0)), time.Now()
+			for range calls {
+				if err := call(sides[side], random); err != nil {
+					return 0, err
+				}
+			}
+			took[side] = time.Since(start)
+		}
+		if err := ctx.Err(); err != nil {
+			return 0, err
+		}
+		ratios[round] = float64(took[0]) / float64(took[1])
+	}
+	return medianRatio(ratios), nil
+}
+
+func medianRatio(ratios []float64) float64 {
+	slices.Sort(ratios)
+	return ratios[len(ratios)/2]
+}
