@@ -14,7 +14,10 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const valueSize = 1000
+const (
+	valueSize  = 1000
+	boltBucket = "log"
+)
 
 // Bloat makes a store of records of 1 kB, and deletes three in four of them.
 func Bloat(ctx context.Context, kind Kind, path string, records int) error {
@@ -86,7 +89,7 @@ func (w *boltWriter) write(change func(*bbolt.Bucket) error) error {
 		if err != nil {
 			return err
 		}
-		if w.bucket, err = tx.CreateBucketIfNotExists([]byte("log")); err != nil {
+		if w.bucket, err = tx.CreateBucketIfNotExists([]byte(boltBucket)); err != nil {
 			return errors.Join(err, tx.Rollback())
 		}
 	}

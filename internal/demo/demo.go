@@ -59,7 +59,7 @@ type exhibit struct {
 var exhibits = []exhibit{
 	{"chaindata", Pebble, 60_000, "Pebble v2, open", ownPebble},
 	{"application.db", PebbleV1, 30_000, "Pebble v1, closed", nil},
-	{"raft.db", Bolt, 40_000, "bbolt, closed", nil},
+	{"raft.db", Bolt, 40_000, "bbolt, open", ownBolt},
 }
 
 // Compactor compacts the stores, given by name, and returns when it uses them no more.

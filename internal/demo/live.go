@@ -8,7 +8,9 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -34,6 +36,19 @@ func ownPebble(path string) (owner, error) {
 	}
 	put := func(key, value []byte) error { return db.Set(key, value, pebble.Sync) }
 	return owner{Store: shard, put: put, close: db.Close}, nil
+}
+
+func ownBolt(path string) (owner, error) {
+	// On a busy machine one sync can outlast the default budget, and the
+	// compaction would rightly give up.
+	db, err := bolt.Open(path, 0o600, nil, bolt.WithPause(10*time.Second))
+	if err != nil {
+		return owner{}, err
+	}
+	put := func(key, value []byte) error {
+		return db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte(boltBucket)).Put(key, value) })
+	}
+	return owner{Store: db, put: put, close: db.Close}, nil
 }
 
 // Writes are those that an open store took during its compaction.

@@ -6,48 +6,76 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/bbolt"
 
 	"github.com/tamp/tamp/pkg/store"
 )
 
+func must(t *testing.T, errs ...error) {
+	t.Helper()
+	if err := errors.Join(errs...); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// alter sets key in a closed store, or deletes it if value is nil.
+func alter(t *testing.T, kind Kind, path string, key, value []byte) {
+	t.Helper()
+	if kind == Bolt {
+		db, err := bbolt.Open(path, 0, nil)
+		must(t, err)
+		must(t, db.Update(func(tx *bbolt.Tx) error {
+			if value == nil {
+				return tx.Bucket([]byte(boltBucket)).Delete(key)
+			}
+			return tx.Bucket([]byte(boltBucket)).Put(key, value)
+		}), db.Close())
+		return
+	}
+	db, err := pebble.Open(path, &pebble.Options{Logger: quiet{}})
+	must(t, err)
+	if value == nil {
+		must(t, db.Delete(key, nil), db.Close())
+	} else {
+		must(t, db.Set(key, value, nil), db.Close())
+	}
+}
+
 func TestProofOfALiveStoreNoticesHarm(t *testing.T) {
 	const records = 400
 	firstWrite, _ := (&liveStore{records: records}).write(0)
-	for name, c := range map[string]struct {
-		harm func(*pebble.DB) error
-		want error
-	}{
-		"none":          {func(*pebble.DB) error { return nil }, nil},
-		"write lost":    {func(db *pebble.DB) error { return db.Delete(firstWrite, nil) }, store.CodeMismatch},
-		"write changed": {func(db *pebble.DB) error { return db.Set(firstWrite, nil, nil) }, store.CodeMismatch},
-		"record lost":   {func(db *pebble.DB) error { return db.Delete(recordKey(4), nil) }, store.CodeMismatch},
-		"record back":   {func(db *pebble.DB) error { return db.Set(recordKey(1), nil, nil) }, store.CodeMismatch},
-	} {
-		t.Run(name, func(t *testing.T) {
-			must := func(errs ...error) {
-				t.Helper()
-				if err := errors.Join(errs...); err != nil {
-					t.Fatal(err)
+	for kind, own := range map[Kind]func(string) (owner, error){Pebble: ownPebble, Bolt: ownBolt} {
+		for name, c := range map[string]struct {
+			key, value []byte
+			want       error
+		}{
+			"none":          {[]byte("absent"), nil, nil},
+			"write lost":    {firstWrite, nil, store.CodeMismatch},
+			"write changed": {firstWrite, []byte{}, store.CodeMismatch},
+			"record lost":   {recordKey(4), nil, store.CodeMismatch},
+			"record back":   {recordKey(1), []byte{}, store.CodeMismatch},
+		} {
+			t.Run(string(kind)+"/"+name, func(t *testing.T) {
+				path := filepath.Join(t.TempDir(), "db")
+				must(t, Bloat(t.Context(), kind, path, records))
+				before, err := Read(kind, path)
+				must(t, err)
+				o, err := own(path)
+				must(t, err)
+				live := &liveStore{owner: o, records: records}
+				result, err := live.Compact(t.Context(), store.Request{})
+				must(t, err, o.close())
+				if result.After >= result.Before {
+					t.Errorf("nothing was freed: %+v", result)
 				}
-			}
-			path := filepath.Join(t.TempDir(), "db")
-			must(Bloat(t.Context(), Pebble, path, records))
-			before, err := Read(Pebble, path)
-			must(err)
-			o, err := ownPebble(path)
-			must(err)
-			live := &liveStore{owner: o, records: records}
-			_, err = live.Compact(t.Context(), store.Request{})
-			must(err, o.close())
 
-			db, err := pebble.Open(path, &pebble.Options{Logger: quiet{}})
-			must(err)
-			must(c.harm(db), db.Close())
-			after, writes, err := live.readBack(Pebble, path)
-			must(err)
-			if err := (Proof{Before: before, After: after, Live: &writes}).check(); !errors.Is(err, c.want) {
-				t.Errorf("got %v, want %v", err, c.want)
-			}
-		})
+				alter(t, kind, path, c.key, c.value)
+				after, writes, err := live.readBack(kind, path)
+				must(t, err)
+				if err := (Proof{Before: before, After: after, Live: &writes}).check(); !errors.Is(err, c.want) {
+					t.Errorf("got %v, want %v", err, c.want)
+				}
+			})
+		}
 	}
 }
