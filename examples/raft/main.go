@@ -1,0 +1,126 @@
+// Raft is a state machine for hashicorp/raft that keeps recent events in bbolt,
+// and gets its disk back without a restart:
+//
+//	$ go run ./examples/raft
+//
+// It runs one node in a temporary directory. It records events, drops the old
+// ones and takes a snapshot, which triggers a compaction of both the state and the
+// log. Then it prints what was freed, restores the snapshot, and ends.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"log/slog"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+
+	"github.com/tamp/tamp/pkg/auto"
+)
+
+const (
+	recorded  = 200
+	retained  = 20
+	eventSize = 32 << 10
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
+	dir, err := os.MkdirTemp("", "tamp-raft-")
+	if err == nil {
+		err = errors.Join(run(ctx, dir, os.Stdout, slog.Default()), os.RemoveAll(dir))
+	}
+	if stop(); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(ctx context.Context, dir string, out io.Writer, logger *slog.Logger) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	config := raft.DefaultConfig()
+	config.LocalID, config.LogOutput, config.TrailingLogs = "one", io.Discard, retained
+	address, transport := raft.NewInmemTransport("")
+	// The default gate would leave files as small as these alone.
+	gate := auto.DefaultGate()
+	gate.MinSize, gate.MinGain = 1<<20, 1<<20
+	n, err := startNode(dir, config, transport, auto.Config{Gate: &gate, Logger: logger})
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, n.close()) }()
+	if err := n.BootstrapCluster(raft.Configuration{Servers: []raft.Server{{ID: config.LocalID, Address: address}}}).Error(); err != nil {
+		return err
+	}
+	if err := await(ctx, "a leader", func() bool { return n.State() == raft.Leader }); err != nil {
+		return err
+	}
+
+	for range recorded {
+		if err := n.apply(record(make([]byte, eventSize))); err != nil {
+			return err
+		}
+	}
+	if err := n.apply(retain(retained)); err != nil {
+		return err
+	}
+	stateBefore, logBefore := sizeOf(n.state.Path()), sizeOf(n.log.DB().Path())
+	taken := n.Snapshot()
+	if err := taken.Error(); err != nil {
+		return err
+	}
+	err = errors.Join(awaitShrink(ctx, out, "state", n.state.Path(), stateBefore), awaitShrink(ctx, out, "log", n.log.DB().Path(), logBefore))
+	if err != nil {
+		return err
+	}
+
+	// This is what happens to a follower that has fallen behind the log.
+	meta, content, err := taken.Open()
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(n.Restore(meta, content, 0), content.Close()); err != nil {
+		return err
+	}
+	return n.state.View(func(tx *bbolt.Tx) error {
+		fmt.Fprintf(out, "restored a snapshot with %d of %d events\n", tx.Bucket(eventsBucket).Stats().KeyN, recorded)
+		return nil
+	})
+}
+
+func awaitShrink(ctx context.Context, out io.Writer, name, path string, before uint64) error {
+	if err := await(ctx, "a compaction of the "+name, func() bool { return sizeOf(path) < before }); err != nil {
+		return err
+	}
+	after := sizeOf(path)
+	fmt.Fprintf(out, "%s: %s to %s, freed %s\n", name, humanize.Bytes(before), humanize.Bytes(after), humanize.Bytes(before-after))
+	return nil
+}
+
+// sizeOf is 0 for a file that cannot be seen.
+func sizeOf(path string) uint64 {
+	info, err := os.Stat(path)
+	if err != nil {
+		return 0
+	}
+	return uint64(info.Size())
+}
+
+func await(ctx context.Context, what string, done func() bool) error {
+	for !done() {
+		select {
+		case <-ctx.Done():
+			return fmt.Errorf("wait for %s: %w", what, ctx.Err())
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+	return nil
+}

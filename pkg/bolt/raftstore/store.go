@@ -1,0 +1,201 @@
+// Package raftstore is a log and stable store for hashicorp/raft whose file can be
+// compacted while raft runs. The file is that of raft-boltdb/v2: either package
+// opens what the other wrote.
+package raftstore
+
+import (
+	"bytes"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/hashicorp/go-msgpack/v2/codec"
+	"github.com/hashicorp/raft"
+	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
+
+	"github.com/tamp/tamp/pkg/bolt"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	logsBucket = "logs"
+	confBucket = "conf"
+	// lockWait is how long Open waits for another process, unless given options.
+	lockWait = 5 * time.Second
+	// logFill suits a bucket that is appended to. At bbolt's default of a half, a
+	// log with no garbage would look half empty.
+	logFill = 0.9
+)
+
+// ErrKeyNotFound is the error for a key that was never set. raft knows it by its
+// text, so it is never wrapped.
+var ErrKeyNotFound = errors.New("not found")
+
+// Times are written in the older of msgpack's two forms, which every version of
+// raft-boltdb reads. The default decoder takes both.
+var (
+	writing = &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{TimeNotBuiltin: true}}
+	reading = &codec.MsgpackHandle{}
+)
+
+// Store is a raft.LogStore and a raft.StableStore. It is safe for concurrent use.
+type Store struct{ db *bolt.DB }
+
+var (
+	_ raft.LogStore    = (*Store)(nil)
+	_ raft.StableStore = (*Store)(nil)
+)
+
+// Open opens the file at path as bolt.Open does, and creates it for its owner
+// alone if it is missing. With nil options it waits five seconds for a file that
+// is open elsewhere.
+func Open(path string, options *bbolt.Options, more ...bolt.Option) (*Store, error) {
+	if options == nil {
+		defaults := *bbolt.DefaultOptions
+		defaults.Timeout = lockWait
+		options = &defaults
+	}
+	db, err := bolt.Open(path, 0o600, options, more...)
+	if errors.Is(err, bolterrors.ErrTimeout) {
+		return nil, store.Errorf(store.CodeLocked, "the raft log %q is open elsewhere; stop its owner first: %w", path, err)
+	} else if err != nil {
+		return nil, fmt.Errorf("open the raft log %q: %w", path, err)
+	}
+	if !db.IsReadOnly() {
+		err = db.Update(func(tx *bbolt.Tx) error {
+			_, errLogs := tx.CreateBucketIfNotExists([]byte(logsBucket))
+			_, errConf := tx.CreateBucketIfNotExists([]byte(confBucket))
+			return errors.Join(errLogs, errConf)
+		})
+	}
+	if err != nil {
+		return nil, errors.Join(fmt.Errorf("set up the raft log %q: %w", path, err), db.Close())
+	}
+	return &Store{db: db}, nil
+}
+
+// DB is the database that holds the store, for compacting it.
+func (s *Store) DB() *bolt.DB { return s.db }
+
+// Close closes the database. Shut raft down first.
+func (s *Store) Close() error { return s.db.Close() }
+
+// in makes a transaction's function of one that works on a bucket.
+func in(name string, fn func(*bbolt.Bucket) error) func(*bbolt.Tx) error {
+	return func(tx *bbolt.Tx) error {
+		bucket := tx.Bucket([]byte(name))
+		if bucket == nil {
+			return store.Errorf(store.CodeUnsupported, "the file has no bucket %q, so it is no raft log; check its path", name)
+		}
+		return fn(bucket)
+	}
+}
+
+func encodeUint64(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
+
+func decodeUint64(what string, b []byte) (uint64, error) {
+	if len(b) != 8 {
+		return 0, store.Errorf(store.CodeDamaged, "%s has %d bytes, not the 8 of a number", what, len(b))
+	}
+	return binary.BigEndian.Uint64(b), nil
+}
+
+// FirstIndex is the lowest index in the log, or 0 if it is empty.
+func (s *Store) FirstIndex() (uint64, error) { return s.indexAt((*bbolt.Cursor).First) }
+
+// LastIndex is the highest index in the log, or 0 if it is empty.
+func (s *Store) LastIndex() (uint64, error) { return s.indexAt((*bbolt.Cursor).Last) }
+
+func (s *Store) indexAt(end func(*bbolt.Cursor) (key, value []byte)) (index uint64, err error) {
+	err = s.db.View(in(logsBucket, func(logs *bbolt.Bucket) (err error) {
+		if key, _ := end(logs.Cursor()); key != nil {
+			index, err = decodeUint64("a key of the raft log", key)
+		}
+		return err
+	}))
+	return index, err
+}
+
+// GetLog reads an entry into log, or fails with raft.ErrLogNotFound.
+func (s *Store) GetLog(index uint64, log *raft.Log) error {
+	return s.db.View(in(logsBucket, func(logs *bbolt.Bucket) error {
+		value := logs.Get(encodeUint64(index))
+		if value == nil {
+			return raft.ErrLogNotFound
+		}
+		// Through a reader and into a new entry, so that the result shares memory
+		// neither with the file's map nor with what log held before.
+		var entry raft.Log
+		if err := codec.NewDecoder(bytes.NewReader(value), reading).Decode(&entry); err != nil {
+			return store.Errorf(store.CodeDamaged, "raft log entry %d is unreadable: %w", index, err)
+		}
+		*log = entry
+		return nil
+	}))
+}
+
+// StoreLog stores one entry.
+func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{log}) }
+
+// StoreLogs stores all of the entries, or none.
+func (s *Store) StoreLogs(entries []*raft.Log) error {
+	values := make([][]byte, len(entries))
+	for i, entry := range entries {
+		if err := codec.NewEncoderBytes(&values[i], writing).Encode(entry); err != nil {
+			return fmt.Errorf("encode raft log entry %d: %w", entry.Index, err)
+		}
+	}
+	return s.db.Update(in(logsBucket, func(logs *bbolt.Bucket) error {
+		logs.FillPercent = logFill
+		for i, entry := range entries {
+			if err := logs.Put(encodeUint64(entry.Index), values[i]); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+// DeleteRange deletes the entries from first to last, both included.
+func (s *Store) DeleteRange(first, last uint64) error {
+	return s.db.Update(in(logsBucket, func(logs *bbolt.Bucket) error {
+		cursor, end := logs.Cursor(), encodeUint64(last)
+		// Next can skip a key after a Delete; seeking the deleted key cannot.
+		for key, _ := cursor.Seek(encodeUint64(first)); key != nil && bytes.Compare(key, end) <= 0; key, _ = cursor.Seek(key) {
+			if err := cursor.Delete(); err != nil {
+				return err
+			}
+		}
+		return nil
+	}))
+}
+
+// Set stores a value of the stable store.
+func (s *Store) Set(key, value []byte) error {
+	return s.db.Update(in(confBucket, func(conf *bbolt.Bucket) error { return conf.Put(key, value) }))
+}
+
+// Get reads a value of the stable store, or fails with ErrKeyNotFound.
+func (s *Store) Get(key []byte) (value []byte, err error) {
+	err = s.db.View(in(confBucket, func(conf *bbolt.Bucket) error {
+		if value = bytes.Clone(conf.Get(key)); value == nil {
+			return ErrKeyNotFound
+		}
+		return nil
+	}))
+	return value, err
+}
+
+// SetUint64 is Set for a number.
+func (s *Store) SetUint64(key []byte, n uint64) error { return s.Set(key, encodeUint64(n)) }
+
+// GetUint64 is Get for a number.
+func (s *Store) GetUint64(key []byte) (uint64, error) {
+	value, err := s.Get(key)
+	if err != nil {
+		return 0, err
+	}
+	return decodeUint64(fmt.Sprintf("the value of %q", key), value)
+}
