@@ -97,10 +97,14 @@ func run(ctx context.Context, dir string, out io.Writer, logger *slog.Logger) (e
 }
 
 func awaitShrink(ctx context.Context, out io.Writer, name, path string, before uint64) error {
-	if err := await(ctx, "a compaction of the "+name, func() bool { return sizeOf(path) < before }); err != nil {
+	var after uint64
+	shrunk := func() bool {
+		after = sizeOf(path)
+		return 0 < after && after < before
+	}
+	if err := await(ctx, "a compaction of the "+name, shrunk); err != nil {
 		return err
 	}
-	after := sizeOf(path)
 	fmt.Fprintf(out, "%s: %s to %s, freed %s\n", name, humanize.Bytes(before), humanize.Bytes(after), humanize.Bytes(before-after))
 	return nil
 }

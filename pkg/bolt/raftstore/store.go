@@ -35,10 +35,13 @@ var ErrKeyNotFound = errors.New("not found")
 
 // Times are written in the older of msgpack's two forms, which every version of
 // raft-boltdb reads. The default decoder takes both.
-var (
-	writing = &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{TimeNotBuiltin: true}}
-	reading = &codec.MsgpackHandle{}
-)
+var writing, reading = oldTimes(), &codec.MsgpackHandle{}
+
+func oldTimes() *codec.MsgpackHandle {
+	var handle codec.MsgpackHandle
+	handle.TimeNotBuiltin = true
+	return &handle
+}
 
 // Store is a raft.LogStore and a raft.StableStore. It is safe for concurrent use.
 type Store struct{ db *bolt.DB }
