@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -133,18 +134,24 @@ func (j *job) compare(ctx context.Context, copied *os.File) error {
 		return blameCopy(err)
 	}
 	defer after.close()
-	j.result.Digest, err = compareFiles(ctx, j.src.library.tx, after.tx, j.req.Verify, j.plan.Content, &j.meter)
+	j.result.Digest, err = compareOn(ctx, runtime.GOMAXPROCS(0), j.src.library.tx, after.tx, j.req.Verify, j.plan.Content, &j.meter)
 	return err
 }
 
-// compareFiles reads about content bytes from each. With digest it also hashes
-// both, and gives the digest.
+// compareFiles is compareOn for a process that is serving: it leaves half of the
+// cores alone.
 func compareFiles(ctx context.Context, source, copied *bbolt.Tx, digest bool, content int64, m *meter) (string, error) {
+	return compareOn(ctx, runtime.GOMAXPROCS(0)/2, source, copied, digest, content, m)
+}
+
+// compareOn reads about content bytes from each file. With digest it also hashes
+// both, and gives the digest.
+func compareOn(ctx context.Context, cores int, source, copied *bbolt.Tx, digest bool, content int64, m *meter) (string, error) {
 	if digest {
 		content *= 3
 	}
 	m.start(store.PhaseVerify, content)
-	if err := compare.Equal(ctx, source, copied, m.add); err != nil || !digest {
+	if err := compare.Equal(ctx, cores, source, copied, m.add); err != nil || !digest {
 		return "", err
 	}
 	want, err := compare.Digest(ctx, source, m.add)
@@ -191,6 +198,7 @@ func checkPages(ctx context.Context, r *reader, meta page.Meta) error {
 	if err != nil {
 		return err
 	}
+	tree.TouchAhead = spareCore()
 	used, err := tree.Walk(ctx, page.Discard{}, nil)
 	if err != nil {
 		return err

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -195,12 +196,16 @@ func (s *source) close() {
 
 // scan checks the whole file and plans its copy.
 func (s *source) scan(ctx context.Context, pageSize int, onPage func(page.Usage)) (pack.Plan, error) {
+	s.tree.TouchAhead = spareCore()
+	defer func() { s.tree.TouchAhead = false }()
 	plan, err := pack.Measure(ctx, s.tree, pageSize, onPage)
 	if err != nil {
 		return plan, err
 	}
 	return plan, s.tree.CheckFreelist(plan.Used)
 }
+
+func spareCore() bool { return runtime.GOMAXPROCS(0) > 1 }
 
 func (s *source) sizes(plan pack.Plan) sizes { return sizesOf(s.tree.Meta, s.info, plan) }
 

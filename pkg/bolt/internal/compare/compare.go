@@ -18,10 +18,16 @@ import (
 )
 
 // Equal fails with store.CodeMismatch unless both transactions hold the same
-// buckets, sequences, keys and values, and seeks in copied find them. onRead is
-// told of the content compared, in bytes.
-func Equal(ctx context.Context, source, copied *bbolt.Tx, onRead func(n int64)) error {
-	c := comparison{ticker{ctx: ctx, onRead: onRead}}
+// buckets, sequences, keys and values, and seeks in copied find them. It keeps
+// at most cores goroutines busy, counting the caller's. There onRead is told of
+// the content compared, in bytes.
+func Equal(ctx context.Context, cores int, source, copied *bbolt.Tx, onRead func(n int64)) error {
+	// Reading changes nothing in a read transaction but atomic counters. A write
+	// transaction caches the buckets that it opens.
+	if cores > 1 && !source.Writable() && !copied.Writable() {
+		return equalInSpans(ctx, min(cores, maxCores), source, copied, onRead)
+	}
+	c := comparison{ticker: ticker{ctx: ctx, onRead: onRead}}
 	if err := page.Guard(func() error { return c.buckets(root(source), root(copied)) }); err != nil {
 		return err
 	}
@@ -43,16 +49,33 @@ func mismatch(what string) error {
 	return store.Errorf(store.CodeMismatch, "the copy differs from the store in %s, so the store was left as it was", what)
 }
 
-type comparison struct{ ticker }
+// comparison is one goroutine's part in the work.
+type comparison struct {
+	ticker
+	team *team // nil when it works alone
+}
 
 func (c *comparison) buckets(source, copied *bbolt.Bucket) error {
 	if source.Sequence() != copied.Sequence() {
 		return mismatch("a bucket's sequence")
 	}
+	whole := span{source: source, copied: copied}
+	if c.team == nil {
+		return c.entries(whole)
+	}
+	return c.share(whole)
+}
+
+func (c *comparison) entries(s span) error {
+	source, copied := s.source, s.copied
 	wanted, found := source.Cursor(), copied.Cursor()
 	var lastKey, lastValue []byte
-	wantKey, wantValue := wanted.First()
-	for key, value := found.First(); key != nil || wantKey != nil; key, value = found.Next() {
+	wantKey, wantValue := s.start(wanted)
+	key, value := s.start(found)
+	if s.from != nil && !s.from.isAt(wantKey, key) {
+		return mismatch("what a seek finds")
+	}
+	for ; key != nil || wantKey != nil; key, value = found.Next() {
 		if !bytes.Equal(key, wantKey) {
 			return mismatch("a key")
 		}
@@ -63,6 +86,9 @@ func (c *comparison) buckets(source, copied *bbolt.Bucket) error {
 		// find the keys on both sides of each border between leaves.
 		if lastKey != nil && !adjacent(lastKey, lastValue, key) && (misses(copied, lastKey, lastValue) || misses(copied, key, value)) {
 			return mismatch("what a seek finds")
+		}
+		if s.to != nil && s.to.isAt(wantKey, key) {
+			return nil
 		}
 		if err := c.count(len(key) + len(value)); err != nil {
 			return err
@@ -78,6 +104,9 @@ func (c *comparison) buckets(source, copied *bbolt.Bucket) error {
 		}
 		lastKey, lastValue = key, value
 		wantKey, wantValue = wanted.Next()
+	}
+	if s.to != nil {
+		return mismatch("what a seek finds")
 	}
 	return nil
 }

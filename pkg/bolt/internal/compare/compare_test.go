@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"testing"
+	"unsafe"
 
 	"go.etcd.io/bbolt"
 
@@ -23,10 +25,18 @@ func create(t *testing.T, changes ...func(*bbolt.Tx) error) string {
 	return path
 }
 
+// equal also fails the test unless one core and several agree.
 func equal(t *testing.T, source, copied string) (err error) {
 	t.Helper()
 	bolttest.View(t, source, func(a *bbolt.Tx) {
-		bolttest.View(t, copied, func(b *bbolt.Tx) { err = compare.Equal(t.Context(), a, b, func(int64) {}) })
+		bolttest.View(t, copied, func(b *bbolt.Tx) {
+			var alone, shared int64
+			err = compare.Equal(t.Context(), 1, a, b, func(n int64) { alone += n })
+			errShared := compare.Equal(t.Context(), 3, a, b, func(n int64) { shared += n })
+			if store.CodeOf(err) != store.CodeOf(errShared) || err == nil && (errShared != nil || alone != shared) {
+				t.Errorf("one core gave %v after %d bytes, and three %v after %d", err, alone, errShared, shared)
+			}
+		})
 	})
 	return err
 }
@@ -64,6 +74,47 @@ func TestEveryDifferenceIsFound(t *testing.T) {
 			t.Errorf("%s: not found", name)
 		}
 	}
+}
+
+// The values are so large that spans end every few keys.
+func TestDifferenceIsFoundInEverySpan(t *testing.T) {
+	const keys, size = 14, 300 << 10
+	fill := bolttest.Fill(0, keys, size, 0.5)
+	source := create(t, fill)
+	bolttest.Must(t, equal(t, source, create(t, fill)))
+	for i := range keys {
+		for name, change := range map[string]func(*bbolt.Bucket) error{
+			"changed": func(b *bbolt.Bucket) error { return b.Put(bolttest.Key(i), make([]byte, size)) },
+			"missing": func(b *bbolt.Bucket) error { return b.Delete(bolttest.Key(i)) },
+		} {
+			other := create(t, fill, func(tx *bbolt.Tx) error { return change(tx.Bucket([]byte("data"))) })
+			if !errors.Is(equal(t, source, other), store.CodeMismatch) || !errors.Is(equal(t, other, source), store.CodeMismatch) {
+				t.Errorf("key %d %s: not found", i, name)
+			}
+			bolttest.Must(t, os.Remove(other))
+		}
+	}
+}
+
+func TestFileCutShortIsAnErrorOnEveryCore(t *testing.T) {
+	if runtime.GOOS == "windows" {
+		t.Skip("a mapped file cannot be cut")
+	}
+	// One huge value ends the file, and its span goes to another goroutine.
+	fill := []func(*bbolt.Tx) error{bolttest.Fill(0, 20_000, 100, 0.5), bolttest.Fill(0, 1, 8<<20, 0.5)}
+	source, copied := create(t, fill...), create(t, fill...)
+	bolttest.View(t, source, func(a *bbolt.Tx) {
+		bolttest.View(t, copied, func(b *bbolt.Tx) {
+			value := a.Bucket([]byte("data")).Get(bolttest.Key(0))
+			end := uintptr(unsafe.Pointer(&value[len(value)-1])) - a.DB().Info().Data
+			bolttest.Must(t, os.Truncate(source, int64(end)-1<<20))
+			for cores := 1; cores <= 4; cores++ {
+				if err := compare.Equal(t.Context(), cores, a, b, func(int64) {}); !errors.Is(err, store.CodeDamaged) {
+					t.Errorf("on %d cores: got %v", cores, err)
+				}
+			}
+		})
+	})
 }
 
 func TestWrongBranchKeyIsFound(t *testing.T) {

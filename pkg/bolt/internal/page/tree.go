@@ -1,6 +1,7 @@
 package page
 
 import (
+	"context"
 	"fmt"
 	"math"
 	"os"
@@ -16,6 +17,10 @@ import (
 // the caller holds the file's lock, or a read transaction on that state.
 type Tree struct {
 	Meta
+	// TouchAhead lets a walk use a second core to touch the pages just ahead of
+	// it. That pays only in the first walk of a map.
+	TouchAhead bool
+
 	data []byte
 	// borrowed is set when data is the library's map.
 	borrowed bool
@@ -86,6 +91,37 @@ func (t *Tree) page(id ID) (Page, error) {
 	}
 	length := int(p.overflow()+1) * t.PageSize
 	return p[:length:length], nil
+}
+
+// startToucher touches the children of each branch page that it is sent. They
+// are in use, and few. It ignores damage, which the walk finds for itself.
+func (t *Tree) startToucher(ctx context.Context) (branches chan<- ID, stop func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	ids, done := make(chan ID, 1), make(chan struct{})
+	go func() {
+		defer close(done)
+		for id := range ids {
+			_ = Guard(func() error { return t.touchChildren(ctx, id) })
+		}
+	}()
+	return ids, func() {
+		cancel()
+		close(ids)
+		<-done
+	}
+}
+
+// touchChildren goes backwards, so that a walk that catches up shares the work
+// instead of waiting for the same pages.
+func (t *Tree) touchChildren(ctx context.Context, id ID) error {
+	p, err := t.page(id)
+	if err != nil || p.Kind() != Branch {
+		return err
+	}
+	for i := p.Count() - 1; i >= 0 && err == nil && ctx.Err() == nil; i-- {
+		_, err = t.page(ID(order.Uint64(p[HeaderSize+i*ElementSize+8:])))
+	}
+	return err
 }
 
 // Set is a set of page ids, at one bit a page.

@@ -46,6 +46,11 @@ type Usage struct {
 // the pages in use. onPage may be nil.
 func (t *Tree) Walk(ctx context.Context, visit Visitor, onPage func(Usage)) (Set, error) {
 	w := walker{ctx: ctx, tree: t, visit: visit, onPage: onPage, used: newSet(t.Pages)}
+	if t.TouchAhead {
+		var stop func()
+		w.upcoming, stop = t.startToucher(ctx)
+		defer stop()
+	}
 	return w.used, Guard(func() error { return w.descend(t.Root, &position{}, 1) })
 }
 
@@ -56,6 +61,8 @@ type walker struct {
 	onPage func(Usage)
 	used   Set
 	depth  int
+	// upcoming, which may be nil, is told of pages that the walk will reach soon.
+	upcoming chan<- ID
 }
 
 // position is how far the walk of one bucket has come.
@@ -133,6 +140,9 @@ func (w *walker) elements(p Page, id ID, at *position, height int) (uint64, erro
 		var err error
 		switch {
 		case isBranch:
+			if i+1 < count {
+				w.announce(ID(order.Uint64(element[8:])), ID(order.Uint64(p[offset+ElementSize+8:])))
+			}
 			err = w.descend(ID(order.Uint64(element[8:])), at, height+1)
 		case flags == 0:
 			err = w.visit.Put(key, value)
@@ -147,6 +157,19 @@ func (w *walker) elements(p Page, id ID, at *position, height int) (uint64, erro
 	}
 	w.depth--
 	return end, nil
+}
+
+// announce tells of next if it is a branch, as its sibling current then is.
+func (w *walker) announce(current, next ID) {
+	if w.upcoming == nil {
+		return
+	}
+	if p, err := w.tree.page(current); err == nil && p.Kind() == Branch {
+		select {
+		case w.upcoming <- next:
+		default:
+		}
+	}
 }
 
 func (w *walker) bucket(name, value []byte, parent ID) error {
