@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tamp/tamp/internal/closed"
 	"github.com/tamp/tamp/internal/demo"
 	"github.com/tamp/tamp/internal/embedded"
 	"github.com/tamp/tamp/pkg/messages"
@@ -27,7 +28,10 @@ func (a *app) demoCommand() *cobra.Command {
 func (a *app) demo(ctx context.Context) error {
 	outliveReaders() // so that the stores are always removed
 	var result report
-	proofs, err := demo.Run(ctx, a.stderr, func(stores map[string]store.Store) (err error) {
+	proofs, err := demo.Run(ctx, a.stderr, func(stores map[string]store.Store, paths map[string]string) (err error) {
+		for name, path := range paths {
+			stores[name] = closed.At(path)
+		}
 		if result, err = a.compactLent(ctx, stores); err != nil {
 			return err
 		}

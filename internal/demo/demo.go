@@ -11,7 +11,6 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/tamp/tamp/internal/closed"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -62,8 +61,9 @@ var exhibits = []exhibit{
 	{"raft.db", Bolt, 40_000, "bbolt, open", ownBolt},
 }
 
-// Compactor compacts the stores, given by name, and returns when it uses them no more.
-type Compactor func(stores map[string]store.Store) error
+// Compactor compacts the open stores and those at the closed paths, all given by
+// name, and returns when it uses them no more.
+type Compactor func(open map[string]store.Store, closed map[string]string) error
 
 // Run builds the stores in a temporary directory, has compact work on them,
 // compares the content, and removes it all. It tells its story on log.
@@ -117,11 +117,11 @@ func Run(ctx context.Context, log io.Writer, compact Compactor) (proofs []Proof,
 
 // lend gives every store to compact, and closes them all afterwards.
 func lend(dir string, compact Compactor) (_ map[string]*liveStore, err error) {
-	stores, live := map[string]store.Store{}, map[string]*liveStore{}
+	stores, closed, live := map[string]store.Store{}, map[string]string{}, map[string]*liveStore{}
 	for _, e := range exhibits {
 		path := filepath.Join(dir, e.name)
 		if e.own == nil {
-			stores[e.name] = closed.At(path)
+			closed[e.name] = path
 			continue
 		}
 		o, openErr := e.own(path)
@@ -136,5 +136,5 @@ func lend(dir string, compact Compactor) (_ map[string]*liveStore, err error) {
 		live[e.name] = &liveStore{owner: o, records: e.records}
 		stores[e.name] = live[e.name]
 	}
-	return live, compact(stores)
+	return live, compact(stores, closed)
 }

@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,10 @@ import (
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
+
+const drainPatience = 5 * time.Second
+
+var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for %v, and this system must close the file to replace it; try again", drainPatience)
 
 // compactBlocking is Compact where an open file cannot be replaced.
 func (db *DB) compactBlocking(ctx context.Context, req store.Request) (result store.Result, err error) {
@@ -63,16 +68,21 @@ func (db *DB) whileClosed(ctx context.Context, work func() error) error {
 		db.current.Store(g)
 		close(standIn.successor)
 	}()
-	for !g.idle() {
-		if err := pace.Sleep(ctx, time.Millisecond); err != nil {
-			return err
-		}
+	// A transaction that makes another call of the DB's would wait for this in turn.
+	draining, cancel := context.WithTimeoutCause(ctx, drainPatience, errNotDrained)
+	defer cancel()
+	writers, err := (&session{db: db, g: g, ctx: draining}).begin(true)
+	for writers.release(); err == nil && !g.idle(); {
+		err = pace.Sleep(draining, time.Millisecond)
+	}
+	if err != nil {
+		return cmp.Or(context.Cause(draining), err)
 	}
 	stats := g.stats()
-	if err := g.raw.Close(); err != nil { // waits for a writer from Begin
+	if err := g.raw.Close(); err != nil {
 		return err
 	}
-	err := work()
+	err = work()
 	reopened, errOpen := db.openGeneration(db.path, 0, false)
 	if errOpen != nil {
 		return errors.Join(err, fmt.Errorf("the file is whole, but cannot be opened again; open the database anew: %w", errOpen))

@@ -89,7 +89,7 @@ func Open(path string, mode os.FileMode, options *bbolt.Options, more ...Option)
 			return nil, err
 		}
 	}
-	g, err := db.openGeneration(path, mode, false)
+	g, err := db.openNamed(path, mode)
 	if err != nil {
 		return nil, err
 	}
@@ -142,7 +142,11 @@ func (db *DB) writeOnce(fn func(*bbolt.Tx) error, batch bool) error {
 		g.setBatching(db.MaxBatchSize, db.MaxBatchDelay)
 		return g.raw.Batch(func(tx *bbolt.Tx) error { return db.admitted(g, tx, fn) })
 	}
-	return g.raw.Update(func(tx *bbolt.Tx) error { return db.admitted(g, tx, fn) })
+	g.arrived.Add(1)
+	return g.raw.Update(func(tx *bbolt.Tx) error {
+		g.served.Add(1)
+		return db.admitted(g, tx, fn)
+	})
 }
 
 func (db *DB) admitted(g *generation, tx *bbolt.Tx, fn func(*bbolt.Tx) error) error {
@@ -156,18 +160,28 @@ func (db *DB) admitted(g *generation, tx *bbolt.Tx, fn func(*bbolt.Tx) error) er
 // on, and keeps that file's space until then.
 func (db *DB) Begin(writable bool) (*bbolt.Tx, error) {
 	for {
-		g := db.enter()
-		tx, err := g.raw.Begin(writable)
-		if err == nil && writable {
-			if err = db.admit(g, tx); err != nil {
-				_ = tx.Rollback() // it is open and unmanaged
-				tx = nil
-			}
-		}
-		if g.leave(); err != errMoved { //nolint:errorlint // never wrapped
+		if tx, err := db.beginOnce(writable); err != errMoved { //nolint:errorlint // never wrapped
 			return tx, err
 		}
 	}
+}
+
+func (db *DB) beginOnce(writable bool) (*bbolt.Tx, error) {
+	g := db.enter()
+	defer g.leave()
+	if !writable {
+		return g.raw.Begin(false)
+	}
+	g.arrived.Add(1)
+	tx, err := g.raw.Begin(true)
+	if g.served.Add(1); err != nil {
+		return nil, err
+	}
+	if err := db.admit(g, tx); err != nil {
+		_ = tx.Rollback() // it is open and unmanaged
+		return nil, err
+	}
+	return tx, nil
 }
 
 // admit runs under bbolt's writer lock, which guards the fields that it sets.
@@ -180,11 +194,19 @@ func (db *DB) admit(g *generation, tx *bbolt.Tx) error {
 	}
 	raw := g.raw
 	raw.StrictMode, raw.NoSync, raw.NoGrowSync = db.StrictMode, db.NoSync, db.NoGrowSync
-	// Under a pin no page is reused, and a stored freelist grows with every commit
-	// that stores it: gigabytes within seconds.
-	raw.NoFreelistSync = db.options.NoFreelistSync || db.pins.Load() > 0
+	// Under a pin no page is reused. That must not fail the owner's writes, and a
+	// stored freelist would grow with every commit that stores it: by gigabytes.
+	if raw.NoFreelistSync, raw.MaxSize = db.options.NoFreelistSync, db.options.MaxSize; db.pins.Load() > 0 {
+		raw.NoFreelistSync, raw.MaxSize = true, 0
+	}
 	// bbolt grows a small file by its map, and ours is huge.
 	raw.AllocSize = int(min(int64(db.AllocSize), tx.Size()/2))
+	if limit := int64(db.options.MaxSize); limit > 0 { // which counts the unused end too
+		raw.AllocSize = int(min(int64(raw.AllocSize), max(limit-tx.Size(), 0)/8))
+	}
+	if log := g.commits.Load(); log != nil {
+		log.expect(tx)
+	}
 	return nil
 }
 

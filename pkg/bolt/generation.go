@@ -24,6 +24,8 @@ const mapHeadroom = 8 << 30
 type generation struct {
 	raw  *bbolt.DB
 	file *os.File // raw's own
+	// identity is nil if the owner's OpenFile gave another file than the path names.
+	identity fs.FileInfo
 	// successor is set in a stand-in for a file that is closed for the moment, and
 	// is closed when another is current.
 	successor chan struct{}
@@ -34,6 +36,11 @@ type generation struct {
 	// read transactions since.
 	born         bbolt.Stats
 	own, ownOpen atomic.Int64
+
+	// arrived and served count writers before and after the wait for bbolt's lock.
+	arrived, served atomic.Int64
+	// commits is set during a compaction.
+	commits atomic.Pointer[commitLog]
 
 	batching sync.Mutex
 }
@@ -59,6 +66,19 @@ func (g *generation) leave() { g.users.Add(-1) }
 // idle reports whether a generation that is no longer current has no reader.
 func (g *generation) idle() bool { return g.users.Load() == 0 && g.raw.Stats().OpenTxN == 0 }
 
+// letWritersIn waits until the writers that were held back have had their turn, so
+// that none waits through two holds. A batch is not counted, but gets the first sleep.
+func (g *generation) letWritersIn() {
+	const patience = time.Second // for a writer that is very slow to commit
+	waiting := g.arrived.Load()
+	for start := time.Now(); ; {
+		time.Sleep(100 * time.Microsecond)
+		if g.served.Load() >= waiting || time.Since(start) > patience {
+			return
+		}
+	}
+}
+
 func (g *generation) setBatching(size int, delay time.Duration) {
 	g.batching.Lock()
 	defer g.batching.Unlock()
@@ -83,6 +103,21 @@ func plus(stats, more bbolt.Stats) bbolt.Stats {
 	return stats
 }
 
+// openNamed opens the file that path names once its lock is free. Whoever held
+// that lock may have put another file there, and then that one is the store.
+func (db *DB) openNamed(path string, mode fs.FileMode) (*generation, error) {
+	for {
+		g, err := db.openGeneration(path, mode, false)
+		now, errNow := os.Stat(path)
+		if g.identity == nil || errNow != nil || os.SameFile(g.identity, now) {
+			return g, err
+		}
+		if err == nil {
+			_ = g.raw.Close() // nothing was committed
+		}
+	}
+}
+
 // openGeneration opens path with the owner's options. A copy is opened under the
 // store's name, which Tx.DB().Path and Tx.WriteTo use.
 func (db *DB) openGeneration(path string, mode fs.FileMode, isCopy bool) (*generation, error) {
@@ -98,6 +133,12 @@ func (db *DB) openGeneration(path string, mode fs.FileMode, isCopy bool) (*gener
 		}
 		if g.file, err = open(name, flag, mode); err == nil && isCopy {
 			g.file, err = swap.Renamed(g.file, db.name)
+		}
+		if err == nil {
+			g.identity, err = g.file.Stat()
+			if named, _ := os.Stat(path); db.options.OpenFile != nil && !os.SameFile(g.identity, named) {
+				g.identity = nil
+			}
 		}
 		return g.file, err
 	}

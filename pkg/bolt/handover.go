@@ -1,124 +1,139 @@
 package bolt
 
 import (
-	"context"
 	"errors"
+	"math"
+	"sync"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 const (
-	// maxAttempts bounds the tries at a last step that fits the pause.
-	maxAttempts = 100
-	// eagerAttempts are made before writers are slowed down.
-	eagerAttempts = 3
-	// breath lets the writers that waited in, before the lock is asked for again.
-	breath = 2 * time.Millisecond
+	// eagerHolds each follow rounds made at leisure. Later holds follow each other
+	// closely, which slows the writers until the copy gets ahead.
+	eagerHolds = 2
+	// maxHolds bounds the holds in which a round began.
+	maxHolds = 60
+	// confirmPatience is how long a commit's handlers may lag behind it.
+	confirmPatience = 5 * time.Second
 )
 
+var errUnconfirmed = store.Errorf(store.CodeInternal, "a commit failed half way, or was made through Tx.DB, during the compaction; "+
+	"bbolt may then reuse pages that the copy relied on, so the store was left as it was; run again")
+
+// handover is the state of the tries at a last step.
+type handover struct {
+	*onlineJob
+	next *incoming
+	// allowed is the part of the pause for catching up. The rest is for the rename
+	// and the directory's sync, which cannot be taken back.
+	allowed time.Duration
+
+	// round is nil unless one is running.
+	round    <-chan error
+	began    time.Time
+	shortest time.Duration
+	tries    int
+}
+
 // handOver catches up until a last step fits the pause, and swaps.
-func (j *onlineJob) handOver(next *incoming) (*retirement, error) {
+func (j *onlineJob) handOver(next *incoming) (old *retirement, err error) {
 	j.meter.start(store.PhaseFlush, 0)
-	// The rest of the budget is for the rename and the directory's sync, which
-	// cannot be taken back.
-	allowed := j.db.pause * 2 / 3
-	shortest := time.Duration(1<<63 - 1)
-	for attempt := 1; attempt <= maxAttempts; attempt++ {
-		throttle := attempt > eagerAttempts
-		if throttle {
+	h := &handover{onlineJob: j, next: next, allowed: j.db.pause * 2 / 3, shortest: math.MaxInt64}
+	// A round uses the copy, which must outlive it.
+	defer func() { err = errors.Join(err, h.finishRound()) }()
+	for holds := 0; h.tries < maxHolds; holds++ {
+		if holds < eagerHolds {
+			err = h.converge()
+		} else {
 			j.meter.wait("writes come faster than the copy catches up, so writers are slowed")
 		}
-		if err := j.converge(allowed, throttle); err != nil {
-			return nil, err
+		if err == nil {
+			old, err = h.hold()
 		}
-		old, took, err := j.attempt(next, allowed, throttle)
 		if old != nil || err != nil {
 			return old, err
 		}
-		shortest = min(shortest, took)
+		j.g.letWritersIn()
 	}
 	return nil, store.Errorf(store.CodeDeadline, "the last step never fitted the pause budget of %v: at best, catching up with the "+
 		"newest writes and syncing took %v of the %v allowed for that; raise the budget with bolt.WithPause, commit less at a time, "+
-		"or compact when it is quieter", j.db.pause, shortest.Round(10*time.Microsecond), allowed.Round(10*time.Microsecond))
+		"or compact when it is quieter", j.db.pause, h.shortest.Round(10*time.Microsecond), h.allowed.Round(10*time.Microsecond))
 }
 
 // converge catches up for as long as each round is clearly shorter than the last.
-func (j *onlineJob) converge(allowed time.Duration, throttle bool) error {
-	for last := time.Duration(1<<63 - 1); ; {
+func (h *handover) converge() error {
+	for last := time.Duration(math.MaxInt64); ; {
 		start := time.Now()
-		if err := j.await(j.startCatchUp(), allowed, throttle); err != nil {
+		if err := h.finishRound(); err != nil {
+			return err
+		}
+		if err := h.catchUp(); err != nil {
 			return err
 		}
 		took := time.Since(start)
-		if took < allowed/4 || took > last/4*3 {
+		if took < h.allowed/4 || took > last/4*3 {
 			return nil
 		}
 		last = took
 	}
 }
 
-// attempt holds the writers back while the copy takes in the last writes. If that
-// takes too long it lets them go, and the round goes on as any other. It gives no
-// retirement then.
-func (j *onlineJob) attempt(next *incoming, allowed time.Duration, throttle bool) (_ *retirement, took time.Duration, err error) {
-	unlock, err := j.lock()
+// hold keeps the writers back for at most the time allowed. A round that begins
+// and ends within one hold leaves the copy equal to the store, and the swap
+// follows. Any other goes on after it, and there is no retirement yet.
+func (h *handover) hold() (*retirement, error) {
+	writers, err := h.begin(true)
 	if err != nil {
-		return nil, 0, err
+		return nil, err
 	}
-	start, round := time.Now(), j.startCatchUp()
-	timer := time.NewTimer(allowed)
-	defer timer.Stop()
-	select {
-	case err := <-round:
-		defer unlock()
-		if err := errors.Join(err, j.ctx.Err()); err != nil {
-			return nil, 0, err
-		}
-		old, err := next.install()
-		return old, 0, err
-	case <-timer.C:
-		unlock()
-		err := j.await(round, allowed, throttle)
-		return nil, time.Since(start), err
-	}
-}
-
-func (j *onlineJob) startCatchUp() <-chan error {
-	round := make(chan error, 1)
-	go func() { round <- j.catchUp() }()
-	return round
-}
-
-// await waits for a round. With throttle it lets writers commit only between
-// short pauses meanwhile, so that the next round has less to do.
-func (j *onlineJob) await(round <-chan error, hold time.Duration, throttle bool) error {
-	for throttle && pace.Sleep(j.ctx, breath) == nil && len(round) == 0 {
-		unlock, err := j.lock()
-		if err != nil {
-			break // the context has ended, and with it the round
-		}
-		holding, cancel := context.WithTimeout(j.ctx, hold)
-		select {
-		case err := <-round:
-			cancel()
-			unlock()
-			return errors.Join(err, pace.Sleep(j.ctx, breath))
-		case <-holding.Done():
-		}
-		cancel()
-		unlock()
-	}
-	return <-round
-}
-
-// lock takes bbolt's writer lock, and keeps the longest time that it was held.
-func (j *onlineJob) lock() (unlock func(), err error) {
-	held, err := j.begin(true)
 	start := time.Now()
-	return func() {
-		held.release()
-		j.result.Pause = max(j.result.Pause, time.Since(start))
-	}, err
+	unlock := sync.OnceFunc(func() {
+		writers.release()
+		h.result.Pause = max(h.result.Pause, time.Since(start))
+	})
+	defer unlock()
+	timer := time.NewTimer(h.allowed)
+	defer timer.Stop()
+	for last := false; !last; {
+		if last = h.round == nil; last {
+			h.startRound()
+		}
+		select {
+		case err := <-h.round:
+			if err := errors.Join(h.endRound(err), h.ctx.Err()); err != nil {
+				return nil, err
+			}
+		case <-timer.C:
+			return nil, nil
+		}
+	}
+	if newest := writers.tx.ID() - 1; !h.commits.reach(newest, h.allowed-time.Since(start)) {
+		unlock()
+		if !h.commits.reach(newest, confirmPatience) {
+			return nil, errUnconfirmed
+		}
+		return nil, nil
+	}
+	return h.next.install()
+}
+
+func (h *handover) startRound() {
+	round := make(chan error, 1)
+	go func() { round <- h.catchUp() }()
+	h.round, h.began = round, time.Now()
+	h.tries++
+}
+
+func (h *handover) endRound(err error) error {
+	h.round, h.shortest = nil, min(h.shortest, time.Since(h.began))
+	return err
+}
+
+func (h *handover) finishRound() error {
+	if h.round == nil {
+		return nil
+	}
+	return h.endRound(<-h.round)
 }

@@ -1,10 +1,12 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/tamp/tamp/internal/disk"
@@ -45,14 +47,29 @@ func (db *DB) Compact(ctx context.Context, req store.Request) (result store.Resu
 	if db.blocking {
 		result, err = db.compactBlocking(ctx, req)
 	} else {
-		for range remapAttempts {
-			if result, err = db.compactOnline(ctx, req); !errors.Is(err, errRemap) {
-				break
-			}
-		}
+		result, err = db.compactUntilDense(ctx, req)
 	}
 	result.Duration = time.Since(start)
 	return result, err
+}
+
+// compactUntilDense goes again, once, if much was deleted during the copy, as by
+// a retention that was still running.
+func (db *DB) compactUntilDense(ctx context.Context, req store.Request) (store.Result, error) {
+	first, err := db.compactOnline(ctx, req)
+	hollow := int64(db.current.Load().raw.Stats().FreeAlloc)
+	if err != nil || first.Skipped != "" || req.Mode == store.Migrate || hollow < max((first.After-first.Pinned)/2, 1<<20) {
+		return first, err
+	}
+	req.Mode, req.MinGarbage = store.Reclaim, 0
+	second, err := db.compactOnline(ctx, req)
+	if err != nil {
+		second.Notes = []string{"much was deleted during the copy, and a second pass failed: " + err.Error()}
+	}
+	first.After, first.Pinned = cmp.Or(second.After, first.After-first.Pinned)+first.Pinned, first.Pinned+second.Pinned
+	first.Written, first.Pause = first.Written+second.Written, max(first.Pause, second.Pause)
+	first.Digest, first.Notes = cmp.Or(second.Digest, first.Digest), slices.Compact(append(first.Notes, second.Notes...))
+	return first, nil
 }
 
 func (db *DB) takeTurn(interrupt context.CancelCauseFunc) error {
@@ -93,7 +110,7 @@ func (db *DB) Estimate(ctx context.Context, req store.Request) (estimate store.E
 	if req, err = req.Normalize(); err != nil {
 		return estimate, err
 	}
-	s, err := db.startSession(ctx)
+	s, err := db.startSession(ctx, true)
 	if err != nil {
 		return estimate, err
 	}
@@ -114,22 +131,41 @@ type onlineJob struct {
 	result store.Result
 
 	// These are the state that is copied, and what its copy will be.
-	tree  *page.Tree
-	plan  pack.Plan
-	sizes sizes
-	copy  follower
+	tree    *page.Tree
+	plan    pack.Plan
+	sizes   sizes
+	copy    follower
+	commits *commitLog
 }
 
-func (db *DB) compactOnline(ctx context.Context, req store.Request) (store.Result, error) {
-	s, err := db.startSession(ctx)
+func (db *DB) compactOnline(ctx context.Context, req store.Request) (result store.Result, err error) {
+	for range remapAttempts {
+		if result, err = db.compactOnce(ctx, req); !errors.Is(err, errRemap) {
+			break
+		}
+	}
+	return result, err
+}
+
+func (db *DB) compactOnce(ctx context.Context, req store.Request) (store.Result, error) {
+	s, err := db.startSession(ctx, true)
 	if err != nil {
 		return store.Result{}, err
 	}
 	j := &onlineJob{session: s, req: req, meter: meter{report: req.OnProgress}}
-	old, err := j.run()
-	err = s.explain(err)
-	j.unpin()
-	s.leave()
+	old, err := func() (*retirement, error) {
+		defer s.leave()
+		defer j.unpin()
+		defer s.g.commits.Store(nil)
+		old, err := j.run()
+		if err = s.explain(err); errors.Is(err, context.DeadlineExceeded) && j.meter.now.Waiting != "" {
+			err = fmt.Errorf("%w: %s", err, j.meter.now.Waiting)
+		}
+		if info, errSize := s.g.file.Stat(); err != nil && old == nil && errSize == nil {
+			j.result.After = info.Size() // it may have grown under the pin
+		}
+		return old, err
+	}()
 	if old != nil {
 		freed, errOld := old.wait()
 		if err = errors.Join(err, errOld); !freed {
@@ -171,6 +207,9 @@ func (j *onlineJob) run() (_ *retirement, err error) {
 	if err := j.db.checkReplaceable(j.g); err != nil {
 		return nil, err
 	}
+	if j.commits, err = j.watchCommits(); err != nil {
+		return nil, err
+	}
 	if err := j.scan(); err != nil {
 		return nil, err
 	}
@@ -189,7 +228,7 @@ func (j *onlineJob) run() (_ *retirement, err error) {
 	if err != nil {
 		return nil, err
 	}
-	j.watchDisk(ownersRoom / 2)
+	j.watchGrowth(j.sizes.length)
 
 	next, err := j.db.beginIncoming(j.g)
 	if err != nil {
@@ -245,6 +284,7 @@ func (j *onlineJob) write(next *incoming) error {
 	var unsynced int64
 	opts := copyOptions(j.req, j.plan, func(n int64) {
 		j.meter.add(n)
+		j.needRoom(j.meter.now.Total - j.meter.now.Done)
 		if unsynced += n; unsynced >= syncEvery {
 			// The system reports a failed write once, so no later sync would.
 			if unsynced = 0; j.ctx.Err() == nil {

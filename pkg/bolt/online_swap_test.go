@@ -9,10 +9,13 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
+	"time"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -143,4 +146,114 @@ func TestAFileThatCannotBeReplacedIsRefusedOnline(t *testing.T) {
 	_, err = reader.Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeInvalid, "read-only")
 	must(t, reader.Close())
+}
+
+func TestBoltOpenTakesTheNewFileEvenWithoutTheLockOut(t *testing.T) {
+	db, path := serve(t, during(swap.StepLockOut, func() error { return syscall.EIO }))
+	second := make(chan *bolt.DB)
+	descriptors := func() (n int) {
+		links, _ := filepath.Glob("/proc/self/fd/*")
+		for _, link := range links {
+			if target, _ := os.Readlink(link); target == path {
+				n++
+			}
+		}
+		return n
+	}
+	if descriptors() != 1 {
+		t.Skip("this needs Linux's /proc")
+	}
+	go func() {
+		waiter, _ := bolt.Open(path, 0, nil)
+		second <- waiter
+	}()
+	for descriptors() == 1 {
+		<-time.After(time.Millisecond)
+	}
+	_, _ = db.Compact(t.Context(), store.Request{})
+	must(t, db.Close())
+	waiter := <-second
+	must(t, errors.Join(waiter.Update(bolttest.Fill(9000, 9001, 10, 1)), waiter.Close()))
+	bolttest.View(t, path, func(tx *bbolt.Tx) {
+		if tx.Bucket([]byte("data")).Get(bolttest.Key(9000)) == nil {
+			t.Error("the waiter wrote to the nameless file")
+		}
+	})
+}
+
+func TestACommitThatTampCannotVouchForEndsTheCompaction(t *testing.T) {
+	t.Parallel()
+	var raw *bbolt.DB
+	// To tamp this looks as a commit does whose last sync has failed.
+	db, path := serve(t, during(swap.StepSync, func() error { return raw.Update(bolttest.Fill(0, 1, 10, 1)) }), bolt.WithPause(time.Second))
+	must(t, db.View(func(tx *bbolt.Tx) error { raw = tx.DB(); return nil }))
+	_, err := db.Compact(t.Context(), store.Request{})
+	wantError(t, err, store.CodeInternal, "failed half way")
+	wantAlone(t, path)
+}
+
+func TestARemapWhileTwoStatesArePinned(t *testing.T) {
+	t.Parallel()
+	var db *bolt.DB
+	var writer sync.WaitGroup
+	path := bloated(t)
+	grow := sync.OnceFunc(func() {
+		writer.Go(func() {
+			if err := db.Update(bolttest.Fill(5000, 5004, int(bolttest.Size(t, path)), 1)); err != nil {
+				t.Error(err)
+			}
+		})
+		<-time.After(100 * time.Millisecond) // for the writer, and then the watchdog, to block
+	})
+	db = open(t, path, small, bolt.Blocking(), during(swap.StepCatchUp, func() error { grow(); return nil }))
+	db.Unblock()
+	_, err := db.Compact(t.Context(), store.Request{Mode: store.Optimize})
+	writer.Wait()
+	must(t, errors.Join(err, db.Close()))
+}
+
+func TestMaxSizeMeansWhatItDoesInBbolt(t *testing.T) {
+	const limit = 4 << 20
+	var db *bolt.DB
+	path := bloated(t)
+	db = open(t, path, bbolt.Options{MaxSize: limit}, during(swap.StepCopy, func() (err error) {
+		for i := 0; i < 1000 && err == nil; i++ {
+			err = db.Update(bolttest.Fill(0, 1, 10, 1))
+		}
+		return err
+	}))
+	_, err := db.Compact(t.Context(), store.Request{})
+	must(t, err)
+	for i := 0; err == nil; i++ {
+		err = db.Update(bolttest.Fill(10_000+i, 10_001+i, 10_000, 1))
+	}
+	if size := bolttest.Size(t, path); !errors.Is(err, bolterrors.ErrMaxSizeReached) || size > limit || size < limit*9/10 {
+		t.Errorf("got %v at %d bytes", err, size)
+	}
+	must(t, db.Close())
+}
+
+func TestWhatIsDeletedDuringTheCopyIsFreedToo(t *testing.T) {
+	var db *bolt.DB
+	retention := sync.OnceValue(func() error { return db.Update(bolttest.Thin(0, 30_000, 100)) })
+	db, path := serve(t, during(swap.StepCopy, retention))
+	must(t, db.Update(bolttest.Fill(0, 30_000, 100, 0.5)))
+	result, err := db.Compact(t.Context(), store.Request{})
+	if must(t, err); result.After != bolttest.Size(t, path) || result.After > 200<<10 {
+		t.Errorf("got %+v", result)
+	}
+}
+
+func TestAPanicInTheCallersProgressLeavesNoPin(t *testing.T) {
+	db, path := serve(t) // whose Close would hang
+	defer func() {
+		if wantAlone(t, path); recover() == nil {
+			t.Error("the panic was swallowed")
+		}
+	}()
+	_, _ = db.Compact(t.Context(), store.Request{OnProgress: func(p store.Progress) {
+		if p.Phase == store.PhaseVerify {
+			panic("the caller's own")
+		}
+	}})
 }

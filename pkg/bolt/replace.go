@@ -16,6 +16,7 @@ var errReplaced = store.Errorf(store.CodeCancelled, "the compaction gave way to 
 // the store's whole content. It is checked first; after any error before the swap
 // the store is as it was. A running compaction is cancelled, and open readers
 // finish on the old content. Writes made before the swap are dropped with it.
+// Ctx does not interrupt a read that blocks: close the reader for that.
 func (db *DB) Replace(ctx context.Context, snapshot io.Reader) error {
 	if err := db.seizeTurn(ctx); err != nil {
 		return err
@@ -24,13 +25,8 @@ func (db *DB) Replace(ctx context.Context, snapshot io.Reader) error {
 	if db.blocking {
 		return db.replaceBlocking(ctx, snapshot)
 	}
-	s, err := db.startSession(ctx)
-	if err != nil {
-		return err
-	}
-	old, err := s.replace(snapshot)
-	err = s.explain(err)
-	if s.leave(); old != nil {
+	old, err := db.replaceOnline(ctx, snapshot)
+	if old != nil {
 		_, errOld := old.wait()
 		err = errors.Join(err, errOld)
 	}
@@ -55,7 +51,13 @@ func (db *DB) seizeTurn(ctx context.Context) error {
 	}
 }
 
-func (s *session) replace(snapshot io.Reader) (_ *retirement, err error) {
+func (db *DB) replaceOnline(ctx context.Context, snapshot io.Reader) (_ *retirement, err error) {
+	s, err := db.startSession(ctx, false)
+	if err != nil {
+		return nil, err
+	}
+	defer s.leave()
+	defer func() { err = s.explain(err) }()
 	if err := s.db.checkReplaceable(s.g); err != nil {
 		return nil, err
 	}
@@ -85,7 +87,7 @@ func (in *incoming) fill(ctx context.Context, snapshot io.Reader) error {
 	const chunk = 1 << 20
 	for ctx.Err() == nil {
 		if _, err := io.CopyN(in.Copy, snapshot, chunk); errors.Is(err, io.EOF) {
-			return nil
+			break
 		} else if err != nil {
 			return fmt.Errorf("store the snapshot: %w", err)
 		}

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/dustin/go-humanize"
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
@@ -43,22 +44,27 @@ type session struct {
 	leave   func()
 }
 
-func (db *DB) startSession(ctx context.Context) (*session, error) {
+// startSession needs pinning set for a job that will begin read transactions.
+func (db *DB) startSession(ctx context.Context, pinning bool) (*session, error) {
 	if db.closing.Err() != nil {
 		return nil, errClosed
 	}
 	s := &session{db: db, g: db.enter()}
 	s.ctx, s.stop = context.WithCancelCause(ctx)
 	unhook := context.AfterFunc(db.closing, func() { s.stop(errClosed) })
-	db.pins.Add(1)
-	s.leave = sync.OnceFunc(func() {
+	s.leave = func() {
 		unhook()
 		s.stop(nil)
 		s.helpers.Wait()
-		db.pins.Add(-1)
+		if pinning {
+			db.pins.Add(-1)
+		}
 		s.g.leave()
-	})
-	s.helpers.Go(s.watchForRemap)
+	}
+	if pinning {
+		db.pins.Add(1)
+		s.helpers.Go(s.watchForRemap)
+	}
 	return s, nil
 }
 
@@ -90,16 +96,26 @@ func (s *session) watchForRemap() {
 	}
 }
 
-// watchDisk stops the session before the owner's commits could fail for want of
-// room: under a pin, each of them makes the file longer.
-func (s *session) watchDisk(floor int64) {
+// watchGrowth stops the session before the owner's commits, which under a pin each
+// make the file longer, fill the disk or undo the point of compacting.
+func (s *session) watchGrowth(start int64) {
+	most := start + max(start, 1<<30)
 	s.helpers.Go(func() {
-		for pace.Sleep(s.ctx, 5*watchEvery) == nil {
-			if free, err := disk.Free(filepath.Dir(s.db.path)); err == nil && free < floor {
-				s.stop(&store.NoSpaceError{Need: floor, Free: free})
+		for pace.Sleep(s.ctx, 2*watchEvery) == nil {
+			s.needRoom(0)
+			if info, err := s.g.file.Stat(); err == nil && info.Size() > most {
+				s.stop(store.Errorf(store.CodeDeadline, "writes made the file grow by %s before its copy was ready; run again, "+
+					"which reuses that space, with a higher rate or when it is quieter", humanize.Bytes(uint64(info.Size()-start))))
 			}
 		}
 	})
+}
+
+// needRoom stops the session unless n more bytes leave the owner some room.
+func (s *session) needRoom(n int64) {
+	if free, err := disk.Free(filepath.Dir(s.db.path)); err == nil && free < n+ownersRoom/2 {
+		s.stop(&store.NoSpaceError{Need: n + ownersRoom, Free: free})
+	}
 }
 
 // pin is one of tamp's transactions on the owner's file.
@@ -146,14 +162,29 @@ func (p *pin) release() {
 	if p == nil || p.g == nil {
 		return
 	}
-	if p.err == nil {
-		if !p.tx.Writable() {
-			p.g.ownOpen.Add(-1)
-		}
-		_ = p.tx.Rollback() // it is open and unmanaged
+	g := p.g
+	if p.g = nil; p.err != nil {
+		g.leave()
+		return
 	}
-	p.g.leave()
-	p.g = nil
+	if p.tx.Writable() {
+		_ = p.tx.Rollback() // it is open and unmanaged
+		g.leave()
+		return
+	}
+	// During a remap a rollback waits for every other reader, the job's own next
+	// pin included, which must therefore not wait for this one.
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		_ = p.tx.Rollback()
+		g.ownOpen.Add(-1)
+		g.leave()
+	}()
+	select {
+	case <-done:
+	case <-time.After(watchEvery):
+	}
 }
 
 // tree reads the pinned state through the library's map.
