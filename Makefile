@@ -2,7 +2,9 @@ GO ?= go
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build demo test test-race lint bench clean
+COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
+
+.PHONY: build demo test test-race lint bench image up down test-compose clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/pebble.md).
 build:
@@ -28,6 +30,23 @@ $(LINT):
 # BENCH picks benchmarks by name; all run by default.
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -tamp bin/tamp $(BENCH)
+
+# The NATS server is upstream's, at the version in go.mod.
+image:
+	rm -rf dist/image && mkdir -p dist/image/data
+	CGO_ENABLED=0 GOOS=linux $(GO) build -ldflags '-s -w' -o dist/image/ ./cmd/tamp ./deploy/compose/kit github.com/nats-io/nats-server/v2
+	cp deploy/compose/Dockerfile deploy/compose/nats.conf dist/image/
+	docker build --quiet --tag tamp:local dist/image
+
+up: image build
+	$(COMPOSE) up --detach
+	@echo 'Try: bin/tamp status, and bin/tamp compact --database shop'
+
+down:
+	$(COMPOSE) down --volumes
+
+test-compose: image
+	TAMP_COMPOSE='$(COMPOSE)' $(GO) test -count 1 -v ./deploy/compose
 
 clean:
 	rm -rf bin dist .tools

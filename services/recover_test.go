@@ -217,3 +217,48 @@ func TestAnOperationOutlivesRestartsOfNATS(t *testing.T) {
 		r.ranOnce(stores...)
 	})
 }
+
+func TestLostWorkAndALostQueueAreMadeUpFor(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.control()
+		stores := fakes("orders", 3)
+		release := stores[1].hold()
+		a := r.executor(named("a"), stores...)
+		a.Cut()
+		id := r.start(everything)
+		work := must(r.js.Stream(r.Context(), streams.Work))(r)
+		testnats.Eventually(r.T, "the work to be queued", func() bool { return must(work.Info(r.Context()))(r).State.Msgs == 1 })
+		r.check(work.Purge(r.Context()))
+		a.Heal()
+		r.awaitStart(stores[1], 1)
+		r.check(r.js.DeleteConsumer(r.Context(), streams.Work, "a"))
+		release()
+		r.succeeds(id, 3)
+		r.ranOnce(stores...)
+	})
+}
+
+func TestAPartitionedPlannerStepsDown(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		old := r.planner(planner.Config{Lease: shortLease})
+		r.tracker(tracker.Config{})
+		r.awaitPlanner()
+		stores := fakes("orders", 3)
+		first, second := stores[0].hold(), stores[1].hold()
+		r.executor(named("a"), stores...)
+		id := r.start(everything)
+		r.awaitStart(stores[0], 1)
+		old.Cut()
+		successor := r.planner(planner.Config{})
+		first()
+		r.awaitStart(stores[1], 1)
+		old.Heal()
+		// It can lead again, under a new epoch.
+		successor.stop()
+		second()
+		if op := r.succeeds(id, 3); op.Fold.Epoch < 3 {
+			r.Errorf("the last epoch is %d", op.Fold.Epoch)
+		}
+		r.ranOnce(stores...)
+	})
+}

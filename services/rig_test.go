@@ -6,7 +6,6 @@ import (
 	"flag"
 	"fmt"
 	"log/slog"
-	"os"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -14,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"go.uber.org/goleak"
 
 	"github.com/tamp/tamp/internal/testnats"
 	"github.com/tamp/tamp/pkg/client"
@@ -32,7 +32,7 @@ var everything = messages.CompactRequest{Scope: messages.Scope{Cluster: true}}
 func TestMain(m *testing.M) {
 	// These tests mostly wait for leases and cycles, so more run than there are cores.
 	_ = flag.Set("test.parallel", "8")
-	os.Exit(m.Run())
+	goleak.VerifyTestMain(m)
 }
 
 // rig is a cluster under test.

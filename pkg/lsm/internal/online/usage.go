@@ -96,8 +96,11 @@ func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err e
 		}
 		stats := db.Stats()
 		dead := replaced(used.files, tables)
-		// Under a writer, automatic compactions keep some files in passing.
-		if dead <= stats.Zombies || stats.Compactions > 0 && time.Since(start) > patience/10 {
+		if dead == 0 {
+			return used, stats.Zombies, nil
+		}
+		// Pebble holds files in passing too: to load their statistics, or to compact.
+		if time.Since(start) > patience/5 && (dead <= stats.Zombies || stats.Compactions > 0) {
 			return used, stats.Zombies, nil
 		}
 		if time.Since(start) > patience {

@@ -1,0 +1,39 @@
+//go:build unix
+
+package main
+
+import (
+	"syscall"
+	"testing"
+
+	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+func TestFrozenProcessesAreReplacedAndThawHarmlessly(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	bloated(t, demo.Bolt, dir, "a")
+	bloated(t, demo.Pebble, dir, "b")
+	bloated(t, demo.Bolt, dir, "c")
+	cluster := env{"NATS_URL=" + testnats.Cluster(t).URL()}
+	planner, tracker := cluster.start(t, "serve", "planner"), cluster.start(t, "serve", "tracker")
+	executor := cluster.start(t, "serve", "executor", "--id=e1", "--store=shop.orders="+dir+"/*")
+	planner.says("leading")
+	executor.says("ready")
+
+	asker := cluster.start(t, "compact", "--database=shop", "--rate=500kB", "--verify", "--json")
+	executor.says("compacted")
+	planner.signal(syscall.SIGSTOP)
+	tracker.signal(syscall.SIGSTOP)
+	successor := cluster.start(t, "serve", "planner")
+	cluster.start(t, "serve", "tracker")
+	successor.says("leading.*epoch=2")
+	planner.signal(syscall.SIGCONT).says("standing by")
+	tracker.signal(syscall.SIGCONT)
+
+	op := decode[record](asker.exits(0))
+	equal(t, "buckets", op.Buckets, messages.Counts{Total: 3, Succeeded: 3})
+	equal(t, "the stored record", decode[record](cluster.run(t, 0, "get", string(op.ID), "--json")).Bytes, op.Bytes)
+}

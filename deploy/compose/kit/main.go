@@ -1,0 +1,124 @@
+//go:build unix
+
+// Kit does what a shell and curl would, in an image that has neither.
+//
+//	kit seed DIR PROGRAM [ARG...]   make sample stores unless DIR exists, then run PROGRAM
+//	kit digest DIR                  print each sample's content, as its own library reads it
+//	kit healthy nats|planner|tracker|executor
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+const sampleRecords = 4000
+
+var samples = []struct {
+	name string
+	kind demo.Kind
+}{{"orders-1", demo.Pebble}, {"orders-2", demo.PebbleV1}, {"carts-1.db", demo.Bolt}, {"carts-2.db", demo.Bolt}}
+
+func main() {
+	var err error
+	switch args := os.Args[1:]; {
+	case len(args) >= 3 && args[0] == "seed":
+		if err = seed(args[1]); err == nil {
+			err = syscall.Exec(args[2], args[2:], os.Environ())
+		}
+	case len(args) == 2 && args[0] == "digest":
+		err = digest(args[1])
+	case len(args) == 2 && args[0] == "healthy":
+		err = healthy(args[1])
+	default:
+		err = errors.New("use: seed DIR PROGRAM [ARG...], digest DIR, or healthy ROLE")
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "kit:", err)
+		os.Exit(1)
+	}
+}
+
+// seed builds beside dir and renames, so that a kill leaves no half-made store.
+func seed(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	unfinished := dir + ".unfinished"
+	if err := errors.Join(os.RemoveAll(unfinished), os.MkdirAll(unfinished, 0o700)); err != nil {
+		return err
+	}
+	for _, sample := range samples {
+		if err := demo.Bloat(context.Background(), sample.kind, filepath.Join(unfinished, sample.name), sampleRecords); err != nil {
+			return err
+		}
+	}
+	return os.Rename(unfinished, dir)
+}
+
+func digest(dir string) error {
+	for _, sample := range samples {
+		content, err := demo.Read(sample.kind, filepath.Join(dir, sample.name))
+		if err != nil {
+			return err
+		}
+		fmt.Println(sample.name, content)
+	}
+	return nil
+}
+
+func healthy(role string) error {
+	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Second)
+	defer cancel()
+	if role == "nats" {
+		return natsHealthy(ctx)
+	}
+	host, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	nc, err := nats.Connect(os.Getenv("NATS_URL"))
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	c, err := client.New(nc)
+	if err != nil {
+		return err
+	}
+	status, err := c.Status(ctx)
+	listed := slices.ContainsFunc(status.Services, func(s messages.ServiceStatus) bool { return s.Host == host && string(s.Role) == role }) ||
+		slices.ContainsFunc(status.Executors, func(e messages.ExecutorStatus) bool { return e.Host == host && e.Up })
+	if err == nil && !listed {
+		err = fmt.Errorf("the cluster knows no %s on %s", role, host)
+	}
+	return err
+}
+
+func natsHealthy(ctx context.Context) error {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://127.0.0.1:8222/healthz", nil)
+	if err != nil {
+		return err
+	}
+	reply, err := http.DefaultClient.Do(req)
+	if err != nil {
+		return err
+	}
+	if reply.StatusCode != http.StatusOK {
+		err = errors.New(reply.Status)
+	}
+	return errors.Join(err, reply.Body.Close())
+}
