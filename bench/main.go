@@ -26,6 +26,7 @@ func benchmarks() []benchmark {
 		pebbleBenchmarks(),
 		boltBenchmarks(),
 		serviceBenchmarks(),
+		treeBenchmarks(),
 	)
 }
 

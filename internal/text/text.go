@@ -2,6 +2,7 @@
 package text
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -44,4 +45,28 @@ func Clip(s string, limit int) string {
 	}
 	keep := max(limit-len(gap), 0) / 2
 	return strings.ToValidUTF8(s[:keep], "") + gap + strings.ToValidUTF8(s[len(s)-keep:], "")
+}
+
+// Nearest is the choice that the fewest changes of single bytes make of s.
+func Nearest(s string, choices []string) string {
+	s = s[:min(len(s), 200)]
+	return slices.MinFunc(choices, func(a, b string) int { return distance(s, a) - distance(s, b) })
+}
+
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
 }

@@ -29,7 +29,7 @@ func Pack[T any](v T) ([]byte, error) {
 
 // Unpack decodes msgpack that anyone may have sent.
 func Unpack[T any](data []byte) (v T, err error) {
-	if err := checkShape(data); err != nil {
+	if err := CheckShape(data, maxDepth); err != nil {
 		return v, fmt.Errorf("malformed msgpack: %w", err)
 	}
 	// The library panics on some well-formed input, such as a map as a map key.
@@ -44,10 +44,10 @@ func Unpack[T any](data []byte) (v T, err error) {
 	return v, err
 }
 
-// checkShape proves that data is one value whose declared lengths are really
+// CheckShape proves that data is one value whose declared lengths are really
 // there. The library allocates whatever a length asks for.
-func checkShape(data []byte) error {
-	rest, err := skipValue(data, 0)
+func CheckShape(data []byte, depth int) error {
+	rest, err := Skip(data, depth)
 	if err == nil && len(rest) > 0 {
 		return errors.New("bytes follow the value")
 	}
@@ -56,7 +56,10 @@ func checkShape(data []byte) error {
 
 var errCutShort = errors.New("a declared length passes the end")
 
-func skipValue(data []byte, depth int) ([]byte, error) {
+// Skip gives what follows data's first value, which may nest to the given depth.
+func Skip(data []byte, depth int) ([]byte, error) { return skipValue(data, 0, depth) }
+
+func skipValue(data []byte, depth, maxDepth int) ([]byte, error) {
 	if len(data) == 0 {
 		return nil, errCutShort
 	}
@@ -87,7 +90,7 @@ func skipValue(data []byte, depth int) ([]byte, error) {
 	}
 	var err error
 	for range length * head.valuesEach {
-		if data, err = skipValue(data, depth+1); err != nil {
+		if data, err = skipValue(data, depth+1, maxDepth); err != nil {
 			return nil, err
 		}
 	}

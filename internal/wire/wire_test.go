@@ -23,7 +23,7 @@ func TestDeclaredSizesAreCheckedBeforeDecoding(t *testing.T) {
 		"trailing":  {0, 0},
 		"empty":     {},
 	} {
-		if err := checkShape(data); err == nil {
+		if err := CheckShape(data, maxDepth); err == nil {
 			t.Errorf("%s passed", name)
 		}
 	}
@@ -51,7 +51,7 @@ func TestWholeValuesPassAndTheirPrefixesDoNot(t *testing.T) {
 		if got, err := Unpack[sample](data); err != nil || !reflect.DeepEqual(got, want) {
 			t.Fatalf("got %+v, %v", got, err)
 		}
-		if cut := rapid.IntRange(0, len(data)-1).Draw(t, "cut"); checkShape(data[:cut]) == nil {
+		if cut := rapid.IntRange(0, len(data)-1).Draw(t, "cut"); CheckShape(data[:cut], maxDepth) == nil {
 			t.Fatalf("the first %d of %d bytes passed", cut, len(data))
 		}
 	})

@@ -1,0 +1,182 @@
+package main
+
+import (
+	"context"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/tamp/tamp/pkg/row"
+)
+
+// Both sides get these, Snappy and a 10-bit bloom filter.
+const (
+	treeBuffer = 32 << 20
+	treeCache  = 128 << 20
+)
+
+func treeBenchmarks() (all []benchmark) {
+	for _, scale := range []struct {
+		name       string
+		rows, runs int
+	}{{"2M", 2_000_000, 3}, {"20M", 20_000_000, 1}} {
+		load := upserts(scale.rows)
+		all = append(all,
+			benchmark{"mergetree/" + scale.name + "/ingest", func(ctx context.Context, b *bench) error { return load.ingest(ctx, b, scale.runs) }},
+			benchmark{"mergetree/" + scale.name + "/full", func(ctx context.Context, b *bench) error { return load.full(ctx, b, scale.runs) }})
+	}
+	return all
+}
+
+// upserts is so many writes of 16-byte keys, drawn at random from as many, and
+// 100-byte values that compress to about two thirds.
+type upserts int
+
+// Keys for odd n are never written.
+func fillKey(key []byte, n int) {
+	x := uint64(n) * 0x9e3779b97f4a7c15
+	binary.BigEndian.PutUint64(key, x^x>>29)
+	binary.BigEndian.PutUint64(key[8:], x*x)
+}
+
+// write gives a store one of parts equal shares, in batches of 100.
+func (u upserts) write(ctx context.Context, to keyValues, part, parts int) error {
+	random, batch := rand.New(rand.NewPCG(uint64(part), 0)), make([]row.Row, 100)
+	for i := range batch {
+		batch[i] = row.Row{Key: make([]byte, 16), Value: make([]byte, 100)}
+	}
+	for range int(u) / parts / len(batch) {
+		for _, r := range batch {
+			fillKey(r.Key, 2*random.IntN(int(u)))
+			for at := 0; at < 56; at += 8 {
+				binary.LittleEndian.PutUint64(r.Value[at:], random.Uint64())
+			}
+		}
+		if err := errors.Join(to.write(ctx, batch), ctx.Err()); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+type ingested struct {
+	written           int64
+	took, hit, missed time.Duration
+}
+
+func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
+	side := func(open opener) func() (ingested, error) {
+		return func() (got ingested, err error) {
+			err = inFreshStore(b, open, func(s keyValues, disk *countingDisk) (err error) {
+				start := time.Now()
+				if err := errors.Join(u.write(ctx, s, 0, 1), s.settle(ctx)); err != nil {
+					return err
+				}
+				got.took, got.written = time.Since(start), disk.written.Load()
+				got.hit, got.missed, err = u.read(s)
+				return err
+			})
+			return got, err
+		}
+	}
+	sides, err := inTurns(runs, func(all []ingested) ingested {
+		return ingested{
+			written: medianBy(all, func(i ingested) int64 { return i.written }), took: medianBy(all, func(i ingested) time.Duration { return i.took }),
+			hit: medianBy(all, func(i ingested) time.Duration { return i.hit }), missed: medianBy(all, func(i ingested) time.Duration { return i.missed }),
+		}
+	}, side(treeWith(nil)), side(pebbleWith(true)))
+	if err != nil {
+		return err
+	}
+	tree, peer := sides[0], sides[1]
+	share := float64(tree.written) / float64(peer.written)
+	b.report("bytes written", fmt.Sprintf("%s against %s, %.2f times as much", inMB(tree.written), inMB(peer.written), share), "at most 0.5", share <= 0.5)
+	b.reportFaster("ingest, compaction included", tree.took, peer.took, 1.5)
+	b.reportSlower("100,000 reads that hit", tree.hit, peer.hit, 1.5)
+	b.reportSlower("100,000 reads that miss", tree.missed, peer.missed, 1.5)
+	return nil
+}
+
+// read times its second round, when the cache is warm.
+func (u upserts) read(s keyValues) (hit, missed time.Duration, err error) {
+	const reads = 100_000
+	written, key := rand.New(rand.NewPCG(0, 0)), make([]byte, 16)
+	known := make([]int, 0, 2*reads)
+	for i := range int(u) {
+		if n := written.IntN(int(u)); i%(int(u)/cap(known)) == 0 {
+			known = append(known, 2*n)
+		}
+		for range 7 { // the value's share of the sequence
+			written.Uint64()
+		}
+	}
+	written.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
+	var took [2]time.Duration
+	for round := range 4 {
+		miss, start := round%2, time.Now()
+		for _, n := range known[round/2*reads:][:reads] {
+			fillKey(key, n+miss)
+			if found, err := s.has(key); err != nil || found == (miss == 1) {
+				return 0, 0, errors.Join(err, fmt.Errorf("key %d: found is %v", n+miss, found))
+			}
+		}
+		took[miss] = time.Since(start)
+	}
+	return took[0], took[1], nil
+}
+
+func (u upserts) full(ctx context.Context, b *bench, runs int) error {
+	// The oldest run is at the bottom, as in a table that has been compacted before.
+	side := func(open opener) func() (time.Duration, error) {
+		return func() (took time.Duration, err error) {
+			err = inFreshStore(b, open, func(s keyValues, _ *countingDisk) (err error) {
+				for part := 0; part < 5 && err == nil; part++ {
+					if err = errors.Join(u.write(ctx, s, part, 5), s.flush(ctx)); part == 0 {
+						err = errors.Join(err, s.compact(ctx))
+					}
+				}
+				start := time.Now()
+				err = errors.Join(err, s.compact(ctx))
+				took = time.Since(start)
+				return err
+			})
+			return took, err
+		}
+	}
+	manual := func(producer string) opener {
+		return treeWith(map[string]string{
+			"changelog-producer": producer, "num-sorted-run.compaction-trigger": "1000", "write-buffer-size": "1gb",
+			"full-compaction.delta-commits": "2",
+		})
+	}
+	times, err := inTurns(runs, medianTime, side(manual("none")), side(manual("full-compaction")), side(pebbleWith(false)))
+	if err != nil {
+		return err
+	}
+	b.reportFaster("full compaction of five runs", times[0], times[2], 1.5)
+	b.reportSlower("the same with a changelog, against without", times[1], times[0], 1.5)
+	return nil
+}
+
+func (b *bench) reportFaster(work string, ours, theirs time.Duration, least float64) {
+	ratio := float64(theirs) / float64(ours)
+	b.report(work, fmt.Sprintf("%s, %.2f times as fast", against(ours, theirs), ratio), fmt.Sprint("at least ", least), ratio >= least)
+}
+
+func (b *bench) reportSlower(work string, ours, theirs time.Duration, most float64) {
+	ratio := float64(ours) / float64(theirs)
+	b.report(work, fmt.Sprintf("%s, %.2f times as long", against(ours, theirs), ratio), fmt.Sprint("at most ", most), ratio <= most)
+}
+
+func inFreshStore(b *bench, open opener, use func(keyValues, *countingDisk) error) error {
+	path, disk := filepath.Join(b.dir, "store"), newCountingDisk()
+	s, err := open(path, disk)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(s, disk), s.Close(), os.RemoveAll(path), syncDirectory(b.dir))
+}

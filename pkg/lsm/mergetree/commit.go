@@ -1,0 +1,82 @@
+package mergetree
+
+import (
+	"context"
+	"io"
+	"iter"
+
+	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Commit is a View of a commit, with its snapshot, changelog and files.
+type Commit struct {
+	View
+	Snapshot Snapshot
+}
+
+// Committed gives the last commit. Close it.
+func (t *Tree) Committed() (*Commit, error) {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	if t.current == nil {
+		return nil, errClosed
+	}
+	return &Commit{View: View{options: &t.options, version: t.committed.hold()}, Snapshot: t.snapshot}, nil
+}
+
+// Base yields, as Scan does, what the changelog has told so far: the top level for
+// the producer full-compaction, all but level 0 for lookup, and otherwise everything.
+// The changelog goes on from there at the snapshot's end position.
+func (c *Commit) Base(ctx context.Context, lower []byte) iter.Seq2[row.Row, error] {
+	return rows(func(yield func(row.Row) error) error {
+		return c.with(func(held *version) error {
+			level := map[schema.Producer]int{schema.FullCompaction: held.Top, schema.Lookup: 1}[c.options.Producer]
+			return c.scan(ctx, held, level, lower, nil, yield)
+		})
+	})
+}
+
+// Change is one row of the changelog.
+type Change struct {
+	row.Row
+	Position uint64
+}
+
+// Changelog yields the changelog from a position to the snapshot's end. It fails with
+// store.CodeNotFound if that position has been trimmed, or has not been reached.
+func (c *Commit) Changelog(ctx context.Context, from uint64) iter.Seq2[Change, error] {
+	return rows(func(yield func(Change) error) error {
+		position, end := c.Snapshot.Changelog()
+		if from < position || from > end {
+			return store.Errorf(store.CodeNotFound, "the changelog has no position %d; it runs from %d to %d, so start again from Base", from, position, end)
+		}
+		return c.with(func(held *version) error {
+			files := held.changelog
+			for ; len(files) > 0 && position+uint64(files[0].Rows) <= from; files = files[1:] {
+				position += uint64(files[0].Rows)
+			}
+			return merge.Each(&runCursor{source: &source{ctx: ctx, version: held, bulk: true}, files: files}, func(records []merge.Record) error {
+				if position++; position <= from {
+					return nil
+				}
+				return yield(Change{Row: records[0].Row, Position: position - 1})
+			})
+		})
+	})
+}
+
+// Open gives the bytes of one of the snapshot's files, as for a backup. Close it
+// before the commit.
+func (c *Commit) Open(name string) (file io.ReadCloser, err error) {
+	err = c.with(func(held *version) error {
+		if held.tables[name] == nil {
+			return store.Errorf(store.CodeNotFound, "the snapshot has no file %q", name)
+		}
+		file, err = held.tables[name].Open()
+		return err
+	})
+	return file, err
+}

@@ -1,0 +1,142 @@
+package mergetree
+
+import (
+	"context"
+	"errors"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
+)
+
+// compaction carries out a task.
+type compaction struct {
+	tree    *Tree
+	spec    table.Spec
+	horizon int64
+	// onRead, if set, is told how many bytes of the input have been read.
+	onRead func(int64)
+
+	source source
+	merger merge.Merger
+	deeper *deeperLevels
+	out    *output
+}
+
+func (c *compaction) run(ctx context.Context, from *version, plan levels.Task) (_ edit, err error) {
+	c.source = source{ctx: ctx, version: from, bulk: true, timeField: c.tree.options.TimeField, horizon: c.horizon, onRead: c.onRead}
+	c.merger, c.deeper, c.out = merge.New(&c.tree.options), newDeeperLevels(from, plan.Output), c.tree.newOutput(ctx, c.spec)
+	defer c.out.discard()
+	for i := 0; i < len(plan.Steps) && err == nil; i++ {
+		err = c.step(plan.Steps[i])
+	}
+	if err = errors.Join(err, c.deeper.close()); err == nil {
+		err = c.out.finish()
+	}
+	if err != nil {
+		return edit{}, err
+	}
+	result := c.out.edit
+	result.vectors, c.out.edit = c.deeper.vectors, edit{}
+	return result, nil
+}
+
+func (c *compaction) step(step levels.Step) error {
+	for i := 0; step.Reads && i < len(step.Sections); i++ {
+		err := merge.Each(c.source.union(step.Sections[i], nil), func(records []merge.Record) error { return c.key(&step, records) })
+		if err != nil {
+			return err
+		}
+	}
+	e := &c.out.edit
+	for _, f := range step.Files() {
+		if e.removed = append(e.removed, f.Name); !step.Rewrites {
+			moved := *f
+			moved.Level = c.spec.Level
+			e.added = append(e.added, &moved)
+		}
+	}
+	return c.out.endData()
+}
+
+func (c *compaction) key(step *levels.Step, records []merge.Record) (err error) {
+	var outcome merge.Outcome
+	switch o := &c.tree.options; {
+	case o.Producer == schema.FullCompaction && step.Changelog:
+		outcome, err = c.merger.Full(records, c.spec.Level)
+	case o.LookupMode() && o.Producer != schema.FullCompaction:
+		outcome, err = c.merger.Lookup(records, c.deeper)
+	default:
+		outcome.Result = c.merger.Merge(records)
+	}
+	for i := 0; err == nil && i < len(outcome.Changelog); i++ {
+		err = c.out.changelog.Add(&outcome.Changelog[i])
+	}
+	if err != nil || !step.Rewrites || outcome.Result == nil || step.DropDeletes && outcome.Result.Kind.Retracts() {
+		return err
+	}
+	return c.out.data.Add(outcome.Result)
+}
+
+// deeperLevels looks keys up below a compaction's output. They come in ascending
+// order, so each level keeps its file open.
+type deeperLevels struct {
+	version *version
+	runs    []levels.Run
+	open    []openFile
+	found   *openFile
+	// vectors are the deletion vectors that have grown.
+	vectors map[string]*roaring.Bitmap
+}
+
+type openFile struct {
+	file   *levels.File
+	reader table.Reader
+}
+
+func newDeeperLevels(v *version, output int) *deeperLevels {
+	runs := v.From(output + 1)
+	return &deeperLevels{version: v, runs: runs, open: make([]openFile, len(runs)), vectors: map[string]*roaring.Bitmap{}}
+}
+
+func (d *deeperLevels) Find(key []byte) (*merge.Record, error) {
+	for i, run := range d.runs {
+		f, at := run.Find(key), &d.open[i]
+		if f == nil {
+			continue
+		}
+		if at.file != f {
+			if err := errors.Join(at.reader.Close(), at.reader.Open(d.version.tables[f.Name], f, false)); err != nil {
+				return nil, err
+			}
+			at.file = f
+		}
+		if found, err := at.reader.Find(key); err != nil {
+			return nil, err
+		} else if found && !d.version.isDead(f, at.reader.Position) {
+			d.found = at
+			return &at.reader.Record, nil
+		}
+	}
+	return nil, nil
+}
+
+func (d *deeperLevels) MarkFound() {
+	name := d.found.file.Name
+	if d.vectors[name] == nil {
+		if d.vectors[name] = roaring.New(); d.version.vectors[name] != nil {
+			d.vectors[name] = d.version.vectors[name].Clone()
+		}
+	}
+	d.vectors[name].Add(d.found.reader.Position)
+}
+
+func (d *deeperLevels) close() (err error) {
+	for i := range d.open {
+		err = errors.Join(err, d.open[i].reader.Close())
+	}
+	return err
+}

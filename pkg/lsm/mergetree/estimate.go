@@ -1,0 +1,147 @@
+package mergetree
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"fmt"
+
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Estimate reads the files that Compact would rewrite, and counts their garbage. It
+// leaves out the buffer, and takes a migrated file to keep its size.
+func (t *Tree) Estimate(ctx context.Context, req store.Request) (e store.Estimate, err error) {
+	if req, err = req.Normalize(); err != nil {
+		return e, err
+	}
+	err = t.asJob(ctx, func(ctx context.Context) error {
+		t.mu.RLock()
+		v, layout := t.current.hold(), table.Overlay(req.Layout, t.layout)
+		t.mu.RUnlock()
+		defer v.release()
+		if req.Mode == store.Migrate {
+			e = store.Estimate{Before: v.size(), Live: v.size()}
+			for _, f := range misfits(v, layout) {
+				e.Written, e.Scratch = e.Written+f.Size, max(e.Scratch, f.Size)
+			}
+			return nil
+		}
+		rules := t.thoroughRules()
+		e, err = t.measure(ctx, v, rules.Plan(v.Levels, rules.Full(v.Levels)), rules, &meter{report: req.OnProgress})
+		if declined(req, e) != "" {
+			e.Freed, e.Written, e.Scratch = 0, 0, 0
+		}
+		return err
+	})
+	e.FreeDisk = t.home.free()
+	return e, err
+}
+
+func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules levels.Rules, m *meter) (store.Estimate, error) {
+	e, merger := store.Estimate{Before: v.size()}, merge.New(&t.options)
+	m.begin(store.PhaseScan, sizeRead(plan))
+	for _, step := range plan.Steps {
+		if !step.Reads {
+			continue
+		}
+		files := source{ctx: ctx, version: v, bulk: true, timeField: t.options.TimeField, horizon: rules.Horizon, onRead: m.add}
+		var live, told int64
+		for _, section := range step.Sections {
+			err := merge.Each(files.union(section, nil), func(records []merge.Record) error {
+				if result := merger.Merge(records); !result.Kind.Retracts() {
+					live += sizeOf(result)
+				}
+				if step.Changelog && (len(records) > 1 || records[0].Level != v.Top) {
+					told += sizeOf(&records[0]) * int64(min(len(records), 2))
+				}
+				return nil
+			})
+			if err != nil {
+				return e, err
+			}
+		}
+		size := step.Files().Size()
+		onDisk := func(rowBytes int64) int64 {
+			return int64(float64(size) * float64(rowBytes) / float64(max(files.rowBytes, 1)))
+		}
+		if e.Written += onDisk(told); step.Rewrites {
+			e.Written, e.Freed = e.Written+onDisk(live), e.Freed+size-onDisk(live)
+		}
+	}
+	e.Live, e.Scratch = e.Before-e.Freed, e.Written
+	return e, nil
+}
+
+// declined is why a request leaves the tree alone, or empty.
+func declined(req store.Request, e store.Estimate) string {
+	share := float64(e.Freed) / float64(max(e.Before, 1))
+	switch {
+	case share < req.MinGarbage:
+		return fmt.Sprintf("only %.1f%% of it is garbage, below the minimum of %.1f%%", 100*share, 100*req.MinGarbage)
+	case req.Mode == store.Reclaim && float64(e.Freed) <= store.WorthRewriting*float64(e.Freed+e.Written):
+		return fmt.Sprintf("only %.1f%% of it is garbage", 100*share)
+	}
+	return ""
+}
+
+func sizeRead(plan levels.Task) (size int64) {
+	for _, step := range plan.Steps {
+		if step.Reads {
+			size += step.Files().Size()
+		}
+	}
+	return size
+}
+
+// verify compares the content before and after an edit, leaving out expired rows.
+func (j *job) verify(ctx context.Context, from *version, e *edit, horizon int64) (string, error) {
+	to, err := from.apply(e)
+	if err != nil {
+		return "", err
+	}
+	defer to.release()
+	j.meter.begin(store.PhaseVerify, from.Files().Size()+to.Files().Size())
+	var digests [2]string
+	for i, v := range []*version{from, to} {
+		files := source{ctx: ctx, version: v, bulk: true, timeField: j.tree.options.TimeField, horizon: horizon, onRead: j.meter.add}
+		hash, merger := sha256.New(), merge.New(&j.tree.options)
+		var entry []byte
+		err := merge.Each(files.union(v.Runs, nil), func(records []merge.Record) error {
+			if r := merger.Merge(records); !r.Kind.Retracts() {
+				entry = append(binary.AppendUvarint(entry[:0], uint64(len(r.Key))), r.Key...)
+				entry = append(binary.AppendUvarint(entry, uint64(len(r.Value))), r.Value...)
+				hash.Write(entry)
+			}
+			return nil
+		})
+		if err != nil {
+			return "", err
+		}
+		digests[i] = hex.EncodeToString(hash.Sum(nil))
+	}
+	if digests[0] != digests[1] {
+		return "", store.Errorf(store.CodeMismatch, "the compacted files differ from the old ones, which were kept; please report this")
+	}
+	return digests[0], nil
+}
+
+// meter reports a job's progress.
+type meter struct {
+	report func(store.Progress)
+	now    store.Progress
+}
+
+func (m *meter) begin(phase store.Phase, total int64) {
+	m.now = store.Progress{Phase: phase, Total: total}
+	m.report(m.now)
+}
+
+func (m *meter) add(n int64) {
+	m.now.Done = min(m.now.Done+n, m.now.Total)
+	m.report(m.now)
+}

@@ -1,0 +1,67 @@
+package buffer
+
+import (
+	"bytes"
+	"sort"
+
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
+)
+
+// View is a buffer's rows at one moment.
+type View struct {
+	chunks chunks
+	sorted [][]slot
+}
+
+// search is the place of the first slot whose key is above key, or with orEqual, not below it.
+func (v View) search(slots []slot, key []byte, orEqual bool) int {
+	prefix := merge.Prefix(key)
+	return sort.Search(len(slots), func(i int) bool {
+		if slots[i].prefix != prefix {
+			return slots[i].prefix > prefix
+		}
+		order := bytes.Compare(v.chunks.key(slots[i]), key)
+		return order > 0 || order == 0 && orEqual
+	})
+}
+
+// Find appends the key's records, the newest first. It stops at one if that is enough.
+func (v View) Find(found []merge.Record, key []byte, oneIsEnough bool) []merge.Record {
+	for i := len(v.sorted) - 1; i >= 0; i-- {
+		slots := v.sorted[i]
+		for at := v.search(slots, key, false) - 1; at >= 0 && bytes.Equal(v.chunks.key(slots[at]), key); at-- {
+			if found = append(found, v.chunks.record(slots[at])); oneIsEnough {
+				return found
+			}
+		}
+	}
+	return found
+}
+
+// Cursors gives cursors whose union is the rows from a key on.
+func (v View) Cursors(from []byte) (cursors []merge.Cursor) {
+	for _, slots := range v.sorted {
+		cursors = append(cursors, &cursor{chunks: v.chunks, slots: slots[v.search(slots, from, true):]})
+	}
+	return cursors
+}
+
+type cursor struct {
+	chunks  chunks
+	slots   []slot
+	records []merge.Record
+}
+
+func (c *cursor) Next() ([]merge.Record, error) {
+	if len(c.slots) == 0 {
+		return nil, nil
+	}
+	first := c.slots[0]
+	c.records, c.slots = append(c.records[:0], c.chunks.record(first)), c.slots[1:]
+	for len(c.slots) > 0 && c.slots[0].prefix == first.prefix && bytes.Equal(c.chunks.key(c.slots[0]), c.records[0].Key) {
+		c.records, c.slots = append(c.records, c.chunks.record(c.slots[0])), c.slots[1:]
+	}
+	return c.records, nil
+}
+
+func (*cursor) Close() error { return nil }

@@ -1,0 +1,107 @@
+package table
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2/sstable"
+	"github.com/cockroachdb/pebble/v2/sstable/block"
+
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Reader reads one file. The record and position are valid until it moves.
+type Reader struct {
+	Record merge.Record
+	// Position is known only in a numbered file.
+	Position uint32
+
+	table               *Table
+	iter                sstable.Iterator
+	buffers             *block.BufferPool
+	numbered, changelog bool
+}
+
+// Open starts on a file. A bulk reader goes through it once, by First and Next, and
+// leaves the cache alone.
+func (r *Reader) Open(t *Table, f *levels.File, bulk bool) error {
+	reader, err := t.open()
+	if err != nil {
+		return err
+	}
+	*r = Reader{table: t, numbered: f.Numbered, changelog: bulk && strings.HasSuffix(f.Name, ".changelog.sst")}
+	r.Record.Level = f.Level
+	values := sstable.MakeTrivialReaderProvider(reader)
+	if bulk {
+		r.buffers = new(block.BufferPool)
+		r.buffers.Init(4)
+		r.iter, err = reader.NewCompactionIter(sstable.NoTransforms, sstable.ReadEnv{Block: block.ReadEnv{BufferPool: r.buffers}}, values, sstable.AssertNoBlobHandles)
+	} else {
+		r.iter, err = reader.NewPointIter(context.Background(), sstable.IterOptions{
+			FilterBlockSizeLimit: t.dir.filterLimit, ReaderProvider: values, BlobContext: sstable.AssertNoBlobHandles,
+		})
+	}
+	return t.explain(err)
+}
+
+// IsOpen is true between Open and Close.
+func (r *Reader) IsOpen() bool { return r.iter != nil }
+
+// Close may be called on a reader that is not open.
+func (r *Reader) Close() error {
+	if r.iter == nil {
+		return nil
+	}
+	err := r.iter.Close()
+	if r.iter = nil; r.buffers != nil {
+		r.buffers.Release()
+	}
+	return r.table.explain(err)
+}
+
+// First moves to the first record whose key is not below from.
+func (r *Reader) First(from []byte) (bool, error) {
+	if len(from) == 0 {
+		if kv := r.iter.First(); kv != nil {
+			return r.load(kv.K, kv.InPlaceValue())
+		}
+	} else if kv := r.iter.SeekGE(from, 0); kv != nil {
+		return r.load(kv.K, kv.InPlaceValue())
+	}
+	return false, r.table.explain(r.iter.Error())
+}
+
+// Next moves on, and is false at the end.
+func (r *Reader) Next() (bool, error) {
+	if kv := r.iter.Next(); kv != nil {
+		return r.load(kv.K, kv.InPlaceValue())
+	}
+	return false, r.table.explain(r.iter.Error())
+}
+
+// Find moves to the record of key, if there is one. It asks the filter first.
+func (r *Reader) Find(key []byte) (bool, error) {
+	if kv := r.iter.SeekPrefixGE(key, key, 0); kv != nil && bytes.Equal(kv.K.UserKey, key) {
+		return r.load(kv.K, kv.InPlaceValue())
+	}
+	return false, r.table.explain(r.iter.Error())
+}
+
+func (r *Reader) load(key sstable.InternalKey, value []byte) (bool, error) {
+	if r.changelog && len(key.UserKey) < positionSize || r.numbered && len(value) < positionSize {
+		return false, store.Errorf(store.CodeDamaged, "table file %s is not the one that its snapshot describes", r.table.path())
+	}
+	if r.changelog {
+		key.UserKey = key.UserKey[positionSize:]
+	} else if r.numbered {
+		r.Position, value = binary.BigEndian.Uint32(value), value[positionSize:]
+	}
+	tag := uint64(key.SeqNum())
+	r.Record.Kind, r.Record.Key, r.Record.Value, r.Record.Sequence = row.Kind(tag&3), key.UserKey, value, tag>>2
+	return true, nil
+}

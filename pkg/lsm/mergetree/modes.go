@@ -1,0 +1,196 @@
+package mergetree
+
+import (
+	"context"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+var _ store.Store = (*Tree)(nil)
+
+// Compact runs one of the three modes while reads and writes go on. Since only a
+// commit frees space, it commits all writes so far, under the last identifier.
+//
+// Optimize is a full compaction. Reclaim is one too, if enough of what that would
+// rewrite is garbage. Migrate rewrites each file of another layout where it is.
+func (t *Tree) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
+	if req, err = req.Normalize(); err != nil {
+		return result, err
+	}
+	if t.options.WriteOnly {
+		return result, errWriteOnly
+	}
+	if !t.working.CompareAndSwap(false, true) {
+		return result, store.Errorf(store.CodeBusy, "the merge tree is being compacted already; try again when that has ended")
+	}
+	defer t.working.Store(false)
+	start := time.Now()
+	err = t.asJob(ctx, func(ctx context.Context) error {
+		j := job{tree: t, req: req, meter: meter{report: req.OnProgress}, pacer: pace.New(req.Rate)}
+		defer func() { result = j.result }()
+		return j.run(ctx)
+	})
+	result.Duration = time.Since(start)
+	return result, err
+}
+
+// asJob runs work with a context that Close ends, and makes Close wait for it.
+func (t *Tree) asJob(ctx context.Context, work func(context.Context) error) error {
+	t.mu.RLock()
+	open := t.alive.Err() == nil
+	if open {
+		t.jobs.Add(1)
+	}
+	t.mu.RUnlock()
+	if !open {
+		return errClosed
+	}
+	defer t.jobs.Done()
+	ctx, cancel := t.whileOpen(ctx)
+	defer cancel()
+	err := work(ctx)
+	if err != nil && t.alive.Err() != nil {
+		return errClosed
+	}
+	return err
+}
+
+// job is one call of Compact.
+type job struct {
+	tree   *Tree
+	req    store.Request
+	meter  meter
+	pacer  *pace.Pacer
+	result store.Result
+}
+
+func (j *job) run(ctx context.Context) error {
+	t := j.tree
+	j.meter.begin(store.PhaseFlush, 0)
+	err := t.withTurn(ctx, func(ctx context.Context) error {
+		if err := t.flush(ctx, true); err != nil {
+			return err
+		}
+		if j.req.Mode == store.Migrate {
+			t.mu.Lock()
+			t.layout = table.Overlay(j.req.Layout, t.layout)
+			t.mu.Unlock()
+		}
+		_, err := t.commit(t.snapshot.ID())
+		j.result.Before = t.home.tables.Held()
+		return err
+	})
+	if err == nil && j.req.Mode == store.Migrate {
+		err = j.migrate(ctx)
+	} else if err == nil {
+		err = j.compact(ctx)
+	}
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	j.result.After = t.home.tables.Held()
+	j.result.Pinned = max(j.result.After-t.current.size(), 0)
+	return err
+}
+
+// work is what a job's task does with the version that it starts from.
+type work func(from *version) (edit, error)
+
+// perform runs a task in the tree's slot, and commits its result. Prepare has the
+// turn, and gives nil if there is nothing to do.
+func (j *job) perform(ctx context.Context, prepare func() work) (did bool, err error) {
+	t, k := j.tree, &task{owned: true, full: j.req.Mode != store.Migrate}
+	err = t.withTurn(ctx, func(ctx context.Context) error {
+		if err := t.collect(ctx, true); err != nil {
+			return err
+		}
+		if w := prepare(); w != nil {
+			t.launch(k, w)
+		}
+		return nil
+	})
+	if k.done == nil {
+		return false, err
+	}
+	if <-k.done; k.err != nil {
+		return true, k.err // the next flush frees the slot
+	}
+	return true, t.withTurn(ctx, func(ctx context.Context) error {
+		if t.task == k {
+			if err := t.collect(ctx, true); err != nil {
+				return err
+			}
+		}
+		_, err := t.commit(t.snapshot.ID())
+		return err
+	})
+}
+
+func (j *job) compact(ctx context.Context) error {
+	t := j.tree
+	_, err := j.perform(ctx, func() work {
+		c := compaction{tree: t, spec: t.spec(t.current.Top), onRead: j.meter.add}
+		rules := t.thoroughRules()
+		c.spec.Pacer, c.horizon = j.pacer, rules.Horizon
+		return func(from *version) (edit, error) {
+			plan := rules.Plan(from.Levels, rules.Full(from.Levels))
+			if worth, err := j.decide(ctx, from, plan, rules); err != nil || !worth {
+				return edit{}, err
+			}
+			j.meter.begin(store.PhaseCompact, sizeRead(plan))
+			result, err := c.run(ctx, from, plan)
+			if err != nil {
+				return result, err
+			}
+			t.mu.Lock()
+			t.strategy.LastFull = c.spec.Created
+			t.mu.Unlock()
+			return j.accept(ctx, from, result, rules.Horizon)
+		}
+	})
+	return err
+}
+
+func (t *Tree) thoroughRules() levels.Rules {
+	rules := levels.RulesAt(&t.options, t.config.Now())
+	rules.Thorough = true
+	return rules
+}
+
+// decide says whether the plan is worth its work, and fails if the disk has no room for it.
+func (j *job) decide(ctx context.Context, from *version, plan levels.Task, rules levels.Rules) (bool, error) {
+	if len(plan.Steps) == 0 {
+		j.result.Skipped = "it is one sorted run without garbage"
+		return false, nil
+	}
+	free := j.tree.home.free()
+	if j.req.Mode == store.Optimize && j.req.MinGarbage == 0 && free >= 2*sizeRead(plan) {
+		return true, nil
+	}
+	estimate, err := j.tree.measure(ctx, from, plan, rules, &j.meter)
+	if j.result.Skipped = declined(j.req, estimate); err != nil || j.result.Skipped != "" {
+		return false, err
+	}
+	if free < estimate.Scratch {
+		return false, &store.NoSpaceError{Need: estimate.Scratch, Free: free}
+	}
+	return true, nil
+}
+
+// accept counts a task's result, after comparing the content if asked to.
+func (j *job) accept(ctx context.Context, from *version, result edit, horizon int64) (edit, error) {
+	if j.req.Verify {
+		var err error
+		if j.result.Digest, err = j.verify(ctx, from, &result, horizon); err != nil {
+			result.release()
+			return edit{}, err
+		}
+	}
+	for _, f := range result.written {
+		j.result.Written += f.Size
+	}
+	return result, nil
+}

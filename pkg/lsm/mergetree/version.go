@@ -1,0 +1,122 @@
+package mergetree
+
+import (
+	"maps"
+	"slices"
+	"sync/atomic"
+
+	"github.com/RoaringBitmap/roaring/v2"
+
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
+)
+
+// version is the tree's files at one moment. It never changes, and holds its files
+// until its last holder releases it.
+type version struct {
+	levels.Levels
+	// changelog holds the rows from position changelogStart on.
+	changelog      []*levels.File
+	changelogStart uint64
+	// tables and vectors go by file name.
+	tables  map[string]*table.Table
+	vectors map[string]*roaring.Bitmap
+
+	home    *home
+	holders atomic.Int64
+}
+
+// edit leads from one version to the next.
+type edit struct {
+	// removed are names. A file that changes its level is both removed and added.
+	removed []string
+	added   []*levels.File
+	// vectors are the new deletion vectors, whole.
+	vectors   map[string]*roaring.Bitmap
+	changelog []*levels.File
+	// trimmed is the position before which no changelog row is needed.
+	trimmed uint64
+	// written holds the new files until the edit is released.
+	written []table.Written
+}
+
+func (e *edit) release() {
+	table.Release(e.written)
+	e.written = nil
+}
+
+// apply gives the next version, with one holder.
+func (v *version) apply(e *edit) (*version, error) {
+	next := &version{
+		home: v.home, changelog: slices.Concat(v.changelog, e.changelog), changelogStart: v.changelogStart,
+		tables: map[string]*table.Table{}, vectors: map[string]*roaring.Bitmap{},
+	}
+	for len(next.changelog) > 0 && next.changelogStart+uint64(next.changelog[0].Rows) <= e.trimmed {
+		next.changelog, next.changelogStart = next.changelog[1:], next.changelogStart+uint64(next.changelog[0].Rows)
+	}
+	removed := map[string]bool{}
+	for _, name := range e.removed {
+		removed[name] = true
+	}
+	files := append(slices.DeleteFunc(v.Files(), func(f *levels.File) bool { return removed[f.Name] }), e.added...)
+	for i, f := range files {
+		if vector := e.vectors[f.Name]; vector != nil {
+			marked := *f
+			var err error
+			if marked.Deleted, err = vector.ToBytes(); err != nil {
+				return nil, err
+			}
+			files[i], next.vectors[f.Name] = &marked, vector
+		} else if f.Deleted != nil {
+			next.vectors[f.Name] = v.vectors[f.Name]
+		}
+	}
+	next.Levels = levels.Arrange(files, v.Top+1)
+
+	known := maps.Clone(v.tables)
+	for _, w := range e.written {
+		known[w.Name] = w.Table
+	}
+	for _, f := range slices.Concat(files, next.changelog) {
+		if next.tables[f.Name] == nil {
+			next.tables[f.Name] = known[f.Name].Hold()
+		}
+	}
+	next.home.holders.Add(1)
+	return next.hold(), nil
+}
+
+func (v *version) hold() *version {
+	v.holders.Add(1)
+	return v
+}
+
+func (v *version) release() {
+	if v.holders.Add(-1) > 0 {
+		return
+	}
+	for _, t := range v.tables {
+		t.Release()
+	}
+	v.home.release()
+}
+
+// keep spares the version's files from deletion.
+func (v *version) keep() {
+	for _, t := range v.tables {
+		t.Keep()
+	}
+}
+
+// isDead is true of the rows that a deletion vector lists.
+func (v *version) isDead(f *levels.File, position uint32) bool {
+	return f.Deleted != nil && v.vectors[f.Name].Contains(position)
+}
+
+// size is that of the version's files, the changelog's included.
+func (v *version) size() (total int64) {
+	for _, t := range v.tables {
+		total += t.Size()
+	}
+	return total
+}
