@@ -1,0 +1,202 @@
+package blob
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"io"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/blob/internal/call"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// natsPatience outlasts the election that follows a node's death.
+const natsPatience = 8 * time.Second
+
+// NATS keeps names in a JetStream object store, whose stream "OBJ_"+bucket is declared
+// elsewhere and allows rollups.
+//
+// Any NATS client can read the objects, but they are not written or read with the client
+// library's object store. That one names an object before its chunks are acknowledged,
+// keeps thousands of chunks in flight, and waits for ever for one that is missing.
+func NATS(js jetstream.JetStream, bucket string) Store {
+	return call.Store{Backend: objectStore{js, bucket}, Patience: natsPatience}
+}
+
+type objectStore struct {
+	js     jetstream.JetStream
+	bucket string
+}
+
+func (o objectStore) String() string { return "NATS object store " + o.bucket }
+
+func (o objectStore) Put(ctx context.Context, c *call.Call, name string, content *call.Content) error {
+	s, err := o.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	old, err := s.info(ctx, name)
+	if err != nil && !errors.Is(err, call.ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
+		return err
+	}
+	info := jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: name}, Bucket: o.bucket, NUID: rand.Text()}
+	if err := s.upload(ctx, &info, content); err != nil {
+		s.discard(ctx, info.NUID)
+		return err
+	}
+	// From here on the chunks stay, since a write that fails may land all the same.
+	if err := s.publishInfo(ctx, info); err != nil {
+		return err
+	}
+	if old.NUID != "" {
+		s.discard(ctx, old.NUID)
+	}
+	return nil
+}
+
+func (o objectStore) Get(ctx context.Context, c *call.Call, name string, w io.Writer) error {
+	s, err := o.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	info, err := s.info(ctx, name)
+	if errors.Is(err, call.ErrAbsent) {
+		info, err = s.currentInfo(ctx, name)
+	}
+	if err != nil {
+		return err
+	}
+	digest := sha256.New()
+	var size, after uint64
+	for range info.Chunks {
+		chunk, err := s.next(ctx, s.chunks+info.NUID, after)
+		if err == nil && chunk == nil {
+			chunk, err = s.missingChunk(ctx, info, after)
+		}
+		if err != nil {
+			return err
+		}
+		if size, after = size+uint64(len(chunk.Data)), chunk.Sequence; size > info.Size {
+			break
+		}
+		if _, err := io.MultiWriter(digest, w).Write(chunk.Data); err != nil {
+			return err
+		}
+	}
+	if size != info.Size || jetstream.GetObjectDigestValue(digest) != info.Digest {
+		return store.Errorf(store.CodeDamaged, "it does not match its checksum")
+	}
+	return nil
+}
+
+// missingChunk tells damage from a stale answer, and from an object that went while it was read.
+func (s objectStream) missingChunk(ctx context.Context, info jetstream.ObjectInfo, after uint64) (*jetstream.RawStreamMsg, error) {
+	if err := s.barrier(ctx); err != nil {
+		return nil, err
+	}
+	if chunk, err := s.next(ctx, s.chunks+info.NUID, after); err != nil || chunk != nil {
+		return chunk, err
+	}
+	now, err := s.info(ctx, info.Name)
+	switch {
+	case err != nil:
+		return nil, err
+	case now.NUID != info.NUID:
+		return nil, store.Errorf(store.CodeUnavailable, "it was stored again meanwhile; try again")
+	}
+	return nil, store.Errorf(store.CodeDamaged, "a part of it is missing")
+}
+
+// Delete takes the name first, so that being cut short leaves only chunks, for Tidy.
+func (o objectStore) Delete(ctx context.Context, c *call.Call, name string) error {
+	s, err := o.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	info, err := s.info(ctx, name)
+	if err != nil && !errors.Is(err, call.ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
+		return err
+	}
+	if err := s.purge(ctx, s.infoSubject(name)); err != nil || info.NUID == "" {
+		return err
+	}
+	return s.purge(ctx, s.chunks+info.NUID)
+}
+
+func (o objectStore) List(ctx context.Context, c *call.Call) ([]Object, error) {
+	s, err := o.open(ctx, c)
+	if err != nil {
+		return nil, err
+	}
+	infos, err := s.allInfos(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var objects []Object
+	for subject, msg := range infos {
+		// The subject has the name also when the description is damaged.
+		name, err := base64.URLEncoding.DecodeString(strings.TrimPrefix(subject, s.infos))
+		if _, state := decodeInfo(msg); err == nil && !errors.Is(state, call.ErrAbsent) {
+			objects = append(objects, Object{Name: string(name), Modified: msg.Time})
+		}
+	}
+	return objects, nil
+}
+
+func (o objectStore) Tidy(ctx context.Context, c *call.Call, cutoff time.Time) error {
+	s, err := o.open(ctx, c)
+	if err != nil {
+		return err
+	}
+	// Chunks first, so that an upload which ends in between is seen to have a name.
+	orphans, err := s.count(ctx, s.chunks+">")
+	if err != nil {
+		return err
+	}
+	infos, err := s.allInfos(ctx)
+	if err != nil {
+		return err
+	}
+	for subject, msg := range infos {
+		info, err := decodeInfo(msg)
+		if errors.Is(err, call.ErrAbsent) { // the marker of another client's delete
+			err = s.purge(ctx, subject, jetstream.WithPurgeSequence(msg.Sequence+1))
+		}
+		if err != nil { // any chunks might be those of a damaged description
+			return err
+		}
+		delete(orphans, s.chunks+info.NUID)
+	}
+	for subject := range orphans {
+		last, err := s.last(ctx, subject)
+		if err == nil && last != nil && last.Time.Before(cutoff) {
+			err = s.purge(ctx, subject)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func decodeInfo(msg *jetstream.RawStreamMsg) (jetstream.ObjectInfo, error) {
+	var info jetstream.ObjectInfo
+	if msg == nil {
+		return info, call.ErrAbsent
+	}
+	// A wildcard for an id would have Delete purge the chunks of every object.
+	if json.Unmarshal(msg.Data, &info) != nil || CheckName(info.NUID) != nil {
+		return jetstream.ObjectInfo{}, store.Errorf(store.CodeDamaged, "the description at %s is unreadable", msg.Subject)
+	}
+	if info.Deleted {
+		return jetstream.ObjectInfo{}, call.ErrAbsent
+	}
+	return info, nil
+}

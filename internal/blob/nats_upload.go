@@ -1,0 +1,110 @@
+package blob
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/blob/internal/call"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	maxChunk = 256 << 10
+	// window is how many chunks may await their acknowledgement. Leases are renewed
+	// over the same connection, and queue behind them.
+	window = 8
+)
+
+// upload stores the content's chunks, and describes them in info.
+func (s objectStream) upload(ctx context.Context, info *jetstream.ObjectInfo, content *call.Content) error {
+	// A publisher of its own, so that acknowledgements that never come are forgotten with it.
+	publisher, err := jetstream.New(s.js.Conn())
+	if err != nil {
+		return err
+	}
+	defer publisher.CleanupPublisher()
+
+	// Half, because a chunk is read back as base64.
+	chunkSize := min(s.js.Conn().MaxPayload()/2, maxChunk)
+	info.Size, info.Opts = uint64(content.Left()), &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunkSize)}
+	subject, digest := s.chunks+info.NUID, sha256.New()
+	buffer := make([]byte, min(chunkSize, content.Left()))
+	var pending []jetstream.PubAckFuture
+	var sequence uint64
+	for content.Left() > 0 || len(pending) > 0 {
+		if content.Left() == 0 || len(pending) == window {
+			if sequence, err = s.acknowledged(ctx, pending[0], sequence); err != nil {
+				return err
+			}
+			pending = pending[1:]
+			continue
+		}
+		chunk, err := content.Next(buffer)
+		if err != nil {
+			return err
+		}
+		digest.Write(chunk)
+		// A retry would arrive out of order, and would need the buffer.
+		ack, err := publisher.PublishAsync(subject, chunk, jetstream.WithRetryAttempts(0))
+		if err != nil {
+			return unavailable(err)
+		}
+		pending = append(pending, ack)
+		info.Chunks++
+	}
+	info.Digest = jetstream.GetObjectDigestValue(digest)
+
+	// Tidy takes the chunks of an upload that stands still for long enough.
+	counts, err := s.count(ctx, subject)
+	if err == nil && counts[subject] != uint64(info.Chunks) {
+		return store.Errorf(store.CodeUnavailable, "only %d of its %d chunks are there; try again", counts[subject], info.Chunks)
+	}
+	return err
+}
+
+// acknowledged waits for a chunk to be stored after the one before, and gives its sequence.
+func (s objectStream) acknowledged(ctx context.Context, future jetstream.PubAckFuture, previous uint64) (uint64, error) {
+	select {
+	case ack := <-future.Ok():
+		if ack.Sequence <= previous {
+			return 0, store.Errorf(store.CodeUnavailable, "its chunks arrived out of order; try again")
+		}
+		s.call.Progress()
+		return ack.Sequence, nil
+	case err := <-future.Err():
+		return 0, refused(err)
+	case <-ctx.Done():
+		return 0, ctx.Err()
+	}
+}
+
+func (s objectStream) publishInfo(ctx context.Context, info jetstream.ObjectInfo) error {
+	msg := nats.NewMsg(s.infoSubject(info.Name))
+	msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
+	var err error
+	if msg.Data, err = json.Marshal(info); err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, natsPatience)
+	defer cancel()
+	if _, err := s.js.PublishMsg(ctx, msg); err != nil {
+		return refused(err)
+	}
+	return nil
+}
+
+// refused tells a server, account or stream that is full from other failures to publish.
+func refused(err error) error {
+	const accountFull, serverFull, streamFull = 10002, 10023, 10077
+	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
+		if code := int(api.ErrorCode); code == accountFull || code == serverFull || code == streamFull {
+			return store.Errorf(store.CodeNoSpace, "%w; give JetStream more storage", err)
+		}
+	}
+	return unavailable(err)
+}
