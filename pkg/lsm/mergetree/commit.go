@@ -7,6 +7,7 @@ import (
 
 	"github.com/tamp/tamp/internal/schema"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -58,11 +59,16 @@ func (c *Commit) Changelog(ctx context.Context, from uint64) iter.Seq2[Change, e
 			for ; len(files) > 0 && position+uint64(files[0].Rows) <= from; files = files[1:] {
 				position += uint64(files[0].Rows)
 			}
-			return merge.Each(&runCursor{source: &source{ctx: ctx, version: held, bulk: true}, files: files}, func(records []merge.Record) error {
+			if len(files) == 0 {
+				return nil
+			}
+			key, skipped := table.Nearest(files[0], uint32(from-position))
+			position += uint64(skipped)
+			return merge.Each(&runCursor{source: &source{ctx: ctx, version: held, bulk: true}, files: files, from: key}, func(records []merge.Record) error {
 				if position++; position <= from {
 					return nil
 				}
-				return yield(Change{Row: records[0].Row, Position: position - 1})
+				return yield(Change{Row: lent(records[0].Row), Position: position - 1})
 			})
 		})
 	})

@@ -6,6 +6,8 @@ import (
 	"io"
 	"io/fs"
 	"math"
+	"os"
+	"path/filepath"
 	"slices"
 	"sync/atomic"
 
@@ -40,7 +42,10 @@ func openHome(path string, config Config) (*home, error) {
 	if err := h.makeDir(path); err != nil {
 		return nil, err
 	}
-	names, err := h.fs.List(path)
+	if err := h.resolve(); err != nil {
+		return nil, err
+	}
+	names, err := h.fs.List(h.path)
 	if err != nil {
 		return nil, err
 	}
@@ -50,7 +55,7 @@ func openHome(path string, config Config) (*home, error) {
 			return nil, store.Errorf(store.CodeUnsupported, "it holds %q and no merge tree; give a directory that is new or empty", name)
 		}
 	}
-	if h.lock, err = h.fs.Lock(h.fs.PathJoin(path, lockName)); err != nil {
+	if h.lock, err = h.fs.Lock(h.fs.PathJoin(h.path, lockName)); err != nil {
 		if _, failedToOpen := errors.AsType[*fs.PathError](err); failedToOpen {
 			return nil, err
 		}
@@ -61,7 +66,7 @@ func openHome(path string, config Config) (*home, error) {
 		cache = pebble.NewCache(defaultCacheSize)
 		defer cache.Unref()
 	}
-	h.tables = table.NewDir(h.fs, path, config.FilePrefix, cache)
+	h.tables = table.NewDir(h.fs, h.path, config.FilePrefix, cache)
 	h.holders.Add(1)
 	return h, nil
 }
@@ -79,6 +84,23 @@ func (h *home) makeDir(path string) error {
 		return err
 	}
 	return h.syncDir(parent)
+}
+
+// resolve gives a directory on the disk its one true name. Within a process the lock
+// goes by name, and a relative one would move with the working directory.
+func (h *home) resolve() (err error) {
+	if vfs.Root(h.fs) != vfs.Default {
+		return nil
+	}
+	if !filepath.IsAbs(h.path) {
+		current, err := os.Getwd()
+		if err != nil {
+			return err
+		}
+		h.path = current + string(filepath.Separator) + h.path // Join would misread .. after a link
+	}
+	h.path, err = filepath.EvalSymlinks(h.path)
+	return err
 }
 
 func (h *home) release() {
@@ -161,11 +183,11 @@ func (h *home) check(s Snapshot) error {
 	return nil
 }
 
-// sweep removes the table files that v does not hold, as a crash leaves them.
+// sweep removes the draft, and the table files that v does not hold, as a crash leaves them.
 func (h *home) sweep(v *version) error {
 	names, err := h.fs.List(h.path)
 	for _, name := range names {
-		if table.ValidName(name) && v.tables[name] == nil {
+		if name == draftName || table.ValidName(name) && v.tables[name] == nil {
 			if err := h.fs.Remove(h.fs.PathJoin(h.path, name)); err != nil {
 				return fmt.Errorf("remove a file that no commit holds: %w", err)
 			}

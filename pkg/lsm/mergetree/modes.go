@@ -17,6 +17,8 @@ var _ store.Store = (*Tree)(nil)
 //
 // Optimize is a full compaction. Reclaim is one too, if enough of what that would
 // rewrite is garbage. Migrate rewrites each file of another layout where it is.
+//
+// OnProgress runs within the compaction, so it must not write to the tree or close it.
 func (t *Tree) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
 	if req, err = req.Normalize(); err != nil {
 		return result, err
@@ -142,13 +144,15 @@ func (j *job) compact(ctx context.Context) error {
 			}
 			j.meter.begin(store.PhaseCompact, sizeRead(plan))
 			result, err := c.run(ctx, from, plan)
-			if err != nil {
-				return result, err
+			if err == nil {
+				result, err = j.accept(ctx, from, result, rules.Horizon)
 			}
-			t.mu.Lock()
-			t.strategy.LastFull = c.spec.Created
-			t.mu.Unlock()
-			return j.accept(ctx, from, result, rules.Horizon)
+			if err == nil {
+				t.mu.Lock()
+				t.strategy.LastFull = c.spec.Created
+				t.mu.Unlock()
+			}
+			return result, err
 		}
 	})
 	return err

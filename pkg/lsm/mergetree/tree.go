@@ -59,17 +59,19 @@ type Tree struct {
 	// jobs counts the calls of Compact, which use the tree while they have no turn.
 	jobs    sync.WaitGroup
 	working atomic.Bool
+	closing sync.Once
 
 	// turn is held to flush, to commit and to start or collect a task. It guards
 	// the fields below it.
-	turn     chan struct{}
-	strategy levels.Strategy
-	task     *task
+	turn chan struct{}
 	// doubtful are versions whose commit failed, and may be on disk all the same.
 	doubtful []*version
 
-	// mu guards the rest. Changing any but active, written and trimmed takes the turn too.
-	mu sync.RWMutex
+	// mu guards the rest. Changing any but strategy, written, trimmed and the content of
+	// active takes the turn too.
+	mu       sync.RWMutex
+	strategy levels.Strategy
+	task     *task
 	// frozen is being flushed, or nil.
 	active, frozen *buffer.Buffer
 	// written counts all writes, and flushed those in the files of current.
@@ -133,10 +135,12 @@ func (c Config) check(dir string) error {
 }
 
 func (t *Tree) start(from *Snapshot) (err error) {
+	var stored *Snapshot
 	if from == nil {
-		if from, err = t.home.load(); err != nil {
+		if stored, err = t.home.load(); err != nil {
 			return err
 		}
+		from = stored
 	}
 	if from == nil {
 		from = &Snapshot{manifest{Options: t.config.Options}}
@@ -152,9 +156,14 @@ func (t *Tree) start(from *Snapshot) (err error) {
 	if t.current, err = t.adopt(t.snapshot); err != nil {
 		return err
 	}
-	// Saving comes first: the snapshot that was read may not be durable yet, and the
-	// one before it may need what is swept.
-	if err = t.home.save(t.snapshot); err == nil {
+	// The snapshot is made durable first, for the one before it may need what is swept.
+	// If it is on disk already that takes no room, so a tree opens on a full disk.
+	if stored != nil && stored.m.Layout == m.Layout && maps.Equal(stored.m.Options, m.Options) {
+		err = t.home.syncDir(t.home.path)
+	} else {
+		err = t.home.save(t.snapshot)
+	}
+	if err == nil {
 		err = t.home.sweep(t.current)
 	}
 	if err != nil {
@@ -209,13 +218,14 @@ func (t *Tree) adopt(s Snapshot) (*version, error) {
 // Close cancels a running compaction and drops what has not been committed. Views
 // stay usable, and the directory locked, until they are closed too.
 func (t *Tree) Close() error {
+	t.closing.Do(t.shut)
+	return nil
+}
+
+func (t *Tree) shut() {
 	t.mu.Lock()
-	again := t.alive.Err() != nil
 	t.stop(errClosed)
 	t.mu.Unlock()
-	if again {
-		return nil
-	}
 	t.jobs.Wait()
 	t.turn <- struct{}{} // for good
 	if t.task != nil {
@@ -232,7 +242,6 @@ func (t *Tree) Close() error {
 	}
 	current.release()
 	t.home.release()
-	return nil
 }
 
 // withTurn runs work alone, with a context that also ends when the tree is closed.

@@ -18,7 +18,7 @@ import (
 
 // View is the table at one moment. It holds its files on disk until it is closed, and
 // is safe for concurrent use. The rows of its iterators are valid for one turn of the
-// loop; an error is the last thing that they yield.
+// loop, and their bytes must not be changed; an error is the last thing that they yield.
 type View struct {
 	options *schema.Options
 	// buffers go from newer to older.
@@ -106,13 +106,14 @@ func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 }
 
 func (v *View) get(held *version, key []byte) ([]byte, bool, error) {
-	oneIsEnough := v.options.NewestWins()
+	oneIsEnough, merger := v.options.NewestWins(), merge.New(v.options)
 	var records []merge.Record
 	for i := 0; i < len(v.buffers) && (records == nil || !oneIsEnough); i++ {
 		records = v.buffers[i].Find(records, key, oneIsEnough)
 	}
-	for i := range records {
-		records[i].Value = bytes.Clone(records[i].Value)
+	if records != nil {
+		records = append(records[:0], *merger.Merge(records))
+		records[0].Value = bytes.Clone(records[0].Value)
 	}
 	for i := 0; i < len(held.Runs) && (records == nil || !oneIsEnough); i++ {
 		var err error
@@ -123,7 +124,6 @@ func (v *View) get(held *version, key []byte) ([]byte, bool, error) {
 	if records == nil {
 		return nil, false, nil
 	}
-	merger := merge.New(v.options)
 	if result := merger.Merge(records); !result.Kind.Retracts() {
 		return result.Value, true, nil
 	}
@@ -168,10 +168,15 @@ func (v *View) scan(ctx context.Context, held *version, fromLevel int, lower, up
 			return errEnough
 		}
 		if result := merger.Merge(records); !result.Kind.Retracts() {
-			return yield(row.Row{Key: result.Key, Value: result.Value})
+			return yield(lent(row.Row{Key: result.Key, Value: result.Value}))
 		}
 		return nil
 	})
+}
+
+// lent leaves no room behind a row's bytes, where an append would overwrite the next ones.
+func lent(r row.Row) row.Row {
+	return row.Row{Kind: r.Kind, Key: slices.Clip(r.Key), Value: slices.Clip(r.Value)}
 }
 
 var errEnough = errors.New("the reader has had enough")

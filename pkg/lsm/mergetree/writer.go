@@ -160,7 +160,7 @@ func (w Writer) Commit(ctx context.Context, id int64) (s Snapshot, err error) {
 // commit saves the current version.
 func (t *Tree) commit(id int64) (Snapshot, error) {
 	t.mu.RLock()
-	trim := edit{trimmed: t.trimmed}
+	trim, lastFull := edit{trimmed: t.trimmed}, t.strategy.LastFull
 	t.mu.RUnlock()
 	if err := t.install(&trim, nil); err != nil {
 		return Snapshot{}, err
@@ -170,8 +170,8 @@ func (t *Tree) commit(id int64) (Snapshot, error) {
 		ID: id, Position: t.flushed.position, Sequence: t.flushed.sequence, Options: t.snapshot.m.Options, Layout: t.layout,
 		Files: v.Files(), Changelog: v.changelog, ChangelogStart: v.changelogStart,
 	}}
-	if last := t.strategy.LastFull; !last.IsZero() {
-		s.m.LastFull = last.UnixMilli()
+	if !lastFull.IsZero() {
+		s.m.LastFull = lastFull.UnixMilli()
 	}
 	if err := t.home.save(s); err != nil {
 		t.doubtful = append(t.doubtful, v.hold())

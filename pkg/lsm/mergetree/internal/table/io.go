@@ -5,6 +5,7 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2/objstorage"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -72,14 +73,19 @@ type writable struct {
 	pacer *pace.Pacer
 	file  vfs.File
 
+	// Pebble's columnar writer calls Write from a goroutine of its own, so until that
+	// writer is closed, only size and stopped may be used from outside.
+	size atomic.Int64
+	// stopped is set after an error, and when the file is no longer wanted.
+	stopped atomic.Bool
+
 	buffer   []byte
-	size     int64
 	checksum uint32
 	err      error
 }
 
 func (w *writable) Write(p []byte) error {
-	w.size += int64(len(p))
+	w.size.Add(int64(len(p)))
 	for len(p) > 0 {
 		n := min(len(p), ioSize-len(w.buffer))
 		if w.buffer, p = append(w.buffer, p[:n]...), p[n:]; len(w.buffer) == ioSize {
@@ -90,18 +96,21 @@ func (w *writable) Write(p []byte) error {
 }
 
 func (w *writable) flush() {
-	if w.err == nil {
-		w.err = w.pacer.Wait(w.ctx, len(w.buffer))
+	data := w.buffer
+	if w.buffer = data[:0]; w.stopped.Load() {
+		return
 	}
-	if w.err == nil {
-		w.checksum = crc32.Update(w.checksum, Castagnoli, w.buffer)
-		_, w.err = w.file.Write(w.buffer)
+	if w.err = w.pacer.Wait(w.ctx, len(data)); w.err == nil {
+		w.checksum = crc32.Update(w.checksum, Castagnoli, data)
+		_, w.err = w.file.Write(data)
 	}
-	w.buffer = w.buffer[:0]
+	if w.err != nil {
+		w.stopped.Store(true)
+	}
 }
 
 func (w *writable) Finish() error {
-	if w.flush(); w.err == nil {
+	if w.flush(); !w.stopped.Load() {
 		w.err = w.file.Sync()
 	}
 	w.Abort()

@@ -4,6 +4,8 @@ import (
 	"bytes"
 	"context"
 	"encoding/binary"
+	"errors"
+	"fmt"
 	"strings"
 
 	"github.com/cockroachdb/pebble/v2/sstable"
@@ -12,7 +14,6 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/row"
-	"github.com/tamp/tamp/pkg/store"
 )
 
 // Reader reads one file. The record and position are valid until it moves.
@@ -34,19 +35,36 @@ func (r *Reader) Open(t *Table, f *levels.File, bulk bool) error {
 	if err != nil {
 		return err
 	}
-	*r = Reader{table: t, numbered: f.Numbered, changelog: bulk && strings.HasSuffix(f.Name, ".changelog.sst")}
+	// The row format's footer has no checksum, and as another format its values would read differently.
+	if format, err := reader.TableFormat(); err != nil || format != formatOf(f.Layout) {
+		return t.damaged(fmt.Errorf("its footer names the format %s", format))
+	}
+	*r = Reader{table: t, numbered: f.Numbered, changelog: isChangelog(f)}
 	r.Record.Level = f.Level
 	values := sstable.MakeTrivialReaderProvider(reader)
 	if bulk {
 		r.buffers = new(block.BufferPool)
 		r.buffers.Init(4)
 		r.iter, err = reader.NewCompactionIter(sstable.NoTransforms, sstable.ReadEnv{Block: block.ReadEnv{BufferPool: r.buffers}}, values, sstable.AssertNoBlobHandles)
+		if err != nil {
+			r.buffers.Release()
+		}
 	} else {
 		r.iter, err = reader.NewPointIter(context.Background(), sstable.IterOptions{
 			FilterBlockSizeLimit: t.dir.filterLimit, ReaderProvider: values, BlobContext: sstable.AssertNoBlobHandles,
 		})
 	}
 	return t.explain(err)
+}
+
+func isChangelog(f *levels.File) bool { return strings.HasSuffix(f.Name, ".changelog.sst") }
+
+// Nearest tells how to come close to a row of f: First(key) gives the row at.
+func Nearest(f *levels.File, position uint32) (key []byte, at uint32) {
+	if !isChangelog(f) || position == 0 {
+		return nil, 0
+	}
+	return binary.BigEndian.AppendUint32(nil, position), position
 }
 
 // IsOpen is true between Open and Close.
@@ -94,7 +112,7 @@ func (r *Reader) Find(key []byte) (bool, error) {
 
 func (r *Reader) load(key sstable.InternalKey, value []byte) (bool, error) {
 	if r.changelog && len(key.UserKey) < positionSize || r.numbered && len(value) < positionSize {
-		return false, store.Errorf(store.CodeDamaged, "table file %s is not the one that its snapshot describes", r.table.path())
+		return false, r.table.damaged(errors.New("it is not the one that its snapshot describes"))
 	}
 	if r.changelog {
 		key.UserKey = key.UserKey[positionSize:]

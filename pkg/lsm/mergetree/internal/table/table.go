@@ -156,12 +156,16 @@ func newReader(file *readable, options sstable.ReaderOptions) (_ *sstable.Reader
 
 func (t *Table) explain(err error) error {
 	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) {
-		return store.Errorf(store.CodeDamaged, "table file %s is damaged or missing; restore it from a copy: %w", t.path(), err)
+		return t.damaged(err)
 	}
 	if err != nil {
 		return fmt.Errorf("read %s: %w", t.path(), err)
 	}
 	return nil
+}
+
+func (t *Table) damaged(cause error) error {
+	return store.Errorf(store.CodeDamaged, "table file %s is damaged or missing; restore it from a copy: %w", t.path(), cause)
 }
 
 // Overlay fills what layout leaves unset from base, and then from the defaults.

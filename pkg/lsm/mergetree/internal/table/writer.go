@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -65,13 +64,17 @@ var compressions = map[store.Compression]*sstable.CompressionProfile{
 	store.Zstd: sstable.ZstdCompression, store.MinLZ: sstable.MinLZCompression,
 }
 
+func formatOf(layout store.Layout) sstable.TableFormat {
+	if layout.Compression == store.MinLZ { // which older formats silently turn into Snappy
+		return sstable.TableFormatPebblev6
+	}
+	return sstable.TableFormatPebblev2
+}
+
 func (s Spec) options() sstable.WriterOptions {
 	o := sstable.WriterOptions{
-		TableFormat: sstable.TableFormatPebblev2, KeySchema: &keySchema, DisableValueBlocks: true,
+		TableFormat: formatOf(s.Layout), KeySchema: &keySchema, DisableValueBlocks: true,
 		Compression: compressions[s.Layout.Compression], BlockSize: s.Layout.BlockSize,
-	}
-	if s.Layout.Compression == store.MinLZ { // which older formats silently turn into Snappy
-		o.TableFormat = sstable.TableFormatPebblev6
 	}
 	if s.Layout.Index == store.FlatIndex {
 		o.IndexBlockSize = math.MaxInt32
@@ -133,7 +136,7 @@ func (w *Writer) Add(r *merge.Record) error {
 			f.MinTime = min(f.MinTime, seconds)
 		}
 	}
-	if w.out.err != nil || w.out.size >= w.spec.RollAt || f.Rows == math.MaxUint32 {
+	if w.out.stopped.Load() || w.out.size.Load() >= w.spec.RollAt || f.Rows == math.MaxUint32 {
 		return w.end()
 	}
 	return nil
@@ -144,7 +147,7 @@ func (w *Writer) end() error {
 		return nil
 	}
 	err := w.raw.Close()
-	w.raw, w.file.Size, w.file.Checksum = nil, w.out.size, w.out.checksum
+	w.raw, w.file.Size, w.file.Checksum = nil, w.out.size.Load(), w.out.checksum
 	w.done = append(w.done, Written{w.file, w.dir.Adopt(w.file.Name, w.file.Size)})
 	if err = cmp.Or(w.out.err, err); err != nil {
 		return fmt.Errorf("write %s: %w", w.dir.fs.PathJoin(w.dir.path, w.file.Name), err)
@@ -162,11 +165,9 @@ func (w *Writer) Finish() ([]Written, error) {
 	return done, nil
 }
 
-var errDiscarded = errors.New("discarded")
-
 // Discard deletes the files that Finish has not handed over.
 func (w *Writer) Discard() {
-	w.out.err = errDiscarded
+	w.out.stopped.Store(true)
 	_ = w.end()
 	Release(w.done)
 	w.done = nil
