@@ -46,7 +46,7 @@ func (c *compaction) run(ctx context.Context, from *version, plan levels.Task) (
 
 func (c *compaction) step(step levels.Step) error {
 	for i := 0; step.Reads && i < len(step.Sections); i++ {
-		err := merge.Each(c.source.union(step.Sections[i], nil), func(records []merge.Record) error { return c.key(&step, records) })
+		err := merge.Each(c.source.union(step.Sections[i]), func(records []merge.Record) error { return c.key(&step, records) })
 		if err != nil {
 			return err
 		}

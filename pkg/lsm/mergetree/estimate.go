@@ -52,7 +52,7 @@ func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules 
 		files := source{ctx: ctx, version: v, bulk: true, timeField: t.options.TimeField, horizon: rules.Horizon, onRead: m.add}
 		var live, told int64
 		for _, section := range step.Sections {
-			err := merge.Each(files.union(section, nil), func(records []merge.Record) error {
+			err := merge.Each(files.union(section), func(records []merge.Record) error {
 				if result := merger.Merge(records); !result.Kind.Retracts() {
 					live += sizeOf(result)
 				}
@@ -111,7 +111,7 @@ func (j *job) verify(ctx context.Context, from *version, e *edit, horizon int64)
 		files := source{ctx: ctx, version: v, bulk: true, timeField: j.tree.options.TimeField, horizon: horizon, onRead: j.meter.add}
 		hash, merger := sha256.New(), merge.New(&j.tree.options)
 		var entry []byte
-		err := merge.Each(files.union(v.Runs, nil), func(records []merge.Record) error {
+		err := merge.Each(files.union(v.Runs), func(records []merge.Record) error {
 			if r := merger.Merge(records); !r.Kind.Retracts() {
 				entry = append(binary.AppendUvarint(entry[:0], uint64(len(r.Key))), r.Key...)
 				entry = append(binary.AppendUvarint(entry, uint64(len(r.Value))), r.Value...)

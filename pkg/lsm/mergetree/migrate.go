@@ -67,7 +67,7 @@ func (j *job) copyFile(ctx context.Context, from *version, f *levels.File, spec 
 	defer writer.Discard()
 	whole.Deleted = nil
 	files := source{ctx: ctx, version: from, bulk: true, onRead: j.meter.add}
-	err := merge.Each(files.union([]levels.Run{{&whole}}, nil), func(records []merge.Record) error { return writer.Add(&records[0]) })
+	err := merge.Each(files.union([]levels.Run{{&whole}}), func(records []merge.Record) error { return writer.Add(&records[0]) })
 	if err != nil {
 		return table.Written{}, err
 	}

@@ -103,8 +103,7 @@ func TestDamageIsAnErrorAndNeverAnEmptyTable(t *testing.T) {
 		before, _ := os.ReadDir(path)
 		tree, err := mergetree.Open(path, mergetree.Config{})
 		if err == nil {
-			for _, err = range tree.Scan(ctx, nil, nil) {
-			}
+			err = endOf(tree.Scan(ctx, nil, nil))
 			r.must(tree.Close())
 		}
 		r.wantError(err, c.code, c.words)

@@ -204,18 +204,33 @@ func (r *rig) wantOnly(s mergetree.Snapshot) {
 	}
 }
 
+// endOf reads all rows, and gives the error that they end with.
+func endOf[T any](rows iter.Seq2[T, error]) (last error) {
+	for _, err := range rows {
+		last = err
+	}
+	return last
+}
+
+// onRead calls watch before each read from a table file.
+func (r *rig) onRead(watch func()) {
+	r.fault.Store(new(errorfs.InjectorFunc(func(op errorfs.Op) error {
+		if op.Kind == errorfs.OpFileReadAt {
+			watch()
+		}
+		return nil
+	}).MaybeError))
+}
+
 // holdReads stalls the next compaction at its first read, until release is called.
 func (r *rig) holdReads() (held <-chan struct{}, release func()) {
 	reached, released := make(chan struct{}, 1), make(chan struct{})
-	r.fault.Store(new(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileReadAt {
-			select {
-			case reached <- struct{}{}:
-			default:
-			}
-			<-released
+	r.onRead(func() {
+		select {
+		case reached <- struct{}{}:
+		default:
 		}
-		return nil
-	}))
+		<-released
+	})
 	return reached, func() { r.fault.Store(nil); close(released) }
 }

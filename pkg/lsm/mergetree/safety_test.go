@@ -83,7 +83,7 @@ func TestADirectoryIsLockedUnderEachOfItsNames(t *testing.T) {
 	t.Chdir(base)
 	tree, err := mergetree.Open("tree", mergetree.Config{})
 	r.must(err)
-	defer tree.Close()
+	defer func() { r.must(tree.Close()) }()
 	r.Tree, r.Writer = tree, tree.Writer()
 	r.flush(put("k", "v"))
 	r.must(os.Symlink("tree", "link"))
@@ -227,12 +227,7 @@ func TestAReaderFarIntoAChangelogFileSkipsWhatLiesBefore(t *testing.T) {
 		r.flush(rows...)
 		r.commit(1)
 		reads := 0
-		r.fault.Store(new(func(op errorfs.Op) error {
-			if op.Kind == errorfs.OpFileReadAt {
-				reads++
-			}
-			return nil
-		}))
+		r.onRead(func() { reads++ })
 		if got, want := r.changelog(30_000), fmt.Sprintf("+I%s=%s", rows[29_999].Key, rows[29_999].Value); got != want || reads > 8 {
 			t.Errorf("%s: got %q in %d reads, want %q", codec, got, reads, want)
 		}

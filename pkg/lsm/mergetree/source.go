@@ -38,8 +38,8 @@ func (s *source) cursors(runs []levels.Run, from []byte) (cursors []merge.Cursor
 	return cursors
 }
 
-func (s *source) union(runs []levels.Run, from []byte) merge.Cursor {
-	return merge.Union(s.cursors(runs, from))
+func (s *source) union(runs []levels.Run) merge.Cursor {
+	return merge.Union(s.cursors(runs, nil))
 }
 
 // runCursor reads files one after the other.

@@ -233,7 +233,7 @@ func (t *Tree) shut() {
 		t.task.result.release()
 	}
 	t.mu.Lock()
-	current, kept := t.current, append(t.doubtful, t.committed)
+	current, kept := t.current, append([]*version{t.committed}, t.doubtful...)
 	t.current, t.committed, t.active, t.frozen = nil, nil, nil, nil
 	t.mu.Unlock()
 	for _, v := range kept {

@@ -178,7 +178,7 @@ func (t *Tree) commit(id int64) (Snapshot, error) {
 		return Snapshot{}, fmt.Errorf("commit to %s: %w", t.home.path, err)
 	}
 	t.mu.Lock()
-	replaced := append(t.doubtful, t.committed)
+	replaced := append([]*version{t.committed}, t.doubtful...)
 	t.committed, t.snapshot, t.doubtful = v.hold(), s, nil
 	t.mu.Unlock()
 	for _, old := range replaced {

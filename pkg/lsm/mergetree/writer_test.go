@@ -57,9 +57,7 @@ func TestTheLargestIdentifierCompactsFullyAndMayLeaveNothing(t *testing.T) {
 	}
 	c := r.committed()
 	defer c.Close()
-	var failure error
-	for _, failure = range c.Changelog(ctx, 0) {
-	}
+	failure := endOf(c.Changelog(ctx, 0))
 	r.wantError(failure, store.CodeNotFound, "runs from 1 to 2")
 }
 
