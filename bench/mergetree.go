@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/tamp/tamp/pkg/row"
@@ -96,12 +97,20 @@ func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
 	share := float64(tree.written) / float64(peer.written)
 	b.report("bytes written", fmt.Sprintf("%s against %s, %.2f times as much", inMB(tree.written), inMB(peer.written), share), "at most 0.5", share <= 0.5)
 	b.reportFaster("ingest, compaction included", tree.took, peer.took, 1.5)
-	b.reportSlower("100,000 reads that hit", tree.hit, peer.hit, 1.5)
-	b.reportSlower("100,000 reads that miss", tree.missed, peer.missed, 1.5)
+	b.reportSlower("100,000 reads that hit, processor time", tree.hit, peer.hit, 1.5)
+	b.reportSlower("100,000 reads that miss, processor time", tree.missed, peer.missed, 1.5)
 	return nil
 }
 
-// read times its second round, when the cache is warm.
+// processorTime is what this process has used, its garbage collector included.
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only for a wrong argument
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
+}
+
+// read times its second round, when the cache is warm. Nothing then waits for the
+// disk, so processor time is the same cost without the noise of a busy machine.
 func (u upserts) read(s keyValues) (hit, missed time.Duration, err error) {
 	const reads = 100_000
 	written, key := rand.New(rand.NewPCG(0, 0)), make([]byte, 16)
@@ -117,14 +126,14 @@ func (u upserts) read(s keyValues) (hit, missed time.Duration, err error) {
 	written.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
 	var took [2]time.Duration
 	for round := range 4 {
-		miss, start := round%2, time.Now()
+		miss, start := round%2, processorTime()
 		for _, n := range known[round/2*reads:][:reads] {
 			fillKey(key, n+miss)
 			if found, err := s.has(key); err != nil || found == (miss == 1) {
 				return 0, 0, errors.Join(err, fmt.Errorf("key %d: found is %v", n+miss, found))
 			}
 		}
-		took[miss] = time.Since(start)
+		took[miss] = processorTime() - start
 	}
 	return took[0], took[1], nil
 }
