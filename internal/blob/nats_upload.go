@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -27,7 +28,15 @@ func (s objectStream) upload(ctx context.Context, info *jetstream.ObjectInfo, co
 	if err != nil {
 		return err
 	}
-	defer publisher.CleanupPublisher()
+	defer func() {
+		// After a failure, chunks that are on their way would land behind the purge.
+		select {
+		case <-publisher.PublishAsyncComplete():
+		case <-time.After(firstAttempt):
+		case <-ctx.Done():
+		}
+		publisher.CleanupPublisher()
+	}()
 
 	// Half, because a chunk is read back as base64.
 	chunkSize := min(s.js.Conn().MaxPayload()/2, maxChunk)
