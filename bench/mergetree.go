@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"github.com/tamp/tamp/pkg/row"
@@ -100,13 +99,6 @@ func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
 	b.reportSlower("100,000 reads that hit, processor time", tree.hit, peer.hit, 1.5)
 	b.reportSlower("100,000 reads that miss, processor time", tree.missed, peer.missed, 1.5)
 	return nil
-}
-
-// processorTime is what this process has used, its garbage collector included.
-func processorTime() time.Duration {
-	var usage syscall.Rusage
-	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &usage) // it fails only for a wrong argument
-	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 // read times its second round, when the cache is warm. Nothing then waits for the
