@@ -20,6 +20,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
@@ -50,12 +51,12 @@ type Ledger struct {
 
 	ops     *kv.Bucket
 	events  jetstream.Stream
-	objects jetstream.ObjectStore
+	objects blob.Store
 }
 
 // Open binds to streams that have been applied.
 func Open(ctx context.Context, js jetstream.JetStream) (*Ledger, error) {
-	l := &Ledger{JS: js}
+	l := &Ledger{JS: js, objects: blob.NATS(js, streams.Objects)}
 	var err error
 	if l.ops, err = kv.Open(ctx, js, streams.Ops); err != nil {
 		return nil, err
@@ -64,9 +65,6 @@ func Open(ctx context.Context, js jetstream.JetStream) (*Ledger, error) {
 		return nil, err
 	}
 	if l.events, err = js.Stream(ctx, streams.Events); err != nil {
-		return nil, err
-	}
-	if l.objects, err = js.ObjectStore(ctx, streams.Objects); err != nil {
 		return nil, err
 	}
 	return l, nil

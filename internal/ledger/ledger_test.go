@@ -2,6 +2,7 @@ package ledger
 
 import (
 	"errors"
+	"strings"
 	"testing"
 	"time"
 
@@ -108,7 +109,9 @@ func TestOnlyOldOrphansAreSwept(t *testing.T) {
 		ctx := f.Context()
 		held, term := f.lead()
 		stores := []plan.Entry{{Executor: "a"}}
-		f.check(f.PutInventory(ctx, "a", held, stores))
+		for _, executor := range []string{"a", "a.b", strings.Repeat("é", 60)} {
+			f.check(f.PutInventory(ctx, executor, held, stores))
+		}
 		ops := map[messages.OperationID]messages.Operation{}
 		for _, id := range []messages.OperationID{"kept", "orphan"} {
 			digest, errPlan := f.PutPlan(ctx, id, &plan.Plan{Entries: stores})
@@ -117,7 +120,8 @@ func TestOnlyOldOrphansAreSwept(t *testing.T) {
 			ops[id] = messages.Operation{ID: id, Fold: messages.Fold{PlanDigest: digest}}
 		}
 		f.check(f.Create(ctx, term, Slot{}, ops["kept"]))
-		_, err := f.JS.Publish(ctx, chunkPrefix+"unfinished", []byte("x"))
+		const unfinished = "$O." + streams.Objects + ".C.unfinished"
+		_, err := f.JS.Publish(ctx, unfinished, []byte("x"))
 		f.check(err)
 
 		for _, cutoff := range []time.Duration{-time.Hour, time.Hour} {
@@ -126,7 +130,7 @@ func TestOnlyOldOrphansAreSwept(t *testing.T) {
 			_, errStores := f.Stores(ctx)
 			kept, errLast := f.LastEvent(ctx, "kept")
 			orphan, errOrphan := f.LastEvent(ctx, "orphan")
-			chunks, errChunks := kv.Subjects(ctx, f.JS, objectStream, chunkPrefix+"unfinished")
+			chunks, errChunks := kv.Subjects(ctx, f.JS, "OBJ_"+streams.Objects, unfinished)
 			f.check(errors.Join(errKept, errStores, errLast, errOrphan, errChunks))
 			_, err := f.plan(ctx, ops["orphan"])
 			if swept := cutoff > 0; kept == 0 || errors.Is(err, store.CodeDamaged) != swept || (orphan == 0) != swept || (len(chunks) == 0) != swept {

@@ -4,14 +4,10 @@ import (
 	"bytes"
 	"context"
 	"crypto/sha256"
-	"encoding/base64"
 	"errors"
 	"fmt"
-	"io"
-	"time"
 
-	"github.com/nats-io/nats.go/jetstream"
-
+	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
@@ -21,16 +17,15 @@ import (
 
 const (
 	maxObjectSize = 1 << 30
-	objectStream  = "OBJ_" + streams.Objects
-	chunkPrefix   = "$O." + streams.Objects + ".C."
-	metaPrefix    = "$O." + streams.Objects + ".M."
 	planPrefix    = "plan."
 )
 
-// objectTimeout allows for a slow link, yet soon gives up on a small object
-// whose NATS node has died.
-func objectTimeout(size uint64) time.Duration {
-	return 5*time.Second + time.Duration(size>>20)*time.Second
+// storedName stands in for a name that is too long, as an executor's can be once it is escaped.
+func storedName(name string) string {
+	if blob.CheckName(name) != nil {
+		return "long." + digestOf([]byte(name))
+	}
+	return name
 }
 
 // putObject writes under a name that is never used again, since the object
@@ -44,66 +39,47 @@ func putObject[T any](ctx context.Context, l *Ledger, name string, value T) (str
 		return "", store.Errorf(store.CodeInvalid, "%s takes %d bytes, over the limit of %d; use fewer buckets or shorter names",
 			name, len(data), maxObjectSize)
 	}
-	ctx, cancel := context.WithTimeout(ctx, objectTimeout(uint64(len(data))))
-	defer cancel()
-	chunk := uint32(min(l.Conn().MaxPayload()/2, 256<<10))
-	meta := jetstream.ObjectMeta{Name: name, Opts: &jetstream.ObjectMetaOptions{ChunkSize: chunk}}
-	if _, err := l.objects.Put(ctx, meta, bytes.NewReader(data)); err != nil {
-		return "", fmt.Errorf("store %s: %w", name, err)
+	if err := l.objects.Put(ctx, storedName(name), bytes.NewReader(data), int64(len(data))); err != nil {
+		return "", err
 	}
 	return digestOf(data), nil
 }
 
 func getObject[T any](ctx context.Context, l *Ledger, name, digest string) (T, error) {
 	var value T
-	data, err := l.download(ctx, name)
-	switch {
-	case errors.Is(err, jetstream.ErrObjectNotFound):
+	var content objectBuffer
+	switch err := l.objects.Get(ctx, storedName(name), &content); {
+	case errors.Is(err, store.CodeNotFound):
 		return value, store.Errorf(store.CodeDamaged, "%s is missing from %s", name, streams.Objects)
-	case errors.Is(err, jetstream.ErrDigestMismatch), err == nil && digestOf(data) != digest:
+	case errors.Is(err, errOversized), err == nil && digestOf(content) != digest:
 		return value, store.Errorf(store.CodeDamaged, "%s in %s does not match its checksum", name, streams.Objects)
-	case err == nil:
-		value, err = wire.Unseal[T](formatVersion, data)
+	case err != nil:
+		return value, err
 	}
+	value, err := wire.Unseal[T](formatVersion, content)
 	if err != nil {
 		return value, fmt.Errorf("read %s: %w", name, err)
 	}
 	return value, nil
 }
 
-func (l *Ledger) download(ctx context.Context, name string) ([]byte, error) {
-	quick, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	info, err := l.objects.GetInfo(quick, name)
-	if err != nil {
-		return nil, err
+var errOversized = errors.New("it is larger than any that tamp writes")
+
+// objectBuffer takes up to maxObjectSize bytes.
+type objectBuffer []byte
+
+func (b *objectBuffer) Write(p []byte) (int, error) {
+	if len(*b)+len(p) > maxObjectSize {
+		return 0, errOversized
 	}
-	if info.Size > maxObjectSize {
-		return nil, jetstream.ErrDigestMismatch
-	}
-	ctx, cancel = context.WithTimeout(ctx, objectTimeout(info.Size))
-	defer cancel()
-	object, err := l.objects.Get(ctx, name)
-	if err != nil {
-		return nil, err
-	}
-	data := make([]byte, info.Size)
-	_, err = io.ReadFull(object, data)
-	return data, errors.Join(err, object.Close())
+	*b = append(*b, p...)
+	return len(p), nil
 }
 
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-// removeObject also purges the marker that a delete would leave for ever.
 func (l *Ledger) removeObject(ctx context.Context, name string) error {
-	if err := l.objects.Delete(ctx, name); err != nil && !errors.Is(err, jetstream.ErrObjectNotFound) {
-		return err
-	}
-	stream, err := l.JS.Stream(ctx, objectStream)
-	if err != nil {
-		return err
-	}
-	return stream.Purge(ctx, jetstream.WithPurgeSubject(metaPrefix+base64.URLEncoding.EncodeToString([]byte(name))))
+	return l.objects.Delete(ctx, storedName(name))
 }
 
 // PutPlan stores an operation's plan, and returns the digest for its record.

@@ -43,45 +43,35 @@ func (l *Ledger) SweepOrphans(ctx context.Context, cutoff time.Time) error {
 		used[planPrefix+string(id)] = true
 	}
 	for _, inventory := range inventories {
-		used[inventory.Object] = true
+		used[storedName(inventory.Object)] = true
 	}
 	objects, err := l.objects.List(ctx)
-	if err != nil && !errors.Is(err, jetstream.ErrNoObjectsFound) {
+	if err != nil {
 		return err
 	}
-	whole := make(map[string]bool)
 	for _, object := range objects {
-		whole[chunkPrefix+object.NUID] = true
-		if !used[object.Name] && object.ModTime.Before(cutoff) {
-			if err := l.removeObject(ctx, object.Name); err != nil {
+		if !used[object.Name] && object.Modified.Before(cutoff) {
+			if err := l.objects.Delete(ctx, object.Name); err != nil {
 				return err
 			}
 		}
 	}
-	return errors.Join(
-		l.purgeUnless(ctx, objectStream, chunkPrefix+">", cutoff, func(subject string) bool { return whole[subject] }),
-		l.purgeUnless(ctx, streams.Events, messages.AllEvents, cutoff, func(subject string) bool {
-			return used[planPrefix+strings.Split(subject, ".")[2]]
-		}),
-	)
+	return errors.Join(l.objects.Tidy(ctx, cutoff), l.sweepEvents(ctx, cutoff, used))
 }
 
-func (l *Ledger) purgeUnless(ctx context.Context, name, pattern string, cutoff time.Time, keep func(subject string) bool) error {
-	subjects, err := kv.Subjects(ctx, l.JS, name, pattern)
-	if err != nil {
-		return err
-	}
-	stream, err := l.JS.Stream(ctx, name)
+// sweepEvents purges the events of operations whose plans are not in use.
+func (l *Ledger) sweepEvents(ctx context.Context, cutoff time.Time, used map[string]bool) error {
+	subjects, err := kv.Subjects(ctx, l.JS, streams.Events, messages.AllEvents)
 	if err != nil {
 		return err
 	}
 	for _, subject := range subjects {
-		if keep(subject) {
+		if used[planPrefix+strings.Split(subject, ".")[2]] {
 			continue
 		}
-		last, err := stream.GetLastMsgForSubject(ctx, subject)
+		last, err := l.events.GetLastMsgForSubject(ctx, subject)
 		if err == nil && last.Time.Before(cutoff) {
-			err = stream.Purge(ctx, jetstream.WithPurgeSubject(subject))
+			err = l.events.Purge(ctx, jetstream.WithPurgeSubject(subject))
 		}
 		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
 			return err
