@@ -47,6 +47,8 @@ type follower struct {
 	// number in the current feed.
 	received, delivered uint64
 	behind              bool // the server had more to deliver
+	// cutoff is the stream's last event when the operation was found due.
+	cutoff *uint64
 
 	written, heard time.Time
 	untrimmed      int
@@ -110,7 +112,9 @@ func (f *follower) consume(ctx context.Context) error {
 		if err == nil && (f.urgent() || len(f.unfolded) > 0 && time.Since(f.written) >= progressEvery) {
 			err = f.commit(ctx, !f.behind && len(feed.events) == 0 && !fold.Due(f.view.Record, time.Now(), f.grace))
 		}
-		if err == nil && len(f.unfolded) == 0 && fold.Due(f.view.Record, time.Now(), f.grace) {
+		if !fold.Due(f.view.Record, time.Now(), f.grace) {
+			f.cutoff = nil
+		} else if err == nil && len(f.unfolded) == 0 {
 			err = f.settle(ctx)
 		}
 		if err != nil {
@@ -171,12 +175,18 @@ func (f *follower) tick(ctx context.Context) error {
 // settle lets time take effect. It first asks the stream itself whether every
 // event has come, since a feed can fall silent without a sign.
 func (f *follower) settle(ctx context.Context) error {
-	last, err := f.book.LastEvent(ctx, f.slot.ID)
-	// Executors that report progress could keep the stream ahead for ever.
-	fresh := !f.behind && f.delivered > 0 && time.Since(f.written) < tickEvery
-	if err != nil || last > f.received && !fresh {
-		return err
+	// Asked once: executors that report progress could keep the stream ahead for ever.
+	if f.cutoff == nil {
+		last, err := f.book.LastEvent(ctx, f.slot.ID)
+		if err != nil {
+			return err
+		}
+		f.cutoff = &last
 	}
+	if f.received < *f.cutoff {
+		return nil
+	}
+	f.cutoff = nil
 	return f.commit(ctx, true)
 }
 
