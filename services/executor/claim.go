@@ -51,6 +51,7 @@ func (s *session) handle(taking context.Context, work messages.Work) {
 	case verdict == messages.Refused:
 		span.SetAttributes(attribute.String("tamp.outcome", string(verdict)))
 		span.End()
+		c.leaveIfFenced(taking)
 		return
 	default:
 		last = c.run(trace.ContextWithSpan(s.lease.Context(), span))
@@ -125,6 +126,18 @@ func (c *claim) look(ctx context.Context) messages.Verdict {
 		return messages.Refused
 	}
 	return ""
+}
+
+// leaveIfFenced gives up a lease that the record takes for ended, as it may
+// after a stale read. Only a new lease can be granted the bucket again.
+func (c *claim) leaveIfFenced(ctx context.Context) {
+	op, _, err := c.book.Record(ctx, c.work.Operation)
+	if err == nil && slices.ContainsFunc(op.Fold.Losses, func(loss messages.Loss) bool {
+		return loss.Index == c.grant.Index && loss.Fence > c.grant.LeaderEpoch
+	}) {
+		c.svc.Log.WarnContext(ctx, "this executor was taken for lost; taking a new lease", "operation", c.work.Operation)
+		c.lease.Release()
+	}
 }
 
 // report stores the grant's last event. It goes on trying after the lease is
