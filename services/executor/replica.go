@@ -25,7 +25,7 @@ type Replica struct {
 	Group string
 	// Health, if set, says why this copy could not stand in for another, or
 	// gives nil. It is asked just before another member starts, and must return
-	// when ctx ends, which is after 3 seconds.
+	// when ctx ends, which is after 3 seconds. Checks may run at the same time.
 	Health func(ctx context.Context) error
 	// Leads, if set, says whether this copy is the group's leader now.
 	Leads func() bool

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
@@ -57,7 +58,16 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 		return err
 	}
 	defer service.Unsubscribe(notices)
-	probes, err := book.Conn().Subscribe(messages.ProbeSubject(e.name), s.answerProbe)
+	// Probes are answered side by side: in a queue, slow health checks would
+	// outlast the patience of everyone who asks. Each grant sends one at a time.
+	var answering errgroup.Group
+	answering.SetLimit(messages.MaxParallel)
+	probes, err := book.Conn().Subscribe(messages.ProbeSubject(e.name), func(msg *nats.Msg) {
+		answering.TryGo(func() error { // silence counts as an obstacle
+			s.answerProbe(msg)
+			return nil
+		})
+	})
 	if err != nil {
 		return err
 	}
