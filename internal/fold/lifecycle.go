@@ -79,6 +79,10 @@ func end(op messages.Operation, now time.Time) messages.Operation {
 		}
 		op.Errors = append(op.Errors, messages.BucketError{Code: store.CodeDeadline, Message: record.Reason(message)})
 	}
+	if op.State == messages.Failed && len(op.Errors) == 0 {
+		op.Errors = append(op.Errors, messages.BucketError{Code: store.CodeUnavailable, Message: fmt.Sprintf(
+			"a bucket that was given up for lost succeeded after all, but others did not; continue with `tamp compact --retry %s`", op.ID)})
+	}
 	op.Updated, op.Ended, op.ExpectedEnd = now, now, time.Time{}
 	op.Jobs, op.Waits, op.Fold.Losses, op.Fold.Since = nil, nil, nil, time.Time{}
 	return op
