@@ -145,15 +145,18 @@ func (c *claim) leaveIfFenced(ctx context.Context) {
 func (c *claim) report(ctx context.Context, last messages.Event) {
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), later(c.deadline, time.Now()).Add(reportGrace))
 	defer cancel()
-	shuttingDown := func() {
-		select {
-		case <-ctx.Done():
-		case <-time.After(lastWords):
-			cancel()
+	giveUpAfter := func(patience time.Duration) func() {
+		return func() {
+			select {
+			case <-ctx.Done():
+			case <-time.After(patience):
+				cancel()
+			}
 		}
 	}
-	defer context.AfterFunc(c.alive, shuttingDown)()
-	defer context.AfterFunc(c.draining, shuttingDown)()
+	defer context.AfterFunc(c.alive, giveUpAfter(lastWords))()
+	// A drain is in no hurry, and a lease's time outlasts a NATS election.
+	defer context.AfterFunc(c.draining, giveUpAfter(max(c.ttl, lastWords)))()
 	if _, err := c.book.Publish(ctx, last); err != nil {
 		c.svc.Log.WarnContext(ctx, "could not report; the bucket will be sent again",
 			"operation", c.work.Operation, "bucket", c.work.Bucket.String(), "outcome", last.Kind, "error", err)
