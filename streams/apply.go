@@ -41,10 +41,14 @@ const minMajor, minMinor = 2, 12
 // call it at once. An error of kind store.CodeInvalid or store.CodeUnsupported
 // is final; after any other, call it again.
 func Apply(ctx context.Context, js jetstream.JetStream, opts Options) error {
+	return applyAll(ctx, js, opts, declared())
+}
+
+func applyAll(ctx context.Context, js jetstream.JetStream, opts Options, configs []jetstream.StreamConfig) error {
 	if err := errors.Join(opts.Validate(), checkServer(js.Conn(), opts)); err != nil {
 		return err
 	}
-	for _, want := range declared() {
+	for _, want := range configs {
 		if err := applyPatiently(ctx, js, want, opts); err != nil {
 			return fmt.Errorf("set up stream %s: %w", want.Name, classify(js.Conn(), err))
 		}
@@ -121,10 +125,10 @@ func sized(config jetstream.StreamConfig, nc *nats.Conn, opts Options) jetstream
 
 // mend keeps whatever else an operator has set, such as placement.
 func mend(have, want jetstream.StreamConfig, replicas int) (jetstream.StreamConfig, bool) {
-	changed := have.Replicas < replicas || have.AllowDirect || have.MaxAge != 0 ||
+	changed := have.Replicas < replicas || have.AllowDirect || have.MaxAge != want.MaxAge ||
 		want.AllowAtomicPublish && !have.AllowAtomicPublish || want.AllowMsgTTL && !have.AllowMsgTTL
 	have.Replicas = max(have.Replicas, replicas)
-	have.AllowDirect, have.MaxAge = false, 0
+	have.AllowDirect, have.MaxAge = false, want.MaxAge
 	have.AllowAtomicPublish = have.AllowAtomicPublish || want.AllowAtomicPublish
 	have.AllowMsgTTL = have.AllowMsgTTL || want.AllowMsgTTL
 	return have, changed

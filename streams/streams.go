@@ -28,6 +28,10 @@ const (
 	Cluster = "TAMP_CLUSTER"
 	// Objects is the object store of plans and inventories.
 	Objects = "TAMP_OBJECTS"
+	// Tables is the KV bucket of hosted tables, and of each bucket's leader and snapshots.
+	Tables = "TAMP_TABLES"
+	// Snapshots is the object store of their files, unless the executors are given another.
+	Snapshots = "TAMP_SNAPSHOTS"
 )
 
 // MaxExecutors is the most executors that a cluster can register.
@@ -60,13 +64,19 @@ func declared() []jetstream.StreamConfig {
 			Discard:     jetstream.DiscardNew,
 			Duplicates:  2 * time.Minute,
 		},
-		{
-			Name:        "OBJ_" + Objects,
-			Description: "tamp: plans and inventories",
-			Subjects:    []string{"$O." + Objects + ".C.>", "$O." + Objects + ".M.>"},
-			Discard:     jetstream.DiscardNew,
-			AllowRollup: true,
-		},
+		objectStore(Objects, "tamp: plans and inventories"),
+		keyValue(Tables, "tamp: hosted tables"),
+		objectStore(Snapshots, "tamp: snapshots of hosted tables"),
+	}
+}
+
+func objectStore(bucket, description string) jetstream.StreamConfig {
+	return jetstream.StreamConfig{
+		Name:        "OBJ_" + bucket,
+		Description: description,
+		Subjects:    []string{"$O." + bucket + ".C.>", "$O." + bucket + ".M.>"},
+		Discard:     jetstream.DiscardNew,
+		AllowRollup: true,
 	}
 }
 

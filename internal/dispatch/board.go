@@ -3,6 +3,8 @@
 package dispatch
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"github.com/tamp/tamp/internal/lease"
@@ -31,6 +33,7 @@ type Board struct {
 	lanes    []*lane // in the order of their first buckets
 	byName   map[string]*lane
 	members  map[string][]int // of each replica group
+	hosted   []int            // the buckets that can move
 	marks    []mark           // of each bucket
 }
 
@@ -71,17 +74,49 @@ func NewBoard(p *plan.Plan, epoch uint64, absentAfter time.Duration) *Board {
 		byName: map[string]*lane{}, members: map[string][]int{}, marks: make([]mark, len(p.Entries)),
 	}
 	for index, entry := range p.Entries {
-		l := b.byName[entry.Executor]
-		if l == nil {
-			l = &lane{executor: entry.Executor}
-			b.byName[entry.Executor], b.lanes = l, append(b.lanes, l)
+		l := b.lane(entry.Executor)
+		if l.buckets = append(l.buckets, index); entry.Hosted != "" {
+			b.hosted = append(b.hosted, index)
 		}
-		l.buckets = append(l.buckets, index)
 		if entry.Group != "" {
 			b.members[entry.Group] = append(b.members[entry.Group], index)
 		}
 	}
 	return b
+}
+
+func (b *Board) lane(executor string) *lane {
+	l := b.byName[executor]
+	if l == nil {
+		l = &lane{executor: executor}
+		b.byName[executor], b.lanes = l, append(b.lanes, l)
+	}
+	return l
+}
+
+// Hosted are the buckets whose leaders Reroute needs.
+func (b *Board) Hosted() []int { return b.hosted }
+
+// Reroute gives each hosted bucket to its present leader, ahead of Observe. One that has a
+// job stays with that job's executor until the job has ended.
+func (b *Board) Reroute(leaders map[int]string, jobs []messages.Job) {
+	if len(b.hosted) == 0 {
+		return
+	}
+	running := map[int]string{}
+	for _, job := range jobs {
+		running[job.Index] = job.Executor
+	}
+	for _, l := range b.lanes {
+		l.buckets = slices.DeleteFunc(l.buckets, func(index int) bool { return b.plan.Entries[index].Hosted != "" })
+	}
+	for _, index := range b.hosted {
+		l := b.lane(cmp.Or(running[index], leaders[index]))
+		l.buckets = append(l.buckets, index)
+	}
+	for _, l := range b.lanes {
+		slices.Sort(l.buckets)
+	}
 }
 
 // Executors are those whose leases Observe needs.

@@ -101,7 +101,7 @@ func (b *Board) work(c choice, now time.Time) messages.Work {
 		return member != c.index && b.outcomes[member] == plan.Unfinished && (m.kind != reported || m.until <= now.UnixNano())
 	})
 	return messages.Work{
-		Operation: b.op.ID, Epoch: b.epoch, LeaderEpoch: c.lane.holder.Epoch, Index: c.index, Bucket: entry.Bucket,
+		Operation: b.op.ID, Epoch: b.epoch, LeaderEpoch: c.lane.holder.Epoch, Index: c.index, Bucket: entry.Bucket, Hosted: entry.Hosted,
 		Mode: b.op.Mode, Layout: b.op.Layout, Verify: b.op.Verify, MinGarbage: b.op.MinGarbage, Rate: b.op.Rate,
 		TimeLeft: b.op.Deadline.Sub(now),
 		Group:    entry.Group, Peers: b.plan.Groups[entry.Group], Last: entry.Group != "" && !othersRemain,

@@ -46,13 +46,17 @@ func (f *folder) refusal(e messages.Event) string {
 	case len(f.op.Jobs) >= cmp.Or(f.op.Parallel, messages.MaxParallel):
 		return "enough buckets are running"
 	}
-	if i := f.loss(grant.Index); i >= 0 && grant.LeaderEpoch < f.op.Fold.Losses[i].Fence {
+	if i := f.loss(grant.Index); i >= 0 && grant.LeaderEpoch < f.op.Fold.Losses[i].Fence &&
+		cmp.Or(f.op.Fold.Losses[i].Executor, grant.Executor) == grant.Executor {
 		return "the executor's lease has ended"
 	}
 	group := f.plan.Entries[grant.Index].Group
 	for _, job := range f.op.Jobs {
 		if job.Executor == grant.Executor {
 			return "the executor has a bucket already"
+		}
+		if job.Index == grant.Index {
+			return "the bucket is running on its former leader"
 		}
 		if group != "" && f.plan.Entries[job.Index].Group == group {
 			return "another member of the replica group is running"
@@ -78,9 +82,9 @@ func (f *folder) giveUp(e messages.Event) {
 	case e.Kind == messages.EventDeferral:
 		f.wait(messages.Wait{Executor: e.Grant.Executor, Bucket: f.name(e.Grant.Index), Reason: e.Reason})
 	case e.Kind == messages.EventFailure && e.Error != nil:
-		f.fail(e.Grant.Index, *e.Error)
+		f.fail(e.Grant.Index, e.Grant.Executor, *e.Error)
 	case e.Kind == messages.EventFailure:
-		f.fail(e.Grant.Index, messages.Error{Code: store.CodeInternal, Message: "the executor gave no reason"})
+		f.fail(e.Grant.Index, e.Grant.Executor, messages.Error{Code: store.CodeInternal, Message: "the executor gave no reason"})
 	}
 }
 
@@ -100,9 +104,12 @@ func (f *folder) lose(e messages.Event) {
 	}
 	loss := &(*losses)[f.loss(index)]
 	loss.Count++
+	if f.plan.Entries[index].Hosted != "" && loss.Executor != e.Grant.Executor {
+		loss.Executor, loss.Fence = e.Grant.Executor, 0
+	}
 	loss.Fence = max(loss.Fence, e.Fence)
 	if loss.Count >= maxLosses {
-		f.fail(index, messages.Error{Code: store.CodeUnavailable, Message: fmt.Sprintf(
+		f.fail(index, e.Grant.Executor, messages.Error{Code: store.CodeUnavailable, Message: fmt.Sprintf(
 			"its executor was lost %d times while working on it; see that executor's log, then retry", loss.Count)})
 	}
 }
@@ -119,7 +126,7 @@ func (f *folder) absent(e messages.Event) {
 	f.wait(messages.Wait{Executor: executor})
 	for _, index := range e.Indexes {
 		if f.holds(executor, index) && !slices.ContainsFunc(f.op.Jobs, func(job messages.Job) bool { return job.Index == index }) {
-			f.fail(index, messages.Error{Code: store.CodeUnavailable, Message: e.Reason})
+			f.fail(index, e.Grant.Executor, messages.Error{Code: store.CodeUnavailable, Message: e.Reason})
 		}
 	}
 }
@@ -154,7 +161,7 @@ func (f *folder) loss(index int) int {
 }
 
 func (f *folder) holds(executor string, index int) bool {
-	return index >= 0 && index < len(f.plan.Entries) && f.plan.Entries[index].Executor == executor
+	return index >= 0 && index < len(f.plan.Entries) && (f.plan.Entries[index].Executor == executor || f.plan.Entries[index].Hosted != "")
 }
 
 func (f *folder) name(index int) string { return record.Bucket(f.plan.Entries[index].Bucket) }

@@ -26,7 +26,7 @@ func (f *folder) succeed(e messages.Event) {
 		f.op.Buckets.Failed--
 		name := f.name(index)
 		f.op.Errors = slices.DeleteFunc(f.op.Errors, func(old messages.BucketError) bool {
-			return old.Bucket == name && old.Executor == e.Grant.Executor
+			return old.Bucket == name && f.holds(old.Executor, index)
 		})
 	case plan.Unfinished:
 	}
@@ -35,15 +35,15 @@ func (f *folder) succeed(e messages.Event) {
 	f.op.Bytes.After += e.Result.After
 	f.op.Bytes.Written += e.Result.Written
 	f.op.Bytes.Pinned += e.Result.Pinned
-	f.finish(messages.BucketStatus{Index: index, State: messages.Succeeded, Result: record.Result(*e.Result)})
+	f.finish(messages.BucketStatus{Index: index, Executor: e.Grant.Executor, State: messages.Succeeded, Result: record.Result(*e.Result)})
 }
 
-func (f *folder) fail(index int, cause messages.Error) {
+func (f *folder) fail(index int, executor string, cause messages.Error) {
 	if f.outcomes[index] != plan.Unfinished {
 		return
 	}
 	f.op.Buckets.Failed++
-	result := f.finish(messages.BucketStatus{Index: index, State: messages.Failed, Error: record.Error(cause)})
+	result := f.finish(messages.BucketStatus{Index: index, Executor: executor, State: messages.Failed, Error: record.Error(cause)})
 	if len(f.op.Errors) < maxErrors {
 		f.op.Errors = append(f.op.Errors, messages.BucketError{
 			Bucket: result.Bucket, Executor: result.Executor, Code: result.Error.Code, Message: result.Error.Message,
@@ -55,7 +55,7 @@ func (f *folder) fail(index int, cause messages.Error) {
 }
 
 func (f *folder) finish(result messages.BucketStatus) messages.BucketStatus {
-	result.Bucket, result.Executor = f.name(result.Index), f.plan.Entries[result.Index].Executor
+	result.Bucket = f.name(result.Index)
 	f.outcomes.Note(result)
 	f.op.Recent = append(f.op.Recent, result)
 	if i := f.loss(result.Index); i >= 0 {

@@ -48,8 +48,17 @@ const commitAttempts = 5
 // Commit makes all of the writes or none, and returns the revision of the last.
 // After an error other than ErrConflict they may still land.
 func (b *Bucket) Commit(ctx context.Context, writes ...Write) (uint64, error) {
+	msgs := make([]*nats.Msg, len(writes))
+	for i, write := range writes {
+		msgs[i] = b.message(ctx, write)
+	}
+	return Publish(ctx, b.js.Conn(), msgs...)
+}
+
+// Publish is Commit for any stream's messages, of which one must carry a check.
+func Publish(ctx context.Context, nc *nats.Conn, msgs ...*nats.Msg) (uint64, error) {
 	for attempt := 1; ; attempt++ {
-		revision, err := b.send(ctx, writes)
+		revision, err := send(ctx, nc, msgs)
 		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == errWrongRevision {
 			return 0, ErrConflict
 		}
@@ -61,15 +70,11 @@ func (b *Bucket) Commit(ctx context.Context, writes ...Write) (uint64, error) {
 	}
 }
 
-func (b *Bucket) send(ctx context.Context, writes []Write) (uint64, error) {
+func send(ctx context.Context, nc *nats.Conn, msgs []*nats.Msg) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
 	if err := ctx.Err(); err != nil {
 		return 0, err
-	}
-	msgs := make([]*nats.Msg, len(writes))
-	for i, write := range writes {
-		msgs[i] = b.message(ctx, write)
 	}
 	last := msgs[len(msgs)-1]
 	if len(msgs) > 1 {
@@ -82,11 +87,11 @@ func (b *Bucket) send(ctx context.Context, writes []Write) (uint64, error) {
 	}
 	// The server refuses a batch with a gap, so only the last needs a reply.
 	for _, msg := range msgs[:len(msgs)-1] {
-		if err := b.js.Conn().PublishMsg(msg); err != nil {
+		if err := nc.PublishMsg(msg); err != nil {
 			return 0, err
 		}
 	}
-	reply, err := b.js.Conn().RequestMsgWithContext(ctx, last)
+	reply, err := nc.RequestMsgWithContext(ctx, last)
 	if err != nil {
 		return 0, err
 	}

@@ -49,9 +49,17 @@ type Entry struct {
 
 // Get reads a key.
 func (b *Bucket) Get(ctx context.Context, key string) (Entry, error) {
+	return Last(ctx, b.stream, b.prefix+key)
+}
+
+// Last reads the last message of a stream's subject as if that were a key.
+func Last(ctx context.Context, stream jetstream.Stream, subject string) (Entry, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	msg, err := b.stream.GetLastMsgForSubject(ctx, b.prefix+key)
+	return entryOf(stream.GetLastMsgForSubject(ctx, subject))
+}
+
+func entryOf(msg *jetstream.RawStreamMsg, err error) (Entry, error) {
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound):
 		return Entry{}, nil
@@ -61,6 +69,24 @@ func (b *Bucket) Get(ctx context.Context, key string) (Entry, error) {
 		return Entry{Revision: msg.Sequence}, nil
 	}
 	return Entry{Value: msg.Data, Revision: msg.Sequence}, nil
+}
+
+// Since visits, in the order of their writes, the keys that match a subject pattern and
+// have changed after a revision. It gives the revision to go on from, also with an error.
+func (b *Bucket) Since(ctx context.Context, pattern string, revision uint64, visit func(key string, entry Entry) error) (uint64, error) {
+	for {
+		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
+		msg, err := b.stream.GetMsg(attempt, revision+1, jetstream.WithGetMsgSubject(b.prefix+pattern))
+		cancel()
+		entry, err := entryOf(msg, err)
+		if err == nil && entry.Revision != 0 {
+			err = visit(strings.TrimPrefix(msg.Subject, b.prefix), entry)
+		}
+		if err != nil || entry.Revision == 0 {
+			return revision, err
+		}
+		revision = entry.Revision
+	}
 }
 
 // Keys lists, in order, the keys that match a subject pattern. Deleted keys

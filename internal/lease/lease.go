@@ -54,16 +54,25 @@ type Holder struct {
 // Read gives the holder of key, or nil, and the revision to check against.
 func Read(ctx context.Context, bucket *kv.Bucket, key string) (*Holder, uint64, error) {
 	entry, err := bucket.Get(ctx, key)
-	if err != nil || entry.Value == nil {
-		return nil, entry.Revision, err
+	if err != nil {
+		return nil, 0, err
+	}
+	holder, err := Decode(key, entry)
+	return holder, entry.Revision, err
+}
+
+// Decode gives the holder that an entry names, or nil.
+func Decode(key string, entry kv.Entry) (*Holder, error) {
+	if entry.Value == nil {
+		return nil, nil
 	}
 	holder, err := wire.Unseal[Holder](formatVersion, entry.Value)
 	if err != nil {
-		return nil, 0, fmt.Errorf("read %s: %w", key, err)
+		return nil, fmt.Errorf("read %s: %w", key, err)
 	}
 	// The first write cannot know its own revision.
 	holder.Epoch = cmp.Or(holder.Epoch, entry.Revision)
-	return &holder, entry.Revision, nil
+	return &holder, nil
 }
 
 // Lease is a lease that was acquired. It renews itself until Release.

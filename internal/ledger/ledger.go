@@ -7,6 +7,7 @@
 //	              coordinator            the coordinator epoch
 //	TAMP_CLUSTER  lease.planner          the leading planner
 //	              lease.executor.<name>  an executor that is up
+//	              lease.host.<name>      an executor that hosts tables
 //	              service.<role>.<id>    a planner or tracker that is up
 //	              inventory.<name>       where an executor's list of stores is
 //	TAMP_OBJECTS  plan.<id>, inventory.<name>.<random>
@@ -38,6 +39,12 @@ const PlannerLease = "lease.planner"
 
 // ExecutorLease is the key that an executor holds while it is up.
 func ExecutorLease(name string) string { return "lease.executor." + messages.Token(name) }
+
+// HostLease is the key that an executor holds while it hosts tables.
+func HostLease(name string) string { return "lease.host." + messages.Token(name) }
+
+// HostLeases matches every HostLease.
+const HostLeases = "lease.host.*"
 
 // ServiceLease is the key that a planner or tracker holds while it is up.
 func ServiceLease(role messages.Role, id string) string {

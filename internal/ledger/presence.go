@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 
+	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/pkg/messages"
 )
@@ -21,6 +22,21 @@ func (l *Ledger) Holders(ctx context.Context, executors []string) (map[string]le
 		}
 	}
 	return holders, err
+}
+
+// Hosts gives the lease epoch of each executor that hosts tables now.
+func (l *Ledger) Hosts(ctx context.Context) (map[string]uint64, error) {
+	hosts := map[string]uint64{}
+	_, err := l.Cluster.Since(ctx, HostLeases, 0, func(key string, entry kv.Entry) error {
+		holder, err := lease.Decode(key, entry)
+		if name := messages.FromToken(key[strings.LastIndexByte(key, '.')+1:]); holder != nil {
+			hosts[name] = holder.Epoch
+		} else {
+			delete(hosts, name)
+		}
+		return err
+	})
+	return hosts, err
 }
 
 // Services lists the planners and trackers that are up.

@@ -20,6 +20,20 @@ type Entry struct {
 	Executor string          `json:"executor"`
 	Bucket   messages.Bucket `json:"bucket"`
 	Group    string          `json:"group,omitempty"`
+	// Hosted is set for a bucket of a hosted table. Any executor may come to lead that,
+	// and Executor is only the one that did when the plan was made.
+	Hosted messages.TableID `json:"hosted,omitempty"`
+}
+
+// Nobody stands for the executor of a hosted bucket that has never had one.
+const Nobody = "(none)"
+
+// identity is what stays the same of a store from one plan to the next.
+func (e Entry) identity() Entry {
+	if e.Group = ""; e.Hosted != "" {
+		e.Executor = ""
+	}
+	return e
 }
 
 // Plan never changes once it is made.
@@ -35,12 +49,12 @@ type Plan struct {
 func Build(stores []Entry, req messages.CompactRequest, only []Entry) (*Plan, error) {
 	wanted := make(map[Entry]bool, len(only))
 	for _, entry := range only {
-		wanted[Entry{Executor: entry.Executor, Bucket: entry.Bucket}] = true
+		wanted[entry.identity()] = true
 	}
 	p := &Plan{Groups: map[string][]string{}}
 	for _, entry := range stores {
 		if req.Scope.Contains(entry.Bucket.Scope()) && (req.Executor == "" || req.Executor == entry.Executor) &&
-			(only == nil || wanted[Entry{Executor: entry.Executor, Bucket: entry.Bucket}]) {
+			(only == nil || wanted[entry.identity()]) {
 			p.Entries = append(p.Entries, entry)
 			if entry.Group != "" {
 				p.Groups[entry.Group] = nil

@@ -15,6 +15,7 @@ type Link struct {
 	changed *sync.Cond
 	cut     bool
 	frozen  bool
+	deaf    bool
 	conns   []net.Conn
 }
 
@@ -36,7 +37,14 @@ func (l *Link) Cut() {
 	for _, conn := range l.conns {
 		_ = conn.Close()
 	}
-	l.conns = nil
+	l.conns, l.deaf = nil, false
+}
+
+// Deafen loses all that the server sends, until Cut.
+func (l *Link) Deafen() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.deaf = true
 }
 
 // Freeze holds all traffic back while the server sees an open connection. It
@@ -66,13 +74,13 @@ func (l *Link) Dial(network, address string) (net.Conn, error) {
 	}
 	client, near := net.Pipe()
 	l.conns = append(l.conns, far, near)
-	go l.carry(near, far)
-	go l.carry(far, near)
+	go l.carry(near, far, false)
+	go l.carry(far, near, true)
 	return client, nil
 }
 
 // carry buffers as a network does, so that a freeze does not block the sender.
-func (l *Link) carry(from, to net.Conn) {
+func (l *Link) carry(from, to net.Conn, inbound bool) {
 	inFlight := make(chan []byte, 1<<14)
 	go func() {
 		defer close(inFlight)
@@ -90,8 +98,10 @@ func (l *Link) carry(from, to net.Conn) {
 		for l.frozen {
 			l.changed.Wait()
 		}
-		l.mu.Unlock()
-		_, _ = to.Write(data) // a closed end stops the reader
+		lost := inbound && l.deaf
+		if l.mu.Unlock(); !lost {
+			_, _ = to.Write(data) // a closed end stops the reader
+		}
 	}
 	_, _ = from.Close(), to.Close()
 }

@@ -175,6 +175,8 @@ type Fold struct {
 type Loss struct {
 	Index int `json:"index"`
 	Count int `json:"count"`
-	// Fence is the lowest leader epoch that may claim the bucket again.
+	// Fence is the lowest leader epoch under which Executor may claim the bucket again.
 	Fence uint64 `json:"fence"`
+	// Executor is set for a hosted bucket, which others may come to lead.
+	Executor string `json:"executor,omitempty"`
 }

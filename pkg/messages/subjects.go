@@ -2,6 +2,7 @@ package messages
 
 import (
 	"fmt"
+	"net/url"
 	"strings"
 )
 
@@ -63,4 +64,10 @@ func Token(name string) string {
 		}
 	}
 	return token.String()
+}
+
+// FromToken gives the name that Token was given.
+func FromToken(token string) string {
+	name, _ := url.PathUnescape(strings.ReplaceAll(token, "=", "%")) // empty for "="
+	return name
 }

@@ -15,6 +15,8 @@ type Work struct {
 	LeaderEpoch uint64 `json:"leader_epoch"`
 	Index       int    `json:"index"`
 	Bucket      Bucket `json:"bucket"`
+	// Hosted is set for a bucket of a hosted table.
+	Hosted TableID `json:"hosted,omitempty"`
 
 	Mode       store.Mode   `json:"mode"`
 	Layout     store.Layout `json:"layout"`

@@ -62,6 +62,8 @@ type Result struct {
 	// Digest is the digest of all content, found equal before and after. It is
 	// set when Request.Verify is.
 	Digest string `json:"digest,omitempty"`
+	// Snapshot is the id of the confirmed snapshot that holds a hosted bucket's new files.
+	Snapshot int64 `json:"snapshot,omitempty"`
 	// Skipped is why the store was left alone, or empty if it was rewritten.
 	Skipped string `json:"skipped,omitempty"`
 	// Notes name what the job could not do, and why.

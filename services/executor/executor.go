@@ -39,6 +39,9 @@ type Config struct {
 	// may not outlast a NATS election.
 	Lease time.Duration
 
+	// Hosted gives the buckets of hosted tables. `tamp serve` sets it; leave it nil.
+	Hosted func(messages.TableID, Bucket) store.Store
+
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger
@@ -52,6 +55,7 @@ type Executor struct {
 	name   string
 	ttl    time.Duration
 	stores *registry
+	hosted func(messages.TableID, Bucket) store.Store
 
 	started  atomic.Bool
 	draining context.Context
@@ -71,7 +75,7 @@ func New(nc *nats.Conn, cfg Config) (*Executor, error) {
 		return nil, err
 	}
 	svc.Log = svc.Log.With("executor", cfg.Name)
-	e := &Executor{svc: svc, name: cfg.Name, ttl: ttl, stores: newRegistry(), stopped: make(chan struct{})}
+	e := &Executor{svc: svc, name: cfg.Name, ttl: ttl, stores: newRegistry(), hosted: cfg.Hosted, stopped: make(chan struct{})}
 	e.draining, e.drain = context.WithCancel(context.Background())
 	return e, nil
 }

@@ -70,17 +70,33 @@ func (c *claim) run(ctx context.Context) messages.Event {
 }
 
 func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (result store.Result, err error) {
-	lent := c.stores.borrow(ctx, c.work.Bucket)
-	if lent == nil {
-		return result, store.Errorf(store.CodeNotFound, "executor %s no longer has this store", c.name)
-	}
-	defer c.stores.giveBack(lent)
 	defer func() {
 		// A store fails its bucket, never its executor.
 		if p := recover(); p != nil {
 			c.svc.Log.ErrorContext(ctx, "the store panicked", "bucket", c.work.Bucket.String(), "stack", string(debug.Stack()))
 			err = store.Errorf(store.CodeInternal, "the store panicked: %v", p)
 		}
+	}()
+	req := store.Request{
+		Mode: c.work.Mode, Layout: c.work.Layout, Verify: c.work.Verify,
+		MinGarbage: c.work.MinGarbage, Rate: c.work.Rate, OnProgress: onProgress,
+	}
+	switch {
+	case c.work.Hosted == "":
+		return c.compactOwn(ctx, req)
+	case c.hosted == nil:
+		return result, store.Errorf(store.CodeUnavailable, "executor %s has stopped hosting tables, and no other has taken the bucket", c.name)
+	}
+	return c.hosted(c.work.Hosted, c.work.Bucket).Compact(ctx, req)
+}
+
+func (c *claim) compactOwn(ctx context.Context, req store.Request) (result store.Result, err error) {
+	lent := c.stores.borrow(ctx, c.work.Bucket)
+	if lent == nil {
+		return result, store.Errorf(store.CodeNotFound, "executor %s no longer has this store", c.name)
+	}
+	defer c.stores.giveBack(lent)
+	defer func() {
 		if err != nil && errors.Is(context.Cause(lent.ctx), errRemoved) {
 			err = errRemoved
 		}
@@ -90,8 +106,5 @@ func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (r
 	}
 	c.busyGroup.Store(&c.work.Group)
 	defer c.busyGroup.Store(nil)
-	return lent.store.Compact(lent.ctx, store.Request{
-		Mode: c.work.Mode, Layout: c.work.Layout, Verify: c.work.Verify,
-		MinGarbage: c.work.MinGarbage, Rate: c.work.Rate, OnProgress: onProgress,
-	})
+	return lent.store.Compact(lent.ctx, req)
 }

@@ -118,7 +118,7 @@ func (l *leader) create(ctx context.Context, free ledger.Slot, req messages.Comp
 	ctx, span := l.Start(ctx, "tamp.plan", op.ID, attribute.String("tamp.mode", string(req.Mode)), attribute.Stringer("tamp.scope", req.Scope))
 	defer func() { service.End(span, err) }()
 
-	stores, err := l.book.Stores(ctx)
+	stores, err := l.stores(ctx)
 	if err != nil {
 		return op, err
 	}

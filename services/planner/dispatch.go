@@ -93,6 +93,11 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 		}
 		d.board = dispatch.NewBoard(d.view.Plan, d.term.Epoch, d.cfg.AbsentAfter)
 	}
+	leaders, err := d.leaders(ctx, d.view.Plan, d.board.Hosted())
+	if err != nil {
+		return err
+	}
+	d.board.Reroute(leaders, d.view.Record.Jobs)
 	holders, err := d.book.Holders(ctx, d.board.Executors())
 	if err != nil {
 		return err

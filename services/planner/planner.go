@@ -17,6 +17,7 @@ import (
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -83,6 +84,7 @@ type leader struct {
 	// changed makes the dispatcher read the record ahead of its cycle.
 	changed  service.Signal
 	failures service.Failures
+	catalog  catalog
 }
 
 func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cfg Config) error {
@@ -99,16 +101,21 @@ func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cf
 	if l.term, err = book.BeginTerm(ctx, svc.ID, held); err != nil {
 		return err
 	}
+	if l.catalog.Catalog, err = tables.OpenCatalog(ctx, book.JS); err != nil {
+		return err
+	}
+	l.catalog.mirror, l.catalog.changed = tables.NewMirror(l.catalog.Catalog), service.NewSignal()
 	api, err := l.serveAPI(ctx)
 	if err != nil {
 		return err
 	}
 	svc.Log.InfoContext(ctx, "leading", "id", svc.ID, "epoch", l.term.Epoch)
-	var sweeper sync.WaitGroup
-	sweeper.Go(func() { l.sweepPeriodically(ctx) })
+	var chores sync.WaitGroup
+	chores.Go(func() { l.sweepPeriodically(ctx) })
+	chores.Go(func() { l.placePeriodically(ctx) })
 	err = l.coordinate(ctx)
 	cancel()
-	sweeper.Wait()
+	chores.Wait()
 	_ = api.Stop() // fails only on a closed connection
 	return err
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tamp/tamp/internal/api"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
@@ -54,9 +55,9 @@ func (l *leader) list(ctx context.Context, req messages.ListRequest) (reply mess
 		ids = ids[:end]
 	}
 	slices.Reverse(ids)
-	found := newPage[messages.Operation](l, 0)
+	found := api.NewPage[messages.Operation](l.book.Conn(), 0)
 	for i, id := range ids {
-		if i == maxListReads || len(found.items) == cmp.Or(req.Limit, defaultListLimit) {
+		if i == maxListReads || len(found.Items) == cmp.Or(req.Limit, defaultListLimit) {
 			reply.Next = ids[i-1]
 			break
 		}
@@ -68,12 +69,12 @@ func (l *leader) list(ctx context.Context, req messages.ListRequest) (reply mess
 			return reply, err
 		}
 		op.Recent = nil
-		if (scope.Contains(op.Scope) || op.Scope.Contains(scope)) && !found.add(op) {
+		if (scope.Contains(op.Scope) || op.Scope.Contains(scope)) && !found.Add(op) {
 			reply.Next = ids[i-1]
 			break
 		}
 	}
-	reply.Operations = found.items
+	reply.Operations = found.Items
 	return reply, nil
 }
 
@@ -112,10 +113,10 @@ func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messag
 	if err != nil {
 		return status, err
 	}
-	executors := newPage[messages.ExecutorStatus](l, len(head))
+	executors := api.NewPage[messages.ExecutorStatus](l.book.Conn(), len(head))
 	for i, inv := range inventories {
 		holder, up := holders[inv.Executor]
-		if !executors.add(messages.ExecutorStatus{
+		if !executors.Add(messages.ExecutorStatus{
 			Name: inv.Executor, Up: up, Host: holder.Host, LeaderEpoch: holder.Epoch,
 			Stores: inv.Stores, Tables: append([]messages.TableStores{}, inv.Tables...),
 		}) {
@@ -123,6 +124,6 @@ func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messag
 			break
 		}
 	}
-	status.Executors = executors.items
+	status.Executors = executors.Items
 	return status, nil
 }

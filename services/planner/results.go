@@ -5,6 +5,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/tamp/tamp/internal/api"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
@@ -31,20 +32,20 @@ func (r *resultPager) page(ctx context.Context, req messages.BucketsRequest) (re
 	if err := r.book.Refresh(ctx, id, &r.view); err != nil {
 		return reply, err
 	}
-	buckets := newPage[messages.BucketStatus](r.leader, 0)
+	buckets := api.NewPage[messages.BucketStatus](r.book.Conn(), 0)
 	for index := req.From; index < len(r.view.Plan.Entries); index++ {
-		if req.Limit > 0 && len(buckets.items) == req.Limit || !buckets.add(r.status(index)) {
+		if req.Limit > 0 && len(buckets.Items) == req.Limit || !buckets.Add(r.status(index)) {
 			reply.Next = index
 			break
 		}
 	}
-	reply.Buckets = buckets.items
+	reply.Buckets = buckets.Items
 	return reply, nil
 }
 
 func (r *resultPager) note(result messages.BucketStatus) {
 	if r.results[result.Index].State != messages.Succeeded {
-		result.Bucket, result.Executor = "", "" // the plan has them in full
+		result.Bucket = "" // the plan has it in full
 		r.results[result.Index] = result
 	}
 }
@@ -52,7 +53,7 @@ func (r *resultPager) note(result messages.BucketStatus) {
 func (r *resultPager) status(index int) messages.BucketStatus {
 	op, entry := r.view.Record, r.view.Plan.Entries[index]
 	status, finished := r.results[index]
-	status.Index, status.Bucket, status.Executor = index, text.Printable(entry.Bucket.String()), entry.Executor
+	status.Index, status.Bucket, status.Executor = index, text.Printable(entry.Bucket.String()), cmp.Or(status.Executor, entry.Executor)
 	switch {
 	case finished:
 	case op.State.Terminal():

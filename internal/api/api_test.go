@@ -1,4 +1,4 @@
-package planner
+package api
 
 import (
 	"errors"
@@ -18,7 +18,7 @@ func FuzzRequest(f *testing.F) {
 	f.Add(packed, true)
 	f.Add([]byte{0x81, 0x80, 0x80}, true)
 	f.Fuzz(func(t *testing.T, data []byte, packed bool) {
-		req, err := decodeRequest[messages.CompactRequest](data, packed)
+		req, err := decodeRequest[messages.CompactRequest](data, packed, messages.MaxMessageSize)
 		if err == nil {
 			req, err = req.Normalize()
 		}

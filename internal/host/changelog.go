@@ -1,0 +1,130 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// messagesAtOnce is how many messages of rows share one cursor. An atomic batch is dear.
+const messagesAtOnce = 16
+
+// cursor says how many of the bucket's changelog rows are in the stream. Rows are only
+// ever published in one atomic batch with a checked write of it, so each appears once.
+type cursor struct {
+	rows, revision uint64
+	known          bool
+}
+
+// publishChangelog brings the stream up to the latest confirmed snapshot.
+func (t *term) publishChangelog() error {
+	for !t.pins.allPublished() {
+		last, err := kv.Last(t.ctx, t.told, t.id.CursorSubject())
+		if err != nil {
+			return err
+		}
+		at := cursor{revision: last.Revision, known: true}
+		if last.Value != nil {
+			if at.rows, err = strconv.ParseUint(string(last.Value), 10, 64); err != nil {
+				return store.Errorf(store.CodeDamaged, "the last message on %s is not a cursor; delete it", t.id.CursorSubject())
+			}
+		}
+		// After a conflict the cursor has moved, perhaps by our own batch.
+		err = t.inTurn(t.ctx, func() error { return t.publishFrom(t.pins.latest(), &at) })
+		if errors.Is(err, kv.ErrConflict) {
+			err = pace.Sleep(t.ctx, service.Cycle/20)
+		} else if err == nil {
+			t.pins.published(at)
+			t.tree.Writer().TrimChangelog(at.rows)
+		}
+		if err != nil {
+			return fmt.Errorf("publish the changelog: %w", err)
+		}
+	}
+	return nil
+}
+
+func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
+	start, end := commit.Snapshot.Changelog()
+	// Below start only if someone has purged the stream, or the read was stale.
+	if at.rows = max(at.rows, start); at.rows >= end {
+		return nil
+	}
+	room, next := min(tables.BatchSize, tables.Room(t.book.Conn().MaxPayload())), at.rows
+	var batch []*nats.Msg
+	var line bytes.Buffer
+	for change, err := range commit.Changelog(t.ctx, at.rows) {
+		if err == nil {
+			err = t.render(&line, change)
+		}
+		if err != nil {
+			t.end(err)
+			return err
+		}
+		if len(batch) == 0 || len(batch[len(batch)-1].Data)+line.Len() > room {
+			if len(batch) == messagesAtOnce {
+				if err := t.publishBatch(t.ctx, batch, at, next); err != nil {
+					return err
+				}
+				batch = nil
+			}
+			batch = append(batch, &nats.Msg{Subject: t.id.ChangelogSubject(), Header: nats.Header{
+				tables.VersionHeader: {tables.Version}, tables.FirstHeader: {strconv.FormatUint(next, 10)},
+			}})
+		}
+		msg := batch[len(batch)-1]
+		msg.Data, next = append(msg.Data, line.Bytes()...), next+1
+	}
+	return t.publishBatch(t.ctx, batch, at, next)
+}
+
+// render makes line the JSON of a row.
+func (t *term) render(line *bytes.Buffer, change mergetree.Change) error {
+	value, errValue := t.codec.FromTree(change.Value)
+	key, errKey := wire.JSON(string(change.Key))
+	line.Reset()
+	line.WriteString(`{"kind":"` + change.Kind.String() + `","key":`)
+	if line.Write(key); len(value) > 0 {
+		line.WriteString(`,"value":`)
+		line.Write(value)
+	}
+	if t.id.Partition != "" {
+		partition, _ := wire.JSON(t.id.Partition) // as any string can be
+		line.WriteString(`,"partition":`)
+		line.Write(partition)
+	}
+	line.WriteString("}\n")
+	return errors.Join(errValue, errKey)
+}
+
+func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, rows uint64) error {
+	if !t.lease.Held() {
+		return errDeposed
+	}
+	batch[len(batch)-1].Header.Set(tables.LastHeader, "1")
+	revision, err := kv.Publish(ctx, t.book.Conn(), append(batch, &nats.Msg{
+		Subject: t.id.CursorSubject(), Data: strconv.AppendUint(nil, rows, 10),
+		Header: nats.Header{
+			jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(at.revision, 10)},
+			jetstream.MsgTTLHeader:              {"never"},
+			jetstream.MsgRollup:                 {jetstream.MsgRollupSubject},
+		},
+	})...)
+	if err == nil {
+		at.rows, at.revision = rows, revision
+	}
+	return err
+}

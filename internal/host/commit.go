@@ -1,0 +1,197 @@
+package host
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"slices"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const keptSnapshots = 2
+
+func (t *term) commitPeriodically() error {
+	tick := time.NewTicker(min(t.options.CommitInterval, service.Cycle))
+	defer tick.Stop()
+	var dueSince time.Time
+	for full := false; ; {
+		err := withToken(t.ctx, t.committing, func() error {
+			if !t.hasNews() {
+				dueSince, full = time.Time{}, false
+			} else if dueSince.IsZero() {
+				dueSince = time.Now()
+			}
+			if full || !dueSince.IsZero() && time.Since(dueSince) >= t.options.CommitInterval {
+				if _, err := t.snapshot(t.ctx, nil); err != nil {
+					return err
+				}
+				dueSince, full = time.Time{}, false
+			}
+			t.setProblem(nil)
+			return t.afterCommit()
+		})
+		t.failures.Note(t.ctx, "cannot commit; trying again", err)
+		t.pins.expire(time.Now())
+		wake := t.commitNow
+		if err != nil {
+			wake = nil // not before the next tick
+		}
+		select {
+		case <-t.ctx.Done():
+			return nil
+		case <-wake:
+			full = t.backlogIsFull()
+		case <-tick.C:
+		}
+	}
+}
+
+// hasNews is true when a snapshot would differ from the last one.
+func (t *term) hasNews() bool {
+	last := t.pins.latest().Snapshot
+	return t.applied.Load() > last.Position() || t.tree.Writer().Pending() ||
+		t.pins.allPublished() && slices.ContainsFunc(last.Files(), func(f mergetree.File) bool { return f.Level < 0 })
+}
+
+// commit confirms a new snapshot, and gives its id.
+func (t *term) commit(ctx context.Context, onProgress func(store.Progress)) (id int64, err error) {
+	err = withToken(ctx, t.committing, func() error {
+		if id, err = t.snapshot(ctx, onProgress); err == nil {
+			t.failures.Note(t.ctx, "cannot finish a commit; trying again", t.afterCommit())
+		}
+		return err
+	})
+	return id, err
+}
+
+func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (int64, error) {
+	id := t.head.Latest().ID + 1
+	t.backlog.Store(0)
+	t.backlogSize.Store(0)
+	if _, err := t.tree.Writer().Commit(ctx, id); err != nil {
+		if ctx.Err() == nil {
+			t.end(err)
+		}
+		return 0, err
+	}
+	commit, err := t.tree.Committed()
+	if err != nil {
+		return 0, err
+	}
+	pointer, err := t.upload(ctx, commit, onProgress)
+	if err != nil {
+		if commit.Close(); errors.Is(err, store.CodeDamaged) {
+			t.end(err)
+		} else if ctx.Err() == nil {
+			t.setProblem(err)
+		}
+		return 0, err
+	}
+	next := t.head
+	next.Snapshots, next.Problem = newestFirst(pointer, next.Snapshots), ""
+	t.skips.moveTo(&next, commit.Snapshot.Position())
+	// From here on the snapshot may be committed, so nothing of it is deleted unless a
+	// later checked write shows that it is not.
+	if err := t.confirm(next); err != nil {
+		commit.Close()
+		return 0, err
+	}
+	t.kept = newestFirst(namesOf(commit.Snapshot, pointer), t.kept)
+	t.pins.replace(id, commit)
+	return id, nil
+}
+
+func newestFirst[T any](newest T, older []T) []T {
+	return append([]T{newest}, older[:min(len(older), keptSnapshots-1)]...)
+}
+
+// upload stores the files that the snapshot store lacks, and then the snapshot.
+func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress func(store.Progress)) (tables.Snapshot, error) {
+	s := commit.Snapshot
+	pointer := tables.Snapshot{
+		ID: s.ID(), Store: t.snapshots.String(), Created: time.Now(),
+		Object: fmt.Sprintf("%s%d-%s.snapshot", epochPrefix(t.epoch), s.ID(), rand.Text()[:10]),
+	}
+	progress := store.Progress{Phase: store.PhaseSnapshot}
+	var missing []mergetree.File
+	for _, f := range s.Files() {
+		if pointer.Files, pointer.Bytes = pointer.Files+1, pointer.Bytes+f.Size; f.Level >= 0 {
+			pointer.Records += f.Rows
+		}
+		if !t.stored[f.Name] {
+			missing, progress.Total = append(missing, f), progress.Total+f.Size
+		}
+	}
+	data, err := s.MarshalBinary()
+	if err != nil {
+		return pointer, err
+	}
+	return pointer, t.inTurn(ctx, func() error {
+		for _, f := range missing {
+			if onProgress != nil {
+				onProgress(progress)
+			}
+			if err := t.store(ctx, f.Name, func() error { return t.uploadFile(ctx, commit, f) }); err != nil {
+				return err
+			}
+			progress.Done += f.Size
+		}
+		return t.store(ctx, pointer.Object, func() error {
+			return t.snapshots.Put(ctx, t.object(pointer.Object), bytes.NewReader(data), int64(len(data)))
+		})
+	})
+}
+
+// store repeats an upload for about as long as a NATS election takes.
+func (t *term) store(ctx context.Context, name string, put func() error) error {
+	for wait := service.Cycle / 4; ; wait *= 2 {
+		if !t.lease.Held() {
+			return errDeposed
+		}
+		err := put()
+		if err == nil {
+			t.stored[name] = true
+			return nil
+		}
+		if errors.Is(err, store.CodeDamaged) || wait > 4*service.Cycle || pace.Sleep(ctx, wait) != nil {
+			return fmt.Errorf("upload to %s: %w", t.snapshots, errors.Join(err, ctx.Err()))
+		}
+	}
+}
+
+// uploadFile keeps damage on the local disk out of a snapshot, while the log can still mend it.
+func (t *term) uploadFile(ctx context.Context, commit *mergetree.Commit, f mergetree.File) error {
+	file, err := commit.Open(f.Name)
+	if err != nil {
+		return err
+	}
+	sum := crc32.New(castagnoli)
+	if err := errors.Join(t.snapshots.Put(ctx, t.object(f.Name), io.TeeReader(file, sum), f.Size), file.Close()); err != nil {
+		return err
+	}
+	return checkSum(f, sum.Sum32())
+}
+
+// afterCommit does what only a confirmed snapshot allows. Each part can be repeated.
+func (t *term) afterCommit() error {
+	if t.ctx.Err() != nil || !t.lease.Held() {
+		return errDeposed
+	}
+	var errTrim error
+	if position := t.pins.latest().Snapshot.Position(); position > t.trimmed {
+		if errTrim = t.trim(t.id.LogSubject(), position); errTrim == nil {
+			t.trimmed = position
+		}
+	}
+	return errors.Join(errTrim, t.publishChangelog(), t.deleteUnused())
+}

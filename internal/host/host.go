@@ -1,0 +1,231 @@
+// Package host is the part of an executor that leads buckets of hosted tables.
+//
+// A table's log is the truth, and a bucket is a fold of it: a snapshot, and the batches
+// since. Local files are only a cache. A bucket's head in the catalog names its leader
+// and its snapshot, and each change to it is a checked write.
+package host
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/trace"
+
+	"github.com/tamp/tamp/internal/blob"
+	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+// The default and the least Config.Memory.
+const (
+	DefaultMemory = 512 << 20
+	MinMemory     = 16 << 20
+)
+
+const (
+	lookEvery = service.Cycle / 5
+	// busyBuckets is how many buckets restore or upload at once.
+	busyBuckets = 8
+)
+
+// Config needs a Name and a Dir.
+type Config struct {
+	// Name is the executor's.
+	Name string
+	// Dir is this host's alone.
+	Dir string
+	// Snapshots must be the same store on all hosts. Nil is the NATS object store.
+	Snapshots blob.Store
+	// Memory is shared by all buckets: half for buffers, and a quarter for the cache.
+	Memory int64
+	// SweepEvery is the time between two looks for orphans; ten minutes by default.
+	SweepEvery time.Duration
+	Lease      time.Duration
+
+	Streams streams.Options
+	Logger  *slog.Logger
+	Tracing trace.TracerProvider
+}
+
+// Host is safe for concurrent use.
+type Host struct {
+	cfg     Config
+	svc     *service.Service
+	session atomic.Pointer[session]
+}
+
+// New does no I/O.
+func New(nc *nats.Conn, cfg Config) (_ *Host, err error) {
+	cfg.Memory, cfg.SweepEvery = cmp.Or(cfg.Memory, DefaultMemory), cmp.Or(cfg.SweepEvery, 10*time.Minute)
+	cfg.Lease, err = lease.TTL(cfg.Lease)
+	if err := errors.Join(err, messages.ValidateExecutor(cfg.Name)); err != nil {
+		return nil, err
+	}
+	if cfg.Dir == "" || cfg.Memory < MinMemory {
+		return nil, store.Errorf(store.CodeInvalid, "hosting tables needs a directory, and at least 16 MiB of memory")
+	}
+	svc, err := service.New(messages.Executor, nc, cfg.Streams, cfg.Logger, cfg.Tracing)
+	if err != nil {
+		return nil, err
+	}
+	svc.Log = svc.Log.With("executor", cfg.Name)
+	return &Host{cfg: cfg, svc: svc}, nil
+}
+
+// Run serves until ctx ends, and then gives up its buckets at once. What they have not
+// committed is in the log.
+func (h *Host) Run(ctx context.Context) error {
+	if err := os.MkdirAll(h.cfg.Dir, 0o700); err != nil {
+		return err
+	}
+	return h.svc.Run(ctx, func(book *ledger.Ledger) error { return h.serve(ctx, book) })
+}
+
+// session is a host under one lease.
+type session struct {
+	*Host
+	book      *ledger.Ledger
+	catalog   tables.Catalog
+	snapshots blob.Store
+	lease     *lease.Lease
+	cache     *pebble.Cache
+	failures  service.Failures
+	// heavy has a token for each bucket that is restoring or uploading, and queries one
+	// for each query that is being answered.
+	heavy, queries chan struct{}
+	budget         budget
+	sweepNow       service.Signal
+
+	// mirror belongs to the goroutine of serve.
+	mirror *tables.Mirror
+
+	mu      sync.Mutex
+	buckets map[tables.Bucket]*bucket
+	// doomed are dropped buckets that have let go of their files.
+	doomed []tables.Head
+}
+
+func (h *Host) serve(ctx context.Context, book *ledger.Ledger) error {
+	catalog, err := tables.OpenCatalog(ctx, book.JS)
+	if err != nil {
+		return err
+	}
+	// The executor says so when it has to wait for its name.
+	held, err := lease.Acquire(ctx, book.Cluster, ledger.HostLease(h.cfg.Name), h.cfg.Lease, func(lease.Holder) {})
+	if err != nil {
+		return err
+	}
+	defer held.Release()
+	s := &session{
+		Host: h, book: book, catalog: catalog, snapshots: h.cfg.Snapshots, lease: held, cache: pebble.NewCache(h.cfg.Memory / 4),
+		failures: service.Failures{Log: h.svc.Log}, heavy: make(chan struct{}, busyBuckets), queries: make(chan struct{}, 1024),
+		budget: budget{limit: h.cfg.Memory / 2}, sweepNow: service.NewSignal(),
+		mirror: tables.NewMirror(catalog), buckets: map[tables.Bucket]*bucket{},
+	}
+	defer s.cache.Unref()
+	if s.snapshots == nil {
+		s.snapshots = blob.NATS(book.JS, streams.Snapshots)
+	}
+
+	var running sync.WaitGroup
+	defer running.Wait()
+	ctx, cancel := context.WithCancel(held.Context())
+	defer cancel()
+	if err := s.serveRows(ctx, &running); err != nil {
+		return err
+	}
+	running.Go(func() { s.sweepPeriodically(ctx) })
+	h.session.Store(s)
+	defer h.session.Store(nil)
+
+	look, tidy := time.NewTicker(lookEvery), time.NewTimer(min(h.cfg.SweepEvery, time.Minute))
+	defer look.Stop()
+	defer tidy.Stop()
+	for {
+		err := s.mirror.Refresh(ctx)
+		s.failures.Note(ctx, "cannot read the catalog; trying again", err)
+		s.reconcile(ctx, &running)
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-tidy.C:
+			s.failures.Note(ctx, "cannot remove the files of buckets that have moved", s.tidyDirectory())
+			tidy.Reset(h.cfg.SweepEvery)
+		case <-look.C:
+		}
+	}
+}
+
+// reconcile starts the buckets that the catalog gives this host, and retires the others.
+func (s *session) reconcile(ctx context.Context, running *sync.WaitGroup) {
+	mine := func(head tables.Head) bool {
+		return head.Leader == s.cfg.Name && head.Lease == s.lease.Epoch() && !head.Gone
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.doomed = nil
+	for id, b := range s.buckets {
+		head := s.mirror.Heads[id]
+		if !mine(head) || head.Assigned != b.assigned || s.mirror.Tables[id.Table].State == messages.TableDropping {
+			b.retire(errDeposed)
+		}
+		if b.retired.Load() {
+			delete(s.buckets, id)
+		}
+	}
+	for id, head := range s.mirror.Heads {
+		table, known := s.mirror.Tables[id.Table]
+		switch {
+		case !known || !mine(head) || s.buckets[id] != nil:
+		case table.State != messages.TableDropping:
+			b := s.newBucket(ctx, table, head)
+			s.buckets[id] = b
+			running.Go(b.run)
+		default:
+			s.doomed = append(s.doomed, head)
+			s.sweepNow.Set()
+		}
+	}
+}
+
+// terms lists the buckets that are serving. They may end at any time.
+func (s *session) terms() (all []*term) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, b := range s.buckets {
+		b.mu.Lock()
+		if b.term != nil {
+			all = append(all, b.term)
+		}
+		b.mu.Unlock()
+	}
+	return all
+}
+
+// inTurn runs work when few enough other buckets are doing the same.
+func (s *session) inTurn(ctx context.Context, work func() error) error {
+	return withToken(ctx, s.heavy, work)
+}
+
+func withToken(ctx context.Context, tokens chan struct{}, work func() error) error {
+	select {
+	case tokens <- struct{}{}:
+		defer func() { <-tokens }()
+		return work()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

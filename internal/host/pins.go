@@ -1,0 +1,126 @@
+package host
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// pinFor is how long a reader of the base may take between two pages.
+	pinFor = 5 * time.Minute
+	// repeatFor is how long its last page can be asked for again.
+	repeatFor  = 20 * time.Second
+	maxReaders = 1024
+)
+
+// pins hold the local files of the latest confirmed snapshot, and of those that readers
+// of the changelog are starting from.
+type pins struct {
+	mu      sync.Mutex
+	newest  int64
+	commits map[int64]*mergetree.Commit
+	readers map[string]reader
+	cursor  cursor
+}
+
+type reader struct {
+	snapshot int64
+	until    time.Time
+}
+
+func (p *pins) replace(id int64, commit *mergetree.Commit) {
+	p.mu.Lock()
+	if p.commits == nil {
+		p.commits, p.readers = map[int64]*mergetree.Commit{}, map[string]reader{}
+	}
+	p.newest, p.commits[id] = id, commit
+	p.mu.Unlock()
+	p.expire(time.Now())
+}
+
+func (p *pins) latest() *mergetree.Commit {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.commits[p.newest]
+}
+
+func (p *pins) published(at cursor) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cursor = at
+}
+
+func (p *pins) allPublished() bool { return p.hasPublished(p.latest()) }
+
+func (p *pins) hasPublished(commit *mergetree.Commit) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	_, end := commit.Snapshot.Changelog()
+	return p.cursor.known && p.cursor.rows >= end
+}
+
+// hold keeps a snapshot for a reader. Asked for the latest twice, it gives the same.
+func (p *pins) hold(name string, id int64, keep time.Duration) (_ *mergetree.Commit, _ int64, published uint64, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	known, again := p.readers[name]
+	switch {
+	case !again && len(p.readers) == maxReaders:
+		return nil, 0, 0, store.Errorf(store.CodeBusy, "%d readers are starting on this bucket's changelog", maxReaders)
+	case id == tables.Latest && again:
+		id = known.snapshot
+	case id == tables.Latest:
+		id = p.newest
+	case p.commits[id] == nil:
+		return nil, 0, 0, store.Errorf(store.CodeNotFound,
+			"snapshot %d is no longer held, since its bucket has moved or its reader paused for %v; start the changelog again", id, pinFor)
+	}
+	p.readers[name] = reader{id, time.Now().Add(keep)}
+	return p.commits[id], id, p.cursor.revision, nil
+}
+
+func (p *pins) expire(now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.readers, func(_ string, r reader) bool { return r.until.Before(now) })
+	needed := map[int64]bool{p.newest: true}
+	for _, r := range p.readers {
+		needed[r.snapshot] = true
+	}
+	for id, commit := range p.commits {
+		if !needed[id] {
+			commit.Close()
+			delete(p.commits, id)
+		}
+	}
+}
+
+// sizes gives the bytes of the latest snapshot, and those that only older ones hold.
+func (p *pins) sizes() (latest, older int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	seen := map[string]bool{}
+	add := func(commit *mergetree.Commit, to *int64) {
+		for _, f := range commit.Snapshot.Files() {
+			if !seen[f.Name] {
+				seen[f.Name], *to = true, *to+f.Size
+			}
+		}
+	}
+	add(p.commits[p.newest], &latest)
+	for _, commit := range p.commits {
+		add(commit, &older)
+	}
+	return latest, older
+}
+
+func (p *pins) close() {
+	for _, commit := range p.commits {
+		commit.Close()
+	}
+}

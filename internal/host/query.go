@@ -1,0 +1,194 @@
+package host
+
+import (
+	"context"
+	"errors"
+	"iter"
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// patience is how long a query waits before its sender is told to ask again.
+	patience = service.Cycle * 3 / 4
+	// pageTimeout bounds the reading of one page.
+	pageTimeout = time.Minute
+)
+
+var errBehind = store.Errorf(store.CodeBusy, "the bucket's leader is catching up")
+
+func (b *bucket) hear(msg *nats.Msg) {
+	select {
+	case b.queries <- struct{}{}:
+	case <-b.ctx.Done():
+		return
+	}
+	go func() {
+		defer func() { <-b.queries }()
+		ctx, cancel := context.WithTimeout(b.ctx, pageTimeout)
+		defer cancel()
+		var answer tables.Answer
+		query, err := tables.Decode[tables.Query](msg.Data)
+		if err == nil {
+			err = b.use(ctx, func(ctx context.Context, t *term) error { return t.answer(ctx, query, &answer) })
+		}
+		// A replaced leader stays silent: its successor has the query too.
+		if errors.Is(err, errDeposed) || !b.lease.Held() {
+			return
+		}
+		if err != nil {
+			answer = tables.Answer{Error: messages.ErrorOf(err)}
+		}
+		if data, err := tables.Encode(answer); err == nil {
+			b.failures.Note(ctx, "cannot reply", msg.Respond(data))
+		}
+	}()
+}
+
+func (t *term) answer(ctx context.Context, q tables.Query, a *tables.Answer) error {
+	briefly, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	var err error
+	switch q.Verb {
+	case tables.Get:
+		err = t.read(briefly, func(view *mergetree.View) error {
+			value, found, err := view.Get(q.Key)
+			if found {
+				value, err = t.codec.FromTree(value)
+				a.Rows = a.Rows.Add(row.Row{Key: q.Key, Value: value})
+			}
+			return err
+		})
+	case tables.Scan:
+		err = t.read(briefly, func(view *mergetree.View) error { return t.fill(a, q, view.Scan(ctx, successor(q.Key), nil)) })
+	case tables.Base:
+		err = t.base(ctx, briefly, q, a)
+	case tables.Commit:
+		err = t.rounds.await(briefly, q.ID, &t.users, func() error { return t.round(q.Round) })
+	default:
+		err = store.Errorf(store.CodeUnsupported, "this executor does not know the query %.20q; upgrade it", q.Verb)
+	}
+	if errors.Is(err, context.DeadlineExceeded) && briefly.Err() != nil && ctx.Err() == nil {
+		return errBehind
+	}
+	return err
+}
+
+func successor(key []byte) []byte { return append(key[:len(key):len(key)], 0) }
+
+// fill makes a page of the first rows.
+func (t *term) fill(a *tables.Answer, q tables.Query, rows iter.Seq2[row.Row, error]) error {
+	room, count := min(q.Room, tables.Room(t.book.Conn().MaxPayload())), 0
+	for r, err := range rows {
+		if err == nil {
+			r.Value, err = t.codec.FromTree(r.Value)
+		}
+		if a.More = !a.Rows.Fits(r, room) || count > 0 && count == q.Limit; err != nil || a.More {
+			return err
+		}
+		a.Rows, count = a.Rows.Add(r), count+1
+	}
+	return nil
+}
+
+func (t *term) base(ctx, briefly context.Context, q tables.Query, a *tables.Answer) error {
+	// A replaced leader's snapshot could be older than rows that are in the stream.
+	if q.Snapshot == tables.Latest {
+		if err := t.catchUp(briefly); err != nil {
+			return err
+		}
+	}
+	commit, id, _, err := t.pins.hold(q.ID, q.Snapshot, pinFor)
+	for err == nil && !t.pins.hasPublished(commit) {
+		err = pace.Sleep(briefly, service.Cycle/50)
+	}
+	if err == nil {
+		err = t.fill(a, q, commit.Base(ctx, successor(q.Key)))
+	}
+	if err != nil {
+		return err
+	}
+	keep := pinFor
+	if _, a.Told = commit.Snapshot.Changelog(); !a.More {
+		keep = repeatFor
+	}
+	_, a.Snapshot, a.Published, err = t.pins.hold(q.ID, id, keep)
+	return err
+}
+
+// round commits all acknowledged writes, and publishes their changelog.
+func (t *term) round(kind messages.Round) error {
+	err := t.catchUp(t.ctx)
+	if writer := t.tree.Writer(); err == nil && kind != "" {
+		// A full compaction that is running may have begun before those writes.
+		for err = store.CodeBusy; errors.Is(err, store.CodeBusy); {
+			if err = writer.Sync(t.ctx); err == nil {
+				err = writer.Compact(t.ctx, kind == messages.FullRound)
+			}
+		}
+		if err == nil {
+			err = writer.Sync(t.ctx)
+		}
+	}
+	if err == nil {
+		_, err = t.commit(t.ctx, nil)
+	}
+	for commit := t.pins.latest(); err == nil && !t.pins.hasPublished(commit); {
+		err = pace.Sleep(t.ctx, service.Cycle/50)
+	}
+	return err
+}
+
+// rounds are the commits that were asked for. Each may outlast many queries.
+type rounds struct {
+	mu  sync.Mutex
+	all map[string]*round
+}
+
+type round struct {
+	done  chan struct{}
+	err   error
+	ended time.Time
+}
+
+const maxRounds = 4096
+
+func (r *rounds) await(ctx context.Context, id string, users *sync.WaitGroup, work func() error) error {
+	r.mu.Lock()
+	maps.DeleteFunc(r.all, func(_ string, old *round) bool { return !old.ended.IsZero() && time.Since(old.ended) > repeatFor })
+	current := r.all[id]
+	if current == nil && len(r.all) < maxRounds {
+		if current = (&round{done: make(chan struct{})}); r.all == nil {
+			r.all = map[string]*round{}
+		}
+		r.all[id] = current
+		users.Go(func() {
+			current.err = work()
+			r.mu.Lock()
+			defer r.mu.Unlock()
+			current.ended = time.Now()
+			close(current.done)
+		})
+	}
+	r.mu.Unlock()
+	if current == nil {
+		return errBehind
+	}
+	select {
+	case <-current.done:
+		return current.err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

@@ -1,0 +1,272 @@
+package client
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"iter"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+// ChangelogOptions say where a changelog starts and ends. By default it starts with the
+// latest snapshots' rows, as inserts, and ends with what has been committed.
+type ChangelogOptions struct {
+	// Partition, if set, keeps only that one.
+	Partition string
+	// FromStart replays the rows that the stream still has, in place of the snapshots.
+	FromStart bool
+	// After, if set, resumes after the row that had this Position.
+	After string
+	// Follow waits for more rows at the end.
+	Follow bool
+}
+
+// Changelog gives a table's changes, with no gap or repeat, and in order for each key.
+// The rows that stand for the snapshots have no Position but the last: a reader that
+// stops before that one has to start again. If rows that it needs have aged out, it fails
+// with store.CodeNotFound. An error ends the sequence.
+func (t *Table) Changelog(ctx context.Context, opts ChangelogOptions) iter.Seq2[messages.Row, error] {
+	return func(yield func(messages.Row, error) bool) {
+		r := &changelogReader{Table: t, opts: opts, yield: func(each messages.Row) error {
+			if !yield(each, nil) {
+				return errEnough
+			}
+			return nil
+		}}
+		if err := r.read(ctx); err != nil && !errors.Is(err, errEnough) {
+			yield(messages.Row{}, err)
+		}
+	}
+}
+
+// These have a kind, so that they are not retried.
+var (
+	errEnough   = store.Errorf(store.CodeCancelled, "the reader has had enough")
+	errCaughtUp = store.Errorf(store.CodeCancelled, "the reader has caught up")
+)
+
+// position is the next row to read: in the message of rows that has, or will have, a
+// sequence. It never names a cursor, so a message that is missing there has aged out.
+type position struct {
+	sequence uint64
+	row      int
+}
+
+type changelogReader struct {
+	*Table
+	opts   ChangelogOptions
+	yield  func(messages.Row) error
+	stream jetstream.Stream
+	at     position
+	// told is how many rows of each subject its snapshot has given.
+	told map[string]uint64
+	// held is the latest row of the start, which gets a position if it is the last.
+	held *messages.Row
+}
+
+func (r *changelogReader) read(ctx context.Context) error {
+	if r.opts.FromStart && r.opts.After != "" {
+		return store.Errorf(store.CodeInvalid, "a changelog is read either from its start or after a position")
+	}
+	if err := (messages.Partition{TableName: r.definition.TableName, Partition: r.opts.Partition}).Validate(); err != nil {
+		return err
+	}
+	var end uint64
+	err := r.patiently(ctx, func(ctx context.Context) (err error) {
+		if r.stream, err = r.client.js.Stream(ctx, streams.Changelog(r.definition.ID)); err != nil {
+			return err
+		}
+		if end, err = r.end(ctx); err != nil || !r.opts.FromStart {
+			r.at.sequence = end
+			return err
+		}
+		first, err := r.stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(tables.AllChangelog(r.definition.ID)))
+		if r.at.sequence = end; err == nil {
+			r.at.sequence = first.Sequence
+		} else if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		}
+		return err
+	})
+	switch {
+	case err != nil:
+	case r.opts.After != "":
+		err = r.resume(end)
+	case !r.opts.FromStart:
+		err = r.startFromSnapshots(ctx)
+	}
+	if err != nil {
+		return err
+	}
+	if r.opts.Follow {
+		end = ^uint64(0)
+	}
+	return r.readUntil(ctx, end, r.yield)
+}
+
+// patiently makes short JetStream requests.
+func (r *changelogReader) patiently(ctx context.Context, ask func(context.Context) error) error {
+	return r.client.persist(ctx, func() error {
+		attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		return r.unlessDropped(ctx, ask(attempt))
+	})
+}
+
+func (r *changelogReader) unlessDropped(ctx context.Context, err error) error {
+	if _, coded := errors.AsType[store.Code](err); err != nil && !coded {
+		if dropped := r.checkAlive(ctx); dropped != nil {
+			return dropped
+		}
+	}
+	return err
+}
+
+// end is the sequence of the next rows to be published. Every batch ends with a cursor.
+func (r *changelogReader) end(ctx context.Context) (uint64, error) {
+	last, err := kv.Last(ctx, r.stream, tables.AllCursors(r.definition.ID))
+	return last.Revision + 1, err
+}
+
+func (r *changelogReader) format(p position) string {
+	return fmt.Sprintf("%s-%d-%d", r.definition.ID, p.sequence, p.row)
+}
+
+func (r *changelogReader) resume(end uint64) error {
+	given := strings.ToUpper(strings.TrimSpace(r.opts.After))
+	id, rest, _ := strings.Cut(given, "-")
+	_, err := fmt.Sscanf(rest, "%d-%d", &r.at.sequence, &r.at.row)
+	switch {
+	case err == nil && len(id) == len(r.definition.ID) && id != string(r.definition.ID):
+		return store.Errorf(store.CodeNotFound, "position %s is of another table, or of one that was dropped; start without it", given)
+	case err != nil || r.format(r.at) != given || r.at.sequence == 0 || r.at.row < 0:
+		return store.Errorf(store.CodeInvalid, "%.60q is not a position; give the field `position` of a changelog row", r.opts.After)
+	case r.at.sequence > end:
+		return store.Errorf(store.CodeNotFound, "the changelog has not reached position %s", given)
+	}
+	return nil
+}
+
+// startFromSnapshots gives each bucket's base, and then the rows that bring all buckets
+// to one place in the stream, from which a single position can tell the rest.
+func (r *changelogReader) startFromSnapshots(ctx context.Context) error {
+	partitions, err := r.partitionsOf(ctx, r.opts.Partition)
+	if err != nil {
+		return err
+	}
+	joined, query := r.at.sequence, tables.Query{Verb: tables.Base, ID: rand.Text(), Snapshot: tables.Latest, Room: pageSize}
+	r.told = map[string]uint64{}
+	for _, b := range tables.Buckets(r.definition, partitions...) {
+		p := pager{table: r.Table, bucket: b, query: query}
+		for err = p.fetch(ctx); err == nil && len(p.rows) > 0; {
+			if err = r.hold(p.row()); err == nil {
+				err = p.advance(ctx)
+			}
+		}
+		if err != nil {
+			return err
+		}
+		r.told[b.ChangelogSubject()], joined = p.answer.Told, max(joined, p.answer.Published+1)
+	}
+	if err := r.readUntil(ctx, joined, r.hold); err != nil || r.held == nil {
+		return err
+	}
+	r.held.Position = r.format(r.at)
+	return r.yield(*r.held)
+}
+
+func (r *changelogReader) hold(next messages.Row) error {
+	previous := r.held
+	if next.Position, r.held = "", &next; previous == nil {
+		return nil
+	}
+	return r.yield(*previous)
+}
+
+func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(messages.Row) error) error {
+	feed := tables.Feed{Stream: streams.Changelog(r.definition.ID), Subjects: []string{tables.AllChangelog(r.definition.ID)}, Idle: 30 * time.Second}
+	for r.at.sequence < end {
+		if err := r.patiently(ctx, r.checkRetained); err != nil {
+			return err
+		}
+		feed.Next = r.at.sequence
+		err := r.client.persist(ctx, func() error {
+			began, from := time.Now(), feed.Next
+			err := feed.Follow(ctx, r.client.js, func(msg jetstream.Msg, sequence uint64) error {
+				if err := r.take(msg, sequence, emit); err != nil || r.at.sequence < end {
+					return err
+				}
+				return errCaughtUp
+			})
+			if errors.Is(err, tables.ErrInterrupted) && (feed.Next > from || time.Since(began) > 5*time.Second) {
+				return nil // it has worked, so patience starts afresh
+			}
+			return r.unlessDropped(ctx, err)
+		})
+		if err != nil && !errors.Is(err, errCaughtUp) {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *changelogReader) checkRetained(ctx context.Context) error {
+	end, err := r.end(ctx)
+	if err != nil || r.at.sequence >= end {
+		return err
+	}
+	if _, err = r.stream.GetMsg(ctx, r.at.sequence); errors.Is(err, jetstream.ErrMsgNotFound) {
+		return r.agedOut()
+	}
+	return err
+}
+
+func (r *changelogReader) agedOut() error {
+	return store.Errorf(store.CodeNotFound, "the changelog at position %s has aged out (see the table's changelog.time-retained); "+
+		"start without a position, from the latest snapshot", r.format(r.at))
+}
+
+func (r *changelogReader) take(msg jetstream.Msg, sequence uint64, emit func(messages.Row) error) error {
+	if sequence != r.at.sequence {
+		return r.agedOut()
+	}
+	first, err := strconv.ParseUint(msg.Headers().Get(tables.FirstHeader), 10, 64)
+	if err != nil || msg.Headers().Get(tables.VersionHeader) != tables.Version {
+		return store.Errorf(store.CodeUnsupported, "message %d of the changelog is not in a format that this client reads; upgrade it", sequence)
+	}
+	after := position{sequence: sequence + 1}
+	if msg.Headers().Get(tables.LastHeader) != "" {
+		after.sequence++
+	}
+	lines := bytes.Split(bytes.TrimSuffix(msg.Data(), []byte("\n")), []byte("\n"))
+	for i := r.at.row; i < len(lines); i++ {
+		var each messages.Row
+		if err := json.Unmarshal(lines[i], &each); err != nil {
+			return store.Errorf(store.CodeDamaged, "message %d of the changelog is unreadable: %s", sequence, err.Error())
+		}
+		if first+uint64(i) < r.told[msg.Subject()] || r.opts.Partition != "" && r.opts.Partition != each.Partition {
+			continue
+		}
+		if each.Position = r.format(position{sequence, i + 1}); i == len(lines)-1 {
+			each.Position = r.format(after)
+		}
+		if err := emit(each); err != nil {
+			return err
+		}
+	}
+	r.at = after
+	return nil
+}

@@ -1,0 +1,257 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+// bucketsAtOnce is how many buckets one call works on at a time.
+const bucketsAtOnce = 32
+
+// Table reads and writes one hosted table. It is safe for concurrent use, and needs no
+// closing. Its calls ride out a failover, and need a planner only to create a partition.
+type Table struct {
+	client     *Client
+	catalog    tables.Catalog
+	definition messages.Table
+	codec      tables.Codec
+	// partitions holds the names that are known to exist.
+	partitions sync.Map
+}
+
+// Table opens a hosted table.
+func (c *Client) Table(ctx context.Context, name messages.TableName) (*Table, error) {
+	catalog, definition, err := c.lookUp(ctx, name)
+	switch {
+	case err != nil:
+		return nil, err
+	case definition.State == messages.TableDropping:
+		return nil, tables.Dropped(name)
+	case definition.State != messages.TableReady:
+		return nil, store.Errorf(store.CodeNotFound, "table %s is still being created; create it again to wait for that", name)
+	}
+	options, err := schema.ParseHosted(definition.Options)
+	if err != nil {
+		return nil, store.Errorf(store.CodeUnsupported, "table %s needs a newer client: %w", name, err)
+	}
+	t := &Table{client: c, catalog: catalog, definition: definition, codec: tables.NewCodec(&options.Options)}
+	t.partitions.Store("", true)
+	return t, nil
+}
+
+func (c *Client) lookUp(ctx context.Context, name messages.TableName) (catalog tables.Catalog, table messages.Table, err error) {
+	if err := name.Validate(); err != nil {
+		return catalog, table, err
+	}
+	err = c.persist(ctx, func() (err error) {
+		if catalog, err = tables.OpenCatalog(ctx, c.js); err == nil {
+			table, _, err = catalog.Table(ctx, name)
+		}
+		if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && table.ID == "" {
+			return tables.NoSuchTable(name)
+		}
+		return err
+	})
+	return catalog, table, err
+}
+
+// persist repeats an attempt through a failover, and for as long as it is told that the
+// other side is busy. Any other kind of error but unavailable is final.
+func (c *Client) persist(ctx context.Context, attempt func() error) error {
+	since := time.Now()
+	for wait := time.Millisecond; ; wait = min(2*wait, 200*time.Millisecond) {
+		err := attempt()
+		code, coded := errors.AsType[store.Code](err)
+		switch {
+		case err == nil:
+			return nil
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case code == store.CodeBusy:
+			since = time.Now()
+		case coded && code != store.CodeUnavailable:
+			return err
+		case time.Since(since) > failoverPatience || c.js.Conn().IsClosed() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+			return store.Errorf(store.CodeUnavailable, "%w", err)
+		}
+		if err := pace.Sleep(ctx, wait); err != nil {
+			return err
+		}
+	}
+}
+
+// Definition is the table as it was created.
+func (t *Table) Definition() messages.Table { return t.definition }
+
+// checkAlive fails if the table is known to have been dropped.
+func (t *Table) checkAlive(ctx context.Context) error {
+	now, _, err := t.catalog.Table(ctx, t.definition.TableName)
+	if err == nil && (now.ID != t.definition.ID || now.State == messages.TableDropping) {
+		return tables.Dropped(t.definition.TableName)
+	}
+	return nil
+}
+
+func (t *Table) hasPartition(ctx context.Context, name string) (exists bool, err error) {
+	if _, exists = t.partitions.Load(name); exists {
+		return true, nil
+	}
+	if err := (messages.Partition{TableName: t.definition.TableName, Partition: name}).Validate(); err != nil {
+		return false, err
+	}
+	err = t.client.persist(ctx, func() (err error) {
+		exists, err = t.catalog.HasPartition(ctx, t.definition.ID, name)
+		return err
+	})
+	if exists {
+		t.partitions.Store(name, true)
+	} else if err == nil {
+		err = t.checkAlive(ctx)
+	}
+	return exists, err
+}
+
+// partitionsOf gives the named partition if it exists, or for no name, all of them.
+func (t *Table) partitionsOf(ctx context.Context, name string) (names []string, err error) {
+	if name != "" {
+		if exists, err := t.hasPartition(ctx, name); !exists {
+			return nil, err
+		}
+		return []string{name}, nil
+	}
+	err = t.client.persist(ctx, func() (err error) {
+		if names, err = t.catalog.Partitions(ctx, t.definition.ID); err == nil && len(names) == 0 {
+			return tables.Dropped(t.definition.TableName)
+		}
+		return err
+	})
+	return names, err
+}
+
+func (t *Table) bucketOf(partition string, key []byte) tables.Bucket {
+	return tables.Bucket{Table: t.definition.ID, Partition: partition, Index: tables.IndexOf(key, t.definition.Buckets)}
+}
+
+// ask repeats a query until the bucket's leader answers it.
+func (t *Table) ask(ctx context.Context, b tables.Bucket, query tables.Query) (answer tables.Answer, err error) {
+	data, err := tables.Encode(query)
+	if err != nil {
+		return answer, err
+	}
+	// A frozen leader shows only as silence, and a page can be slow to read.
+	timeout, longest := 1500*time.Millisecond, 2*time.Second
+	if query.Room > 0 {
+		longest = 20 * time.Second
+	}
+	start := time.Now()
+	err = t.client.persist(ctx, func() error {
+		attempt, cancel := context.WithTimeout(ctx, timeout)
+		defer cancel()
+		reply, err := t.client.js.Conn().RequestWithContext(attempt, b.LeaderSubject(), data)
+		if !errors.Is(err, nats.ErrNoResponders) && err != nil {
+			timeout = min(timeout*5/4, longest)
+		}
+		if err != nil {
+			return t.explainSilence(ctx, b, time.Since(start))
+		}
+		if answer, err = tables.Decode[tables.Answer](reply.Data); err == nil && answer.Error != nil {
+			return answer.Error
+		}
+		start = time.Now()
+		return err
+	})
+	return answer, err
+}
+
+func (t *Table) explainSilence(ctx context.Context, b tables.Bucket, waited time.Duration) error {
+	if err := t.checkAlive(ctx); err != nil {
+		return err
+	}
+	name := b.Named(t.definition.TableName)
+	if waited > startPatience && !t.hostExpected(ctx, b) {
+		return store.Errorf(store.CodeNotFound, "no executor hosts tables, so bucket %s cannot be read; start one with `tamp serve executor`", name)
+	}
+	return store.Errorf(store.CodeUnavailable, "no executor answers for bucket %s; see `tamp table describe` and `tamp status`", name)
+}
+
+// hostExpected is false for a bucket that nobody has ever led, or could.
+func (t *Table) hostExpected(ctx context.Context, b tables.Bucket) bool {
+	if head, err := t.catalog.Head(ctx, b); err != nil || head.Leader != "" {
+		return true
+	}
+	cluster, err := kv.Open(ctx, t.client.js, streams.Cluster)
+	if err != nil {
+		return true
+	}
+	hosts, err := cluster.Keys(ctx, ledger.HostLeases)
+	return err != nil || len(hosts) > 0
+}
+
+// Get gives a key's value. It sees every write that was acknowledged before it.
+func (t *Table) Get(ctx context.Context, partition, key string) (value json.RawMessage, found bool, err error) {
+	if key == "" || len(key) > row.MaxKeySize {
+		return nil, false, store.Errorf(store.CodeInvalid, "a key has 1 to %d bytes", row.MaxKeySize)
+	}
+	if exists, err := t.hasPartition(ctx, partition); !exists {
+		return nil, false, err
+	}
+	answer, err := t.ask(ctx, t.bucketOf(partition, []byte(key)), tables.Query{Verb: tables.Get, Key: []byte(key)})
+	if err != nil {
+		return nil, false, err
+	}
+	rows, err := answer.Rows.Rows(nil)
+	if len(rows) == 0 {
+		return nil, false, err
+	}
+	return rows[0].Value, true, nil
+}
+
+// Commit has each bucket of a partition, or for no name of the table, confirm a snapshot
+// of all acknowledged writes and publish its changelog. It gives the number of buckets.
+func (t *Table) Commit(ctx context.Context, partition string, round messages.Round) (int, error) {
+	if round != "" && round != messages.FullRound && round != messages.MinorRound {
+		return 0, store.Errorf(store.CodeInvalid, "unknown compaction %.20q; use full or minor", round)
+	}
+	partitions, err := t.partitionsOf(ctx, partition)
+	if err != nil {
+		return 0, err
+	}
+	if len(partitions) == 0 {
+		return 0, store.Errorf(store.CodeNotFound, "table %s has no partition %q; `tamp table describe` shows them", t.definition.TableName, partition)
+	}
+	buckets, query := tables.Buckets(t.definition, partitions...), tables.Query{Verb: tables.Commit, ID: rand.Text(), Round: round}
+	return len(buckets), inParallel(ctx, buckets, func(ctx context.Context, b tables.Bucket) error {
+		_, err := t.ask(ctx, b, query)
+		return err
+	})
+}
+
+func inParallel[T any](ctx context.Context, items []T, work func(context.Context, T) error) error {
+	if len(items) == 1 {
+		return work(ctx, items[0])
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(bucketsAtOnce)
+	for _, item := range items {
+		group.Go(func() error { return work(ctx, item) })
+	}
+	return group.Wait()
+}

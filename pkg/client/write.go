@@ -1,0 +1,138 @@
+package client
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// RowError is the refusal of a write because of one row. Its kind is store.CodeInvalid.
+type RowError struct {
+	// Index is the row's place among those given, from 0.
+	Index int
+	Cause error
+}
+
+func (e *RowError) Error() string { return fmt.Sprintf("row %d: %v", e.Index+1, e.Cause) }
+
+// Unwrap gives the error its kind.
+func (e *RowError) Unwrap() error { return e.Cause }
+
+// Write adds rows, and gives how many were acknowledged. Those are never lost, and the
+// rows of one key keep their order. If a row is invalid, none is written and the error is
+// a *RowError; after another error, more rows than were acknowledged may be.
+//
+// A bucket that is behind makes Write wait, for as long as ctx allows.
+func (t *Table) Write(ctx context.Context, rows ...messages.Row) (int, error) {
+	return t.WriteOnce(ctx, rand.Text(), rows...)
+}
+
+// WriteOnce is Write under an id of the caller's. Repeated with the same id and rows
+// within a minute, it writes none of them twice.
+func (t *Table) WriteOnce(ctx context.Context, id string, rows ...messages.Row) (int, error) {
+	parcels, err := t.sort(rows)
+	if err != nil {
+		return 0, err
+	}
+	for _, p := range parcels {
+		if err := t.ensurePartition(ctx, p.bucket.Partition); err != nil {
+			return 0, err
+		}
+	}
+	var written atomic.Int64
+	err = inParallel(ctx, parcels, func(ctx context.Context, p *parcel) error {
+		subject := p.bucket.LogSubject()
+		name := sha256.Sum256([]byte(subject + " " + id))
+		// One batch at a time, so that a repeat cannot overtake the next.
+		for i, batch := range p.batches {
+			if err := t.publish(ctx, subject, fmt.Sprintf("%.16x-%d-%x", name, i, crc32.ChecksumIEEE(batch)), batch); err != nil {
+				return err
+			}
+			written.Add(p.counts[i])
+		}
+		return nil
+	})
+	return int(written.Load()), err
+}
+
+// parcel is one bucket's share of a write.
+type parcel struct {
+	bucket  tables.Bucket
+	batches []tables.Batch
+	counts  []int64
+}
+
+func (t *Table) sort(rows []messages.Row) (parcels []*parcel, err error) {
+	room, byBucket := tables.Room(t.client.js.Conn().MaxPayload()), map[tables.Bucket]*parcel{}
+	var key []byte
+	for i, given := range rows {
+		key = append(key[:0], given.Key...)
+		r, bucket := row.Row{Kind: given.Kind, Key: key, Value: given.Value}, t.bucketOf(given.Partition, key)
+		if err = tables.CheckSize(r, room); err == nil {
+			_, err = t.codec.ToTree(r)
+		}
+		p := byBucket[bucket]
+		if p == nil && err == nil {
+			p, err = &parcel{bucket: bucket}, messages.Partition{TableName: t.definition.TableName, Partition: given.Partition}.Validate()
+			byBucket[bucket], parcels = p, append(parcels, p)
+		}
+		if err != nil {
+			return nil, &RowError{Index: i, Cause: err}
+		}
+		if len(p.batches) == 0 || !p.batches[len(p.batches)-1].Fits(r, min(room, tables.BatchSize)) {
+			// As large as the rest would be if all rows were like this one, and spread evenly.
+			likely := (len(r.Key) + len(r.Value) + 8) * (1 + (len(rows)-i)/t.definition.Buckets)
+			p.batches, p.counts = append(p.batches, make(tables.Batch, 0, min(likely, tables.BatchSize))), append(p.counts, 0)
+		}
+		last := len(p.batches) - 1
+		p.batches[last], p.counts[last] = p.batches[last].Add(r), p.counts[last]+1
+	}
+	return parcels, nil
+}
+
+func (t *Table) ensurePartition(ctx context.Context, name string) error {
+	exists, err := t.hasPartition(ctx, name)
+	if exists || err != nil {
+		return err
+	}
+	request := messages.Partition{TableName: t.definition.TableName, Partition: name}
+	if _, err = call[messages.Partition](ctx, t.client, messages.SubjectTablePartition, request); err == nil {
+		t.partitions.Store(name, true)
+	}
+	return err
+}
+
+// publish repeats a batch under one id. It gives up well within the time for which the
+// stream remembers that id.
+func (t *Table) publish(ctx context.Context, subject, id string, batch tables.Batch) error {
+	return t.client.persist(ctx, func() error {
+		attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
+		defer cancel()
+		msg := &nats.Msg{Subject: subject, Data: batch, Header: nats.Header{jetstream.MsgIDHeader: {id}}}
+		_, err := t.client.js.PublishMsg(attempt, msg, jetstream.WithRetryAttempts(0))
+		if err == nil {
+			return nil
+		}
+		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && strings.Contains(refusal.Description, "maximum messages per subject") {
+			return store.CodeBusy
+		}
+		if dropped := t.checkAlive(ctx); dropped != nil {
+			return dropped
+		}
+		return fmt.Errorf("the log of %s takes no writes: %w", t.definition.TableName, err)
+	})
+}

@@ -1,0 +1,227 @@
+package messages
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// The subjects of the catalog, which the leading planner serves.
+const (
+	SubjectTableCreate    = "tamp.api.table.create"    // CreateTableRequest, answered by Table
+	SubjectTableList      = "tamp.api.table.list"      // ListTablesRequest, answered by ListTablesReply
+	SubjectTableDescribe  = "tamp.api.table.describe"  // DescribeTableRequest, answered by TableStatus
+	SubjectTableDrop      = "tamp.api.table.drop"      // DropTableRequest, answered by Table
+	SubjectTablePartition = "tamp.api.table.partition" // Partition, which it creates; answered by itself
+)
+
+// The subjects for rows, which every executor that hosts tables serves.
+const (
+	SubjectTableWrite  = "tamp.api.table.write"  // WriteRequest, answered by WriteReply
+	SubjectTableGet    = "tamp.api.table.get"    // GetRowRequest, answered by GetRowReply
+	SubjectTableScan   = "tamp.api.table.scan"   // ScanRequest, answered by ScanReply
+	SubjectTableCommit = "tamp.api.table.commit" // CommitRequest, answered by CommitReply
+)
+
+// The limits of hosted tables.
+const (
+	// MaxTableBuckets is the most buckets of one partition.
+	MaxTableBuckets = 4096
+	// MaxPartitionedBuckets is the most buckets of all of a table's partitions.
+	MaxPartitionedBuckets = 32_768
+	MaxTables             = 1000
+)
+
+// TableName names a hosted table.
+type TableName struct {
+	Database string `json:"database"`
+	Table    string `json:"table"`
+}
+
+func (n TableName) String() string { return n.Database + "." + n.Table }
+
+// Validate says what is wrong with the name, if anything.
+func (n TableName) Validate() error { return Partition{TableName: n}.Validate() }
+
+// Partition names a part of a table that has buckets of its own. Rows that name no
+// partition are in the one whose name is empty.
+type Partition struct {
+	TableName
+	Partition string `json:"partition,omitempty"`
+}
+
+// Validate says what is wrong with the names, if anything.
+func (p Partition) Validate() error {
+	if p.Database == "" || p.Table == "" {
+		return store.Errorf(store.CodeInvalid, "name both a database and a table")
+	}
+	return Scope{Database: p.Database, Table: p.Table, Partition: p.Partition}.Validate()
+}
+
+// CreateTableRequest defines a table. Repeating it returns that table.
+type CreateTableRequest struct {
+	TableName
+	// Buckets is the number in each partition, and never changes.
+	Buckets int               `json:"buckets"`
+	Options map[string]string `json:"options,omitempty"`
+}
+
+// TableID tells a table from earlier ones of its name.
+type TableID string
+
+// TableState is where a table is in its life.
+type TableState string
+
+// The states of a table.
+const (
+	TableCreating TableState = "creating"
+	TableReady    TableState = "ready"
+	TableDropping TableState = "dropping"
+)
+
+// Table is an entry of the catalog.
+type Table struct {
+	CreateTableRequest
+	ID      TableID    `json:"id"`
+	State   TableState `json:"state"`
+	Created time.Time  `json:"created"`
+}
+
+// ListTablesRequest asks for tables, in the order of their names.
+type ListTablesRequest struct {
+	// From is the Next of the previous page.
+	From TableName `json:"from,omitzero"`
+}
+
+// ListTablesReply is a page of tables.
+type ListTablesReply struct {
+	Tables []Table   `json:"tables"`
+	Next   TableName `json:"next,omitzero"`
+}
+
+// DescribeTableRequest asks for a table and its buckets.
+type DescribeTableRequest struct {
+	TableName
+	// From is the Next of the previous page.
+	From int `json:"from,omitempty"`
+}
+
+// TableStatus is a table now. Only Hosted differs between its pages.
+type TableStatus struct {
+	Table
+	// ChangelogStream is the JetStream stream of the changelog, and ChangelogSubject
+	// matches its rows.
+	ChangelogStream  string         `json:"changelog_stream"`
+	ChangelogSubject string         `json:"changelog_subject"`
+	Hosted           []HostedStatus `json:"hosted"`
+	// Next is 0 on the last page.
+	Next int `json:"next,omitempty"`
+}
+
+// HostedStatus is one bucket of a table, as of its last snapshot.
+type HostedStatus struct {
+	Partition string `json:"partition,omitempty"`
+	Bucket    int    `json:"bucket"`
+	// Leader is empty until an executor hosts the bucket.
+	Leader      string    `json:"leader,omitempty"`
+	LeaderEpoch uint64    `json:"leader_epoch"`
+	Snapshot    int64     `json:"snapshot"`
+	Committed   time.Time `json:"committed,omitzero"`
+	Files       int       `json:"files"`
+	Bytes       int64     `json:"bytes"`
+	// Records counts old versions and deletes too.
+	Records int64 `json:"records"`
+	// Skipped counts the invalid records that were published straight to the log.
+	Skipped     int64  `json:"skipped,omitempty"`
+	LastSkipped string `json:"last_skipped,omitempty"`
+	// Problem is why the bucket does not serve, or cannot commit.
+	Problem string `json:"problem,omitempty"`
+}
+
+// DropTableRequest begins to delete a table and all its rows.
+type DropTableRequest struct {
+	TableName
+	// ID, if set, spares a newer table of the same name.
+	ID TableID `json:"id,omitempty"`
+}
+
+// Row is one line of a table's input, content or changelog.
+type Row struct {
+	Kind row.Kind `json:"kind"`
+	Key  string   `json:"key"`
+	// Value is any JSON, and an object if the table's options name a field. A retract
+	// needs none.
+	Value     json.RawMessage `json:"value,omitempty"`
+	Partition string          `json:"partition,omitempty"`
+	// Position, in a changelog, is where to resume after this row. A write ignores it.
+	Position string `json:"position,omitempty"`
+}
+
+// WriteRequest adds rows to a table. If one is invalid, none is written.
+type WriteRequest struct {
+	// Partition is that of the rows that name none.
+	Partition
+	Rows []Row `json:"rows"`
+	// ID, if set, makes it safe to repeat the request for a minute.
+	ID string `json:"id,omitempty"`
+}
+
+// WriteReply says that all rows are in the log.
+type WriteReply struct {
+	Written int `json:"written"`
+}
+
+// GetRowRequest asks for one key's value.
+type GetRowRequest struct {
+	Partition
+	Key string `json:"key"`
+}
+
+// GetRowReply answers a GetRowRequest.
+type GetRowReply struct {
+	Found bool            `json:"found"`
+	Value json.RawMessage `json:"value,omitempty"`
+}
+
+// ScanRequest asks for rows by partition and key: of one partition, or of all.
+type ScanRequest struct {
+	Partition
+	// After is the Next of the previous page.
+	After RowKey `json:"after,omitzero"`
+	// Limit is the most rows on the page; 0 means 1,000.
+	Limit int `json:"limit,omitempty"`
+}
+
+// RowKey is a place in a scan.
+type RowKey struct {
+	Partition string `json:"partition,omitempty"`
+	Key       string `json:"key"`
+}
+
+// ScanReply is a page of rows.
+type ScanReply struct {
+	Rows []Row  `json:"rows"`
+	Next RowKey `json:"next,omitzero"`
+}
+
+// Round is a compaction that a commit runs first.
+type Round string
+
+// The rounds. The zero Round is none.
+const (
+	FullRound  Round = "full"
+	MinorRound Round = "minor"
+)
+
+// CommitRequest asks for a new snapshot of each bucket: of one partition, or of all.
+type CommitRequest struct {
+	Partition
+	Compact Round `json:"compact,omitempty"`
+}
+
+// CommitReply says that the snapshots are confirmed and their changelog is published.
+type CommitReply struct {
+	Buckets int `json:"buckets"`
+}

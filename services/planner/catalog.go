@@ -1,0 +1,234 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/oklog/ulid/v2"
+
+	"github.com/tamp/tamp/internal/api"
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+// catalog is the leading planner's hold on the hosted tables.
+type catalog struct {
+	tables.Catalog
+	// changing is held while a table or partition is created or dropped.
+	changing sync.Mutex
+	changed  service.Signal
+
+	mu     sync.Mutex
+	mirror *tables.Mirror
+}
+
+// inspect gives look the catalog as it is now.
+func (c *catalog) inspect(ctx context.Context, look func(*tables.Mirror) error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := c.mirror.Refresh(ctx); err != nil {
+		return err
+	}
+	return look(c.mirror)
+}
+
+// changeTable gives change a table's definition, which has no ID if there is none.
+func (l *leader) changeTable(ctx context.Context, name messages.TableName, change func(*messages.Table, uint64) error) (messages.Table, error) {
+	if err := name.Validate(); err != nil {
+		return messages.Table{}, err
+	}
+	l.catalog.changing.Lock()
+	defer l.catalog.changing.Unlock()
+	table, revision, err := l.catalog.Table(ctx, name)
+	if err == nil && !l.lease.Held() {
+		err = kv.ErrConflict
+	}
+	if err == nil {
+		err = change(&table, revision)
+	}
+	if errors.Is(err, kv.ErrConflict) {
+		err = store.Errorf(store.CodeUnavailable, "table %s has just changed; ask again", name)
+	}
+	return table, err
+}
+
+func (l *leader) createTable(ctx context.Context, req messages.CreateTableRequest) (messages.Table, error) {
+	if err := checkDefinition(req); err != nil {
+		return messages.Table{}, err
+	}
+	defer l.catalog.changed.Set()
+	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
+		switch {
+		case table.State == messages.TableDropping:
+			return store.Errorf(store.CodeInvalid, "table %s is still being dropped; wait for that with `tamp table drop`", req.TableName)
+		case table.ID == "":
+			if *table, err = l.newTable(ctx, req); err == nil {
+				revision, err = l.catalog.PutTable(ctx, *table, revision)
+			}
+		case table.Buckets != req.Buckets || !maps.Equal(table.Options, req.Options):
+			return store.Errorf(store.CodeInvalid, "table %s exists with other buckets or options, which cannot change; choose another name", req.TableName)
+		}
+		if err != nil {
+			return err
+		}
+		return l.finishCreating(ctx, table, revision)
+	})
+}
+
+func checkDefinition(req messages.CreateTableRequest) error {
+	if req.Buckets < 1 || req.Buckets > messages.MaxTableBuckets {
+		return store.Errorf(store.CodeInvalid, "%d buckets is out of range; use 1 to %d", req.Buckets, messages.MaxTableBuckets)
+	}
+	if strings.Contains(req.Database+req.Table, ".") {
+		return store.Errorf(store.CodeInvalid, "a dot stands between the names of a hosted table and its database, so neither can have one")
+	}
+	_, err := schema.ParseHosted(req.Options)
+	return err
+}
+
+func (l *leader) newTable(ctx context.Context, req messages.CreateTableRequest) (messages.Table, error) {
+	now := time.Now().UTC()
+	id, err := ulid.New(ulid.Timestamp(now), rand.Reader)
+	if err != nil {
+		return messages.Table{}, err
+	}
+	table := messages.Table{CreateTableRequest: req, ID: messages.TableID(id.String()), State: messages.TableCreating, Created: now}
+	return table, l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		if len(m.Tables) >= messages.MaxTables {
+			return store.Errorf(store.CodeInvalid, "a cluster hosts at most %d tables; drop one, or use partitions", messages.MaxTables)
+		}
+		return nil
+	})
+}
+
+// finishCreating makes the streams. Nothing ever does for a table that has been ready,
+// since an empty log would hide the loss of the real one.
+func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revision uint64) error {
+	if table.State != messages.TableCreating {
+		return nil
+	}
+	options, err := schema.ParseHosted(table.Options)
+	if err == nil {
+		err = streams.CreateTable(ctx, l.book.JS, *table, options.ChangelogAge, l.cfg.Streams)
+	}
+	if err == nil {
+		err = l.catalog.AddPartition(ctx, table.ID, "")
+	}
+	if err == nil {
+		table.State = messages.TableReady
+		_, err = l.catalog.PutTable(ctx, *table, revision)
+	}
+	return err
+}
+
+func (l *leader) dropTable(ctx context.Context, req messages.DropTableRequest) (messages.Table, error) {
+	defer l.catalog.changed.Set()
+	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
+		switch {
+		case req.ID != "" && req.ID != table.ID: // a repeat that comes after the end
+			*table = messages.Table{CreateTableRequest: messages.CreateTableRequest{TableName: req.TableName}, ID: req.ID, State: messages.TableDropping}
+			return nil
+		case table.ID == "":
+			return tables.NoSuchTable(req.TableName)
+		case table.State != messages.TableDropping:
+			table.State = messages.TableDropping
+			if _, err = l.catalog.PutTable(ctx, *table, revision); err != nil {
+				return err
+			}
+			l.Log.InfoContext(ctx, "dropping", "table", table.String())
+		}
+		return l.deleteStreams(ctx, table.ID)
+	})
+}
+
+func (l *leader) deleteStreams(ctx context.Context, id messages.TableID) error {
+	ctx, cancel := context.WithTimeout(ctx, 5*service.Cycle)
+	defer cancel()
+	return streams.DeleteTable(ctx, l.book.JS, id)
+}
+
+func (l *leader) addPartition(ctx context.Context, req messages.Partition) (messages.Partition, error) {
+	if err := req.Validate(); err != nil {
+		return req, err
+	}
+	defer l.catalog.changed.Set()
+	_, err := l.changeTable(ctx, req.TableName, func(table *messages.Table, _ uint64) error {
+		if table.State != messages.TableReady {
+			return tables.NoSuchTable(req.TableName)
+		}
+		return l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+			if known := m.Partitions(table.ID); !slices.Contains(known, req.Partition) && (len(known)+1)*table.Buckets > messages.MaxPartitionedBuckets {
+				return store.Errorf(store.CodeInvalid, "table %s has %d partitions of %d buckets, and at most %d buckets in all; write to another table",
+					req.TableName, len(known), table.Buckets, messages.MaxPartitionedBuckets)
+			}
+			return l.catalog.AddPartition(ctx, table.ID, req.Partition)
+		})
+	})
+	return req, err
+}
+
+func compareNames(a, b messages.TableName) int {
+	return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.Table, b.Table))
+}
+
+func sortedTables(m *tables.Mirror) []messages.Table {
+	return slices.SortedFunc(maps.Values(m.Tables), func(a, b messages.Table) int { return compareNames(a.TableName, b.TableName) })
+}
+
+func (l *leader) listTables(ctx context.Context, req messages.ListTablesRequest) (reply messages.ListTablesReply, err error) {
+	page := api.NewPage[messages.Table](l.book.Conn(), 4*messages.MaxNameLength)
+	err = l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		for _, table := range sortedTables(m) {
+			if compareNames(table.TableName, req.From) >= 0 && !page.Add(table) {
+				reply.Next = table.TableName
+				break
+			}
+		}
+		return nil
+	})
+	reply.Tables = page.Items
+	return reply, err
+}
+
+func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRequest) (status messages.TableStatus, err error) {
+	if err := cmp.Or(req.Validate(), notNegative("from", req.From)); err != nil {
+		return status, err
+	}
+	hosts, err := l.book.Hosts(ctx)
+	if err != nil {
+		return status, err
+	}
+	const definitionSize = 40 << 10 // with the longest options
+	page := api.NewPage[messages.HostedStatus](l.book.Conn(), definitionSize)
+	err = l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		table, ok := m.Named(req.TableName)
+		if !ok {
+			return tables.NoSuchTable(req.TableName)
+		}
+		status = messages.TableStatus{Table: table, ChangelogStream: streams.Changelog(table.ID), ChangelogSubject: tables.AllChangelog(table.ID)}
+		heads := m.HeadsOf(table)
+		for i := req.From; i < len(heads) && status.Next == 0; i++ {
+			if len(hosts) == 0 {
+				heads[i].Problem = "no executor that hosts tables is up"
+			}
+			if !page.Add(heads[i].Status()) {
+				status.Next = i
+			}
+		}
+		return nil
+	})
+	status.Hosted = page.Items
+	return status, err
+}

@@ -1,0 +1,141 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// placePeriodically keeps every hosted bucket with a leader, and finishes the creations
+// and drops that were begun.
+func (l *leader) placePeriodically(ctx context.Context) {
+	ticker := time.NewTicker(service.Cycle / 2)
+	defer ticker.Stop()
+	for {
+		l.failures.Note(ctx, "cannot place the buckets of hosted tables; trying again", l.place(ctx))
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		case <-l.catalog.changed:
+		}
+	}
+}
+
+func (l *leader) place(ctx context.Context) error {
+	var heads []tables.Head
+	var unfinished []messages.Table
+	err := l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		for _, table := range sortedTables(m) {
+			own := m.HeadsOf(table)
+			if table.State == messages.TableDropping {
+				// A bucket is led to the end, for only a host can delete its files.
+				own = slices.DeleteFunc(own, func(h tables.Head) bool { return h.Gone || h.Epoch == 0 })
+			}
+			if heads = append(heads, own...); table.State == messages.TableCreating || table.State == messages.TableDropping && len(own) == 0 {
+				unfinished = append(unfinished, table)
+			}
+		}
+		return nil
+	})
+	if err == nil && len(heads) > 0 {
+		err = l.assign(ctx, heads)
+	}
+	for _, table := range unfinished {
+		err = errors.Join(err, l.finishTable(ctx, table))
+	}
+	return err
+}
+
+func (l *leader) assign(ctx context.Context, heads []tables.Head) error {
+	// Read after the heads, so that none names a lease that is newer than these.
+	hosts, err := l.book.Hosts(ctx)
+	if err != nil {
+		return err
+	}
+	var writes errgroup.Group
+	writes.SetLimit(16)
+	for _, head := range tables.Place(heads, hosts) {
+		writes.Go(func() error {
+			if !l.lease.Held() {
+				return lease.ErrLost
+			}
+			if _, err := l.catalog.PutHead(ctx, head); !errors.Is(err, kv.ErrConflict) {
+				return err
+			}
+			l.catalog.changed.Set() // its leader has just committed
+			return nil
+		})
+	}
+	return writes.Wait()
+}
+
+func (l *leader) finishTable(ctx context.Context, seen messages.Table) error {
+	_, err := l.changeTable(ctx, seen.TableName, func(table *messages.Table, revision uint64) error {
+		switch {
+		case table.ID != seen.ID || table.State != seen.State:
+			return nil
+		case table.State == messages.TableCreating:
+			return l.finishCreating(ctx, table, revision)
+		}
+		if err := l.deleteStreams(ctx, table.ID); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(ctx, 5*service.Cycle)
+		defer cancel()
+		return l.catalog.RemoveTable(ctx, *table, revision)
+	})
+	return err
+}
+
+// stores lists all that an operation could compact. A hosted bucket has its present leader.
+func (l *leader) stores(ctx context.Context) ([]plan.Entry, error) {
+	stores, err := l.book.Stores(ctx)
+	if err != nil {
+		return nil, err
+	}
+	err = l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		for _, table := range m.Tables {
+			for _, head := range m.HeadsOf(table) {
+				if table.State == messages.TableReady {
+					stores = append(stores, plan.Entry{Executor: cmp.Or(head.Leader, plan.Nobody), Bucket: head.Bucket.Named(table.TableName), Hosted: table.ID})
+				}
+			}
+		}
+		return nil
+	})
+	return stores, err
+}
+
+// leaders gives the executor of each hosted bucket of a plan, by its index.
+func (l *leader) leaders(ctx context.Context, p *plan.Plan, hosted []int) (map[int]string, error) {
+	if len(hosted) == 0 {
+		return nil, nil
+	}
+	hosts, err := l.book.Hosts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	// Any host can say that a table has been dropped.
+	anyone := append(slices.Sorted(maps.Keys(hosts)), plan.Nobody)[0]
+	leaders := make(map[int]string, len(hosted))
+	return leaders, l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		for _, index := range hosted {
+			entry := p.Entries[index]
+			leaders[index] = cmp.Or(m.Heads[tables.FromNamed(entry.Hosted, entry.Bucket)].Leader, anyone)
+		}
+		return nil
+	})
+}
