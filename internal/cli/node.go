@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/tamp/tamp/internal/host"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/services/executor"
 	"github.com/tamp/tamp/services/planner"
@@ -25,6 +27,9 @@ type node struct {
 	log     *slog.Logger
 	dial    func(name string) (*nats.Conn, error)
 	streams streams.Options
+	// lease is the default if zero, and tables is nil unless they are hosted.
+	lease   time.Duration
+	tables  *host.Host
 	conns   []*nats.Conn
 	running sync.WaitGroup
 }
@@ -57,7 +62,7 @@ func (n *node) startPlanner(config planner.Config) error {
 	if err != nil {
 		return err
 	}
-	config.Streams, config.Logger, config.Tracing = n.streams, n.log, n.app.tracing.Provider(name)
+	config.Lease, config.Streams, config.Logger, config.Tracing = n.lease, n.streams, n.log, n.app.tracing.Provider(name)
 	n.start(messages.Planner, func(ctx context.Context) error { return planner.Run(ctx, nc, config) })
 	return nil
 }
@@ -79,9 +84,11 @@ func (n *node) newExecutor(id string) (*executor.Executor, error) {
 	if err != nil {
 		return nil, err
 	}
-	return executor.New(nc, executor.Config{
-		Name: id, Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name),
-	})
+	config := executor.Config{Name: id, Lease: n.lease, Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name)}
+	if n.tables != nil {
+		config.Hosted = n.tables.Store
+	}
+	return executor.New(nc, config)
 }
 
 func (n *node) startExecutor(exec *executor.Executor) { n.start(messages.Executor, exec.Run) }

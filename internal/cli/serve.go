@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tamp/tamp/internal/embedded"
+	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/services/executor"
 	"github.com/tamp/tamp/services/planner"
@@ -21,12 +22,13 @@ import (
 type serveOptions struct {
 	embed, plan, track, execute bool
 
-	listen, data string
-	streams      streams.Options
-	planner      planner.Config
-	id           string
-	stores       []storeGlob
-	drainTimeout time.Duration
+	listen, data        string
+	streams             streams.Options
+	planner             planner.Config
+	id                  string
+	stores              []storeGlob
+	drainTimeout, lease time.Duration
+	hosting             hosting
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -36,7 +38,7 @@ func (a *app) serveCommand() *cobra.Command {
 			serveOptions{embed: true, plan: true, track: true, execute: true, id: localName}),
 		a.serviceCommand("planner", "Accept requests, plan operations and dispatch their work", serveOptions{plan: true}),
 		a.serviceCommand("tracker", "Keep the record of each operation", serveOptions{track: true}),
-		a.serviceCommand("executor", "Compact this machine's closed stores on request", serveOptions{execute: true}),
+		a.serviceCommand("executor", "Compact this machine's closed stores on request, and host tables", serveOptions{execute: true}),
 	)
 	return cmd
 }
@@ -57,13 +59,17 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 		opts.drainTimeout = time.Minute
 		nameFlag(flags, &opts.id, "id", "NAME", "the executor's name: unique in the cluster, and the same after a restart")
 		if !opts.embed {
-			nameFlag(flags, &opts.data, "data", "DIR", "the executor's own directory")
+			nameFlag(flags, &opts.data, "data", "DIR", "where hosted tables are cached (default $XDG_STATE_HOME/tamp, or ~/.local/state/tamp)")
 		}
 		parsedFlag(flags, &opts.stores, "store", "D.T[.P]=GLOB", func(text string) ([]storeGlob, error) {
 			glob, err := parseStoreGlob(text)
 			return append(opts.stores, glob), err
 		}, "each match is a bucket of that database, table and partition; may be repeated")
 		parsedFlag(flags, &opts.drainTimeout, "drain-timeout", "TIME", parseDuration, "how long a running job may go on after SIGTERM (default 1m)")
+		hostingFlags(flags, &opts.hosting)
+	}
+	if opts.plan || opts.execute {
+		parsedFlag(flags, &opts.lease, "lease", "TIME", parseLease, "how long a dead service holds up its successor; less may not outlast a NATS election (default 15s)")
 	}
 	if opts.plan {
 		layoutFlags(cmd, &opts.planner.Layout)
@@ -78,6 +84,14 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 		return a.serve(ctx, opts)
 	})
 	return cmd
+}
+
+func parseLease(text string) (time.Duration, error) {
+	ttl, err := parsePositiveDuration(text)
+	if err != nil {
+		return 0, err
+	}
+	return lease.TTL(ttl)
 }
 
 func (o serveOptions) validate() error {
@@ -95,28 +109,30 @@ func (o serveOptions) validate() error {
 	return o.streams.Validate()
 }
 
-func (a *app) serve(ctx context.Context, opts serveOptions) error {
+func (a *app) serve(ctx context.Context, opts serveOptions) (err error) {
 	outliveReaders()
+	if opts.data == "" && (opts.embed || opts.execute && !opts.hosting.off) {
+		if opts.data, err = defaultDataDir(); err != nil {
+			return err
+		}
+	}
 	dial := a.connect
 	announce := func() {}
 	if opts.embed {
-		server, data, err := a.startServer(opts)
+		server, err := embedded.Start(embedded.Config{Listen: opts.listen, Dir: filepath.Join(opts.data, "nats"), Logger: a.log})
 		if err != nil {
 			return err
 		}
 		defer server.Close()
 		dial = server.Connect
-		announce = func() { a.announce(server.URL(), data) }
-	} else if opts.data != "" {
-		if err := os.MkdirAll(opts.data, 0o700); err != nil {
-			return fmt.Errorf("%w; give --data a directory that you can write to", err)
-		}
+		announce = func() { a.announce(server.URL(), opts.data) }
 	}
 
 	alive, done := a.untilInsisted(ctx)
 	defer done()
 	node := a.newNode(alive, dial, opts.streams)
 	defer node.stop()
+	node.lease = opts.lease
 	if opts.plan {
 		if err := node.startPlanner(opts.planner); err != nil {
 			return err
@@ -138,6 +154,11 @@ func (a *app) serve(ctx context.Context, opts serveOptions) error {
 }
 
 func (a *app) serveStores(ctx context.Context, n *node, opts serveOptions, announce func()) error {
+	if !opts.hosting.off {
+		if err := n.startHost(opts.id, opts.data, opts.hosting); err != nil {
+			return err
+		}
+	}
 	exec, err := n.newExecutor(opts.id)
 	if err != nil {
 		return err
@@ -171,23 +192,13 @@ func (a *app) drain(running context.Context, exec *executor.Executor, timeout ti
 	}
 }
 
-func (a *app) startServer(opts serveOptions) (server *embedded.Server, data string, err error) {
-	if data = opts.data; data == "" {
-		if data, err = defaultDataDir(); err != nil {
-			return nil, "", err
-		}
-	}
-	server, err = embedded.Start(embedded.Config{Listen: opts.listen, Dir: filepath.Join(data, "nats"), Logger: a.log})
-	return server, data, err
-}
-
 func defaultDataDir() (string, error) {
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
 		return filepath.Join(state, "tamp"), nil
 	}
 	home, err := os.UserHomeDir()
 	if err != nil {
-		return "", fmt.Errorf("no place for the cluster's state: %w; give --data DIR", err)
+		return "", fmt.Errorf("no place for tamp's own files: %w; give --data DIR", err)
 	}
 	return filepath.Join(home, ".local", "state", "tamp"), nil
 }
