@@ -21,6 +21,7 @@ import (
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
 )
 
@@ -170,12 +171,34 @@ func firstError(all iter.Seq2[messages.Row, error]) error {
 	return nil
 }
 
-// watchedStore lets a test act just after each Put and List.
+// watchedStore lets a test act just after each Put and List, and make other calls fail.
 type watchedStore struct {
 	blob.Store
 	path     string
 	afterPut atomic.Pointer[func(name string)]
 	listed   atomic.Pointer[func()]
+	refuse   atomic.Pointer[func(call, name string) bool]
+}
+
+var errRefused = store.Errorf(store.CodeUnavailable, "the store is down")
+
+func (s *watchedStore) refuses(call, name string) bool {
+	hook := s.refuse.Load()
+	return hook != nil && (*hook)(call, name)
+}
+
+func (s *watchedStore) Get(ctx context.Context, name string, w io.Writer) error {
+	if s.refuses("get", name) {
+		return errRefused
+	}
+	return s.Store.Get(ctx, name, w)
+}
+
+func (s *watchedStore) Delete(ctx context.Context, name string) error {
+	if s.refuses("delete", name) {
+		return errRefused
+	}
+	return s.Store.Delete(ctx, name)
 }
 
 func (r *rig) snapshotStore() *watchedStore {
@@ -184,6 +207,9 @@ func (r *rig) snapshotStore() *watchedStore {
 }
 
 func (s *watchedStore) Put(ctx context.Context, name string, content io.Reader, size int64) error {
+	if s.refuses("put", name) {
+		return errRefused
+	}
 	err := s.Store.Put(ctx, name, content, size)
 	if hook := s.afterPut.Load(); hook != nil {
 		(*hook)(name)

@@ -22,6 +22,9 @@ var (
 	errStarting = store.Errorf(store.CodeBusy, "the bucket is being restored")
 )
 
+// grace outlasts a NATS election, so that a job does not fail of a restore that met one.
+const grace = 20 * time.Second
+
 // bucket is one assignment of a bucket to this host. It begins one term after another
 // until it is retired.
 type bucket struct {
@@ -40,6 +43,8 @@ type bucket struct {
 	// Without a term, problem says why.
 	term    *term
 	problem error
+	// failing is when the bucket first failed since it last had a term.
+	failing time.Time
 }
 
 func (s *session) newBucket(ctx context.Context, table messages.Table, head tables.Head) *bucket {
@@ -82,19 +87,23 @@ func (b *bucket) run() {
 func (b *bucket) setTerm(t *term, problem error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	b.term, b.problem = t, problem
+	if b.term, b.problem = t, problem; t != nil {
+		b.failing = time.Time{}
+	} else if b.failing.IsZero() {
+		b.failing = time.Now()
+	}
 }
 
 // use runs work in the current term, which ends work's context and then waits for it.
 func (b *bucket) use(ctx context.Context, work func(context.Context, *term) error) error {
 	b.mu.Lock()
-	t, problem := b.term, b.problem
+	t, problem, failing := b.term, b.problem, b.failing
 	if t != nil {
 		t.users.Add(1)
 	}
 	b.mu.Unlock()
 	if t == nil {
-		return b.explain(problem)
+		return b.explain(problem, failing)
 	}
 	defer t.users.Done()
 	ctx, cancel := context.WithCancel(ctx)
@@ -110,15 +119,18 @@ func (b *bucket) use(ctx context.Context, work func(context.Context, *term) erro
 	return err
 }
 
-// explain gives the kind unavailable to whatever may pass.
-func (b *bucket) explain(problem error) error {
+// explain gives the kind unavailable to whatever may pass, and at first the kind busy.
+func (b *bucket) explain(problem error, since time.Time) error {
 	code := store.CodeOf(problem)
 	switch {
 	case b.ctx.Err() != nil:
 		return errDeposed
 	case code == store.CodeBusy:
 		return problem
-	case code != store.CodeDamaged && code != store.CodeUnsupported:
+	case code == store.CodeDamaged, code == store.CodeUnsupported:
+	case time.Since(since) < grace:
+		code = store.CodeBusy
+	default:
 		code = store.CodeUnavailable
 	}
 	return store.Errorf(code, "bucket %s does not serve on %s: %s", b.id.Named(b.table.TableName), b.cfg.Name, problem.Error())

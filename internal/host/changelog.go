@@ -34,12 +34,12 @@ func (t *term) publishChangelog() error {
 	for !t.pins.allPublished() {
 		last, err := kv.Last(t.ctx, t.told, t.id.CursorSubject())
 		if err != nil {
-			return err
+			return fmt.Errorf("read the changelog's cursor: %w", err)
 		}
 		at := cursor{revision: last.Revision, known: true}
 		if last.Value != nil {
 			if at.rows, err = strconv.ParseUint(string(last.Value), 10, 64); err != nil {
-				return store.Errorf(store.CodeDamaged, "the last message on %s is not a cursor; delete it", t.id.CursorSubject())
+				return store.Errorf(store.CodeDamaged, "read the changelog's cursor: the last message on %s is none; delete it", t.id.CursorSubject())
 			}
 		}
 		// After a conflict the cursor has moved, perhaps by our own batch.
@@ -52,6 +52,20 @@ func (t *term) publishChangelog() error {
 		}
 		if err != nil {
 			return fmt.Errorf("publish the changelog: %w", err)
+		}
+	}
+	return nil
+}
+
+// awaitPublished waits for the stream to have so many of the bucket's rows, but not
+// while publishing fails, so that the client can give up and say why.
+func (t *term) awaitPublished(ctx context.Context, rows uint64) error {
+	for !t.pins.hasPublished(rows) {
+		if failure := t.pins.publishFailure(); failure != nil {
+			return store.Errorf(store.CodeUnavailable, "bucket %s has its snapshot, but cannot %s", t.id.Named(t.table.TableName), failure.Error())
+		}
+		if err := pace.Sleep(ctx, service.Cycle/50); err != nil {
+			return err
 		}
 	}
 	return nil

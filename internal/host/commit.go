@@ -2,6 +2,7 @@ package host
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -24,21 +25,23 @@ func (t *term) commitPeriodically() error {
 	tick := time.NewTicker(min(t.options.CommitInterval, service.Cycle))
 	defer tick.Stop()
 	var dueSince time.Time
-	for full := false; ; {
+	for {
 		err := withToken(t.ctx, t.committing, func() error {
 			if !t.hasNews() {
-				dueSince, full = time.Time{}, false
+				dueSince = time.Time{}
 			} else if dueSince.IsZero() {
 				dueSince = time.Now()
 			}
-			if full || !dueSince.IsZero() && time.Since(dueSince) >= t.options.CommitInterval {
-				if _, err := t.snapshot(t.ctx, nil); err != nil {
-					return err
+			var err error
+			if t.backlogIsFull() || !dueSince.IsZero() && time.Since(dueSince) >= t.options.CommitInterval {
+				if _, err = t.snapshot(t.ctx, nil); err == nil {
+					dueSince = time.Time{}
 				}
-				dueSince, full = time.Time{}, false
 			}
-			t.setProblem(nil)
-			return t.afterCommit()
+			// Also after a failure, or the last snapshot's changelog would wait for the next.
+			errAfter := t.afterCommit()
+			t.setProblem(cmp.Or(err, t.pins.publishFailure()))
+			return errors.Join(err, errAfter)
 		})
 		t.failures.Note(t.ctx, "cannot commit; trying again", err)
 		t.pins.expire(time.Now())
@@ -50,7 +53,6 @@ func (t *term) commitPeriodically() error {
 		case <-t.ctx.Done():
 			return nil
 		case <-wake:
-			full = t.backlogIsFull()
 		case <-tick.C:
 		}
 	}
@@ -59,7 +61,7 @@ func (t *term) commitPeriodically() error {
 // hasNews is true when a snapshot would differ from the last one.
 func (t *term) hasNews() bool {
 	last := t.pins.latest().Snapshot
-	return t.applied.Load() > last.Position() || t.tree.Writer().Pending() ||
+	return t.applied.Load() > last.Position() || t.tree.Writer().Pending() || t.attempted != nil ||
 		t.pins.allPublished() && slices.ContainsFunc(last.Files(), func(f mergetree.File) bool { return f.Level < 0 })
 }
 
@@ -76,8 +78,7 @@ func (t *term) commit(ctx context.Context, onProgress func(store.Progress)) (id 
 
 func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (int64, error) {
 	id := t.head.Latest().ID + 1
-	t.backlog.Store(0)
-	t.backlogSize.Store(0)
+	batches, size := t.backlog.Load(), t.backlogSize.Load()
 	if _, err := t.tree.Writer().Commit(ctx, id); err != nil {
 		if ctx.Err() == nil {
 			t.end(err)
@@ -90,6 +91,7 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 	}
 	pointer, err := t.upload(ctx, commit, onProgress)
 	if err != nil {
+		t.attempted = namesOf(commit.Snapshot, pointer)
 		if commit.Close(); errors.Is(err, store.CodeDamaged) {
 			t.end(err)
 		} else if ctx.Err() == nil {
@@ -106,7 +108,9 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 		commit.Close()
 		return 0, err
 	}
-	t.kept = newestFirst(namesOf(commit.Snapshot, pointer), t.kept)
+	t.kept, t.attempted = newestFirst(namesOf(commit.Snapshot, pointer), t.kept), nil
+	t.backlog.Add(-batches)
+	t.backlogSize.Add(-size)
 	t.pins.replace(id, commit)
 	return id, nil
 }
@@ -193,5 +197,7 @@ func (t *term) afterCommit() error {
 			t.trimmed = position
 		}
 	}
-	return errors.Join(errTrim, t.publishChangelog(), t.deleteUnused())
+	errPublish := t.publishChangelog()
+	t.pins.setPublishFailure(errPublish)
+	return errors.Join(errTrim, errPublish, t.deleteUnused())
 }

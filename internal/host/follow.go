@@ -72,8 +72,7 @@ func (t *term) apply(batch tables.Batch, position uint64, scratch []row.Row) ([]
 	if t.backlogSize.Add(int64(len(batch))); t.backlogIsFull() {
 		t.commitNow.Set()
 	}
-	t.budget.spend(t.ctx, int64(len(batch)), t.terms)
-	return rows, nil
+	return rows, t.spend(int64(len(batch) + rowOverhead*len(valid)))
 }
 
 func (t *term) admit(r row.Row) (row.Row, error) {

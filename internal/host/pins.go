@@ -26,6 +26,8 @@ type pins struct {
 	commits map[int64]*mergetree.Commit
 	readers map[string]reader
 	cursor  cursor
+	// failure is why the last attempt to publish the changelog has failed, if it has.
+	failure error
 }
 
 type reader struct {
@@ -55,13 +57,30 @@ func (p *pins) published(at cursor) {
 	p.cursor = at
 }
 
-func (p *pins) allPublished() bool { return p.hasPublished(p.latest()) }
-
-func (p *pins) hasPublished(commit *mergetree.Commit) bool {
+func (p *pins) setPublishFailure(err error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	_, end := commit.Snapshot.Changelog()
-	return p.cursor.known && p.cursor.rows >= end
+	p.failure = err
+}
+
+func (p *pins) publishFailure() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.failure
+}
+
+// told is how many changelog rows the latest snapshot has had, all in all.
+func (p *pins) told() uint64 {
+	_, end := p.latest().Snapshot.Changelog()
+	return end
+}
+
+func (p *pins) allPublished() bool { return p.hasPublished(p.told()) }
+
+func (p *pins) hasPublished(rows uint64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cursor.known && p.cursor.rows >= rows
 }
 
 // hold keeps a snapshot for a reader. Asked for the latest twice, it gives the same.

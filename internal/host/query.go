@@ -10,7 +10,6 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
@@ -26,7 +25,10 @@ const (
 	pageTimeout = time.Minute
 )
 
-var errBehind = store.Errorf(store.CodeBusy, "the bucket's leader is catching up")
+var (
+	errBehind   = store.Errorf(store.CodeBusy, "the bucket's leader is catching up")
+	errTooLarge = store.Errorf(store.CodeUnsupported, "a row is too large for a reply; raise the NATS server's max_payload")
+)
 
 func (b *bucket) hear(msg *nats.Msg) {
 	select {
@@ -48,12 +50,21 @@ func (b *bucket) hear(msg *nats.Msg) {
 			return
 		}
 		if err != nil {
-			answer = tables.Answer{Error: messages.ErrorOf(err)}
+			answer = tables.Answer{Error: messages.ErrorOf(err), Final: answer.Final}
 		}
-		if data, err := tables.Encode(answer); err == nil {
-			b.failures.Note(ctx, "cannot reply", msg.Respond(data))
+		if err = respond(msg, answer); errors.Is(err, nats.ErrMaxPayload) {
+			err = respond(msg, tables.Answer{Error: messages.ErrorOf(errTooLarge)})
 		}
+		b.failures.Note(ctx, "cannot reply", err)
 	}()
+}
+
+func respond(msg *nats.Msg, answer tables.Answer) error {
+	data, err := tables.Encode(answer)
+	if err != nil {
+		return err
+	}
+	return msg.Respond(data)
 }
 
 func (t *term) answer(ctx context.Context, q tables.Query, a *tables.Answer) error {
@@ -75,7 +86,14 @@ func (t *term) answer(ctx context.Context, q tables.Query, a *tables.Answer) err
 	case tables.Base:
 		err = t.base(ctx, briefly, q, a)
 	case tables.Commit:
-		err = t.rounds.await(briefly, q.ID, &t.users, func() error { return t.round(q.Round) })
+		var done *round
+		done, err = t.rounds.await(briefly, q.ID, &t.users, func() (uint64, error) { return t.round(q.Round) })
+		if err == nil && done.err != nil {
+			a.Final = true
+			return done.err
+		} else if err == nil {
+			err = t.awaitPublished(briefly, done.told)
+		}
 	default:
 		err = store.Errorf(store.CodeUnsupported, "this executor does not know the query %.20q; upgrade it", q.Verb)
 	}
@@ -110,8 +128,9 @@ func (t *term) base(ctx, briefly context.Context, q tables.Query, a *tables.Answ
 		}
 	}
 	commit, id, _, err := t.pins.hold(q.ID, q.Snapshot, pinFor)
-	for err == nil && !t.pins.hasPublished(commit) {
-		err = pace.Sleep(briefly, service.Cycle/50)
+	if err == nil {
+		_, a.Told = commit.Snapshot.Changelog()
+		err = t.awaitPublished(briefly, a.Told)
 	}
 	if err == nil {
 		err = t.fill(a, q, commit.Base(ctx, successor(q.Key)))
@@ -120,16 +139,16 @@ func (t *term) base(ctx, briefly context.Context, q tables.Query, a *tables.Answ
 		return err
 	}
 	keep := pinFor
-	if _, a.Told = commit.Snapshot.Changelog(); !a.More {
+	if !a.More {
 		keep = repeatFor
 	}
 	_, a.Snapshot, a.Published, err = t.pins.hold(q.ID, id, keep)
 	return err
 }
 
-// round commits all acknowledged writes, and publishes their changelog.
-func (t *term) round(kind messages.Round) error {
-	err := t.catchUp(t.ctx)
+// round commits all acknowledged writes, and gives the length of the changelog with them.
+func (t *term) round(kind messages.Round) (told uint64, err error) {
+	err = t.catchUp(t.ctx)
 	if writer := t.tree.Writer(); err == nil && kind != "" {
 		// A full compaction that is running may have begun before those writes.
 		for err = store.CodeBusy; errors.Is(err, store.CodeBusy); {
@@ -144,10 +163,7 @@ func (t *term) round(kind messages.Round) error {
 	if err == nil {
 		_, err = t.commit(t.ctx, nil)
 	}
-	for commit := t.pins.latest(); err == nil && !t.pins.hasPublished(commit); {
-		err = pace.Sleep(t.ctx, service.Cycle/50)
-	}
-	return err
+	return t.pins.told(), err
 }
 
 // rounds are the commits that were asked for. Each may outlast many queries.
@@ -157,24 +173,29 @@ type rounds struct {
 }
 
 type round struct {
-	done  chan struct{}
-	err   error
+	done chan struct{}
+	told uint64
+	err  error
+	// ended moves on whenever the round is asked for again.
 	ended time.Time
 }
 
 const maxRounds = 4096
 
-func (r *rounds) await(ctx context.Context, id string, users *sync.WaitGroup, work func() error) error {
+func (r *rounds) await(ctx context.Context, id string, users *sync.WaitGroup, work func() (uint64, error)) (*round, error) {
 	r.mu.Lock()
 	maps.DeleteFunc(r.all, func(_ string, old *round) bool { return !old.ended.IsZero() && time.Since(old.ended) > repeatFor })
 	current := r.all[id]
+	if current != nil && !current.ended.IsZero() {
+		current.ended = time.Now()
+	}
 	if current == nil && len(r.all) < maxRounds {
 		if current = (&round{done: make(chan struct{})}); r.all == nil {
 			r.all = map[string]*round{}
 		}
 		r.all[id] = current
 		users.Go(func() {
-			current.err = work()
+			current.told, current.err = work()
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			current.ended = time.Now()
@@ -183,12 +204,12 @@ func (r *rounds) await(ctx context.Context, id string, users *sync.WaitGroup, wo
 	}
 	r.mu.Unlock()
 	if current == nil {
-		return errBehind
+		return nil, errBehind
 	}
 	select {
 	case <-current.done:
-		return current.err
+		return current, nil
 	case <-ctx.Done():
-		return ctx.Err()
+		return nil, ctx.Err()
 	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/tamp/tamp/internal/api"
+	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -19,6 +20,7 @@ const (
 	// maxRequests is how many requests of one kind a host works on at once.
 	maxRequests  = 64
 	defaultLimit = 1000
+	replyHeaders = 512
 )
 
 // gateway does for plain JSON requests what pkg/client does for Go programs.
@@ -104,6 +106,20 @@ func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply mess
 		}
 	}
 	reply.Rows = page.Items
+	return leaveRoomForNext(reply, int(g.server.Conn.MaxPayload())-replyHeaders)
+}
+
+// leaveRoomForNext gives rows back until the key in Next fits as well, which can be long.
+func leaveRoomForNext(reply messages.ScanReply, room int) (messages.ScanReply, error) {
+	size := func(v any) int { data, _ := wire.JSON(v); return len(data) + 1 } // rows are valid JSON
+	for rest := size(messages.ScanReply{Rows: reply.Rows}); rest+size(reply.Next) > room; {
+		n := len(reply.Rows) - 1
+		if n < 1 {
+			return messages.ScanReply{}, errTooLarge
+		}
+		rest -= size(reply.Rows[n])
+		reply.Rows, reply.Next = reply.Rows[:n], messages.RowKey{Partition: reply.Rows[n-1].Partition, Key: reply.Rows[n-1].Key}
+	}
 	return reply, nil
 }
 

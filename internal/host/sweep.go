@@ -31,11 +31,12 @@ func madeBy(epoch uint64, name string) bool {
 	return err == nil && made <= epoch
 }
 
-// deleteUnused removes the files that no kept snapshot has. It runs between commits, so
-// none can come to need them, and it spares those of later leaders.
+// deleteUnused removes the files that no kept snapshot has. It spares those of later
+// leaders, and those that a commit could upload again: a delete that timed out may land
+// at any time after that.
 func (t *term) deleteUnused() error {
 	kept := map[string]bool{}
-	for _, name := range slices.Concat(t.kept...) {
+	for _, name := range append(slices.Concat(t.kept...), t.attempted...) {
 		kept[name] = true
 	}
 	var unused []string
@@ -49,7 +50,7 @@ func (t *term) deleteUnused() error {
 		if kept[name] || !madeBy(t.epoch, name) {
 			continue
 		}
-		delete(t.stored, name) // first, since a delete that fails may still happen
+		delete(t.stored, name) // if the delete fails, a sweep finds it again
 		if !t.lease.Held() {
 			return errDeposed
 		}

@@ -38,10 +38,10 @@ type term struct {
 	rounds  rounds
 
 	// applied is the log position of the last batch. Backlog counts the batches since
-	// the last commit began, and backlogSize their bytes.
+	// the last snapshot, and backlogSize their bytes.
 	applied              atomic.Uint64
 	backlog, backlogSize atomic.Int64
-	commitNow            service.Signal
+	commitNow, flushNow  service.Signal
 	skips                skips
 	// listed are the bucket's files that the last sweep has found in the snapshot store.
 	listed atomic.Pointer[[]string]
@@ -53,13 +53,16 @@ type term struct {
 	// known to be in the snapshot store.
 	kept   [][]string
 	stored map[string]bool
+	// attempted are the files of a snapshot that has failed, which the next one may need.
+	attempted []string
 	// trimmed is the position before which the log has been deleted.
 	trimmed uint64
 }
 
 // lead runs one term, and gives the reason for its end.
 func (b *bucket) lead() error {
-	t := &term{bucket: b, commitNow: service.NewSignal(), committing: make(chan struct{}, 1), stored: map[string]bool{}}
+	t := &term{bucket: b, committing: make(chan struct{}, 1), stored: map[string]bool{}}
+	t.commitNow, t.flushNow = service.NewSignal(), service.NewSignal()
 	t.barrier.wanted, t.barrier.arrived = service.NewSignal(), make(chan arrival)
 	t.ctx, t.end = context.WithCancelCause(b.ctx)
 	defer t.end(nil)
@@ -69,7 +72,7 @@ func (b *bucket) lead() error {
 	err := t.start()
 	if err == nil {
 		t.log.Info("leading the bucket", "leader_epoch", t.epoch, "snapshot", t.head.Latest().ID)
-		for _, loop := range []func() error{t.follow, t.markPeriodically, t.commitPeriodically} {
+		for _, loop := range []func() error{t.follow, t.markPeriodically, t.commitPeriodically, t.flushOnRequest} {
 			t.users.Go(func() { t.end(loop()) })
 		}
 		b.setTerm(t, nil)

@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"bytes"
 	"encoding/binary"
 
 	"github.com/tamp/tamp/internal/wire"
@@ -12,14 +13,18 @@ import (
 // hold a few of them for each of hundreds of buckets.
 const BatchSize = 128 << 10
 
-// Batch is rows with JSON values, as the log holds them: a byte of version, and then
-// for each row a byte of kind, and its key and value, each after its uvarint length.
+// Batch is rows with JSON values, as the log holds them: "tamp", a byte of version, and
+// then for each row a byte of kind, and its key and value, each after its uvarint length.
 type Batch []byte
+
+// magic, with the version after it, tells a later release's batch from whatever was
+// published by mistake.
+const magic = "tamp"
 
 // Add appends a row.
 func (b Batch) Add(r row.Row) Batch {
 	if len(b) == 0 {
-		b = append(b, formatVersion)
+		b = append(append(b, magic...), formatVersion)
 	}
 	b = append(binary.AppendUvarint(append(b, byte(r.Kind)), uint64(len(r.Key))), r.Key...)
 	return append(binary.AppendUvarint(b, uint64(len(r.Value))), r.Value...)
@@ -30,15 +35,19 @@ func (b Batch) Fits(r row.Row, limit int) bool {
 	return len(b) == 0 || len(b)+len(r.Key)+len(r.Value)+2*binary.MaxVarintLen32 <= limit
 }
 
-// newestPlausible tells a later release's batch from text or JSON that was published by mistake.
+// newestPlausible is below every character of text.
 const newestPlausible = 8
 
 // Rows appends the rows, which share the batch's memory. A batch of a later release
 // fails with store.CodeUnsupported, and must not be skipped.
 func (b Batch) Rows(rows []row.Row) ([]row.Row, error) {
-	switch {
-	case len(b) == 0:
+	if len(b) == 0 {
 		return rows, nil
+	}
+	b, marked := bytes.CutPrefix(b, []byte(magic))
+	switch {
+	case !marked || len(b) == 0:
+		return nil, errNoBatch
 	case b[0] > formatVersion && b[0] <= newestPlausible:
 		return nil, wire.NewerFormat(int(b[0]), formatVersion)
 	case b[0] != formatVersion:

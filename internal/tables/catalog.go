@@ -157,19 +157,33 @@ func (c Catalog) AddPartition(ctx context.Context, id messages.TableID, name str
 
 // HasPartition reports whether a partition exists.
 func (c Catalog) HasPartition(ctx context.Context, id messages.TableID, name string) (bool, error) {
-	entry, err := c.kv.Get(ctx, partitionKey(id, messages.Token(name)))
+	key := partitionKey(id, messages.Token(name))
+	entry, err := c.kv.Get(ctx, key)
+	if err == nil && entry.Value == nil {
+		err = c.prove(ctx, key, entry.Revision)
+	}
 	return entry.Value != nil, err
 }
 
 // Partitions lists a table's partitions, in order.
 func (c Catalog) Partitions(ctx context.Context, id messages.TableID) (names []string, err error) {
-	_, err = c.kv.Since(ctx, partitionKey(id, "*"), 0, func(key string, entry kv.Entry) error {
+	revision, err := c.kv.Since(ctx, partitionKey(id, "*"), 0, func(key string, entry kv.Entry) error {
 		p, err := decode[partition](key, entry)
 		names = append(names, p.Name)
 		return err
 	})
+	if err == nil {
+		err = c.prove(ctx, partitionKey(id, "*"), revision)
+	}
 	slices.Sort(names)
 	return names, err
+}
+
+// prove fails with kv.ErrConflict if a key that matches pattern is newer than revision. A
+// deposed NATS leader could otherwise hide a partition, and with it acknowledged writes.
+func (c Catalog) prove(ctx context.Context, pattern string, revision uint64) error {
+	_, err := c.kv.Commit(ctx, kv.Write{Key: "proof", Value: []byte{formatVersion}, If: &kv.Check{Key: pattern, Revision: revision}})
+	return err
 }
 
 // Head reads a bucket's head. That of a bucket which was never led is empty.

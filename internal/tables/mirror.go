@@ -61,6 +61,8 @@ func (m *Mirror) take(key string, entry kv.Entry) error {
 		}
 		if m.ids[key], table.Created = table.ID, table.Created.UTC(); table.ID != "" {
 			m.Tables[table.ID] = table
+		} else {
+			delete(m.ids, key)
 		}
 	case "partition":
 		p, err := decode[partition](key, entry)

@@ -37,8 +37,10 @@ type Query struct {
 // and that the query should be repeated.
 type Answer struct {
 	Error *messages.Error `json:"error,omitempty"`
-	Rows  Batch           `json:"rows,omitempty"`
-	More  bool            `json:"more,omitempty"`
+	// Final marks the Error of a commit that has been tried, and is not to be repeated.
+	Final bool  `json:"final,omitempty"`
+	Rows  Batch `json:"rows,omitempty"`
+	More  bool  `json:"more,omitempty"`
 	// These describe a base: it holds the bucket's first Told changelog rows, and those
 	// lie in the changelog stream at or before the sequence Published.
 	Snapshot  int64  `json:"snapshot,omitempty"`

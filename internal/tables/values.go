@@ -63,6 +63,8 @@ func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
 		return r, store.Errorf(store.CodeInvalid, "the row has no value; give one, or the kind -D to delete its key")
 	case len(r.Value) > 0 && !json.Valid(r.Value):
 		return r, store.Errorf(store.CodeInvalid, "the value is not JSON")
+	case tooDeep(r.Value):
+		return r, store.Errorf(store.CodeInvalid, "the value has more than %d levels; flatten it", maxDepth)
 	}
 	if c.document && r.Kind.Retracts() && string(r.Value) == "null" {
 		r.Value = nil
@@ -79,6 +81,31 @@ func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
 		return r, err
 	}
 	return r, c.options.Check(r)
+}
+
+// maxDepth leaves parsers room for the line or the reply around a value.
+const maxDepth = 512
+
+// tooDeep takes valid JSON.
+func tooDeep(value []byte) bool {
+	if len(value) <= 2*maxDepth || bytes.Count(value, []byte("["))+bytes.Count(value, []byte("{")) <= maxDepth {
+		return false
+	}
+	depth, quoted := 0, false
+	for i := 0; i < len(value) && depth <= maxDepth; i++ {
+		switch c := value[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth--
+		}
+	}
+	return depth > maxDepth
 }
 
 // pack takes valid JSON without spaces. Writing to a bytes.Buffer cannot fail.

@@ -40,13 +40,14 @@ type ChangelogOptions struct {
 // with store.CodeNotFound. An error ends the sequence.
 func (t *Table) Changelog(ctx context.Context, opts ChangelogOptions) iter.Seq2[messages.Row, error] {
 	return func(yield func(messages.Row, error) bool) {
+		wanted := true
 		r := &changelogReader{Table: t, opts: opts, yield: func(each messages.Row) error {
-			if !yield(each, nil) {
+			if wanted = yield(each, nil); !wanted {
 				return errEnough
 			}
 			return nil
 		}}
-		if err := r.read(ctx); err != nil && !errors.Is(err, errEnough) {
+		if err := r.read(ctx); err != nil && wanted {
 			yield(messages.Row{}, err)
 		}
 	}
@@ -71,6 +72,8 @@ type changelogReader struct {
 	yield  func(messages.Row) error
 	stream jetstream.Stream
 	at     position
+	// seeking is set while the oldest row will do, whichever that is by the time it comes.
+	seeking bool
 	// told is how many rows of each subject its snapshot has given.
 	told map[string]uint64
 	// held is the latest row of the start, which gets a position if it is the last.
@@ -89,23 +92,17 @@ func (r *changelogReader) read(ctx context.Context) error {
 		if r.stream, err = r.client.js.Stream(ctx, streams.Changelog(r.definition.ID)); err != nil {
 			return err
 		}
-		if end, err = r.end(ctx); err != nil || !r.opts.FromStart {
-			r.at.sequence = end
-			return err
-		}
-		first, err := r.stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(tables.AllChangelog(r.definition.ID)))
-		if r.at.sequence = end; err == nil {
-			r.at.sequence = first.Sequence
-		} else if errors.Is(err, jetstream.ErrMsgNotFound) {
-			return nil
-		}
+		end, err = r.end(ctx)
 		return err
 	})
+	r.at.sequence = end
 	switch {
 	case err != nil:
 	case r.opts.After != "":
 		err = r.resume(end)
-	case !r.opts.FromStart:
+	case r.opts.FromStart:
+		r.at.sequence, r.seeking = 1, true
+	default:
 		err = r.startFromSnapshots(ctx)
 	}
 	if err != nil {
@@ -202,7 +199,9 @@ func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(m
 		if err := r.patiently(ctx, r.checkRetained); err != nil {
 			return err
 		}
-		feed.Next = r.at.sequence
+		if feed.Next = r.at.sequence; feed.Next >= end {
+			break
+		}
 		err := r.client.persist(ctx, func() error {
 			began, from := time.Now(), feed.Next
 			err := feed.Follow(ctx, r.client.js, func(msg jetstream.Msg, sequence uint64) error {
@@ -228,6 +227,13 @@ func (r *changelogReader) checkRetained(ctx context.Context) error {
 	if err != nil || r.at.sequence >= end {
 		return err
 	}
+	if r.seeking {
+		_, err = r.stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(tables.AllChangelog(r.definition.ID)))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			r.at.sequence, r.seeking, err = end, false, nil
+		}
+		return err
+	}
 	if _, err = r.stream.GetMsg(ctx, r.at.sequence); errors.Is(err, jetstream.ErrMsgNotFound) {
 		return r.agedOut()
 	}
@@ -240,6 +246,9 @@ func (r *changelogReader) agedOut() error {
 }
 
 func (r *changelogReader) take(msg jetstream.Msg, sequence uint64, emit func(messages.Row) error) error {
+	if r.seeking {
+		r.at.sequence, r.seeking = sequence, false
+	}
 	if sequence != r.at.sequence {
 		return r.agedOut()
 	}

@@ -169,15 +169,21 @@ func (t *Table) ask(ctx context.Context, b tables.Bucket, query tables.Query) (a
 		if !errors.Is(err, nats.ErrNoResponders) && err != nil {
 			timeout = min(timeout*5/4, longest)
 		}
+		if errors.Is(err, nats.ErrMaxPayload) {
+			return store.Errorf(store.CodeInvalid, "the key is too long: %w", err)
+		}
 		if err != nil {
 			return t.explainSilence(ctx, b, time.Since(start))
 		}
-		if answer, err = tables.Decode[tables.Answer](reply.Data); err == nil && answer.Error != nil {
+		if answer, err = tables.Decode[tables.Answer](reply.Data); err == nil && answer.Error != nil && !answer.Final {
 			return answer.Error
 		}
 		start = time.Now()
 		return err
 	})
+	if err == nil && answer.Error != nil {
+		err = answer.Error
+	}
 	return answer, err
 }
 
