@@ -23,9 +23,11 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"tamp": main})
 }
 
-// isolated keeps a test from the developer's cluster and collector, and a race
-// build from sleeping at each exit.
-var isolated = []string{"NATS_URL=nats://not a url", "OTEL_SDK_DISABLED=true", "GORACE=atexit_sleep_ms=0"}
+// isolated keeps a test from the developer's cluster, collector and state directory,
+// and a race build from sleeping at each exit.
+func isolated(state string) []string {
+	return []string{"NATS_URL=nats://not a url", "OTEL_SDK_DISABLED=true", "XDG_STATE_HOME=" + state, "GORACE=atexit_sleep_ms=0"}
+}
 
 func TestScripts(t *testing.T) {
 	t.Parallel()
@@ -33,7 +35,7 @@ func TestScripts(t *testing.T) {
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(env.Vars, isolated...)
+			env.Vars = append(env.Vars, isolated(t.TempDir())...)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

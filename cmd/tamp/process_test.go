@@ -54,7 +54,7 @@ type env []string
 func (e env) start(t *testing.T, args ...string) *process {
 	t.Helper()
 	p := &process{t: t, cmd: exec.Command("tamp", args...), ended: make(chan struct{})}
-	p.cmd.Env = slices.Concat(os.Environ(), isolated, e)
+	p.cmd.Env = slices.Concat(os.Environ(), isolated(t.TempDir()), e)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	must(t, p.cmd.Start())
