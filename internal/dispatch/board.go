@@ -35,6 +35,12 @@ type Board struct {
 	members  map[string][]int // of each replica group
 	hosted   []int            // the buckets that can move
 	marks    []mark           // of each bucket
+
+	// reported is the sequence of the last finding. Until the record has taken it
+	// in, there are no more before quietUntil, and quiet doubles each time.
+	reported   uint64
+	quiet      time.Duration
+	quietUntil time.Time
 }
 
 // lane is one executor's share of the plan.
@@ -45,6 +51,7 @@ type lane struct {
 
 	holder      *lease.Holder // nil while the executor is down
 	absentSince time.Time
+	forgotten   bool // it is down, and not expected back
 
 	sent   int // the bucket on its way, if sentAt is set
 	sentAt time.Time
@@ -140,7 +147,8 @@ func (b *Board) Observe(op messages.Operation, outcomes plan.Outcomes, holders m
 		}
 		l.job = nil
 		holder, up := holders[l.executor]
-		if !up || l.holder == nil || l.holder.Epoch != holder.Epoch {
+		l.forgotten = false
+		if !up || holder.Stuck || l.holder == nil || l.holder.Epoch != holder.Epoch {
 			l.sentAt = time.Time{}
 		}
 		if l.holder = nil; up {
@@ -153,6 +161,18 @@ func (b *Board) Observe(op messages.Operation, outcomes plan.Outcomes, holders m
 		if l := b.byName[job.Executor]; l != nil {
 			l.job = &job.Grant
 		}
+	}
+}
+
+// Down are the executors that have work left and no lease.
+func (b *Board) Down() []string {
+	return slices.DeleteFunc(b.Executors(), func(name string) bool { return b.byName[name].holder != nil })
+}
+
+// Forget takes in, after Observe, which of Down are no longer registered.
+func (b *Board) Forget(executors []string) {
+	for _, name := range executors {
+		b.byName[name].forgotten = true
 	}
 }
 

@@ -107,3 +107,39 @@ func TestGrantsThatNobodyWorksOnAreFoundLost(t *testing.T) {
 	s.after(0).wants("absence(a,fence=0,[])")
 	s.after(5 * time.Minute).wants("absence(a,fence=0,[0 1])")
 }
+
+func TestFindingsThatNoTrackerTakesInBecomeRare(t *testing.T) {
+	s := newScene(t, 0, "a")
+	delete(s.holders, "a")
+	var published uint64
+	for range 24 * 60 * 60 {
+		for range s.after(time.Second).Findings(s.now) {
+			published++
+			s.Reported(published)
+		}
+	}
+	if published != 16 {
+		t.Errorf("%d findings in a day, want 16", published)
+	}
+	s.op.Fold.Sequence = published
+	s.after(time.Second).wants("absence(a,fence=0,[0])")
+}
+
+func TestAStuckExecutorTakesNoRoomAndItsNoteIsTakenBack(t *testing.T) {
+	s := newScene(t, 1, "a b")
+	s.wants("a0")
+	s.holders["a"] = lease.Holder{Epoch: 1, Stuck: true}
+	s.after(0).wants("b1 absence(a,fence=0,[])")
+	s.op.Waits = []messages.Wait{{Executor: "a", Reason: stuckReason}}
+	s.hear(messages.EventSuccess, 1).after(0).wants("")
+	s.holders["a"] = lease.Holder{Epoch: 1}
+	s.after(0).wants("a0 absence(a,fence=0,[])")
+}
+
+func TestAForgottenExecutorFailsOnlyBucketsThatCannotMove(t *testing.T) {
+	s := newScene(t, 0, "a a")
+	s.plan.Entries[0].Hosted, s.op.KeepGoing = "table", true
+	delete(s.holders, "a")
+	s.after(0).Forget(s.Down())
+	s.wants("absence(a,fence=0,[1])")
+}

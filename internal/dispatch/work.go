@@ -27,7 +27,7 @@ func (b *Board) Orders(now time.Time) []Order {
 		if index, busy := l.occupant(now); busy {
 			room--
 			b.occupy(busyGroups, index)
-		} else if l.holder != nil && len(l.buckets) > 0 {
+		} else if l.holder != nil && !l.holder.Stuck && len(l.buckets) > 0 {
 			idle = append(idle, l)
 		}
 	}

@@ -72,8 +72,7 @@ func end(op messages.Operation, now time.Time) messages.Operation {
 		counts.Failed += remainder
 	}
 	if op.StopReason == messages.StopDeadline {
-		message := fmt.Sprintf("the timeout of %v passed with %d of %d buckets unfinished; continue with `tamp compact --retry %s`",
-			time.Duration(op.Timeout), remainder, counts.Total, op.ID)
+		message := fmt.Sprintf("the timeout of %v passed with %d of %d buckets unfinished", time.Duration(op.Timeout), remainder, counts.Total)
 		if len(op.Waits) > 0 {
 			message += fmt.Sprintf("; executor %s was waiting: %s", op.Waits[0].Executor, op.Waits[0].Reason)
 		}

@@ -39,20 +39,34 @@ func TTL(configured time.Duration) (time.Duration, error) {
 	return ttl.Truncate(time.Second), nil
 }
 
+// Bucket is where one service keeps its leases.
+type Bucket struct {
+	*kv.Bucket
+	// Owner, if set, is unique to a service that has finished with a key before
+	// it asks for that again, and so need not wait for itself.
+	Owner string
+}
+
 // Holder is who has a lease.
 type Holder struct {
 	// Incarnation is random, and tells a holder its own writes.
 	Incarnation string `json:"incarnation"`
+	// Owner is that of the holder's Bucket.
+	Owner string `json:"owner,omitempty"`
+	// TTL is how long the lease lasts unless it is renewed.
+	TTL time.Duration `json:"ttl"`
 	// Epoch is the revision at which the lease was taken, so it only rises.
 	Epoch   uint64    `json:"epoch"`
 	Host    string    `json:"host"`
 	Started time.Time `json:"started"`
 	// Ended is the last claim that an executor has finished with.
 	Ended uint64 `json:"ended"`
+	// Stuck is set while an executor's job has been told to stop, and has not.
+	Stuck bool `json:"stuck,omitempty"`
 }
 
 // Read gives the holder of key, or nil, and the revision to check against.
-func Read(ctx context.Context, bucket *kv.Bucket, key string) (*Holder, uint64, error) {
+func Read(ctx context.Context, bucket *Bucket, key string) (*Holder, uint64, error) {
 	entry, err := bucket.Get(ctx, key)
 	if err != nil {
 		return nil, 0, err
@@ -77,11 +91,14 @@ func Decode(key string, entry kv.Entry) (*Holder, error) {
 
 // Lease is a lease that was acquired. It renews itself until Release.
 type Lease struct {
-	bucket *kv.Bucket
+	bucket *Bucket
 	key    string
 	ttl    time.Duration
 	holder Holder
 	ended  atomic.Uint64
+	stuck  atomic.Bool
+	// news brings the next renewal forward.
+	news chan struct{}
 
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -92,22 +109,23 @@ type Lease struct {
 	revision uint64
 }
 
-// Acquire waits until key is free and takes it. It calls waiting once for each
+// Acquire waits until key is free or has run out, and takes it. It calls waiting once for each
 // holder that it has to wait for.
-func Acquire(ctx context.Context, bucket *kv.Bucket, key string, ttl time.Duration, waiting func(Holder)) (*Lease, error) {
+func Acquire(ctx context.Context, bucket *Bucket, key string, ttl time.Duration, waiting func(Holder)) (*Lease, error) {
 	host, _ := os.Hostname() // only shown to people
-	l := &Lease{bucket: bucket, key: key, ttl: ttl, stopped: make(chan struct{})}
-	l.holder = Holder{Incarnation: rand.Text(), Host: host}
+	l := &Lease{bucket: bucket, key: key, ttl: ttl, news: make(chan struct{}, 1), stopped: make(chan struct{})}
+	l.holder = Holder{Incarnation: rand.Text(), Owner: bucket.Owner, TTL: ttl, Host: host}
+	var age Age
 	var waitedFor string
 	for {
 		holder, revision, err := Read(ctx, bucket, key)
 		switch {
 		case err != nil:
 			return nil, err
-		case holder == nil:
-			l.holder.Epoch, l.holder.Started = 0, time.Now().UTC()
-		case holder.Incarnation == l.holder.Incarnation:
+		case holder != nil && holder.Incarnation == l.holder.Incarnation:
 			l.holder.Epoch = holder.Epoch // our write landed, and its reply was lost
+		case holder == nil, bucket.Owner != "" && holder.Owner == bucket.Owner, age.Lapsed(*holder, revision):
+			l.holder.Epoch, l.holder.Started = 0, time.Now().UTC()
 		default:
 			if holder.Incarnation != waitedFor {
 				waitedFor = holder.Incarnation
@@ -146,6 +164,16 @@ func (l *Lease) Epoch() uint64 { return l.holder.Epoch }
 // SetEnded sets Holder.Ended from the next renewal on.
 func (l *Lease) SetEnded(claim uint64) { l.ended.Store(claim) }
 
+// SetStuck sets Holder.Stuck, and renews at once if that is a change.
+func (l *Lease) SetStuck(stuck bool) {
+	if l.stuck.Swap(stuck) != stuck {
+		select {
+		case l.news <- struct{}{}:
+		default:
+		}
+	}
+}
+
 // Release frees the key at once if it can, and otherwise lets it expire.
 func (l *Lease) Release() {
 	l.end(nil)
@@ -160,7 +188,7 @@ func (l *Lease) Release() {
 
 func (l *Lease) write(ctx context.Context) error {
 	holder := l.holder
-	holder.Ended = l.ended.Load()
+	holder.Ended, holder.Stuck = l.ended.Load(), l.stuck.Load()
 	value, err := wire.Seal(formatVersion, holder)
 	if err != nil {
 		return err
@@ -195,7 +223,12 @@ func (l *Lease) keep(ctx context.Context) {
 	defer l.end(ErrLost)
 	for wait := l.ttl / 5; ; {
 		attempt, cancel := context.WithDeadline(ctx, *l.expiry.Load())
-		err := pace.Sleep(attempt, wait)
+		select {
+		case <-attempt.Done():
+		case <-l.news:
+		case <-time.After(wait):
+		}
+		err := attempt.Err()
 		if err == nil {
 			err = l.write(attempt)
 		}

@@ -41,7 +41,7 @@ type Inventory struct {
 // The stores are in the order of a plan.
 func (l *Ledger) PutInventory(ctx context.Context, executor string, held *lease.Lease, stores []plan.Entry) error {
 	key := inventoryKey(executor)
-	old, revision, err := read[Inventory](ctx, l.Cluster, key)
+	old, revision, err := read[Inventory](ctx, l.Cluster.Bucket, key)
 	if err != nil && !errors.Is(err, store.CodeDamaged) {
 		return err
 	}
@@ -53,7 +53,7 @@ func (l *Ledger) PutInventory(ctx context.Context, executor string, held *lease.
 	if next.Digest, err = putObject(ctx, l, next.Object, stores); err != nil {
 		return err
 	}
-	if _, err := update(ctx, l.Cluster, key, next, revision); err != nil {
+	if _, err := update(ctx, l.Cluster.Bucket, key, next, revision); err != nil {
 		return err
 	}
 	if old != nil {
@@ -86,11 +86,22 @@ func (l *Ledger) Inventories(ctx context.Context) ([]Inventory, error) {
 		return nil, err
 	}
 	return readAll(ctx, keys, func(ctx context.Context, key string) ([]Inventory, error) {
-		inventory, _, err := read[Inventory](ctx, l.Cluster, key)
+		inventory, _, err := read[Inventory](ctx, l.Cluster.Bucket, key)
 		if inventory == nil {
 			return nil, err
 		}
 		return []Inventory{*inventory}, nil
+	})
+}
+
+// Forgotten gives those of the executors that are not registered.
+func (l *Ledger) Forgotten(ctx context.Context, executors []string) ([]string, error) {
+	return readAll(ctx, executors, func(ctx context.Context, name string) ([]string, error) {
+		entry, err := l.Cluster.Get(ctx, inventoryKey(name))
+		if err != nil || entry.Value != nil {
+			return nil, err
+		}
+		return []string{name}, nil
 	})
 }
 
@@ -103,7 +114,7 @@ func (l *Ledger) Stores(ctx context.Context) ([]plan.Entry, error) {
 	}
 	return readAll(ctx, keys, func(ctx context.Context, key string) ([]plan.Entry, error) {
 		for attempt := 1; ; attempt++ {
-			inventory, _, err := read[Inventory](ctx, l.Cluster, key)
+			inventory, _, err := read[Inventory](ctx, l.Cluster.Bucket, key)
 			if inventory == nil {
 				return nil, err
 			}

@@ -23,6 +23,7 @@ import (
 
 	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
@@ -54,7 +55,7 @@ func ServiceLease(role messages.Role, id string) string {
 // Ledger is safe for concurrent use.
 type Ledger struct {
 	JS      jetstream.JetStream
-	Cluster *kv.Bucket
+	Cluster *lease.Bucket
 
 	ops     *kv.Bucket
 	events  jetstream.Stream
@@ -63,12 +64,12 @@ type Ledger struct {
 
 // Open binds to streams that have been applied.
 func Open(ctx context.Context, js jetstream.JetStream) (*Ledger, error) {
-	l := &Ledger{JS: js, objects: blob.NATS(js, streams.Objects)}
+	l := &Ledger{JS: js, Cluster: &lease.Bucket{}, objects: blob.NATS(js, streams.Objects)}
 	var err error
 	if l.ops, err = kv.Open(ctx, js, streams.Ops); err != nil {
 		return nil, err
 	}
-	if l.Cluster, err = kv.Open(ctx, js, streams.Cluster); err != nil {
+	if l.Cluster.Bucket, err = kv.Open(ctx, js, streams.Cluster); err != nil {
 		return nil, err
 	}
 	if l.events, err = js.Stream(ctx, streams.Events); err != nil {

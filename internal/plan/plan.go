@@ -4,6 +4,7 @@ package plan
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -44,17 +45,52 @@ type Plan struct {
 	Groups map[string][]string `json:"groups,omitempty"`
 }
 
-// Build plans the stores that req selects. If only is not nil,
-// the plan keeps no other stores.
-func Build(stores []Entry, req messages.CompactRequest, only []Entry) (*Plan, error) {
-	wanted := make(map[Entry]bool, len(only))
-	for _, entry := range only {
-		wanted[entry.identity()] = true
+// Build plans the stores that req selects.
+func Build(stores []Entry, req messages.CompactRequest) (*Plan, error) {
+	return build(stores, stores, req)
+}
+
+// Retry plans the entries that an operation left, as they are registered now.
+// One that is missing is planned all the same, so that it fails in plain sight.
+// Only those of forgotten executors and dropped tables are left out, and counted.
+func Retry(stores []Entry, req messages.CompactRequest, left []Entry, forgotten []string) (p *Plan, leftOut int, err error) {
+	missing := make(map[Entry]bool, len(left))
+	for _, entry := range left {
+		missing[entry.identity()] = true
 	}
-	p := &Plan{Groups: map[string][]string{}}
+	var candidates []Entry
 	for _, entry := range stores {
-		if req.Scope.Contains(entry.Bucket.Scope()) && (req.Executor == "" || req.Executor == entry.Executor) &&
-			(only == nil || wanted[entry.identity()]) {
+		if missing[entry.identity()] {
+			delete(missing, entry.identity())
+			candidates = append(candidates, entry)
+		}
+	}
+	forgotten = slices.Sorted(slices.Values(forgotten))
+	for _, entry := range left {
+		if !missing[entry.identity()] || !selects(req, entry) {
+			continue
+		}
+		if _, gone := slices.BinarySearch(forgotten, entry.Executor); gone || entry.Hosted != "" {
+			leftOut++
+		} else {
+			candidates = append(candidates, entry)
+		}
+	}
+	if p, err = build(candidates, stores, req); leftOut > 0 && errors.Is(err, store.CodeNotFound) {
+		err = store.Errorf(store.CodeNotFound,
+			"nothing to retry: what operation %s left (%d in all) belongs to forgotten executors or dropped tables", req.Retry, leftOut)
+	}
+	return p, leftOut, err
+}
+
+func selects(req messages.CompactRequest, entry Entry) bool {
+	return req.Scope.Contains(entry.Bucket.Scope()) && (req.Executor == "" || req.Executor == entry.Executor)
+}
+
+func build(candidates, stores []Entry, req messages.CompactRequest) (*Plan, error) {
+	p := &Plan{Groups: map[string][]string{}}
+	for _, entry := range candidates {
+		if selects(req, entry) {
 			p.Entries = append(p.Entries, entry)
 			if entry.Group != "" {
 				p.Groups[entry.Group] = nil
@@ -93,13 +129,16 @@ func (p *Plan) findPeers(stores []Entry) error {
 }
 
 func nothingIn(req messages.CompactRequest, registered int) error {
+	database, table, dotted := strings.Cut(req.Scope.Database, ".")
 	switch {
+	case req.Retry != "":
+		return store.Errorf(store.CodeNotFound, "operation %s left no bucket on executor %q; `tamp get %[1]s --buckets` shows where they are", req.Retry, req.Executor)
 	case registered == 0:
 		return store.Errorf(store.CodeNotFound, "no executor has registered a store; start one with `tamp serve executor --store ...`")
-	case req.Retry != "":
-		return store.Errorf(store.CodeNotFound, "none of the buckets left by operation %s is still registered; see `tamp status`", req.Retry)
 	case strings.ContainsAny(req.Scope.String(), "*>"):
 		return store.Errorf(store.CodeInvalid, "scope %q matches nothing, and wildcards are not expanded; give an exact name, or a wider scope", req.Scope)
+	case dotted && req.Scope.Table == "":
+		return store.Errorf(store.CodeNotFound, "no store matches database %q; for a table, give --database %q --table %q", req.Scope.Database, database, table)
 	case req.Executor != "":
 		return store.Errorf(store.CodeNotFound, "executor %q has no store in scope %q; `tamp status` lists executors and their tables", req.Executor, req.Scope)
 	}

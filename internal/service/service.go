@@ -94,7 +94,11 @@ func (s *Service) open(ctx context.Context) (*ledger.Ledger, error) {
 	if err := streams.Apply(ctx, s.js, s.streams); err != nil {
 		return nil, err
 	}
-	return ledger.Open(ctx, s.js)
+	book, err := ledger.Open(ctx, s.js)
+	if err == nil {
+		book.Cluster.Owner = s.ID // its sessions never overlap
+	}
+	return book, err
 }
 
 // Present runs work while the service is listed as up, and ends its context if

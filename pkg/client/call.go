@@ -25,6 +25,9 @@ const (
 	// failoverPatience covers a NATS election and then a planner's lease.
 	failoverPatience = 45 * time.Second
 	replyTimeout     = 10 * time.Second
+	// pingEvery is how often a request that has no reply yet asks who leads.
+	pingEvery   = 250 * time.Millisecond
+	pingTimeout = time.Second
 )
 
 // call asks until a planner answers. Every request of the API may be repeated.
@@ -65,6 +68,10 @@ var errNoPlanner = store.Errorf(store.CodeUnavailable,
 func (c *Client) request(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
+	defer time.AfterFunc(pingEvery, func() {
+		c.awaitNewPlanner(ctx)
+		cancel()
+	}).Stop()
 	reply, err := c.js.Conn().RequestMsgWithContext(ctx, msg)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders):
@@ -81,6 +88,30 @@ func (c *Client) request(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 		return nil, &messages.Error{Code: store.CodeInternal, Message: reply.Header.Get(micro.ErrorHeader)}
 	}
 	return nil, refusal.Error
+}
+
+// awaitNewPlanner returns when ctx ends, or when a planner answers a ping that did
+// not answer the first. That one may never have seen the request, which a frozen
+// planner swallows. One that is only slow still answers pings.
+func (c *Client) awaitNewPlanner(ctx context.Context) {
+	first := c.ping(ctx)
+	for pace.Sleep(ctx, pingEvery) == nil {
+		if id := c.ping(ctx); id != "" && id != first {
+			return
+		}
+	}
+}
+
+// ping gives an id of the leading planner's term, or "" if none answers.
+func (c *Client) ping(ctx context.Context) string {
+	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
+	defer cancel()
+	var pong micro.Ping
+	reply, err := c.js.Conn().RequestWithContext(ctx, micro.APIPrefix+".PING.tamp", nil)
+	if err != nil || json.Unmarshal(reply.Data, &pong) != nil {
+		return ""
+	}
+	return pong.ID
 }
 
 // plannerExpected reports whether a failover may be under way: a planner's

@@ -1,6 +1,7 @@
 package messages
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/tamp/tamp/pkg/store"
@@ -44,6 +45,9 @@ type CompactRequest struct {
 	// Retry plans the buckets that did not succeed in an ended operation. That
 	// operation gives the mode and scope, and whatever else is unset here.
 	Retry OperationID `json:"retry,omitempty"`
+	// NoInherit makes a retry take only the mode and scope, so that it can turn
+	// a setting off.
+	NoInherit bool `json:"no_inherit,omitempty"`
 	// Executor keeps only the buckets of one executor, as a canary.
 	Executor string `json:"executor,omitempty"`
 	// Parallel is the most buckets to run at once; 0 means MaxParallel.
@@ -59,6 +63,14 @@ type CompactRequest struct {
 	Rate       int64   `json:"rate,omitempty"`
 }
 
+// Inherit fills the settings that are unset with those of an earlier request.
+func (r CompactRequest) Inherit(old CompactRequest) CompactRequest {
+	r.Parallel, r.Timeout = cmp.Or(r.Parallel, old.Parallel), cmp.Or(r.Timeout, old.Timeout)
+	r.MinGarbage, r.Rate = cmp.Or(r.MinGarbage, old.MinGarbage), cmp.Or(r.Rate, old.Rate)
+	r.KeepGoing, r.Verify = r.KeepGoing || old.KeepGoing, r.Verify || old.Verify
+	return r
+}
+
 // Normalize fills in the defaults, or says what is wrong. Two requests are
 // the same when they are equal afterwards.
 func (r CompactRequest) Normalize() (CompactRequest, error) {
@@ -66,7 +78,7 @@ func (r CompactRequest) Normalize() (CompactRequest, error) {
 	if err != nil {
 		return r, err
 	}
-	r.Mode = job.Mode
+	r.Mode, r.NoInherit = job.Mode, false
 	if r.Timeout == 0 {
 		r.Timeout = Duration(DefaultTimeout)
 	}
@@ -134,6 +146,8 @@ type Status struct {
 	Layout    store.Layout     `json:"layout,omitzero"`
 	Services  []ServiceStatus  `json:"services"`
 	Executors []ExecutorStatus `json:"executors"`
+	// NoTracker says that no tracker is up, so that no operation moves.
+	NoTracker bool `json:"no_tracker,omitempty"`
 	// Next is empty on the last page.
 	Next string `json:"next,omitempty"`
 }

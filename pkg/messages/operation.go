@@ -47,6 +47,9 @@ func (s State) Terminal() bool { return s == Succeeded || s == Failed || s == Ca
 type Operation struct {
 	ID OperationID `json:"id"`
 	CompactRequest
+	// LeftOut counts the buckets that a retry did not plan, because their
+	// executor was forgotten or their hosted table dropped.
+	LeftOut int `json:"left_out,omitempty"`
 	// Layout is the cluster's layout when the operation was accepted.
 	Layout store.Layout `json:"layout,omitzero"`
 	State  State        `json:"state"`
@@ -70,6 +73,10 @@ type Operation struct {
 	Waits []Wait `json:"waits,omitempty"`
 	// Recent are the latest results, oldest first.
 	Recent []BucketStatus `json:"recent,omitempty"`
+
+	// NoTracker says that the record stands still because no tracker is up. It is
+	// never stored: the replies to get, cancel, pause and resume carry it.
+	NoTracker bool `json:"no_tracker,omitempty"`
 
 	TraceID string `json:"trace_id"`
 	Fold    Fold   `json:"fold"`

@@ -50,7 +50,7 @@ const (
 const (
 	EventTakeover EventKind = "takeover" // it now dispatches, under Epoch
 	EventLoss     EventKind = "loss"     // the grant's holder is gone
-	EventAbsence  EventKind = "absence"  // the executor is down; Indexes fail of it
+	EventAbsence  EventKind = "absence"  // the executor is down or stuck; Indexes fail of it
 	EventCancel   EventKind = "cancel"
 	EventPause    EventKind = "pause"
 	EventResume   EventKind = "resume"

@@ -9,6 +9,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -38,6 +39,9 @@ type Config struct {
 	// long a dead one keeps its name. The default is 15 seconds; less than that
 	// may not outlast a NATS election.
 	Lease time.Duration
+	// AddWithin is how long after the start of Run a bucket whose store is missing
+	// waits for Add, before it fails. The default is 30 seconds.
+	AddWithin time.Duration
 
 	// Hosted gives the buckets of hosted tables. `tamp serve` sets it; leave it nil.
 	Hosted func(messages.TableID, Bucket) store.Store
@@ -57,6 +61,9 @@ type Executor struct {
 	stores *registry
 	hosted func(messages.TableID, Bucket) store.Store
 
+	addWithin time.Duration
+	runSince  time.Time
+
 	started  atomic.Bool
 	draining context.Context
 	drain    context.CancelFunc
@@ -70,12 +77,16 @@ func New(nc *nats.Conn, cfg Config) (*Executor, error) {
 	if err := errors.Join(messages.ValidateExecutor(cfg.Name), err); err != nil {
 		return nil, err
 	}
+	if cfg.AddWithin < 0 {
+		return nil, store.Errorf(store.CodeInvalid, "AddWithin is %v; it cannot be negative", cfg.AddWithin)
+	}
 	svc, err := service.New(messages.Executor, nc, cfg.Streams, cfg.Logger, cfg.Tracing)
 	if err != nil {
 		return nil, err
 	}
 	svc.Log = svc.Log.With("executor", cfg.Name)
 	e := &Executor{svc: svc, name: cfg.Name, ttl: ttl, stores: newRegistry(), hosted: cfg.Hosted, stopped: make(chan struct{})}
+	e.addWithin = cmp.Or(cfg.AddWithin, 30*time.Second)
 	e.draining, e.drain = context.WithCancel(context.Background())
 	return e, nil
 }
@@ -115,6 +126,7 @@ func (e *Executor) Run(ctx context.Context) error {
 	if e.started.Swap(true) {
 		return store.Errorf(store.CodeInvalid, "the executor has already run; make a new one")
 	}
+	e.runSince = time.Now()
 	defer close(e.stopped)
 	defer e.stores.quiesce()
 	taking, cancel := context.WithCancel(ctx)

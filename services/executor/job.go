@@ -3,8 +3,10 @@ package executor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"runtime/debug"
 	"sync"
+	"time"
 
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
@@ -37,10 +39,13 @@ func (c *claim) run(ctx context.Context) messages.Event {
 		if _, err := c.await(watching, service.Cycle, ended); err == nil {
 			stop(errRevoked)
 		}
+		// The job may outlast its operation, and the next one must know.
+		c.lease.SetStuck(ctx.Err() != nil)
 	})
 	result, err := c.compact(ctx, progress.update)
 	finish()
 	watchers.Wait()
+	c.lease.SetStuck(false)
 	progress.endPhase()
 
 	_, deferred := errors.AsType[deferral](err)
@@ -92,6 +97,9 @@ func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (r
 
 func (c *claim) compactOwn(ctx context.Context, req store.Request) (result store.Result, err error) {
 	lent := c.stores.borrow(ctx, c.work.Bucket)
+	if lent == nil && time.Since(c.runSince) < c.addWithin {
+		return result, deferral(fmt.Sprintf("the executor has just started, and gives its owner %v to add this store", c.addWithin))
+	}
 	if lent == nil {
 		return result, store.Errorf(store.CodeNotFound, "executor %s no longer has this store", c.name)
 	}

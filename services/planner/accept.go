@@ -6,6 +6,8 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/oklog/ulid/v2"
@@ -55,9 +57,15 @@ func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messa
 }
 
 func busy(active messages.Operation) error {
+	advice := fmt.Sprintf("wait with `tamp watch %s`", active.ID)
+	if active.State == messages.Paused {
+		advice = fmt.Sprintf("let it go on with `tamp resume %s`", active.ID)
+	}
+	if active.State != messages.Stopping {
+		advice += fmt.Sprintf(", or stop it with `tamp cancel %s`", active.ID)
+	}
 	return &messages.Error{Code: store.CodeBusy, Operation: active.ID, Message: fmt.Sprintf(
-		"operation %s (%s of %s) is %s; wait with `tamp watch %[1]s`, or stop it with `tamp cancel %[1]s`",
-		active.ID, active.Mode, active.Scope, active.State)}
+		"operation %s (%s of %s) is %s; %s", active.ID, active.Mode, active.Scope, active.State, advice)}
 }
 
 // resolve completes a request. For a retry it also gives the buckets left over.
@@ -73,7 +81,6 @@ func (l *leader) resolve(ctx context.Context, req messages.CompactRequest) (_ me
 		if req, err = inherit(req, old.Record); err != nil {
 			return req, nil, err
 		}
-		only = []plan.Entry{}
 		for index, outcome := range old.Outcomes {
 			if outcome != plan.Succeeded {
 				only = append(only, old.Plan.Entries[index])
@@ -97,9 +104,9 @@ func inherit(req messages.CompactRequest, old messages.Operation) (messages.Comp
 		return req, store.Errorf(store.CodeInvalid, "a retry keeps its operation's mode and scope (%s of %s); leave them out", old.Mode, old.Scope)
 	}
 	req.Mode, req.Scope = old.Mode, old.Scope
-	req.Parallel, req.Timeout = cmp.Or(req.Parallel, old.Parallel), cmp.Or(req.Timeout, old.Timeout)
-	req.MinGarbage, req.Rate = cmp.Or(req.MinGarbage, old.MinGarbage), cmp.Or(req.Rate, old.Rate)
-	req.KeepGoing, req.Verify = req.KeepGoing || old.KeepGoing, req.Verify || old.Verify
+	if !req.NoInherit {
+		req = req.Inherit(old.CompactRequest)
+	}
 	return req, nil
 }
 
@@ -118,12 +125,8 @@ func (l *leader) create(ctx context.Context, free ledger.Slot, req messages.Comp
 	ctx, span := l.Start(ctx, "tamp.plan", op.ID, attribute.String("tamp.mode", string(req.Mode)), attribute.Stringer("tamp.scope", req.Scope))
 	defer func() { service.End(span, err) }()
 
-	stores, err := l.stores(ctx)
-	if err != nil {
-		return op, err
-	}
-	p, err := plan.Build(stores, req, only)
-	if err != nil {
+	var p *plan.Plan
+	if p, op.LeftOut, err = l.plan(ctx, req, only); err != nil {
 		return op, err
 	}
 	op.Buckets = messages.Counts{Total: len(p.Entries), Pending: len(p.Entries)}
@@ -137,4 +140,24 @@ func (l *leader) create(ctx context.Context, free ledger.Slot, req messages.Comp
 	l.changed.Set()
 	l.Log.InfoContext(ctx, "accepted", "operation", op.ID, "mode", op.Mode, "scope", op.Scope.String(), "buckets", op.Buckets.Total)
 	return op, nil
+}
+
+func (l *leader) plan(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (p *plan.Plan, leftOut int, err error) {
+	stores, err := l.stores(ctx)
+	if err != nil {
+		return nil, 0, err
+	}
+	if req.Retry == "" {
+		p, err = plan.Build(stores, req)
+		return p, 0, err
+	}
+	executors := map[string]bool{}
+	for _, entry := range only {
+		executors[entry.Executor] = true
+	}
+	forgotten, err := l.book.Forgotten(ctx, slices.Collect(maps.Keys(executors)))
+	if err != nil {
+		return nil, 0, err
+	}
+	return plan.Retry(stores, req, only, forgotten)
 }

@@ -23,8 +23,10 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 			return op, err
 		case kind == messages.EventCancel && op.State.Terminal():
 			return op, nil
-		case kind != messages.EventCancel && (op.State.Terminal() || op.State == messages.Stopping):
-			return op, store.Errorf(store.CodeInvalid, "cannot %s operation %s: it is already %s", kind, op.ID, op.State)
+		case op.State.Terminal():
+			return op, store.Errorf(store.CodeInvalid, "cannot %s operation %s: it has already ended as %s", kind, op.ID, op.State)
+		case kind != messages.EventCancel && op.State == messages.Stopping:
+			return op, store.Errorf(store.CodeInvalid, "cannot %s operation %s: it is already stopping", kind, op.ID)
 		}
 		publishing, cancel := context.WithTimeout(ctx, 8*time.Second)
 		defer cancel()
@@ -34,7 +36,9 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 		}
 		l.Log.InfoContext(ctx, "asked to "+string(kind), "operation", op.ID)
 		defer l.changed.Set()
-		return l.awaitFold(ctx, op.ID, sequence)
+		folded, err := l.awaitFold(ctx, op.ID, sequence)
+		folded.NoTracker = op.NoTracker && folded.Fold.Sequence < sequence && !folded.State.Terminal()
+		return folded, err
 	}
 }
 
@@ -58,5 +62,6 @@ func (l *leader) forget(ctx context.Context, req messages.ForgetRequest) (messag
 	if err := messages.ValidateExecutor(req.Executor); err != nil {
 		return req, err
 	}
+	defer l.changed.Set()
 	return req, l.book.Forget(ctx, req.Executor)
 }

@@ -88,7 +88,7 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 	ctx = service.ResumeTrace(ctx, d.view.Record)
 	if d.board == nil {
 		// This fences the previous planner's work, and wakes the trackers.
-		if err := d.publish(ctx, messages.Event{Kind: messages.EventTakeover, Operation: d.id, Epoch: d.term.Epoch}); err != nil {
+		if _, err := d.publish(ctx, messages.Event{Kind: messages.EventTakeover, Operation: d.id, Epoch: d.term.Epoch}); err != nil {
 			return err
 		}
 		d.board = dispatch.NewBoard(d.view.Plan, d.term.Epoch, d.cfg.AbsentAfter)
@@ -104,19 +104,25 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 	}
 	now := time.Now()
 	d.board.Observe(d.view.Record, d.view.Outcomes, holders, now)
+	forgotten, err := d.book.Forgotten(ctx, d.board.Down())
+	if err != nil {
+		return err
+	}
+	d.board.Forget(forgotten)
 	for _, finding := range d.board.Findings(now) {
-		if err := d.publish(ctx, finding); err != nil {
+		sequence, err := d.publish(ctx, finding)
+		if err != nil {
 			return err
 		}
+		d.board.Reported(sequence)
 	}
 	return nil
 }
 
-func (d *dispatcher) publish(ctx context.Context, event messages.Event) error {
+func (d *dispatcher) publish(ctx context.Context, event messages.Event) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*service.Cycle)
 	defer cancel()
-	_, err := d.book.Publish(ctx, event)
-	return err
+	return d.book.Publish(ctx, event)
 }
 
 // send waits for no acknowledgement: work that is lost, here or anywhere after,

@@ -112,6 +112,7 @@ func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cf
 	svc.Log.InfoContext(ctx, "leading", "id", svc.ID, "epoch", l.term.Epoch)
 	var chores sync.WaitGroup
 	chores.Go(func() { l.sweepPeriodically(ctx) })
+	chores.Go(func() { l.reapPeriodically(ctx) })
 	chores.Go(func() { l.placePeriodically(ctx) })
 	err = l.coordinate(ctx)
 	cancel()

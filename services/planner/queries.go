@@ -27,7 +27,18 @@ func (l *leader) get(ctx context.Context, req messages.OperationRequest) (messag
 		return messages.Operation{}, err
 	}
 	op, _, err := l.book.Record(ctx, id)
-	return op, err
+	if err != nil || op.State.Terminal() {
+		return op, err
+	}
+	// The record is worth having even when the services cannot be listed.
+	if services, err := l.book.Services(ctx); err == nil {
+		op.NoTracker = noTracker(services)
+	}
+	return op, nil
+}
+
+func noTracker(services []messages.ServiceStatus) bool {
+	return !slices.ContainsFunc(services, func(s messages.ServiceStatus) bool { return s.Role == messages.Tracker })
 }
 
 func parseID(id messages.OperationID) (messages.OperationID, error) {
@@ -97,7 +108,7 @@ func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messag
 			services[i].Epoch = l.term.Epoch
 		}
 	}
-	status := messages.Status{Active: slot.ID, Layout: l.cfg.Layout, Services: services[:min(len(services), maxServices)]}
+	status := messages.Status{Active: slot.ID, Layout: l.cfg.Layout, Services: services[:min(len(services), maxServices)], NoTracker: noTracker(services)}
 	head, err := wire.JSON(status)
 	if err != nil {
 		return status, err

@@ -7,6 +7,7 @@ import (
 
 	"github.com/oklog/ulid/v2"
 
+	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -21,6 +22,16 @@ const (
 func (l *leader) sweepPeriodically(ctx context.Context) {
 	for pace.Sleep(ctx, min(max(l.cfg.Retention/4, 250*time.Millisecond), time.Minute)) == nil {
 		l.failures.Note(ctx, "cannot remove old operations; trying again", l.sweep(ctx, time.Now()))
+	}
+}
+
+func (l *leader) reapPeriodically(ctx context.Context) {
+	var ages ledger.LeaseAges
+	for ctx.Err() == nil {
+		var err error
+		ages, err = l.book.ReapLeases(ctx, ages)
+		l.failures.Note(ctx, "cannot remove leases that have run out; trying again", err)
+		_ = pace.Sleep(ctx, l.cfg.Lease/3) // the loop tests ctx
 	}
 }
 
