@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -55,7 +56,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 			return usageError{err}
 		}
 		if len(paths) == 0 {
-			return a.compactScope(ctx, opts)
+			return a.compactScope(ctx, opts, flags)
 		}
 		result, err := a.compactPaths(ctx, opts, "")
 		if err != nil {
@@ -94,6 +95,8 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	}
 	searchFlag, searching := given(flags, "recursive", "exclude")
 	switch {
+	case flags.Changed("parallel") && req.Parallel == 0:
+		return fmt.Errorf("parallel 0 is out of range; use 1 to %d", messages.MaxParallel)
 	case searching:
 		return errors.New(searchFlag + " needs a PATH to search")
 	case !scoped && o.retry == "":
@@ -109,7 +112,7 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	return err
 }
 
-func (a *app) compactScope(ctx context.Context, opts compactOptions) error {
+func (a *app) compactScope(ctx context.Context, opts compactOptions, flags *pflag.FlagSet) error {
 	if opts.retry != "" {
 		var err error
 		if opts.request.Retry, err = messages.ParseOperationID(opts.retry); err != nil {
@@ -120,7 +123,15 @@ func (a *app) compactScope(ctx context.Context, opts compactOptions) error {
 		// The id is awaited through one signal, so as to say how to cancel.
 		asking, done := a.untilInsisted(ctx)
 		defer done()
-		op, err := c.Compact(asking, opts.request)
+		req := opts.request
+		if _, overrides := given(flags, "rate", "min-garbage", "verify", "keep-going"); overrides && req.Retry != "" {
+			old, err := c.Get(asking, req.Retry)
+			if err != nil {
+				return err
+			}
+			req = retryOf(old.CompactRequest, req, flags)
+		}
+		op, err := c.Compact(asking, req)
 		if err != nil {
 			return err
 		}
@@ -130,8 +141,26 @@ func (a *app) compactScope(ctx context.Context, opts compactOptions) error {
 			return nil
 		}
 		a.stderr.say("operation %s: %s of %s in %s", op.ID, op.Mode, count(op.Buckets.Total, "store"), op.Scope)
+		if op.LeftOut > 0 {
+			a.stderr.say("left out %s", leftOut(op))
+		}
 		return a.watchToEnd(ctx, c, op)
 	})(ctx, nil)
+}
+
+// retryOf spells a retry out in full, since the planner cannot tell a flag that
+// was turned off from one that was not given.
+func retryOf(old, req messages.CompactRequest, flags *pflag.FlagSet) messages.CompactRequest {
+	old.Verify = old.Verify && !flags.Changed("verify")
+	old.KeepGoing = old.KeepGoing && !flags.Changed("keep-going")
+	if flags.Changed("rate") {
+		old.Rate = 0
+	}
+	if flags.Changed("min-garbage") {
+		old.MinGarbage = 0
+	}
+	req.NoInherit = true
+	return req.Inherit(old)
 }
 
 // untilInsisted keeps the trace of ctx, but ends only at the second signal.
@@ -146,8 +175,12 @@ func (a *app) untilInsisted(ctx context.Context) (context.Context, context.Cance
 
 // hint is a command to type next, for the same cluster.
 func (a *app) hint(command string, id messages.OperationID) string {
-	if a.server != "" {
-		return "tamp " + command + " " + string(id) + " --server " + withoutSecrets(a.server)
+	return "tamp " + command + " " + string(id) + a.serverArgument()
+}
+
+func (a *app) serverArgument() string {
+	if a.server == "" {
+		return ""
 	}
-	return "tamp " + command + " " + string(id)
+	return " --server " + withoutSecrets(a.server)
 }

@@ -74,20 +74,21 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 		if !a.started { // cobra spreads its suggestions over several lines
 			message = strings.Join(strings.Fields(message), " ")
 		}
+		if status == exitBusy { // the planner's hints do not know the server
+			id := messages.ErrorOf(err).Operation
+			message = strings.ReplaceAll(message, string(id)+"`", string(id)+a.serverArgument()+"`")
+		}
 		fmt.Fprintln(a.stderr, a.stderr.paint(red, "tamp:"), text.Printable(message))
 	}
-	switch status {
-	case exitUsage:
+	if status == exitUsage {
 		fmt.Fprintf(a.stderr, "See `%s --help`.\n", cmd.CommandPath())
-	case exitBusy:
-		a.stderr.say("Follow it with `%s`.", a.hint("watch", messages.ErrorOf(err).Operation))
 	}
 	return status
 }
 
 // verdict is nil for an operation that succeeded, and else how it ended.
 func verdict(op messages.Operation) error {
-	done := fmt.Sprintf("%d of %s done", op.Buckets.Succeeded, count(op.Buckets.Total, "store"))
+	done := doneOf(op)
 	switch {
 	case op.State == messages.Succeeded:
 		return nil
@@ -97,6 +98,10 @@ func verdict(op messages.Operation) error {
 		return store.Errorf(store.CodeDeadline, "out of time with %s; raise --timeout and run again", done)
 	}
 	return errors.New("failed with " + done)
+}
+
+func doneOf(op messages.Operation) string {
+	return fmt.Sprintf("%d of %s done", op.Buckets.Succeeded, count(op.Buckets.Total, "store"))
 }
 
 func needSubcommand(cmd *cobra.Command, args []string) error {

@@ -13,8 +13,8 @@ func TestABusyClusterIsNamedInTheHint(t *testing.T) {
 	var out strings.Builder
 	s := &screen{file: os.Stdout, to: &out}
 	a := &app{stdout: s, stderr: s, server: "nats://u:secret@host:1"}
-	status := a.finish(nil, &messages.Error{Code: store.CodeBusy, Message: "busy", Operation: "ID"})
-	if want := "`tamp watch ID --server nats://host:1`"; status != exitBusy || !strings.Contains(out.String(), want) {
+	status := a.finish(nil, &messages.Error{Code: store.CodeBusy, Message: "wait with `tamp watch ID`", Operation: "ID"})
+	if want := "`tamp watch ID --server nats://host:1`"; status != exitBusy || !strings.Contains(out.String(), want) || strings.Count(out.String(), "watch") != 1 {
 		t.Errorf("status %d and %q, want %d and %q", status, &out, exitBusy, want)
 	}
 }

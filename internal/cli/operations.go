@@ -2,6 +2,8 @@ package cli
 
 import (
 	"context"
+	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -35,8 +37,25 @@ func (a *app) operationCommand(name, short string, run func(context.Context, *cl
 func (a *app) show(op messages.Operation, err error) error {
 	if err == nil {
 		a.printOperation(op)
+		a.warnIf(op.NoTracker)
 	}
 	return err
+}
+
+func (a *app) warnIf(noTracker bool) {
+	if noTracker {
+		a.stderr.say("warning: no tracker is up, so no bucket starts, and a pause, resume or cancel waits; start one with `tamp serve tracker`")
+	}
+}
+
+// retryHint is the command that runs what op left. A retry would inherit a
+// timeout that has proved too short.
+func (a *app) retryHint(op messages.Operation) string {
+	hint := a.hint("compact --retry", op.ID)
+	if op.StopReason == messages.StopDeadline {
+		hint += fmt.Sprintf(" --timeout %v", min(2*time.Duration(op.Timeout), messages.MaxTimeout))
+	}
+	return hint
 }
 
 func (a *app) getCommand() *cobra.Command {
@@ -55,6 +74,7 @@ func (a *app) getCommand() *cobra.Command {
 			a.stdout.say("")
 		}
 		a.printReport(result)
+		a.warnIf(op.NoTracker)
 		return nil
 	})
 	cmd.Flags().BoolVar(&buckets, "buckets", false, "list every bucket and its result")
@@ -73,6 +93,7 @@ func (a *app) watchCommand() *cobra.Command {
 
 // watchToEnd follows a cluster's operation. A signal stops only the watching.
 func (a *app) watchToEnd(ctx context.Context, c *client.Client, op messages.Operation) error {
+	a.warnIf(op.NoTracker)
 	op, err := a.follow(ctx, c, op, clusterNames)
 	if err != nil {
 		if a.json {
@@ -91,7 +112,10 @@ func (a *app) watchToEnd(ctx context.Context, c *client.Client, op messages.Oper
 	}
 	a.printReport(result)
 	if op.State != messages.Succeeded {
-		a.stderr.say("Run what is left with `%s`.", a.hint("compact --retry", op.ID))
+		a.stderr.say("Run what is left with `%s`.", a.retryHint(op))
+	}
+	if op.StopReason == messages.StopDeadline {
+		return store.Errorf(store.CodeDeadline, "out of time with %s", doneOf(op))
 	}
 	return verdict(op)
 }
@@ -103,6 +127,7 @@ func (a *app) cancelCommand() *cobra.Command {
 		if err != nil || detach || op.State.Terminal() {
 			return a.show(op, err)
 		}
+		a.warnIf(op.NoTracker)
 		a.stderr.say("waiting for running jobs to stop")
 		ended, err := c.Wait(ctx, id)
 		if err != nil && ctx.Err() != nil {
@@ -117,7 +142,11 @@ func (a *app) cancelCommand() *cobra.Command {
 
 func (a *app) pauseCommand() *cobra.Command {
 	return a.operationCommand("pause", "Let running buckets finish, and start no more", func(ctx context.Context, c *client.Client, id messages.OperationID) error {
-		return a.show(c.Pause(ctx, id))
+		op, err := c.Pause(ctx, id)
+		if err == nil && !op.NoTracker && (op.State == messages.Pending || op.State == messages.Running) {
+			a.stderr.say("the pause is stored, but no tracker has taken it in yet")
+		}
+		return a.show(op, err)
 	})
 }
 
@@ -129,10 +158,14 @@ func (a *app) resumeCommand() *cobra.Command {
 
 func (a *app) listCommand() *cobra.Command {
 	var scope messages.Scope
+	var limit int
 	cmd := &cobra.Command{
 		Use: "list [SCOPE]", Short: "List operations, newest first",
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
-		PreRunE: func(*cobra.Command, []string) error {
+		PreRunE: func(cmd *cobra.Command, _ []string) error {
+			if cmd.Flags().Changed("limit") && limit < 1 {
+				return usagef("--limit %d is out of range; use 1 or more", limit)
+			}
 			if scope == (messages.Scope{}) {
 				return nil
 			}
@@ -144,13 +177,16 @@ func (a *app) listCommand() *cobra.Command {
 				if err != nil {
 					return err
 				}
-				ops = append(ops, op)
+				if ops = append(ops, op); len(ops) == limit {
+					break
+				}
 			}
 			a.printList(ops)
 			return nil
 		})),
 	}
 	scopeFlags(cmd.Flags(), &scope)
+	cmd.Flags().IntVar(&limit, "limit", 0, "list only this many of the newest (default all)")
 	a.serverFlag(cmd)
 	return cmd
 }

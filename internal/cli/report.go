@@ -124,7 +124,7 @@ func unfinished(b messages.BucketStatus) string {
 	case b.Error != nil:
 		return fmt.Sprintf("%s: %s", b.State, b.Error.Code)
 	case b.State == messages.Failed:
-		return "not done"
+		return "failed: not done"
 	}
 	return string(b.State)
 }
@@ -136,6 +136,40 @@ func elapsed(op messages.Operation) time.Duration {
 	return op.Ended.Sub(op.Created)
 }
 
+// stateOf adds why an operation stopped, where the state does not say it.
+func stateOf(op messages.Operation) string {
+	switch {
+	case op.StopReason == messages.StopDeadline:
+		return string(op.State) + ", out of time"
+	case op.State == messages.Stopping && op.StopReason != "":
+		return "stopping after a " + string(op.StopReason)
+	}
+	return string(op.State)
+}
+
+// flagsOf gives the flags of a request that differ from the defaults.
+func flagsOf(req messages.CompactRequest) string {
+	var flags []string
+	add := func(set bool, flag string) {
+		if set {
+			flags = append(flags, flag)
+		}
+	}
+	add(req.Retry != "", "--retry "+string(req.Retry))
+	add(req.Executor != "", "--executor "+req.Executor)
+	add(req.Parallel != 0, fmt.Sprint("--parallel ", req.Parallel))
+	add(req.Rate != 0, "--rate "+strings.ReplaceAll(size(req.Rate), " ", ""))
+	add(req.MinGarbage != 0, fmt.Sprintf("--min-garbage %.4g%%", 100*req.MinGarbage))
+	add(time.Duration(req.Timeout) != messages.DefaultTimeout, fmt.Sprint("--timeout ", time.Duration(req.Timeout)))
+	add(req.Verify, "--verify")
+	add(req.KeepGoing, "--keep-going")
+	return strings.Join(flags, " ")
+}
+
+func leftOut(op messages.Operation) string {
+	return count(op.LeftOut, "store") + " of forgotten executors or dropped tables"
+}
+
 func (a *app) printOperation(op messages.Operation) {
 	if a.json {
 		printJSON(a, op)
@@ -143,12 +177,14 @@ func (a *app) printOperation(op messages.Operation) {
 	}
 	out := a.stdout
 	out.say("operation %s", op.ID)
-	if op.StopReason != "" {
-		out.field("state", "%s (%s)", op.State, op.StopReason)
-	} else {
-		out.field("state", "%s", op.State)
-	}
+	out.field("state", "%s", stateOf(op))
 	out.field("work", "%s %s", op.Mode, op.Scope)
+	if flags := flagsOf(op.CompactRequest); flags != "" {
+		out.field("flags", "%s", flags)
+	}
+	if op.LeftOut > 0 {
+		out.field("left out", "%s", leftOut(op))
+	}
 	if layout := op.Layout.String(); layout != "" {
 		out.field("layout", "%s", layout)
 	}
@@ -176,6 +212,9 @@ func (a *app) printOperation(op messages.Operation) {
 	}
 	for _, e := range op.Errors {
 		out.field("error", "%s", strings.TrimPrefix(fmt.Sprintf("%s: %s: %s", clusterNames(e.Bucket, e.Executor), e.Code, e.Message), ": "))
+	}
+	if op.State.Terminal() && op.State != messages.Succeeded {
+		out.field("retry", "%s", a.retryHint(op))
 	}
 	out.field("trace", "%s", op.TraceID)
 }

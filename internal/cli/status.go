@@ -20,6 +20,7 @@ func (a *app) statusCommand() *cobra.Command {
 			status, err := c.Status(ctx)
 			if err == nil {
 				a.printStatus(status)
+				a.warnIf(status.NoTracker)
 			}
 			return err
 		})),
