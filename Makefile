@@ -40,7 +40,8 @@ image:
 
 up: image build
 	$(COMPOSE) up --detach
-	@echo 'Try: bin/tamp status, and bin/tamp compact --database shop'
+	@server='$(if $(TAMP_PORT_1), --server nats://127.0.0.1:$(TAMP_PORT_1))'; \
+		echo "Try: bin/tamp status$$server, and bin/tamp compact --database shop$$server"
 
 down:
 	$(COMPOSE) down --volumes
