@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"os"
 	"strconv"
 	"time"
 
@@ -11,6 +12,7 @@ import (
 	"github.com/tamp/tamp/internal/closed"
 	"github.com/tamp/tamp/internal/demo"
 	"github.com/tamp/tamp/internal/embedded"
+	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -19,7 +21,7 @@ import (
 
 func (a *app) demoCommand() *cobra.Command {
 	return &cobra.Command{
-		Use: "demo", Short: "Build bloated stores, compact them, and prove their content unchanged",
+		Use: "demo", Short: "Build bloated stores, compact them, and prove their content unchanged; then host a table",
 		Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.oneShot(func(ctx context.Context, _ []string) error { return a.demo(ctx) }),
 	}
@@ -44,13 +46,28 @@ func (a *app) demo(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	if !a.json {
+		a.printProofs(proofs)
+	}
+	table, err := a.demoTable(ctx)
+	if err != nil {
+		return err
+	}
 	if a.json {
 		printJSON(a, struct {
 			report
-			Proofs []demo.Proof `json:"proofs"`
-		}{result, proofs})
+			Proofs []demo.Proof    `json:"proofs"`
+			Table  demo.TableProof `json:"table"`
+		}{result, proofs, table})
 		return nil
 	}
+	a.printTableProof(table)
+	a.stderr.say("")
+	a.stderr.say("Next: `tamp inspect -r DIR` shows what your own stores could give back.")
+	return nil
+}
+
+func (a *app) printProofs(proofs []demo.Proof) {
 	const shown = 16
 	rows := [][]cell{{word("STORE"), figure("RECORDS"), word("SHA-256 BEFORE"), word("SHA-256 AFTER")}}
 	for _, p := range proofs {
@@ -67,23 +84,70 @@ func (a *app) demo(ctx context.Context) error {
 			a.stdout.say("Reopened, it has all %d of them, beside the records above.", p.Live.Found)
 		}
 	}
-	a.stderr.say("")
-	a.stderr.say("Next: `tamp inspect -r DIR` shows what your own stores could give back.")
-	return nil
 }
 
-// compactLent compacts stores through a private cluster, whose executor is
-// embedded as an owner's would be. It has let go of them when it returns.
-func (a *app) compactLent(ctx context.Context, stores map[string]store.Store) (report, error) {
+func (a *app) printTableProof(proof demo.TableProof) {
+	rows := [][]cell{{word("KIND"), word("KEY"), word("VALUE")}}
+	for _, change := range proof.Changelog {
+		rows = append(rows, []cell{word(change.Kind.String()), word(change.Key), word(string(change.Value))})
+	}
+	a.stdout.say("")
+	a.stdout.say("The changelog of %s:", proof.TableName)
+	a.stdout.table(rows)
+	a.stdout.say("Replayed, it gives the same %s as a scan of the compacted table.", count(proof.Rows, "row"))
+}
+
+func (a *app) demoTable(ctx context.Context) (proof demo.TableProof, err error) {
+	dir, err := os.MkdirTemp("", "tamp-demo-")
+	if err != nil {
+		return proof, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	a.stderr.say("")
+	a.stderr.say("Hosting the table %s: inserts, then an upsert and a delete, then a compaction.", demo.Menu.TableName)
+	err = a.withPrivateCluster(ctx, dir, nil, func(alive context.Context, c *client.Client) (err error) {
+		proof, err = demo.RunTable(ctx, c, func(scope messages.Scope) error {
+			result, err := a.runLocal(ctx, alive, c, messages.CompactRequest{Scope: scope, Mode: store.Optimize})
+			if err != nil {
+				return err
+			}
+			return verdict(result.Operation)
+		})
+		return err
+	})
+	if ctx.Err() != nil {
+		return proof, errInterrupted
+	}
+	return proof, err
+}
+
+// compactLent has let go of the stores when it returns.
+func (a *app) compactLent(ctx context.Context, stores map[string]store.Store) (result report, err error) {
+	err = a.withPrivateCluster(ctx, "", stores, func(alive context.Context, c *client.Client) (err error) {
+		// Paced, as a store that serves would be.
+		result, err = a.runLocal(ctx, alive, c, messages.CompactRequest{Scope: messages.Scope{Cluster: true}, Rate: 20e6})
+		return err
+	})
+	return result, err
+}
+
+// withPrivateCluster runs use on a cluster whose executor is embedded as an owner's would
+// be. It hosts tables if they have a directory.
+func (a *app) withPrivateCluster(ctx context.Context, tablesDir string, stores map[string]store.Store, use func(alive context.Context, c *client.Client) error) error {
 	server, err := embedded.Start(embedded.Config{Logger: a.log})
 	if err != nil {
-		return report{}, err
+		return err
 	}
 	defer server.Close()
 	alive, done := a.untilInsisted(ctx)
 	defer done()
 	node := a.newNode(alive, server.Connect, streams.Options{Memory: true})
 	defer node.stop()
+	if tablesDir != "" {
+		if err := node.startHost(localName, tablesDir, hosting{}); err != nil {
+			return err
+		}
+	}
 	c, err := startLocal(node, store.Layout{}, func(exec *executor.Executor) (err error) {
 		for name, s := range stores {
 			err = errors.Join(err, exec.Add(localBucket(name), s))
@@ -91,12 +155,10 @@ func (a *app) compactLent(ctx context.Context, stores map[string]store.Store) (r
 		return err
 	})
 	if ctx.Err() != nil {
-		return report{}, errInterrupted
+		return errInterrupted
 	}
-	if err != nil {
-		return report{}, node.explain(err)
+	if err == nil {
+		err = use(node.ctx, c)
 	}
-	// Paced, as a store that serves would be.
-	result, err := a.runLocal(ctx, node.ctx, c, messages.CompactRequest{Scope: messages.Scope{Cluster: true}, Rate: 20e6})
-	return result, node.explain(err)
+	return node.explain(err)
 }

@@ -1,6 +1,6 @@
 // Package demo builds bloated stores and proves that a compaction leaves their
 // content unchanged. It writes and reads them with the upstream libraries
-// alone, so that tamp is not its own judge.
+// alone, so that tamp is not its own judge. It also has a sample hosted table.
 package demo
 
 import (
