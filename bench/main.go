@@ -27,6 +27,7 @@ func benchmarks() []benchmark {
 		boltBenchmarks(),
 		serviceBenchmarks(),
 		treeBenchmarks(),
+		tableBenchmarks(),
 	)
 }
 

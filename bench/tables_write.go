@@ -1,0 +1,160 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path/filepath"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/streams"
+)
+
+func tableWrite(ctx context.Context, b *bench) error {
+	const writes, size, runs = 500, 100, 3
+	return tableSetup{executors: 1, buckets: 4}.run(ctx, b, func(h *hostedTable) error {
+		if _, err := h.js.CreateStream(ctx, jetstream.StreamConfig{Name: "BARE", Subjects: []string{"bare.>"}}); err != nil {
+			return err
+		}
+		var tamp, committed, bare [runs]time.Duration
+		var bytes int
+		for run := range runs {
+			rows, batches := make([][]messages.Row, writes), make([][]tables.Batch, writes)
+			for i := range rows {
+				rows[i] = tableRows(run*writes+i, size)
+				batches[i] = h.batchesOf(rows[i])
+				for _, batch := range batches[i] {
+					bytes += len(batch)
+				}
+			}
+			var errBare, errTamp error
+			bare[run], errBare = inFlight(writes, func(i int) error { return h.publishBare(batches[i]) })
+			start := time.Now()
+			tamp[run], errTamp = inFlight(writes, func(i int) error {
+				_, err := h.table.Write(ctx, rows[i]...)
+				return err
+			})
+			// This also leaves the executor idle for the next bare run.
+			if err := errors.Join(errBare, errTamp, h.commit("")); err != nil {
+				return err
+			}
+			committed[run] = time.Since(start)
+		}
+		rate := func(times [runs]time.Duration) float64 {
+			return float64(bytes) / runs / 1e6 / quantile(times[:], 0.5).Seconds()
+		}
+		share := rate(tamp) / rate(bare)
+		b.report("batched writes", fmt.Sprintf("%.0f MB/s against %.0f MB/s of bare publishing, %.0f%%; %.0f MB/s with the snapshot after them",
+			rate(tamp), rate(bare), 100*share, rate(committed)), "at least 70%", share >= 0.7)
+		return nil
+	})
+}
+
+// batchesOf gives the messages that Write makes of rows, while each bucket's fit in one.
+func (h *hostedTable) batchesOf(rows []messages.Row) []tables.Batch {
+	batches := make([]tables.Batch, h.table.Definition().Buckets)
+	for _, r := range rows {
+		bucket := h.bucketOf(r.Key)
+		batches[bucket] = batches[bucket].Add(row.Row{Key: []byte(r.Key), Value: r.Value})
+	}
+	return batches
+}
+
+// publishBare sends batches side by side, as Write does.
+func (h *hostedTable) publishBare(batches []tables.Batch) error {
+	var group errgroup.Group
+	for bucket, batch := range batches {
+		group.Go(func() error {
+			_, err := h.js.Publish(h.ctx, fmt.Sprint("bare.", bucket), batch)
+			return err
+		})
+	}
+	return group.Wait()
+}
+
+func tableSnapshot(ctx context.Context, b *bench) error {
+	const old, added, size = 500, 5, 100
+	setup := tableSetup{executors: 1, buckets: 4, options: map[string]string{"commit.interval": "1 h"}}
+	return setup.run(ctx, b, func(h *hostedTable) error {
+		if err := errors.Join(h.fill(0, old, size), h.commit(messages.FullRound)); err != nil {
+			return err
+		}
+		before, errFiles := h.localFiles()
+		chunks, errChunks := h.nc.SubscribeSync("$O." + streams.Snapshots + ".C.>")
+		if err := errors.Join(errFiles, errChunks, h.fill(old, old+added, size), h.commit("")); err != nil {
+			return err
+		}
+		_, uploaded, errChunks := chunks.Pending()
+		after, errFiles := h.localFiles()
+		if err := errors.Join(errFiles, errChunks); err != nil {
+			return err
+		}
+		var fresh, all int64
+		for file := range after {
+			if all += file.size; !before[file] {
+				fresh += file.size
+			}
+		}
+		if uploaded == 0 {
+			return errors.New("no upload was seen")
+		}
+		b.report("a snapshot after 1% more rows", fmt.Sprintf("%s bytes uploaded, for %s in new files, of %s in all",
+			humanize.Comma(int64(uploaded)), humanize.Comma(fresh), humanize.Comma(all)), "only the new files", int64(uploaded) <= fresh)
+		return nil
+	})
+}
+
+// localFile is one version of a file of an executor's.
+type localFile struct {
+	path          string
+	size, changed int64
+}
+
+func (h *hostedTable) localFiles() (map[localFile]bool, error) {
+	files := map[localFile]bool{}
+	return files, filepath.WalkDir(h.data, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		info, err := entry.Info()
+		if err == nil {
+			files[localFile{path, info.Size(), info.ModTime().UnixNano()}] = true
+		}
+		return err
+	})
+}
+
+func tableMemory(ctx context.Context, b *bench) error {
+	const budget, size = 256 << 20, 1000
+	const writes = 4 * budget / (size * rowsPerWrite)
+	setup := tableSetup{executors: 1, buckets: 256, flags: []string{fmt.Sprint("--table-memory=", budget, "B")}}
+	return setup.run(ctx, b, func(h *hostedTable) error {
+		peak := watchMemory(h.executors["executor-0"].cmd.Process.Pid)
+		err := errors.Join(h.fill(0, writes, size), h.commit(""))
+		rows := 0
+		for _, errScan := range h.table.Scan(ctx, client.ScanOptions{}) { // which fills the cache too
+			rows, err = rows+1, errors.Join(err, errScan)
+		}
+		most := peak()
+		switch {
+		case err != nil:
+			return err
+		case rows != writes*rowsPerWrite:
+			return fmt.Errorf("the table has %d of %d rows", rows, writes*rowsPerWrite)
+		case most == 0:
+			return errors.New("measuring memory needs Linux's /proc")
+		}
+		b.report("one executor with 256 buckets, through 1 GiB of writes and a scan", humanize.IBytes(uint64(most))+" at most",
+			humanize.IBytes(budget)+", its --table-memory", most <= budget)
+		return nil
+	})
+}
