@@ -67,3 +67,9 @@ func TestZeroIsNoCount(t *testing.T) {
 		}
 	}
 }
+
+func TestTheTableCallsFailedWhatTheCountsDo(t *testing.T) {
+	if got := unfinished(messages.BucketStatus{State: messages.Failed}); got != "failed: not done" {
+		t.Errorf("got %q", got)
+	}
+}

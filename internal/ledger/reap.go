@@ -3,6 +3,7 @@ package ledger
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
@@ -20,7 +21,7 @@ func (l *Ledger) ReapLeases(ctx context.Context, before LeaseAges) (LeaseAges, e
 	if err := errors.Join(errLeases, errServices); err != nil {
 		return before, err
 	}
-	keys := append(leases, services...)
+	keys := slices.Concat(leases, services)
 	ages := make(LeaseAges, len(keys))
 	for _, key := range keys {
 		if ages[key] = before[key]; ages[key] == nil {
