@@ -21,18 +21,21 @@ import (
 // follow applies the log to the tree. While the stop trigger holds it, the log fills
 // up and holds the writers.
 func (t *term) follow() error {
-	markers := t.id.BarrierSubject()
+	batches, markers := t.id.LogSubject(), t.id.BarrierSubject()
 	feed := tables.Feed{
-		Stream: streams.Log(t.table.ID), Subjects: []string{t.id.LogSubject(), markers}, Next: t.applied.Load() + 1, Idle: 5 * time.Minute,
+		Stream: streams.Log(t.table.ID), Subjects: []string{t.id.LogFilter()}, Next: t.applied.Load() + 1, Idle: 5 * time.Minute,
+		Turns: t.opening,
 	}
 	var rows []row.Row
 	for t.ctx.Err() == nil {
 		err := feed.Follow(t.ctx, t.book.JS, func(msg jetstream.Msg, sequence uint64) (err error) {
-			if msg.Subject() == markers {
-				return t.reach(msg.Data(), sequence)
+			switch msg.Subject() {
+			case markers:
+				err = t.reach(msg.Data(), sequence)
+			case batches:
+				rows, err = t.apply(msg.Data(), sequence, rows[:0])
+				clear(rows) // they hold the message
 			}
-			rows, err = t.apply(msg.Data(), sequence, rows[:0])
-			clear(rows) // they hold the message
 			return err
 		})
 		if err != nil && !errors.Is(err, tables.ErrInterrupted) {

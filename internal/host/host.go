@@ -37,8 +37,10 @@ const (
 
 const (
 	lookEvery = service.Cycle / 5
-	// busyBuckets is how many buckets restore or upload at once.
-	busyBuckets = 8
+	// busyBuckets is how many buckets upload at once, and startingBuckets how many start.
+	// Thousands at once would swamp NATS, time out together, and start again together.
+	busyBuckets     = 8
+	startingBuckets = 16
 )
 
 // Config needs a Name and a Dir.
@@ -103,11 +105,12 @@ type session struct {
 	lease     *lease.Lease
 	cache     *pebble.Cache
 	failures  service.Failures
-	// heavy has a token for each bucket that is restoring or uploading, and queries one
-	// for each query that is being answered.
-	heavy, queries chan struct{}
-	budget         budget
-	sweepNow       service.Signal
+	// These have a token for each bucket that is starting, making its consumer or
+	// uploading, and for each query that is being answered.
+	starting, opening, heavy, queries chan struct{}
+
+	budget   budget
+	sweepNow service.Signal
 
 	// mirror belongs to the goroutine of serve.
 	mirror *tables.Mirror
@@ -132,6 +135,7 @@ func (h *Host) serve(ctx context.Context, book *ledger.Ledger) error {
 	s := &session{
 		Host: h, book: book, catalog: catalog, snapshots: h.cfg.Snapshots, lease: held, cache: pebble.NewCache(h.cfg.Memory / 4),
 		failures: service.Failures{Log: h.svc.Log}, heavy: make(chan struct{}, busyBuckets), queries: make(chan struct{}, 1024),
+		starting: make(chan struct{}, startingBuckets), opening: make(chan struct{}, startingBuckets),
 		budget: budget{limit: h.cfg.Memory / 2}, sweepNow: service.NewSignal(),
 		mirror: tables.NewMirror(catalog), buckets: map[tables.Bucket]*bucket{},
 	}

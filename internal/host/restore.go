@@ -40,7 +40,7 @@ func (t *term) start() (err error) {
 	if err := t.fenceReaders(); err != nil {
 		return err
 	}
-	if err := t.inTurn(t.ctx, t.restore); err != nil {
+	if err := t.restore(); err != nil {
 		return err
 	}
 	commit, err := t.tree.Committed()

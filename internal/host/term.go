@@ -66,10 +66,12 @@ func (b *bucket) lead() error {
 	t.barrier.wanted, t.barrier.arrived = service.NewSignal(), make(chan arrival)
 	t.ctx, t.end = context.WithCancelCause(b.ctx)
 	defer t.end(nil)
-	if err := t.takeOver(); err != nil {
-		return err
-	}
-	err := t.start()
+	err := withToken(t.ctx, t.starting, func() error {
+		if err := t.takeOver(); err != nil {
+			return err
+		}
+		return t.start()
+	})
 	if err == nil {
 		t.log.Info("leading the bucket", "leader_epoch", t.epoch, "snapshot", t.head.Latest().ID)
 		for _, loop := range []func() error{t.follow, t.markPeriodically, t.commitPeriodically, t.flushOnRequest} {
@@ -84,7 +86,7 @@ func (b *bucket) lead() error {
 	if t.pins.close(); t.tree != nil {
 		_ = t.tree.Close() // which cannot fail
 	}
-	if b.ctx.Err() == nil && !errors.Is(err, errDeposed) {
+	if t.head.Revision != 0 && b.ctx.Err() == nil && !errors.Is(err, errDeposed) {
 		t.head.Problem = record.Reason(err.Error())
 		_, _ = t.catalog.PutHead(b.ctx, t.head) // it is logged too
 	}

@@ -73,6 +73,10 @@ func (b Bucket) LogSubject() string { return b.subject("tamp.log.", ".rows.") }
 // BarrierSubject takes its leader's markers, in order with the batches.
 func (b Bucket) BarrierSubject() string { return b.subject("tamp.log.", ".barrier.") }
 
+// LogFilter matches both. A consumer with two filters would make the server walk all of
+// the stream's subjects for each message.
+func (b Bucket) LogFilter() string { return b.subject("tamp.log.", ".*.") }
+
 // ChangelogSubject takes the bucket's changelog.
 func (b Bucket) ChangelogSubject() string { return b.subject("tamp.changelog.", ".rows.") }
 

@@ -18,6 +18,8 @@ type Feed struct {
 	Next uint64
 	// Idle is how long to wait for a message before suspecting that one was lost.
 	Idle time.Duration
+	// Turns, if set, is shared by feeds, and has a token for each that is making its consumer.
+	Turns chan struct{}
 }
 
 // ErrInterrupted wraps whatever ends a Follow from NATS's side. Calling it again goes
@@ -26,13 +28,8 @@ var ErrInterrupted = errors.New("the feed was interrupted")
 
 // Follow visits the messages in order. It gives nil after Idle without one.
 func (f *Feed) Follow(ctx context.Context, js jetstream.JetStream, visit func(msg jetstream.Msg, sequence uint64) error) error {
-	opening, cancel := context.WithTimeout(ctx, 3*time.Second)
-	defer cancel()
 	name := rand.Text()
-	consumer, err := js.CreateConsumer(opening, f.Stream, jetstream.ConsumerConfig{
-		Name: name, FilterSubjects: f.Subjects, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: max(f.Next, 1),
-		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
-	})
+	consumer, err := f.open(ctx, js, name)
 	if err != nil {
 		return errors.Join(ErrInterrupted, err)
 	}
@@ -64,4 +61,21 @@ func (f *Feed) Follow(ctx context.Context, js jetstream.JetStream, visit func(ms
 		}
 		f.Next = meta.Sequence.Stream + 1
 	}
+}
+
+func (f *Feed) open(ctx context.Context, js jetstream.JetStream, name string) (jetstream.Consumer, error) {
+	if f.Turns != nil {
+		select {
+		case f.Turns <- struct{}{}:
+			defer func() { <-f.Turns }()
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		}
+	}
+	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
+	defer cancel()
+	return js.CreateConsumer(ctx, f.Stream, jetstream.ConsumerConfig{
+		Name: name, FilterSubjects: f.Subjects, DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: max(f.Next, 1),
+		AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: time.Minute,
+	})
 }
