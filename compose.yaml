@@ -57,6 +57,8 @@ services:
   executor-1: {<<: *executor, hostname: executor-1, command: [executor-1], volumes: ["executor-1:/data"]}
   executor-2: {<<: *executor, hostname: executor-2, command: [executor-2], volumes: ["executor-2:/data"]}
   executor-3: {<<: *executor, hostname: executor-3, command: [executor-3], volumes: ["executor-3:/data"]}
+  # This makes and fills the hosted table cafe.prices, and ends.
+  sample-table: {<<: *tamp, entrypoint: [/kit, table], restart: on-failure}
 
 volumes:
   nats-1:

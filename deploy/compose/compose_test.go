@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/demo"
 	"github.com/tamp/tamp/internal/testnats"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
@@ -78,6 +79,24 @@ func (p *project) contents() (all string) {
 	return all
 }
 
+const sampleRows = `coffee {"cents":400}, soup {"cents":650}, tea {"cents":375}`
+
+// sampleTable gives the rows of the hosted table, or why it cannot be read.
+func (p *project) sampleTable(c *client.Client) string {
+	table, err := c.Table(p.Context(), demo.Menu.TableName)
+	if err != nil {
+		return err.Error()
+	}
+	var rows []string
+	for each, err := range table.Scan(p.Context(), client.ScanOptions{}) {
+		if err != nil {
+			return err.Error()
+		}
+		rows = append(rows, each.Key+" "+string(each.Value))
+	}
+	return strings.Join(rows, ", ")
+}
+
 func TestAnOperationOutlivesANATSNodeThePlannerAndAnExecutor(t *testing.T) {
 	p := up(t)
 	p.run("up", "--detach")
@@ -90,6 +109,11 @@ func TestAnOperationOutlivesANATSNodeThePlannerAndAnExecutor(t *testing.T) {
 	testnats.Eventually(t, "every service", func() bool {
 		status, err = c.Status(t.Context())
 		return err == nil && len(status.Services) == 4 && len(status.Executors) == 3
+	})
+	testnats.Eventually(t, "the sample table, with a bucket on the executor to be killed", func() bool {
+		table, err := c.DescribeTable(t.Context(), demo.Menu.TableName)
+		return err == nil && p.sampleTable(c) == sampleRows &&
+			slices.ContainsFunc(table.Hosted, func(b messages.HostedStatus) bool { return b.Leader == "executor-2" })
 	})
 	leader := status.Services[slices.IndexFunc(status.Services, func(s messages.ServiceStatus) bool { return s.Epoch > 0 })]
 	js, err := jetstream.New(nc)
@@ -128,5 +152,8 @@ func TestAnOperationOutlivesANATSNodeThePlannerAndAnExecutor(t *testing.T) {
 	}
 	if after := p.contents(); after != before || strings.Count(before, "\n") != 12 {
 		t.Errorf("the content went from\n%sto\n%s", before, after)
+	}
+	if rows := p.sampleTable(c); rows != sampleRows {
+		t.Errorf("the sample table went from %s to %s", sampleRows, rows)
 	}
 }

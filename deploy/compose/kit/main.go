@@ -4,6 +4,7 @@
 //
 //	kit seed DIR PROGRAM [ARG...]   make sample stores unless DIR exists, then run PROGRAM
 //	kit digest DIR                  print each sample's content, as its own library reads it
+//	kit table                       make the sample table, and fill it if it is empty
 //	kit healthy nats|planner|tracker|executor
 package main
 
@@ -41,10 +42,12 @@ func main() {
 		}
 	case len(args) == 2 && args[0] == "digest":
 		err = digest(args[1])
+	case len(args) == 1 && args[0] == "table":
+		err = table()
 	case len(args) == 2 && args[0] == "healthy":
 		err = healthy(args[1])
 	default:
-		err = errors.New("use: seed DIR PROGRAM [ARG...], digest DIR, or healthy ROLE")
+		err = errors.New("use: seed DIR PROGRAM [ARG...], digest DIR, table, or healthy ROLE")
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "kit:", err)
@@ -78,6 +81,29 @@ func digest(dir string) error {
 		fmt.Println(sample.name, content)
 	}
 	return nil
+}
+
+// table leaves a table that has rows as it is, for they may be the user's.
+func table() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
+	defer cancel()
+	nc, err := nats.Connect(os.Getenv("NATS_URL"))
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	c, err := client.New(nc)
+	if err != nil {
+		return err
+	}
+	menu, err := demo.CreateMenu(ctx, c)
+	if err != nil {
+		return err
+	}
+	for _, err := range menu.Scan(ctx, client.ScanOptions{}) {
+		return err
+	}
+	return demo.FillMenu(ctx, menu)
 }
 
 func healthy(role string) error {
