@@ -8,8 +8,7 @@ import (
 	"fmt"
 	"os/exec"
 	"path/filepath"
-	"sync"
-	"syscall"
+	"slices"
 	"time"
 
 	"github.com/dustin/go-humanize"
@@ -17,6 +16,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tamp/tamp/internal/embedded"
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/tables"
@@ -48,50 +48,70 @@ type hostedTable struct {
 	table     *client.Table
 	js        jetstream.JetStream
 	data      string
-	executors map[string]*service
+	executors map[string]*exec.Cmd
 }
 
+// run does without withCluster, whose sampling of memory would take a third of a core.
 func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) error) error {
-	return withCluster(ctx, b, 0, 0, func(c *cluster) (err error) {
-		h := &hostedTable{cluster: c, data: filepath.Join(b.dir, "data"), executors: map[string]*service{}}
-		if h.js, err = jetstream.New(c.nc); err != nil {
-			return err
-		}
-		for i := range s.executors {
-			if err := h.startExecutor(fmt.Sprint("executor-", i), s.flags); err != nil {
-				return err
-			}
-		}
-		if err := h.awaitExecutors(); err != nil {
-			return err
-		}
-		name := messages.TableName{Database: "shop", Table: "orders"}
-		if _, err := c.client.CreateTable(ctx, messages.CreateTableRequest{TableName: name, Buckets: s.buckets, Options: s.options}); err != nil {
-			return err
-		}
-		if h.table, err = c.client.Table(ctx, name); err != nil {
-			return err
-		}
-		if err := h.commit(""); err != nil {
-			return err
-		}
-		return use(h)
-	})
-}
-
-func (h *hostedTable) startExecutor(id string, flags []string) error {
-	cmd := exec.CommandContext(h.ctx, h.tamp, append([]string{"serve", "executor", "--server", h.url, "--id", id, "--data", h.data}, flags...)...)
-	if err := cmd.Start(); err != nil {
+	server, err := embedded.Start(embedded.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, "nats")})
+	if err != nil {
 		return err
 	}
-	s := &service{cmd: cmd}
-	s.stop = sync.OnceValue(func() int64 {
-		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
+	defer server.Close()
+	h := &hostedTable{
+		cluster: &cluster{ctx: ctx, tamp: b.tamp, url: server.URL()},
+		data:    filepath.Join(b.dir, "data"), executors: map[string]*exec.Cmd{},
+	}
+	defer func() {
+		for _, undo := range slices.Backward(h.undo) {
+			undo()
+		}
+	}()
+	if err := h.startServices(s); err != nil {
+		return err
+	}
+	name := messages.TableName{Database: "shop", Table: "orders"}
+	if _, err := h.client.CreateTable(ctx, messages.CreateTableRequest{TableName: name, Buckets: s.buckets, Options: s.options}); err != nil {
+		return err
+	}
+	if h.table, err = h.client.Table(ctx, name); err != nil {
+		return err
+	}
+	if err := h.commit(""); err != nil {
+		return err
+	}
+	return use(h)
+}
+
+func (h *hostedTable) startServices(s tableSetup) (err error) {
+	if h.nc, err = h.connect(); err != nil {
+		return err
+	}
+	var errs [3]error
+	h.js, errs[0] = jetstream.New(h.nc)
+	h.client, errs[1] = client.New(h.nc)
+	_, errs[2] = h.start("planner")
+	err = errors.Join(errs[:]...)
+	for i := 0; i < s.executors && err == nil; i++ {
+		id := fmt.Sprint("executor-", i)
+		h.executors[id], err = h.start(append([]string{"executor", "--id", id, "--data", h.data}, s.flags...)...)
+	}
+	if err != nil {
+		return err
+	}
+	return h.awaitExecutors()
+}
+
+func (h *hostedTable) start(args ...string) (*exec.Cmd, error) {
+	cmd := exec.CommandContext(h.ctx, h.tamp, slices.Concat([]string{"serve"}, args, []string{"--server", h.url})...)
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	h.undo = append(h.undo, func() {
+		_ = cmd.Process.Kill() // it may have ended
 		_ = cmd.Wait()
-		return 0 // sampling costs time, so it is left to the benchmark that needs it
 	})
-	h.executors[id], h.undo = s, append(h.undo, func() { s.stop() })
-	return nil
+	return cmd, nil
 }
 
 func (h *hostedTable) awaitExecutors() error {
@@ -213,10 +233,10 @@ func tableFailover(ctx context.Context, b *bench) error {
 			return err
 		}
 		start, leader := time.Now(), h.executors[bucket.Leader]
-		if err := leader.cmd.Process.Kill(); err != nil {
+		if err := leader.Process.Kill(); err != nil {
 			return err
 		}
-		leader.stop()
+		_ = leader.Wait() // which reports the kill
 		if err := h.find(key); err != nil {
 			return err
 		}

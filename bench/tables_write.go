@@ -134,12 +134,24 @@ func (h *hostedTable) localFiles() (map[localFile]bool, error) {
 }
 
 func tableMemory(ctx context.Context, b *bench) error {
-	const budget, size = 256 << 20, 1000
-	const writes = 4 * budget / (size * rowsPerWrite)
-	setup := tableSetup{executors: 1, buckets: 256, flags: []string{fmt.Sprint("--table-memory=", budget, "B")}}
+	// Writes are joined so that each bucket gets full batches, and no timer empties the
+	// buffers: only the budget holds the memory down.
+	const budget, size, joined, writes = 256 << 20, 1000, 30, 36
+	setup := tableSetup{
+		executors: 1, buckets: 256,
+		flags: []string{fmt.Sprint("--table-memory=", budget, "B")}, options: map[string]string{"commit.interval": "1 h"},
+	}
 	return setup.run(ctx, b, func(h *hostedTable) error {
-		peak := watchMemory(h.executors["executor-0"].cmd.Process.Pid)
-		err := errors.Join(h.fill(0, writes, size), h.commit(""))
+		peak := watchMemory(h.executors["executor-0"].Process.Pid)
+		_, err := inFlight(writes, func(i int) error {
+			var rows []messages.Row
+			for part := range joined {
+				rows = append(rows, tableRows(i*joined+part, size)...)
+			}
+			_, err := h.table.Write(ctx, rows...)
+			return err
+		})
+		err = errors.Join(err, h.commit(""))
 		rows := 0
 		for _, errScan := range h.table.Scan(ctx, client.ScanOptions{}) { // which fills the cache too
 			rows, err = rows+1, errors.Join(err, errScan)
@@ -148,8 +160,8 @@ func tableMemory(ctx context.Context, b *bench) error {
 		switch {
 		case err != nil:
 			return err
-		case rows != writes*rowsPerWrite:
-			return fmt.Errorf("the table has %d of %d rows", rows, writes*rowsPerWrite)
+		case rows != writes*joined*rowsPerWrite:
+			return fmt.Errorf("the table has %d of %d rows", rows, writes*joined*rowsPerWrite)
 		case most == 0:
 			return errors.New("measuring memory needs Linux's /proc")
 		}
