@@ -240,9 +240,10 @@ func (r *rig) lapse(d time.Duration) { <-time.After(d) }
 
 // fakeStore is a store whose job a test scripts.
 type fakeStore struct {
-	bucket  executor.Bucket
-	options []executor.Option
-	job     func(context.Context, store.Request) error
+	bucket   executor.Bucket
+	options  []executor.Option
+	job      func(context.Context, store.Request) error
+	estimate func(context.Context, store.Request) (store.Estimate, error)
 
 	started, finished atomic.Int32
 }
@@ -266,8 +267,11 @@ func (s *fakeStore) Compact(ctx context.Context, req store.Request) (store.Resul
 	return store.Result{Before: 100, After: 40, Written: 30}, nil
 }
 
-func (s *fakeStore) Estimate(context.Context, store.Request) (store.Estimate, error) {
-	return store.Estimate{Before: 100, Freed: 60, Written: 30}, nil
+func (s *fakeStore) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	if s.estimate != nil {
+		return s.estimate(ctx, req)
+	}
+	return store.Estimate{Before: 100, Live: 40, Freed: 60, Written: 30}, nil
 }
 
 // hold keeps the store's jobs running until release, or until they are cancelled.

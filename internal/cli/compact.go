@@ -42,6 +42,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	flags.SortFlags = false
 	searchFlags(flags, &opts.search)
 	jobFlags(cmd, &opts.request)
+	flags.BoolVar(&opts.request.DryRun, "dry-run", false, "change nothing; show what would be freed and written")
 	layoutFlags(cmd, &opts.layout)
 	scopeFlags(flags, &opts.request.Scope)
 	nameFlag(flags, &opts.retry, "retry", "ID", "scope: the stores that did not succeed in that operation")
@@ -97,6 +98,8 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	switch {
 	case flags.Changed("parallel") && req.Parallel == 0:
 		return fmt.Errorf("parallel 0 is out of range; use 1 to %d", messages.MaxParallel)
+	case req.DryRun && o.detach:
+		return errors.New("a dry run is no operation, so it cannot be detached from")
 	case searching:
 		return errors.New(searchFlag + " needs a PATH to search")
 	case !scoped && o.retry == "":
@@ -130,6 +133,14 @@ func (a *app) compactScope(ctx context.Context, opts compactOptions, flags *pfla
 				return err
 			}
 			req = retryOf(old.CompactRequest, req, flags)
+		}
+		if req.DryRun {
+			result, err := a.dryRun(ctx, c, req, clusterNames, maxResults)
+			if err != nil {
+				return err
+			}
+			a.printReport(result)
+			return verdict(result.Operation)
 		}
 		op, err := c.Compact(asking, req)
 		if err != nil {

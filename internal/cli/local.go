@@ -70,7 +70,8 @@ func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string
 			return err
 		}
 		for _, path := range found.Stores {
-			if err := exec.Add(localBucket(strings.TrimPrefix(path, base)), stores[path]); err != nil {
+			// As a plain Store, so that a dry run draws no picture for a console.
+			if err := exec.Add(localBucket(strings.TrimPrefix(path, base)), struct{ store.Store }{stores[path]}); err != nil {
 				return fmt.Errorf("%s: %w", path, err)
 			}
 		}
@@ -116,6 +117,9 @@ func startLocal(n *node, layout store.Layout, addStores func(*executor.Executor)
 
 // runLocal cancels the operation when interrupted ends, and waits for its end.
 func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req messages.CompactRequest) (report, error) {
+	if req.DryRun {
+		return a.dryRun(interrupted, c, req, localNames, messages.MaxBuckets)
+	}
 	op, err := c.Compact(ctx, req)
 	if err != nil {
 		return report{}, err
@@ -164,7 +168,7 @@ func (a *app) checkStores(ctx context.Context, opts compactOptions, found *close
 		switch fault := faults[i]; {
 		case opts.search.Recursive && errors.Is(fault, store.CodeUnsupported):
 			found.Skipped = append(found.Skipped, closed.Skip{Path: path, Reason: fault.Error()})
-		case fault == nil, opts.request.KeepGoing: // a faulty one then fails in the record
+		case fault == nil, opts.request.KeepGoing, opts.request.DryRun: // a faulty one then fails in the record
 			usable = append(usable, path)
 		default:
 			refusals = append(refusals, fmt.Errorf("%s: %w", path, fault))

@@ -72,7 +72,7 @@ func (a *app) rootCommand() *cobra.Command {
 	root.AddCommand(
 		a.demoCommand(), a.inspectCommand(), a.compactCommand(),
 		a.listCommand(), a.getCommand(), a.watchCommand(), a.cancelCommand(), a.pauseCommand(), a.resumeCommand(),
-		a.statusCommand(), a.forgetCommand(), a.tableCommand(), a.serveCommand(), a.versionCommand(),
+		a.statusCommand(), a.forgetCommand(), a.policyCommand(), a.tableCommand(), a.serveCommand(), a.versionCommand(),
 	)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {

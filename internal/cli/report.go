@@ -50,6 +50,8 @@ func gather(ctx context.Context, c *client.Client, op messages.Operation, name n
 func (a *app) printReport(r report) {
 	if a.json {
 		printJSON(a, r)
+	} else if r.DryRun {
+		a.stdout.estimateTable(r)
 	} else {
 		a.stdout.resultTable(r)
 	}
@@ -181,6 +183,12 @@ func (a *app) printOperation(op messages.Operation) {
 	out.field("work", "%s %s", op.Mode, op.Scope)
 	if flags := flagsOf(op.CompactRequest); flags != "" {
 		out.field("flags", "%s", flags)
+	}
+	if op.Policy != "" {
+		out.field("policy", "%s", op.Policy)
+	}
+	if op.DryRun {
+		out.field("dry run", "the sizes are estimates, and nothing was changed")
 	}
 	if op.LeftOut > 0 {
 		out.field("left out", "%s", leftOut(op))

@@ -74,6 +74,7 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 	if opts.plan {
 		layoutFlags(cmd, &opts.planner.Layout)
 		parsedFlag(flags, &opts.planner.AbsentAfter, "absent-after", "TIME", parsePositiveDuration, "fail the buckets of an executor that is down this long (default 5m)")
+		parsedFlag(flags, &opts.planner.SurveyEvery, "survey-every", "TIME", parsePositiveDuration, "measure every store this often, for the metrics and the console (default never)")
 		parsedFlag(flags, &opts.planner.Retention, "retention", "TIME", parsePositiveDuration, "keep finished operations this long (default 7d)")
 	}
 	flags.IntVar(&opts.streams.Replicas, "replicas", 0, "copies of the cluster's state, never lowered (default 3 on a NATS cluster, else 1)")

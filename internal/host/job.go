@@ -72,3 +72,33 @@ func (h hosted) Estimate(ctx context.Context, req store.Request) (estimate store
 	})
 	return estimate, err
 }
+
+// Inspect describes the levels of the bucket's latest snapshot.
+func (h hosted) Inspect(ctx context.Context, _ bool) (info store.Info, err error) {
+	err = h.use(ctx, func(_ context.Context, t *term) error {
+		info = store.Info{Engine: store.MergeTree, Format: 1}
+		for _, f := range t.pins.latest().Snapshot.Files() {
+			if info.Size += f.Size; f.Level < 0 {
+				continue
+			}
+			if len(info.Levels) == 0 || info.Levels[len(info.Levels)-1].Level != f.Level {
+				info.Levels = append(info.Levels, store.Level{Level: f.Level, Layout: f.Layout})
+			}
+			level := &info.Levels[len(info.Levels)-1]
+			level.Tables, level.Size, info.Layout = level.Tables+1, level.Size+f.Size, f.Layout
+		}
+		return nil
+	})
+	return info, err
+}
+
+// Here is true while the bucket is assigned to this host.
+func (h hosted) Here() bool {
+	s := h.host.session.Load()
+	if s == nil {
+		return false
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.buckets[h.id] != nil
+}

@@ -4,6 +4,7 @@
 //	TAMP_OPS      op.<id>                the record (JSON)
 //	              result.<id>.<n>        results that have left the record
 //	              active                 the id of the active operation
+//	              policy.<name>          a policy and its last runs (JSON)
 //	              coordinator            the coordinator epoch
 //	TAMP_CLUSTER  lease.planner          the leading planner
 //	              lease.executor.<name>  an executor that is up

@@ -53,17 +53,17 @@ func (l *Ledger) OperationIDs(ctx context.Context) ([]messages.OperationID, erro
 	return ids, err
 }
 
-// Create writes a new record and fills the free slot, both or neither. It
-// gives kv.ErrConflict if the slot has changed or the term is over.
-func (l *Ledger) Create(ctx context.Context, term Term, free Slot, op messages.Operation) error {
+// Create writes a new record and fills the free slot, with any other writes,
+// all or none. It gives kv.ErrConflict if one of those keys has changed or the term is over.
+func (l *Ledger) Create(ctx context.Context, term Term, free Slot, op messages.Operation, also ...kv.Write) error {
 	value, err := wire.JSON(op)
 	if err != nil {
 		return err
 	}
-	_, err = l.ops.Commit(ctx,
+	_, err = l.ops.Commit(ctx, append(also,
 		kv.Write{Key: messages.OperationKey(op.ID), Value: value, If: &kv.Check{Key: coordinatorKey, Revision: term.revision}},
 		kv.Update(activeKey, []byte(op.ID), free.revision),
-	)
+	)...)
 	if errors.Is(err, kv.ErrConflict) {
 		if _, _, readErr := l.Record(ctx, op.ID); !errors.Is(readErr, store.CodeNotFound) {
 			return readErr // nil if an earlier attempt landed

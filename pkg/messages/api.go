@@ -57,6 +57,9 @@ type CompactRequest struct {
 	// Timeout fixes the deadline; 0 means DefaultTimeout.
 	Timeout Duration `json:"timeout,omitempty"`
 
+	// DryRun estimates the work, and starts no operation.
+	DryRun bool `json:"dry_run,omitempty"`
+
 	// These are those of store.Request. Rate applies to each executor.
 	Verify     bool    `json:"verify,omitempty"`
 	MinGarbage float64 `json:"min_garbage,omitempty"`

@@ -19,7 +19,7 @@ const MaxMessageSize = 63 << 10
 
 // Message is what services send to each other, as msgpack.
 type Message interface {
-	Work | Event | Notice | Probe | ProbeReply
+	Work | Event | Notice | Probe | ProbeReply | Survey | SurveyReply
 }
 
 // Encode makes the NATS message that carries body and the trace of ctx.

@@ -50,6 +50,8 @@ type Operation struct {
 	// LeftOut counts the buckets that a retry did not plan, because their
 	// executor was forgotten or their hosted table dropped.
 	LeftOut int `json:"left_out,omitempty"`
+	// Policy is the one that started the operation, if any.
+	Policy string `json:"policy,omitempty"`
 	// Layout is the cluster's layout when the operation was accepted.
 	Layout store.Layout `json:"layout,omitzero"`
 	State  State        `json:"state"`
@@ -108,6 +110,10 @@ type Bytes struct {
 	After   int64 `json:"after"`
 	Written int64 `json:"written"`
 	Pinned  int64 `json:"pinned,omitempty"`
+	// In a dry run, Scratch is the most free disk that one store needs, and LowerBound says
+	// that much more may be freed.
+	Scratch    int64 `json:"scratch,omitempty"`
+	LowerBound bool  `json:"lower_bound,omitempty"`
 }
 
 // BucketError is a failure of a bucket or, without one, of the operation.
@@ -156,6 +162,8 @@ type BucketStatus struct {
 	// itself, and not when the operation ended before the bucket did.
 	Result *store.Result `json:"result,omitempty"`
 	Error  *Error        `json:"error,omitempty"`
+	// Estimate takes the place of Result in a dry run.
+	Estimate *store.Estimate `json:"estimate,omitempty"`
 }
 
 // Fold is the services' own part of the record.

@@ -1,12 +1,21 @@
 package store
 
+import "context"
+
+// Inspector is a Store that can describe itself.
+type Inspector interface {
+	// Inspect changes nothing. With exact it may read all content.
+	Inspect(ctx context.Context, exact bool) (Info, error)
+}
+
 // Engine names a kind of store.
 type Engine string
 
 // The engines.
 const (
-	Pebble Engine = "pebble"
-	Bolt   Engine = "bbolt"
+	Pebble    Engine = "pebble"
+	Bolt      Engine = "bbolt"
+	MergeTree Engine = "mergetree"
 )
 
 // Info describes a store as it is on disk. Sizes are bytes.

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tamp/tamp/internal/lease"
@@ -51,6 +52,8 @@ type Config struct {
 	Logger *slog.Logger
 	// Tracing is OpenTelemetry's global provider if nil.
 	Tracing trace.TracerProvider
+	// Metering takes the gauges. There are none if it is nil.
+	Metering metric.MeterProvider
 }
 
 // Executor is safe for concurrent use.
@@ -60,6 +63,10 @@ type Executor struct {
 	ttl    time.Duration
 	stores *registry
 	hosted func(messages.TableID, Bucket) store.Store
+
+	surveyor surveyor
+	figures  figures
+	metering metric.MeterProvider
 
 	addWithin time.Duration
 	runSince  time.Time
@@ -86,6 +93,7 @@ func New(nc *nats.Conn, cfg Config) (*Executor, error) {
 	}
 	svc.Log = svc.Log.With("executor", cfg.Name)
 	e := &Executor{svc: svc, name: cfg.Name, ttl: ttl, stores: newRegistry(), hosted: cfg.Hosted, stopped: make(chan struct{})}
+	e.metering, e.figures.has, e.figures.all = cfg.Metering, e.has, map[subject]messages.Measurement{}
 	e.addWithin = cmp.Or(cfg.AddWithin, 30*time.Second)
 	e.draining, e.drain = context.WithCancel(context.Background())
 	return e, nil
@@ -129,6 +137,13 @@ func (e *Executor) Run(ctx context.Context) error {
 	e.runSince = time.Now()
 	defer close(e.stopped)
 	defer e.stores.quiesce()
+	if e.metering != nil {
+		gauges, err := e.figures.observe(e.metering.Meter("github.com/tamp/tamp/services/executor"), e.name)
+		if e.failure = err; err != nil {
+			return err
+		}
+		defer gauges.Unregister() //nolint:errcheck // it cannot fail
+	}
 	taking, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.draining, cancel)()

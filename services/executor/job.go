@@ -75,44 +75,58 @@ func (c *claim) run(ctx context.Context) messages.Event {
 }
 
 func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (result store.Result, err error) {
+	which := subject{c.work.Bucket, c.work.Hosted}
+	defer c.surveyor.makeWay(which)()
+	err = c.withStore(ctx, which, func(ctx context.Context, target store.Store, lent *loan) (err error) {
+		if err := c.checkGroup(lent); err != nil {
+			return err
+		}
+		c.busyGroup.Store(&c.work.Group)
+		defer c.busyGroup.Store(nil)
+		result, err = target.Compact(ctx, store.Request{
+			Mode: c.work.Mode, Layout: c.work.Layout, Verify: c.work.Verify,
+			MinGarbage: c.work.MinGarbage, Rate: c.work.Rate, OnProgress: onProgress,
+		})
+		return err
+	})
+	if err == nil {
+		c.figures.compacted(which, c.work.Mode, result)
+	}
+	return result, err
+}
+
+// withStore finds a store and lends it to use. A hosted bucket comes without a loan.
+func (e *Executor) withStore(ctx context.Context, which subject, use func(context.Context, store.Store, *loan) error) (err error) {
 	defer func() {
 		// A store fails its bucket, never its executor.
 		if p := recover(); p != nil {
-			c.svc.Log.ErrorContext(ctx, "the store panicked", "bucket", c.work.Bucket.String(), "stack", string(debug.Stack()))
+			e.svc.Log.ErrorContext(ctx, "the store panicked", "bucket", which.bucket.String(), "stack", string(debug.Stack()))
 			err = store.Errorf(store.CodeInternal, "the store panicked: %v", p)
 		}
 	}()
-	req := store.Request{
-		Mode: c.work.Mode, Layout: c.work.Layout, Verify: c.work.Verify,
-		MinGarbage: c.work.MinGarbage, Rate: c.work.Rate, OnProgress: onProgress,
+	if which.hosted != "" && e.hosted == nil {
+		return store.Errorf(store.CodeUnavailable, "executor %s has stopped hosting tables, and no other has taken the bucket", e.name)
+	} else if which.hosted != "" {
+		return use(ctx, e.hosted(which.hosted, which.bucket), nil)
 	}
-	switch {
-	case c.work.Hosted == "":
-		return c.compactOwn(ctx, req)
-	case c.hosted == nil:
-		return result, store.Errorf(store.CodeUnavailable, "executor %s has stopped hosting tables, and no other has taken the bucket", c.name)
-	}
-	return c.hosted(c.work.Hosted, c.work.Bucket).Compact(ctx, req)
-}
-
-func (c *claim) compactOwn(ctx context.Context, req store.Request) (result store.Result, err error) {
-	lent := c.stores.borrow(ctx, c.work.Bucket)
-	if lent == nil && time.Since(c.runSince) < c.addWithin {
-		return result, deferral(fmt.Sprintf("the executor has just started, and gives its owner %v to add this store", c.addWithin))
+	lent := e.stores.borrow(ctx, which.bucket)
+	if lent == nil && time.Since(e.runSince) < e.addWithin {
+		return deferral(fmt.Sprintf("the executor has just started, and gives its owner %v to add this store", e.addWithin))
 	}
 	if lent == nil {
-		return result, store.Errorf(store.CodeNotFound, "executor %s no longer has this store", c.name)
+		return store.Errorf(store.CodeNotFound, "executor %s no longer has this store", e.name)
 	}
-	defer c.stores.giveBack(lent)
-	defer func() {
-		if err != nil && errors.Is(context.Cause(lent.ctx), errRemoved) {
-			err = errRemoved
-		}
-	}()
-	if err := c.checkGroup(lent); err != nil {
-		return result, err
+	defer e.stores.giveBack(lent)
+	if err = use(lent.ctx, lent.store, lent); err != nil && errors.Is(context.Cause(lent.ctx), errRemoved) {
+		return errRemoved
 	}
-	c.busyGroup.Store(&c.work.Group)
-	defer c.busyGroup.Store(nil)
-	return lent.store.Compact(lent.ctx, req)
+	return err
+}
+
+func (e *Executor) has(which subject) bool {
+	if which.hosted == "" {
+		return e.stores.has(which.bucket)
+	}
+	led, knows := e.hosted(which.hosted, which.bucket).(interface{ Here() bool })
+	return !knows || led.Here()
 }

@@ -156,6 +156,12 @@ func (r *registry) quiesce() {
 	r.inUse.Wait()
 }
 
+func (r *registry) has(bucket Bucket) bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.holdings[bucket] != nil
+}
+
 func (r *registry) members(group string) []Bucket {
 	r.mu.Lock()
 	defer r.mu.Unlock()

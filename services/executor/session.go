@@ -58,20 +58,13 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 		return err
 	}
 	defer service.Unsubscribe(notices)
-	// Probes are answered side by side: in a queue, slow health checks would
-	// outlast the patience of everyone who asks. Each grant sends one at a time.
-	var answering errgroup.Group
-	answering.SetLimit(messages.MaxParallel)
-	probes, err := book.Conn().Subscribe(messages.ProbeSubject(e.name), func(msg *nats.Msg) {
-		answering.TryGo(func() error { // silence counts as an obstacle
-			s.answerProbe(msg)
-			return nil
-		})
-	})
-	if err != nil {
-		return err
+	for subject, answer := range map[string]nats.MsgHandler{messages.ProbeSubject(e.name): s.answerProbe, messages.SurveySubject(e.name): s.answerSurvey} {
+		sub, err := book.Conn().Subscribe(subject, sideBySide(answer))
+		if err != nil {
+			return err
+		}
+		defer service.Unsubscribe(sub)
 	}
-	defer service.Unsubscribe(probes)
 
 	var listing sync.WaitGroup
 	defer listing.Wait()
@@ -86,6 +79,19 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 		_ = pace.Sleep(ctx, service.Cycle/4) // the loop tests ctx
 	}
 	return context.Cause(ctx)
+}
+
+// sideBySide keeps slow answers from outlasting the patience of everyone behind them.
+// Beyond its limit it stays silent.
+func sideBySide(answer nats.MsgHandler) nats.MsgHandler {
+	var answering errgroup.Group
+	answering.SetLimit(messages.MaxParallel)
+	return func(msg *nats.Msg) {
+		answering.TryGo(func() error {
+			answer(msg)
+			return nil
+		})
+	}
 }
 
 func (s *session) keepListed(ctx context.Context) {

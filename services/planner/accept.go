@@ -29,6 +29,9 @@ func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messa
 	if err != nil {
 		return messages.Operation{}, err
 	}
+	if req.DryRun {
+		return l.dryRun(ctx, req, only)
+	}
 	// A conflict or an ended operation means that the slot has just changed.
 	for range 3 {
 		slot, err := l.book.Active(ctx)
@@ -45,7 +48,10 @@ func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messa
 			}
 			return messages.Operation{}, busy(active)
 		}
-		op, err := l.create(ctx, slot, req, only)
+		op, err := l.newOperation(ctx, req)
+		if err == nil {
+			op, err = l.create(ctx, slot, op, only)
+		}
 		if !errors.Is(err, kv.ErrConflict) {
 			return op, err
 		}
@@ -110,31 +116,38 @@ func inherit(req messages.CompactRequest, old messages.Operation) (messages.Comp
 	return req, nil
 }
 
-func (l *leader) create(ctx context.Context, free ledger.Slot, req messages.CompactRequest, only []plan.Entry) (op messages.Operation, err error) {
+func (l *leader) newOperation(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
 	now := time.Now().UTC()
 	id, err := ulid.New(ulid.Timestamp(now), rand.Reader)
-	if err != nil {
-		return op, err
-	}
-	op = messages.Operation{
+	op := messages.Operation{
 		ID: messages.OperationID(id.String()), CompactRequest: req, Layout: l.cfg.Layout, State: messages.Pending,
 		Created: now, Updated: now, Deadline: now.Add(time.Duration(req.Timeout)),
 		Errors: []messages.BucketError{}, Fold: messages.Fold{Version: record.Version, Epoch: l.term.Epoch},
 	}
 	service.KeepTrace(ctx, &op)
-	ctx, span := l.Start(ctx, "tamp.plan", op.ID, attribute.String("tamp.mode", string(req.Mode)), attribute.Stringer("tamp.scope", req.Scope))
-	defer func() { service.End(span, err) }()
+	return op, err
+}
 
-	var p *plan.Plan
-	if p, op.LeftOut, err = l.plan(ctx, req, only); err != nil {
+// buildPlan gives op's buckets, and counts them in it.
+func (l *leader) buildPlan(ctx context.Context, op *messages.Operation, only []plan.Entry) (p *plan.Plan, err error) {
+	if p, op.LeftOut, err = l.plan(ctx, op.CompactRequest, only); err == nil {
+		op.Buckets = messages.Counts{Total: len(p.Entries), Pending: len(p.Entries)}
+	}
+	return p, err
+}
+
+func (l *leader) create(ctx context.Context, free ledger.Slot, op messages.Operation, only []plan.Entry, also ...kv.Write) (_ messages.Operation, err error) {
+	ctx, span := l.Start(ctx, "tamp.plan", op.ID, attribute.String("tamp.mode", string(op.Mode)), attribute.Stringer("tamp.scope", op.Scope))
+	defer func() { service.End(span, err) }()
+	p, err := l.buildPlan(ctx, &op, only)
+	if err != nil {
 		return op, err
 	}
-	op.Buckets = messages.Counts{Total: len(p.Entries), Pending: len(p.Entries)}
 	// A plan whose record is never written is left to the sweep.
 	if op.Fold.PlanDigest, err = l.book.PutPlan(ctx, op.ID, p); err != nil {
 		return op, err
 	}
-	if err := l.book.Create(ctx, l.term, free, op); err != nil {
+	if err := l.book.Create(ctx, l.term, free, op, also...); err != nil {
 		return op, err
 	}
 	l.changed.Set()

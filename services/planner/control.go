@@ -27,6 +27,8 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 			return op, store.Errorf(store.CodeInvalid, "cannot %s operation %s: it has already ended as %s", kind, op.ID, op.State)
 		case kind != messages.EventCancel && op.State == messages.Stopping:
 			return op, store.Errorf(store.CodeInvalid, "cannot %s operation %s: it is already stopping", kind, op.ID)
+		case op.DryRun:
+			return l.stopDryRun(op, kind)
 		}
 		publishing, cancel := context.WithTimeout(ctx, 8*time.Second)
 		defer cancel()

@@ -32,6 +32,11 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		messages.SubjectBuckets: api.Endpoint(ctx, s, results.page),
 		messages.SubjectStatus:  api.Endpoint(ctx, s, l.status),
 		messages.SubjectForget:  api.Endpoint(ctx, s, l.forget),
+		messages.SubjectFleet:   api.Endpoint(ctx, s, l.fleet),
+
+		messages.SubjectPolicySet:    api.Endpoint(ctx, s, l.setPolicy),
+		messages.SubjectPolicyList:   api.Endpoint(ctx, s, l.listPolicies),
+		messages.SubjectPolicyDelete: api.Endpoint(ctx, s, l.deletePolicy),
 
 		messages.SubjectTableCreate:    api.Endpoint(ctx, s, l.createTable),
 		messages.SubjectTableList:      api.Endpoint(ctx, s, l.listTables),

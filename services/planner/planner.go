@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
 	"github.com/tamp/tamp/internal/lease"
@@ -36,16 +37,21 @@ type Config struct {
 	// Lease is how long a dead planner holds up its successor. The default is 15
 	// seconds; less than that may not outlast a NATS election.
 	Lease time.Duration
+	// SurveyEvery, if set, is the time between dry runs of the whole cluster, which keep
+	// the figures of its stores fresh.
+	SurveyEvery time.Duration
 
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger
 	// Tracing is OpenTelemetry's global provider if nil.
 	Tracing trace.TracerProvider
+	// Metering takes the gauges. There are none if it is nil.
+	Metering metric.MeterProvider
 }
 
 func (c Config) normalize() (Config, error) {
-	if c.AbsentAfter < 0 || c.Retention < 0 {
+	if c.AbsentAfter < 0 || c.Retention < 0 || c.SurveyEvery < 0 {
 		return c, store.Errorf(store.CodeInvalid, "a planner's times cannot be negative")
 	}
 	c.AbsentAfter, c.Retention = cmp.Or(c.AbsentAfter, 5*time.Minute), cmp.Or(c.Retention, 7*24*time.Hour)
@@ -85,6 +91,7 @@ type leader struct {
 	changed  service.Signal
 	failures service.Failures
 	catalog  catalog
+	surveys  surveys
 }
 
 func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cfg Config) error {
@@ -105,6 +112,14 @@ func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cf
 		return err
 	}
 	l.catalog.mirror, l.catalog.changed = tables.NewMirror(l.catalog.Catalog), service.NewSignal()
+	l.surveys.term = ctx
+	if cfg.Metering != nil {
+		gauges, err := l.observe(cfg.Metering.Meter("github.com/tamp/tamp/services/planner"))
+		if err != nil {
+			return err
+		}
+		defer gauges.Unregister() //nolint:errcheck // it cannot fail
+	}
 	api, err := l.serveAPI(ctx)
 	if err != nil {
 		return err
@@ -114,9 +129,12 @@ func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cf
 	chores.Go(func() { l.sweepPeriodically(ctx) })
 	chores.Go(func() { l.reapPeriodically(ctx) })
 	chores.Go(func() { l.placePeriodically(ctx) })
+	chores.Go(func() { l.runPolicies(ctx) })
+	chores.Go(func() { l.surveyPeriodically(ctx) })
 	err = l.coordinate(ctx)
 	cancel()
 	chores.Wait()
 	_ = api.Stop() // fails only on a closed connection
+	l.surveys.wait()
 	return err
 }

@@ -26,6 +26,9 @@ func (l *leader) get(ctx context.Context, req messages.OperationRequest) (messag
 	if err != nil {
 		return messages.Operation{}, err
 	}
+	if s := l.surveys.byID(id); s != nil {
+		return s.record(), nil
+	}
 	op, _, err := l.book.Record(ctx, id)
 	if err != nil || op.State.Terminal() {
 		return op, err

@@ -26,21 +26,28 @@ func (r *resultPager) page(ctx context.Context, req messages.BucketsRequest) (re
 	if err := cmp.Or(err, notNegative("from", req.From), notNegative("limit", req.Limit)); err != nil {
 		return reply, err
 	}
+	if s := r.surveys.byID(id); s != nil {
+		return r.fill(req, len(s.plan.Entries), s.status), nil
+	}
 	if id != r.id {
 		r.id, r.view, r.results = id, ledger.View{OnResult: r.note}, map[int]messages.BucketStatus{}
 	}
 	if err := r.book.Refresh(ctx, id, &r.view); err != nil {
 		return reply, err
 	}
+	return r.fill(req, len(r.view.Plan.Entries), r.status), nil
+}
+
+func (r *resultPager) fill(req messages.BucketsRequest, total int, status func(int) messages.BucketStatus) (reply messages.BucketsReply) {
 	buckets := api.NewPage[messages.BucketStatus](r.book.Conn(), 0)
-	for index := req.From; index < len(r.view.Plan.Entries); index++ {
-		if req.Limit > 0 && len(buckets.Items) == req.Limit || !buckets.Add(r.status(index)) {
+	for index := req.From; index < total; index++ {
+		if req.Limit > 0 && len(buckets.Items) == req.Limit || !buckets.Add(status(index)) {
 			reply.Next = index
 			break
 		}
 	}
 	reply.Buckets = buckets.Items
-	return reply, nil
+	return reply
 }
 
 func (r *resultPager) note(result messages.BucketStatus) {

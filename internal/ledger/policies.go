@@ -1,0 +1,91 @@
+package ledger
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Policy is a policy as of one revision. One without a name does not exist.
+type Policy struct {
+	messages.PolicyStatus
+	revision uint64
+}
+
+// storedPolicy is JSON, so that a KV watcher can read it.
+type storedPolicy struct {
+	Version int `json:"version"`
+	messages.PolicyStatus
+}
+
+func policyKey(name string) string { return "policy." + messages.Token(name) }
+
+func decodePolicy(key string, entry kv.Entry) (Policy, error) {
+	var stored storedPolicy
+	if entry.Value == nil {
+		return Policy{revision: entry.Revision}, nil
+	}
+	err := json.Unmarshal(entry.Value, &stored)
+	if stored.Version > formatVersion {
+		err = wire.NewerFormat(stored.Version, formatVersion)
+	} else if err != nil || key != policyKey(stored.Name) {
+		err = store.Errorf(store.CodeDamaged, "%s is unreadable; delete the policy, or set it again", key)
+	}
+	if err != nil {
+		return Policy{revision: entry.Revision}, err
+	}
+	return Policy{stored.PolicyStatus, entry.Revision}, nil
+}
+
+// Policy reads one policy. A damaged one comes with its error, and can be overwritten.
+func (l *Ledger) Policy(ctx context.Context, name string) (Policy, error) {
+	entry, err := l.ops.Get(ctx, policyKey(name))
+	if err != nil {
+		return Policy{}, err
+	}
+	return decodePolicy(policyKey(name), entry)
+}
+
+// Policies lists the readable policies by name, also when it fails on others.
+func (l *Ledger) Policies(ctx context.Context) (all []Policy, err error) {
+	var unreadable error
+	_, err = l.ops.Since(ctx, "policy.*", 0, func(key string, entry kv.Entry) error {
+		all = slices.DeleteFunc(all, func(older Policy) bool { return policyKey(older.Name) == key })
+		p, err := decodePolicy(key, entry)
+		if unreadable = errors.Join(unreadable, err); p.Name != "" {
+			all = append(all, p)
+		}
+		return nil
+	})
+	slices.SortFunc(all, func(a, b Policy) int { return strings.Compare(a.Name, b.Name) })
+	return all, errors.Join(err, unreadable)
+}
+
+// Write is the checked write of p, for a batch.
+func (p Policy) Write() (kv.Write, error) {
+	value, err := wire.JSON(storedPolicy{formatVersion, p.PolicyStatus})
+	return kv.Update(policyKey(p.Name), value, p.revision), err
+}
+
+// PutPolicy writes a policy if it is still at its revision, and gives it at the new one.
+func (l *Ledger) PutPolicy(ctx context.Context, p Policy) (Policy, error) {
+	write, err := p.Write()
+	if err == nil {
+		p.revision, err = l.ops.Commit(ctx, write)
+	}
+	return p, err
+}
+
+// RemovePolicy leaves no marker, so a write of the old policy that is under way fails.
+func (l *Ledger) RemovePolicy(ctx context.Context, name string) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	return l.ops.Purge(ctx, policyKey(name))
+}

@@ -1,0 +1,54 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"sync"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/api"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// fleet adds up what the executors remember of their stores.
+func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, err error) {
+	const mostNamed = 100
+	inventories, err := l.book.Inventories(ctx)
+	if err != nil {
+		return fleet, err
+	}
+	var mu sync.Mutex
+	var executors errgroup.Group
+	executors.SetLimit(messages.MaxParallel)
+	for _, inventory := range inventories {
+		executors.Go(func() error {
+			reply, _ := l.askOnce(ctx, inventory.Executor, messages.Survey{})
+			mu.Lock()
+			defer mu.Unlock()
+			if reply.Fleet == nil {
+				fleet.Silent++
+				return nil
+			}
+			for _, m := range reply.Fleet.Top {
+				m.Executor, m.At = inventory.Executor, m.At.UTC()
+				fleet.Top = append(fleet.Top, m)
+			}
+			slices.SortFunc(fleet.Top, func(a, b messages.Measurement) int {
+				return cmp.Or(cmp.Compare(b.Reclaimable, a.Reclaimable), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Bucket, b.Bucket), cmp.Compare(a.Executor, b.Executor))
+			})
+			fleet.Measured, fleet.Sizes, fleet.Top = fleet.Measured+reply.Fleet.Measured, fleet.Add(reply.Fleet.Sizes), fleet.Top[:min(len(fleet.Top), mostNamed)]
+			return nil
+		})
+	}
+	_ = executors.Wait() // silence is counted
+	page := api.NewPage[messages.Measurement](l.book.Conn(), 0)
+	for _, m := range fleet.Top {
+		if !page.Add(m) {
+			break
+		}
+	}
+	fleet.Top = page.Items
+	return fleet, nil
+}

@@ -1,0 +1,123 @@
+package planner
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/metric"
+
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// maxLookBack is how many operations a new leader reads to find the last success.
+const maxLookBack = 200
+
+// gauges are the cluster as its leading planner sees it. They are read when they are
+// collected, so they cost nothing while nobody does.
+type gauges struct {
+	*leader
+	up, success, failed, missed, buckets metric.Int64ObservableGauge
+
+	mu sync.Mutex
+	// seen is the newest ended operation that has been read.
+	seen        messages.OperationID
+	lastSuccess time.Time
+	lastFailed  bool
+}
+
+func (l *leader) observe(meter metric.Meter) (metric.Registration, error) {
+	g := &gauges{leader: l}
+	var all []metric.Observable
+	var failure error
+	gauge := func(name, unit, description string) metric.Int64ObservableGauge {
+		made, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+		all, failure = append(all, made), errors.Join(failure, err)
+		return made
+	}
+	g.up = gauge("tamp.executor.up", "", "1 while a registered executor holds its lease")
+	g.success = gauge("tamp.last_success.timestamp", "s", "When an operation last succeeded: of a policy, or with no name, any")
+	g.failed = gauge("tamp.last_operation.failed", "", "1 if the last operation that ended has failed")
+	g.missed = gauge("tamp.policy.missed_runs", "", "Runs that a policy has missed since it was made")
+	g.buckets = gauge("tamp.operation.buckets", "", "Buckets of the active operation")
+	if failure != nil {
+		return nil, failure
+	}
+	return meter.RegisterCallback(func(ctx context.Context, o metric.Observer) error {
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		if !l.lease.Held() {
+			return nil
+		}
+		return errors.Join(g.executors(ctx, o), g.operations(ctx, o), g.policies(ctx, o))
+	}, all...)
+}
+
+func label(name, value string) metric.ObserveOption {
+	return metric.WithAttributes(attribute.String(name, value))
+}
+
+func oneIf(condition bool) int64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func (g *gauges) executors(ctx context.Context, o metric.Observer) error {
+	for req := (messages.StatusRequest{}); ; {
+		status, err := g.status(ctx, req)
+		for _, e := range status.Executors {
+			o.ObserveInt64(g.up, oneIf(e.Up), label("executor", e.Name))
+		}
+		if req.After = status.Next; err != nil || req.After == "" {
+			return err
+		}
+	}
+}
+
+func (g *gauges) operations(ctx context.Context, o metric.Observer) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	ids, err := g.book.OperationIDs(ctx)
+	if err != nil {
+		return err
+	}
+	var active messages.Counts
+	first, known := slices.BinarySearch(ids, g.seen)
+	for _, id := range ids[max(first+int(oneIf(known)), len(ids)-maxLookBack):] {
+		switch op, _, err := g.book.Record(ctx, id); {
+		case ctx.Err() != nil:
+			return ctx.Err()
+		case err != nil:
+		case !op.State.Terminal():
+			active = op.Buckets
+		default:
+			if g.seen, g.lastFailed = id, op.State == messages.Failed; op.State == messages.Succeeded {
+				g.lastSuccess = op.Ended
+			}
+		}
+	}
+	if o.ObserveInt64(g.failed, oneIf(g.lastFailed)); !g.lastSuccess.IsZero() {
+		o.ObserveInt64(g.success, g.lastSuccess.Unix(), label("policy", ""))
+	}
+	for state, count := range map[messages.State]int{
+		messages.Pending: active.Pending, messages.Running: active.Running, messages.Succeeded: active.Succeeded, messages.Failed: active.Failed,
+	} {
+		o.ObserveInt64(g.buckets, int64(count), label("state", string(state)))
+	}
+	return nil
+}
+
+func (g *gauges) policies(ctx context.Context, o metric.Observer) error {
+	all, err := g.book.Policies(ctx)
+	for _, p := range all {
+		if o.ObserveInt64(g.missed, int64(p.Missed), label("policy", p.Name)); !p.LastSuccess.IsZero() {
+			o.ObserveInt64(g.success, p.LastSuccess.Unix(), label("policy", p.Name))
+		}
+	}
+	return err
+}

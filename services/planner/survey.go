@@ -1,0 +1,297 @@
+package planner
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	maxSurveys = 4
+	// keepSurveys is how long a dry run's results can be read.
+	keepSurveys = 10 * time.Minute
+	// abandonAfter is how long one goes on with nobody asking for it.
+	abandonAfter = time.Minute
+	maxErrors    = 8
+)
+
+// surveys are the dry runs. They are no operations, and live only in this planner's memory.
+type surveys struct {
+	// term ends them all.
+	term context.Context
+
+	mu  sync.Mutex
+	all []*survey
+}
+
+type survey struct {
+	plan   *plan.Plan
+	done   chan struct{}
+	cancel context.CancelFunc
+	// abandoned cancels it.
+	abandoned *time.Timer
+
+	mu      sync.Mutex
+	op      messages.Operation
+	replies []messages.SurveyReply
+}
+
+func (s *survey) record() messages.Operation {
+	s.abandoned.Reset(abandonAfter)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	op := s.op
+	op.Errors = slices.Clone(op.Errors)
+	return op
+}
+
+func (all *surveys) find(matches func(messages.Operation) bool) *survey {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, s := range all.all {
+		s.mu.Lock()
+		found := matches(s.op)
+		if s.mu.Unlock(); found {
+			return s
+		}
+	}
+	return nil
+}
+
+func (all *surveys) byID(id messages.OperationID) *survey {
+	return all.find(func(op messages.Operation) bool { return op.ID == id })
+}
+
+// wait returns when all have ended, as they do with the term.
+func (all *surveys) wait() {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	for _, s := range all.all {
+		<-s.done
+	}
+}
+
+// expire forgets the old ones and, if room is wanted, the oldest that has ended.
+func (all *surveys) expire(room int) {
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	surplus := len(all.all) + room - maxSurveys
+	all.all = slices.DeleteFunc(all.all, func(s *survey) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		gone := s.op.State.Terminal() && (surplus > 0 || time.Since(s.op.Ended) > keepSurveys)
+		if gone {
+			surplus--
+		}
+		return gone
+	})
+}
+
+func (all *surveys) add(s *survey) error {
+	all.expire(1)
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	if len(all.all) >= maxSurveys {
+		return store.Errorf(store.CodeBusy, "%d dry runs are under way; try again when one has ended", maxSurveys)
+	}
+	all.all = append(all.all, s)
+	return nil
+}
+
+// dryRun answers with the whole estimate if that is quick, and else with a record to ask for again.
+func (l *leader) dryRun(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (messages.Operation, error) {
+	s, err := l.startSurvey(ctx, req, only)
+	if err != nil {
+		return messages.Operation{}, err
+	}
+	select {
+	case <-s.done:
+	case <-time.After(foldPatience):
+	}
+	return s.record(), nil
+}
+
+func (l *leader) startSurvey(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (*survey, error) {
+	req.DryRun = true
+	if s := l.surveys.find(func(op messages.Operation) bool { return op.CompactRequest == req && !op.State.Terminal() }); s != nil {
+		return s, nil
+	}
+	op, err := l.newOperation(ctx, req)
+	if err != nil {
+		return nil, err
+	}
+	p, err := l.buildPlan(ctx, &op, only)
+	if err != nil {
+		return nil, err
+	}
+	op.State = messages.Running
+	ctx, cancel := context.WithDeadline(service.ResumeTrace(l.surveys.term, op), op.Deadline)
+	s := &survey{plan: p, op: op, replies: make([]messages.SurveyReply, len(p.Entries)), done: make(chan struct{}), cancel: cancel}
+	s.abandoned = time.AfterFunc(abandonAfter, cancel)
+	if err = l.surveys.add(s); err == nil {
+		go l.conduct(ctx, s, op)
+		return s, nil
+	}
+	cancel()
+	return nil, err
+}
+
+// conduct asks each executor about its buckets, one after another.
+func (l *leader) conduct(ctx context.Context, s *survey, op messages.Operation) {
+	defer close(s.done)
+	defer s.cancel()
+	shares := map[string][]int{}
+	for index, entry := range s.plan.Entries {
+		shares[entry.Executor] = append(shares[entry.Executor], index)
+	}
+	var executors errgroup.Group
+	executors.SetLimit(cmp.Or(op.Parallel, messages.MaxParallel))
+	for executor, indexes := range shares {
+		executors.Go(func() error {
+			var silence error
+			for _, index := range indexes {
+				entry, reply := s.plan.Entries[index], messages.SurveyReply{}
+				if silence == nil {
+					reply, silence = l.ask(ctx, executor, messages.Survey{
+						Bucket: entry.Bucket, Hosted: entry.Hosted, Mode: op.Mode, Layout: op.Layout, MinGarbage: op.MinGarbage,
+					})
+				}
+				if ctx.Err() != nil {
+					break
+				}
+				if silence != nil {
+					reply.Error = messages.ErrorOf(silence)
+				}
+				s.note(index, reply)
+			}
+			return nil
+		})
+	}
+	_ = executors.Wait() // the errors are in the record
+	s.end(errors.Is(ctx.Err(), context.DeadlineExceeded))
+}
+
+// ask repeats a survey until it has an answer, or the executor has been silent thrice.
+func (l *leader) ask(ctx context.Context, executor string, question messages.Survey) (reply messages.SurveyReply, err error) {
+	for silences := 0; reply == (messages.SurveyReply{}); {
+		if reply, err = l.askOnce(ctx, executor, question); err == nil {
+			silences = 0
+		} else if silences++; silences == 3 || pace.Sleep(ctx, service.Cycle/4) != nil {
+			return reply, store.Errorf(store.CodeUnavailable, "executor %s does not answer; see `tamp status`", executor)
+		}
+	}
+	return reply, nil
+}
+
+func (l *leader) askOnce(ctx context.Context, executor string, question messages.Survey) (messages.SurveyReply, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*service.Cycle)
+	defer cancel()
+	msg, err := messages.Encode(ctx, messages.SurveySubject(executor), question)
+	if err == nil {
+		msg, err = l.book.Conn().RequestMsgWithContext(ctx, msg)
+	}
+	if err != nil {
+		return messages.SurveyReply{}, err
+	}
+	return messages.Decode[messages.SurveyReply](msg.Data)
+}
+
+func (s *survey) note(index int, reply messages.SurveyReply) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	op, entry := &s.op, s.plan.Entries[index]
+	s.replies[index], op.Updated = reply, time.Now().UTC()
+	op.Buckets.Pending--
+	if e := reply.Estimate; e != nil {
+		op.Buckets.Succeeded++
+		op.Bytes.Before, op.Bytes.After, op.Bytes.Written = op.Bytes.Before+e.Before, op.Bytes.After+e.Before-e.Freed, op.Bytes.Written+e.Written
+		op.Bytes.Scratch, op.Bytes.LowerBound = max(op.Bytes.Scratch, e.Scratch), op.Bytes.LowerBound || e.LowerBound
+		return
+	}
+	if op.Buckets.Failed++; reply.Error != nil && len(op.Errors) < maxErrors {
+		op.Errors = append(op.Errors, messages.BucketError{
+			Bucket: record.Bucket(entry.Bucket), Executor: entry.Executor, Code: reply.Error.Code, Message: record.Reason(reply.Error.Message),
+		})
+	}
+}
+
+func (s *survey) end(late bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	op, counts := &s.op, &s.op.Buckets
+	switch op.Ended = time.Now().UTC(); {
+	case counts.Pending > 0 && late:
+		op.State, op.StopReason, counts.Failed = messages.Failed, messages.StopDeadline, counts.Failed+counts.Pending
+	case counts.Pending > 0:
+		op.State, op.StopReason, counts.Cancelled = messages.Cancelled, messages.StopCancel, counts.Pending
+	case counts.Failed > 0:
+		op.State = messages.Failed
+	default:
+		op.State = messages.Succeeded
+	}
+	counts.Pending = 0
+}
+
+func (s *survey) status(index int) messages.BucketStatus {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entry, reply := s.plan.Entries[index], s.replies[index]
+	status := messages.BucketStatus{Index: index, Bucket: text.Printable(entry.Bucket.String()), Executor: entry.Executor, Estimate: reply.Estimate, Error: reply.Error}
+	switch {
+	case reply.Estimate != nil:
+		status.State = messages.Succeeded
+	case reply.Error != nil:
+		status.State = messages.Failed
+	case s.op.State.Terminal():
+		status.State = s.op.State
+	default:
+		status.State = messages.Pending
+	}
+	return status
+}
+
+// surveyPeriodically keeps the executors' figures fresh.
+func (l *leader) surveyPeriodically(ctx context.Context) {
+	everything, _ := messages.CompactRequest{Scope: messages.Scope{Cluster: true}}.Normalize()
+	for wait := min(l.cfg.SurveyEvery, 10*time.Second); l.cfg.SurveyEvery > 0 && pace.Sleep(ctx, wait) == nil; wait = l.cfg.SurveyEvery {
+		if _, err := l.surveyToEnd(ctx, everything); !errors.Is(err, store.CodeNotFound) {
+			l.failures.Note(ctx, "cannot measure the stores", err)
+		}
+	}
+}
+
+func (l *leader) surveyToEnd(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
+	s, err := l.startSurvey(service.Traced(ctx), req, nil)
+	for err == nil {
+		select {
+		case <-s.done:
+			return s.record(), nil
+		case <-time.After(abandonAfter / 2):
+			s.record()
+		}
+	}
+	return messages.Operation{}, err
+}
+
+func (l *leader) stopDryRun(op messages.Operation, kind messages.EventKind) (messages.Operation, error) {
+	s := l.surveys.byID(op.ID)
+	if kind != messages.EventCancel || s == nil {
+		return op, store.Errorf(store.CodeInvalid, "%s is a dry run, which can only be cancelled", op.ID)
+	}
+	s.cancel()
+	<-s.done
+	return s.record(), nil
+}

@@ -1,0 +1,112 @@
+package services_test
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/services/planner"
+	"github.com/tamp/tamp/services/tracker"
+)
+
+func (r *rig) awaitPolicy(what string, holds func(messages.PolicyStatus) bool) (found messages.PolicyStatus) {
+	r.Helper()
+	testnats.Eventually(r.T, what, func() bool {
+		for p, err := range r.client.Policies(r.Context()) {
+			found = p
+			return err == nil && holds(p)
+		}
+		return false
+	})
+	return found
+}
+
+func TestEachRunOfAPolicyFiresOnceWhoeverLeads(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		first := r.planner(planner.Config{Lease: shortLease})
+		r.tracker(tracker.Config{})
+		r.awaitPlanner()
+		r.executor(named("a"), fakes("orders", 1)...)
+		_, err := r.client.SetPolicy(r.Context(), messages.Policy{Name: "typo", Cron: "@daily", CompactRequest: messages.CompactRequest{Scope: messages.Scope{Database: "shpo"}}})
+		r.refused(err, store.CodeNotFound)
+		must(r.client.SetPolicy(r.Context(), messages.Policy{Name: "often *", Cron: "@every 2s", CompactRequest: everything}))(r)
+		r.awaitPolicy("a success", func(p messages.PolicyStatus) bool { return !p.LastSuccess.IsZero() })
+		first.Freeze()
+		r.lapse(2 * shortLease)
+		r.planner(planner.Config{})
+		missed := r.awaitPolicy("missed runs", func(p messages.PolicyStatus) bool { return p.Missed > 0 })
+		first.Heal()
+		p := r.awaitPolicy("another success", func(p messages.PolicyStatus) bool { return p.LastSuccess.After(missed.Due) })
+		r.check(r.client.DeletePolicy(r.Context(), p.Name))
+		r.refused(r.client.DeletePolicy(r.Context(), p.Name), store.CodeNotFound)
+
+		// Every time of the schedule has one operation, or is told as missed.
+		started := map[messages.OperationID]bool{}
+		for i, run := range p.Runs {
+			if started[run.Operation] = true; i > 0 && p.Runs[i-1].Due.Sub(run.Due) != 2*time.Second || (run.Operation == "") == (run.Missed == "") {
+				r.Fatalf("got %+v", p.Runs)
+			}
+		}
+		for op, err := range r.client.List(r.Context(), messages.Scope{}) {
+			if r.check(err); op.Policy != p.Name || !started[op.ID] && op.Created.Before(p.Due) && op.Created.After(p.Runs[len(p.Runs)-1].Due.Add(2*time.Second)) {
+				r.Errorf("%+v is not among %+v", op, p.Runs)
+			}
+		}
+	})
+}
+
+func TestAPolicyWaitsForTheSlotAndStopsWithItsWindow(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.control()
+		s := fakes("orders", 1)[0]
+		s.hold()
+		r.executor(named("a"), s)
+		manual := r.start(everything)
+		const window = 4 * time.Second
+		must(r.client.SetPolicy(r.Context(), messages.Policy{Name: "p", Cron: "@every 5s", Window: messages.Duration(window), CompactRequest: everything}))(r)
+		p := r.awaitPolicy("a missed run and a waiting one", func(p messages.PolicyStatus) bool { return p.Missed > 0 && p.Waiting != "" })
+		if !strings.Contains(p.Runs[0].Missed, fmt.Sprint(manual)) {
+			r.Errorf("got %+v", p)
+		}
+		must(r.client.Cancel(r.Context(), manual))(r)
+		run := r.awaitPolicy("a run", func(p messages.PolicyStatus) bool { return p.Runs[0].Operation != "" }).Runs[0]
+		op := r.ends(run.Operation, messages.Failed, messages.Counts{Total: 1, Failed: 1})
+		if op.StopReason != messages.StopDeadline || op.Deadline.Sub(run.Due.Add(window)).Abs() > time.Second {
+			r.Errorf("the run due at %v gave %+v", run.Due, op)
+		}
+	})
+}
+
+func TestAThresholdPolicyRunsOnlyWhenThereIsGarbage(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.control()
+		var garbage, measured atomic.Int64
+		s := fakes("orders", 1)[0]
+		s.estimate = func(_ context.Context, req store.Request) (store.Estimate, error) {
+			defer measured.Add(1)
+			if n := garbage.Load(); float64(n) >= 100*req.MinGarbage {
+				return store.Estimate{Before: 100, Freed: n}, nil
+			}
+			return store.Estimate{Before: 100}, nil
+		}
+		s.job = func(context.Context, store.Request) error { garbage.Store(0); return nil }
+		r.executor(named("a"), s)
+		p := messages.Policy{Name: "p", Every: messages.Duration(time.Second), CompactRequest: everything}
+		p.MinGarbage = 0.4
+		must(r.client.SetPolicy(r.Context(), p))(r)
+		for want, share := range []int64{39, 40} {
+			garbage.Store(share)
+			from := measured.Load()
+			r.awaitPolicy("three measurements", func(messages.PolicyStatus) bool { return measured.Load() >= from+3 })
+			if got := s.finished.Load(); int(got) != want {
+				r.Fatalf("%d compactions at %d%%", got, share)
+			}
+		}
+	})
+}
