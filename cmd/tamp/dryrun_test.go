@@ -1,0 +1,31 @@
+package main
+
+import (
+	"math"
+	"path/filepath"
+	"testing"
+
+	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+func TestADryRunChangesNothingAndIsNearWhatIsThenFreed(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []demo.Kind{demo.Pebble, demo.PebbleV1, demo.Bolt} {
+		path := filepath.Join(t.TempDir(), "store")
+		must(t, demo.Bloat(t.Context(), kind, path, 10_000))
+		before := testdisk.Fingerprint(t, path)
+		compact := func(flags ...string) messages.Operation {
+			return decode[messages.Operation](env{}.run(t, 0, append([]string{"compact", path, "--json"}, flags...)...))
+		}
+		dry, picky := compact("--dry-run"), compact("--dry-run", "--min-garbage", "99%")
+		equal(t, "the files", testdisk.Fingerprint(t, path), before)
+		equal(t, "what a picky run would free", picky.Bytes.After, picky.Bytes.Before)
+		done := compact().Bytes
+		off := float64(dry.Bytes.Before-dry.Bytes.After)/float64(done.Before-done.After) - 1
+		if t.Logf("%s: off by %.1f%%", kind, 100*off); !dry.DryRun || dry.Bytes.Scratch == 0 || math.Abs(off) > 0.15 {
+			t.Errorf("%s: %+v, and then %+v", kind, dry.Bytes, done)
+		}
+	}
+}
