@@ -131,8 +131,8 @@ func (h *hostedTable) commit(round messages.Round) error {
 	return err
 }
 
-// rowsPerWrite is how many rows go into one call of Write.
-const rowsPerWrite = 1000
+// One call of Write takes rowsPerWrite rows, whose values have documentSize bytes.
+const rowsPerWrite, documentSize = 1000, 100
 
 // tableKey scatters the numbers, so that every flush overlaps all others.
 func tableKey(n int) string { return fmt.Sprintf("%016x", uint64(n)*0x9e3779b97f4a7c15) }
@@ -161,9 +161,9 @@ func inFlight(n int, do func(i int) error) (time.Duration, error) {
 }
 
 // fill makes the writes from first up to end.
-func (h *hostedTable) fill(first, end, size int) error {
+func (h *hostedTable) fill(first, end int) error {
 	_, err := inFlight(end-first, func(i int) error {
-		_, err := h.table.Write(h.ctx, tableRows(first+i, size)...)
+		_, err := h.table.Write(h.ctx, tableRows(first+i, documentSize)...)
 		return err
 	})
 	return err
@@ -178,11 +178,11 @@ func (h *hostedTable) find(key string) error {
 }
 
 func tableRead(ctx context.Context, b *bench) error {
-	const writes, size, reads = 200, 100, 3000
+	const writes, reads = 200, 3000
 	return tableSetup{executors: 1, buckets: 4}.run(ctx, b, func(h *hostedTable) error {
-		message := make([]byte, size)
+		message := make([]byte, documentSize)
 		_, errStream := h.js.CreateStream(ctx, jetstream.StreamConfig{Name: "BARE", Subjects: []string{"bare.stored"}})
-		if err := errors.Join(errStream, h.echo("bare.echo"), h.fill(0, writes, size), h.commit("")); err != nil {
+		if err := errors.Join(errStream, h.echo("bare.echo"), h.fill(0, writes), h.commit("")); err != nil {
 			return err
 		}
 		var times [3][reads]time.Duration
@@ -218,9 +218,9 @@ func (h *hostedTable) echo(subject string) error {
 }
 
 func tableFailover(ctx context.Context, b *bench) error {
-	const committed, writes, size = 300, 330, 100
+	const committed, writes = 300, 330
 	return tableSetup{executors: 3, buckets: 3}.run(ctx, b, func(h *hostedTable) error {
-		if err := errors.Join(h.fill(0, committed, size), h.commit(""), h.fill(committed, writes, size)); err != nil {
+		if err := errors.Join(h.fill(0, committed), h.commit(""), h.fill(committed, writes)); err != nil {
 			return err
 		}
 		status, err := h.client.DescribeTable(ctx, h.table.Definition().TableName)

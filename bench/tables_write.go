@@ -20,7 +20,7 @@ import (
 )
 
 func tableWrite(ctx context.Context, b *bench) error {
-	const writes, size, runs = 500, 100, 3
+	const writes, runs = 500, 3
 	return tableSetup{executors: 1, buckets: 4}.run(ctx, b, func(h *hostedTable) error {
 		if _, err := h.js.CreateStream(ctx, jetstream.StreamConfig{Name: "BARE", Subjects: []string{"bare.>"}}); err != nil {
 			return err
@@ -30,7 +30,7 @@ func tableWrite(ctx context.Context, b *bench) error {
 		for run := range runs {
 			rows, batches := make([][]messages.Row, writes), make([][]tables.Batch, writes)
 			for i := range rows {
-				rows[i] = tableRows(run*writes+i, size)
+				rows[i] = tableRows(run*writes+i, documentSize)
 				batches[i] = h.batchesOf(rows[i])
 				for _, batch := range batches[i] {
 					bytes += len(batch)
@@ -82,15 +82,15 @@ func (h *hostedTable) publishBare(batches []tables.Batch) error {
 }
 
 func tableSnapshot(ctx context.Context, b *bench) error {
-	const old, added, size = 500, 5, 100
+	const old, added = 500, 5
 	setup := tableSetup{executors: 1, buckets: 4, options: map[string]string{"commit.interval": "1 h"}}
 	return setup.run(ctx, b, func(h *hostedTable) error {
-		if err := errors.Join(h.fill(0, old, size), h.commit(messages.FullRound)); err != nil {
+		if err := errors.Join(h.fill(0, old), h.commit(messages.FullRound)); err != nil {
 			return err
 		}
 		before, errFiles := h.localFiles()
 		chunks, errChunks := h.nc.SubscribeSync("$O." + streams.Snapshots + ".C.>")
-		if err := errors.Join(errFiles, errChunks, h.fill(old, old+added, size), h.commit("")); err != nil {
+		if err := errors.Join(errFiles, errChunks, h.fill(old, old+added), h.commit("")); err != nil {
 			return err
 		}
 		_, uploaded, errChunks := chunks.Pending()

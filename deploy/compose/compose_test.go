@@ -38,7 +38,7 @@ func up(t *testing.T) *project {
 	for node := 1; node <= 3; node++ {
 		free, err := net.Listen("tcp", "127.0.0.1:0")
 		p.check(err)
-		defer free.Close() //nolint:errcheck,gocritic // held until all three differ
+		defer free.Close() //nolint:errcheck // held until all three differ
 		p.env = append(p.env, fmt.Sprintf("TAMP_PORT_%d=%d", node, free.Addr().(*net.TCPAddr).Port))
 		p.urls = append(p.urls, "nats://"+free.Addr().String())
 	}
