@@ -2,9 +2,14 @@ GO ?= go
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
+PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
+DIST ?= dist/release
+SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
+
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: build demo test test-race lint bench image up down test-compose clean
+.PHONY: build demo test test-race lint bench image up down test-compose dist check-windows test-release clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/pebble.md).
 build:
@@ -48,6 +53,26 @@ down:
 
 test-compose: image
 	TAMP_COMPOSE='$(COMPOSE)' $(GO) test -count 1 -v ./deploy/compose
+
+# A checksum file is there only if every archive beside it is of this run.
+dist:
+	mkdir -p '$(DIST)' && rm -f '$(DIST)'/tamp_*.tar.gz '$(DIST)/SHA256SUMS'
+	set -e; for platform in $(PLATFORMS); do \
+		name='tamp_$(subst /,-,$(VERSION))'_$$platform; stage='$(DIST)'/$$name; \
+		CGO_ENABLED=0 GOOS=$${platform%_*} GOARCH=$${platform#*_} $(GO) build -trimpath -o "$$stage/tamp" \
+			-ldflags '-s -w -X github.com/tamp/tamp/internal/cli.release=$(VERSION)' ./cmd/tamp; \
+		cp -R LICENSE README.md docs deploy/nats deploy/systemd "$$stage"; \
+		COPYFILE_DISABLE=1 tar -C '$(DIST)' -czf "$$stage.tar.gz" "$$name"; \
+		rm -r "$$stage"; \
+	done
+	cd '$(DIST)' && $(SHA256) tamp_*.tar.gz >SHA256SUMS
+
+check-windows:
+	CGO_ENABLED=0 GOOS=windows GOARCH=amd64 $(GO) build ./pkg/... ./services/... ./streams
+
+# It installs what is committed, and needs git and the module proxy.
+test-release:
+	CGO_ENABLED=0 TAMP_TEST_RELEASE=1 $(GO) test -count 1 -timeout 60m -v -run '^TestRelease' ./cmd/tamp
 
 clean:
 	rm -rf bin dist .tools

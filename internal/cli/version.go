@@ -9,6 +9,9 @@ import (
 	"github.com/spf13/cobra"
 )
 
+// release is set by `make dist`. Other builds have the version that Go gives them.
+var release string
+
 // version describes the binary. Cgo matters because such a build refuses
 // Pebble v1 stores with zstd.
 type version struct {
@@ -21,7 +24,7 @@ type version struct {
 func buildVersion() version {
 	v := version{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if build, ok := debug.ReadBuildInfo(); ok {
-		v.Version = cmp.Or(build.Main.Version, v.Version)
+		v.Version = cmp.Or(release, build.Main.Version, v.Version)
 		for _, setting := range build.Settings {
 			v.Cgo = v.Cgo || setting == debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}
 		}
