@@ -3,7 +3,6 @@ package planner
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/tamp/tamp/internal/api"
 	"github.com/tamp/tamp/internal/ledger"
@@ -19,6 +18,7 @@ type resultPager struct {
 	id      messages.OperationID
 	view    ledger.View
 	results map[int]messages.BucketStatus
+	running map[int]bool
 }
 
 func (r *resultPager) page(ctx context.Context, req messages.BucketsRequest) (reply messages.BucketsReply, err error) {
@@ -29,13 +29,24 @@ func (r *resultPager) page(ctx context.Context, req messages.BucketsRequest) (re
 	if s := r.surveys.byID(id); s != nil {
 		return r.fill(req, len(s.plan.Entries), s.status), nil
 	}
+	if err := r.refresh(ctx, id); err != nil {
+		return reply, err
+	}
+	return r.fill(req, len(r.view.Plan.Entries), r.status), nil
+}
+
+func (r *resultPager) refresh(ctx context.Context, id messages.OperationID) error {
 	if id != r.id {
 		r.id, r.view, r.results = id, ledger.View{OnResult: r.note}, map[int]messages.BucketStatus{}
 	}
 	if err := r.book.Refresh(ctx, id, &r.view); err != nil {
-		return reply, err
+		return err
 	}
-	return r.fill(req, len(r.view.Plan.Entries), r.status), nil
+	r.running = map[int]bool{}
+	for _, job := range r.view.Record.Jobs {
+		r.running[job.Index] = true
+	}
+	return nil
 }
 
 func (r *resultPager) fill(req messages.BucketsRequest, total int, status func(int) messages.BucketStatus) (reply messages.BucketsReply) {
@@ -58,17 +69,20 @@ func (r *resultPager) note(result messages.BucketStatus) {
 }
 
 func (r *resultPager) status(index int) messages.BucketStatus {
-	op, entry := r.view.Record, r.view.Plan.Entries[index]
-	status, finished := r.results[index]
+	status, entry := r.results[index], r.view.Plan.Entries[index]
 	status.Index, status.Bucket, status.Executor = index, text.Printable(entry.Bucket.String()), cmp.Or(status.Executor, entry.Executor)
-	switch {
-	case finished:
-	case op.State.Terminal():
-		status.State = op.State // the remainder is counted as the operation ended
-	case slices.ContainsFunc(op.Jobs, func(job messages.Job) bool { return job.Index == index }):
-		status.State = messages.Running
-	default:
-		status.State = messages.Pending
-	}
+	status.State = r.state(index)
 	return status
+}
+
+func (r *resultPager) state(index int) messages.State {
+	switch result, finished := r.results[index]; {
+	case finished:
+		return result.State
+	case r.view.Record.State.Terminal():
+		return r.view.Record.State // the remainder is counted as the operation ended
+	case r.running[index]:
+		return messages.Running
+	}
+	return messages.Pending
 }
