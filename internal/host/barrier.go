@@ -106,10 +106,18 @@ func (t *term) markPeriodically() error {
 			return err
 		}
 		close(c.done)
-		if c.release(); b.count > streams.MaxBacklog/4 {
+		if c.release(); b.count > t.maxMarkers() {
 			_ = t.dropOldMarkers() // or the next time
 		}
 	}
+}
+
+// maxMarkers is low where they are deleted one by one, since reads wait for that.
+func (t *term) maxMarkers() int {
+	if t.wide.Load() {
+		return 16
+	}
+	return streams.MaxBacklog / 4
 }
 
 // cross sends a marker, and another now and then in case it was lost on its way back.
@@ -223,14 +231,4 @@ func (t *term) dropOldMarkers() error {
 		t.barrier.count = 1
 	}
 	return err
-}
-
-// trim deletes a subject's messages before a sequence.
-func (t *term) trim(subject string, before uint64) error {
-	if before <= 1 { // NATS would take that to mean all of them
-		return nil
-	}
-	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
-	defer cancel()
-	return t.logStream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(before))
 }

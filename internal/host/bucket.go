@@ -38,6 +38,8 @@ type bucket struct {
 	ctx     context.Context
 	retire  context.CancelCauseFunc
 	retired atomic.Bool
+	// wide is set once the table has more than maxPurged buckets.
+	wide atomic.Bool
 
 	mu sync.Mutex
 	// Without a term, problem says why.

@@ -193,7 +193,7 @@ func (t *term) afterCommit() error {
 	}
 	var errTrim error
 	if position := t.pins.latest().Snapshot.Position(); position > t.trimmed {
-		if errTrim = t.trim(t.id.LogSubject(), position); errTrim == nil {
+		if errTrim = withToken(t.ctx, t.trimming, func() error { return t.trim(t.id.LogSubject(), position) }); errTrim == nil {
 			t.trimmed = position
 		}
 	}

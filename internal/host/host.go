@@ -105,9 +105,9 @@ type session struct {
 	lease     *lease.Lease
 	cache     *pebble.Cache
 	failures  service.Failures
-	// These have a token for each bucket that is starting, making its consumer or
-	// uploading, and for each query that is being answered.
-	starting, opening, heavy, queries chan struct{}
+	// These have a token for each bucket that is starting, making its consumer,
+	// uploading or trimming its log, and for each query that is being answered.
+	starting, opening, heavy, trimming, queries chan struct{}
 
 	budget   budget
 	sweepNow service.Signal
@@ -135,7 +135,7 @@ func (h *Host) serve(ctx context.Context, book *ledger.Ledger) error {
 	s := &session{
 		Host: h, book: book, catalog: catalog, snapshots: h.cfg.Snapshots, lease: held, cache: pebble.NewCache(h.cfg.Memory / 4),
 		failures: service.Failures{Log: h.svc.Log}, heavy: make(chan struct{}, busyBuckets), queries: make(chan struct{}, 1024),
-		starting: make(chan struct{}, startingBuckets), opening: make(chan struct{}, startingBuckets),
+		starting: make(chan struct{}, startingBuckets), opening: make(chan struct{}, startingBuckets), trimming: make(chan struct{}, busyBuckets),
 		budget: budget{limit: h.cfg.Memory / 2}, sweepNow: service.NewSignal(),
 		mirror: tables.NewMirror(catalog), buckets: map[tables.Bucket]*bucket{},
 	}
@@ -192,11 +192,15 @@ func (s *session) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	}
 	for id, head := range s.mirror.Heads {
 		table, known := s.mirror.Tables[id.Table]
+		wide := s.mirror.BucketCount(table) > maxPurged
 		switch {
-		case !known || !mine(head) || s.buckets[id] != nil:
+		case !known || !mine(head):
+		case s.buckets[id] != nil:
+			s.buckets[id].wide.Store(wide)
 		case table.State != messages.TableDropping:
 			b := s.newBucket(ctx, table, head)
 			s.buckets[id] = b
+			b.wide.Store(wide)
 			running.Go(b.run)
 		default:
 			s.doomed = append(s.doomed, head)

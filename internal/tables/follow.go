@@ -29,15 +29,16 @@ var ErrInterrupted = errors.New("the feed was interrupted")
 // Follow visits the messages in order. It gives nil after Idle without one.
 func (f *Feed) Follow(ctx context.Context, js jetstream.JetStream, visit func(msg jetstream.Msg, sequence uint64) error) error {
 	name := rand.Text()
-	consumer, err := f.open(ctx, js, name)
-	if err != nil {
-		return errors.Join(ErrInterrupted, err)
-	}
+	// Also if open fails: a server that was too slow to answer still makes the consumer.
 	defer func() {
 		closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), 250*time.Millisecond)
 		defer cancel()
 		_ = js.DeleteConsumer(closing, f.Stream, name) // or it expires
 	}()
+	consumer, err := f.open(ctx, js, name)
+	if err != nil {
+		return errors.Join(ErrInterrupted, err)
+	}
 	msgs, err := consumer.Messages(jetstream.PullMaxMessages(4), jetstream.PullExpiry(20*time.Second), jetstream.PullHeartbeat(1500*time.Millisecond))
 	if err != nil {
 		return errors.Join(ErrInterrupted, err)

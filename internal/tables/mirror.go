@@ -92,6 +92,11 @@ func (m *Mirror) Named(name messages.TableName) (messages.Table, bool) {
 // Partitions lists a table's partitions, in order.
 func (m *Mirror) Partitions(id messages.TableID) []string { return slices.Clone(m.partitions[id]) }
 
+// BucketCount is the number of buckets in all of a table's partitions.
+func (m *Mirror) BucketCount(table messages.Table) int {
+	return len(m.partitions[table.ID]) * table.Buckets
+}
+
 // HeadsOf lists the heads of all of a table's buckets, in order, those never led included.
 func (m *Mirror) HeadsOf(table messages.Table) []Head {
 	buckets := Buckets(table, m.partitions[table.ID]...)
