@@ -9,7 +9,7 @@ SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
 
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: build demo test test-race lint bench image up down test-compose dist check-windows test-release clean
+.PHONY: build demo test test-race lint bench faults image up down test-compose dist check-windows test-release clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/pebble.md).
 build:
@@ -35,6 +35,12 @@ $(LINT):
 # BENCH picks benchmarks by name; all run by default.
 bench: build
 	CGO_ENABLED=0 $(GO) run ./bench -tamp bin/tamp $(BENCH)
+
+# A cluster of real processes is killed, frozen, cut off and starved of disk.
+SEED ?= 1
+DURATION ?= 60s
+faults: build
+	CGO_ENABLED=0 $(GO) run ./faults -tamp bin/tamp -seed $(SEED) -duration $(DURATION)
 
 # The NATS server is upstream's, at the version in go.mod.
 image:

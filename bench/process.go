@@ -84,13 +84,10 @@ func anonymousMemory(pid string) (total int64) {
 }
 
 func childrenOf(pid string) (children []string) {
-	stats, _ := filepath.Glob("/proc/[0-9]*/stat")
-	for _, name := range stats {
-		stat, _ := os.ReadFile(name)
-		// The parent is the second field after the bracketed command.
-		if fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:])); len(fields) > 1 && fields[1] == pid {
-			children = append(children, filepath.Base(filepath.Dir(name)))
-		}
+	lists, _ := filepath.Glob(filepath.Join("/proc", pid, "task", "*", "children"))
+	for _, name := range lists {
+		list, _ := os.ReadFile(name)
+		children = append(children, strings.Fields(string(list))...)
 	}
 	return children
 }

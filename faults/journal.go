@@ -1,0 +1,117 @@
+//go:build linux
+
+package main
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/cockroachdb/pebble/v2"
+	"go.etcd.io/bbolt"
+)
+
+// journal is a store whose whole content follows from the number of steps written to it.
+type journal interface {
+	// apply sets keys durably and all at once. An empty value deletes.
+	apply(changes map[string]string) error
+	read() (map[string]string, error)
+}
+
+// changesOf leaves one key for good, and fills or empties some of 2,000 others.
+func changesOf(step int64) map[string]string {
+	changes := map[string]string{fmt.Sprintf("step/%09d", step): "x"}
+	for i := range int64(20) {
+		key := fmt.Sprint("churn/", (step*20+i)%2000)
+		if changes[key] = ""; step/100%2 == 0 || i == 0 {
+			changes[key] = fmt.Sprintf("%0200x", uint64(step+i)*0x9e3779b97f4a7c15)
+		}
+	}
+	return changes
+}
+
+// audit gives a journal's last step, and how many keys are not what that makes them.
+func audit(j journal) (last, wrong int64, err error) {
+	got, err := j.read()
+	for key := range got {
+		var step int64
+		if strings.HasPrefix(key, "step/") {
+			_, _ = fmt.Sscanf(key, "step/%d", &step)
+		}
+		last = max(last, step)
+	}
+	want := map[string]string{}
+	for step := range last {
+		maps.Copy(want, changesOf(step+1))
+	}
+	for key, value := range want {
+		if got[key] != value {
+			wrong++
+		}
+		delete(got, key)
+	}
+	return last, wrong + int64(len(got)), err
+}
+
+type pebbleJournal struct{ *pebble.DB }
+
+func (j pebbleJournal) apply(changes map[string]string) (err error) {
+	batch := j.NewBatch()
+	for key, value := range changes {
+		if value == "" {
+			err = errors.Join(err, batch.Delete([]byte(key), nil))
+		} else {
+			err = errors.Join(err, batch.Set([]byte(key), []byte(value), nil))
+		}
+	}
+	return errors.Join(err, batch.Commit(pebble.Sync))
+}
+
+func (j pebbleJournal) read() (map[string]string, error) {
+	all := map[string]string{}
+	iter, err := j.NewIter(nil)
+	if err != nil {
+		return nil, err
+	}
+	for iter.First(); iter.Valid(); iter.Next() {
+		all[string(iter.Key())] = string(iter.Value())
+	}
+	return all, iter.Close()
+}
+
+type boltJournal struct {
+	file interface {
+		View(func(*bbolt.Tx) error) error
+		Update(func(*bbolt.Tx) error) error
+	}
+}
+
+var journalBucket = []byte("journal")
+
+func (j boltJournal) apply(changes map[string]string) error {
+	return j.file.Update(func(tx *bbolt.Tx) error {
+		bucket, err := tx.CreateBucketIfNotExists(journalBucket)
+		for key, value := range changes {
+			if err == nil && value == "" {
+				err = bucket.Delete([]byte(key))
+			} else if err == nil {
+				err = bucket.Put([]byte(key), []byte(value))
+			}
+		}
+		return err
+	})
+}
+
+func (j boltJournal) read() (map[string]string, error) {
+	all := map[string]string{}
+	return all, j.file.View(func(tx *bbolt.Tx) error {
+		if tx.Bucket(journalBucket) == nil {
+			return nil
+		}
+		return tx.Bucket(journalBucket).ForEach(func(key, value []byte) error {
+			all[string(key)] = string(value)
+			return nil
+		})
+	})
+}

@@ -1,0 +1,94 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"math/rand/v2"
+	"reflect"
+	"time"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// operator runs one operation after another, and keeps their last records.
+type operator struct {
+	*cluster
+	ended []messages.Operation
+}
+
+func (o *operator) drive(ctx context.Context) {
+	for pace.Sleep(ctx, 100*time.Millisecond) == nil {
+		req := messages.CompactRequest{
+			Mode:  []store.Mode{store.Reclaim, store.Optimize, store.Optimize, store.Migrate}[rand.IntN(4)],
+			Scope: messages.Scope{Cluster: true}, KeepGoing: true, Verify: rand.IntN(2) == 0, Rate: rand.Int64N(2) * 500_000,
+			Timeout: messages.Duration(time.Minute),
+		}
+		if op, err := o.run(ctx, req); err == nil {
+			log.Printf("%s %s: %+v %v", op.Mode, op.State, op.Buckets, op.Errors)
+		}
+	}
+}
+
+// run waits for the request's operation, or for the one that is in its way.
+func (o *operator) run(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
+	op, refusal := o.client.Compact(ctx, req)
+	if refusal != nil {
+		if op.ID = messages.ErrorOf(refusal).Operation; op.ID == "" {
+			return op, refusal
+		}
+	}
+	var err error
+	for op, err = range o.client.Watch(ctx, op.ID) {
+		if err != nil {
+			return op, err
+		}
+		if c := op.Buckets; c.Pending+c.Running+c.Succeeded+c.Failed+c.Cancelled != c.Total || min(c.Pending, c.Running, c.Failed) < 0 {
+			o.lose("the counts of %s do not sum: %+v", op.ID, c)
+		}
+	}
+	for _, e := range op.Errors {
+		if e.Code == store.CodeMismatch || e.Code == store.CodeDamaged {
+			o.lose("operation %s found %+v", op.ID, e)
+		}
+	}
+	o.operations.Add(1)
+	o.ended = append(o.ended, op)
+	return op, refusal
+}
+
+// finish needs one more operation to succeed, and the ended ones to be as they were.
+func (o *operator) finish(ctx context.Context) error {
+	for {
+		op, err := o.run(ctx, messages.CompactRequest{Mode: store.Optimize, Scope: messages.Scope{Cluster: true}, Verify: true})
+		if err == nil && op.State == messages.Succeeded {
+			break
+		}
+		if log.Printf("the last operation: %v %s %v", err, op.State, op.Errors); pace.Sleep(ctx, time.Second) != nil {
+			return fmt.Errorf("no operation succeeds: %w", ctx.Err())
+		}
+	}
+	for _, op := range o.ended {
+		now, err := o.client.Get(ctx, op.ID)
+		if err != nil {
+			return err
+		}
+		succeeded, before := 0, int64(0)
+		for bucket, err := range o.client.Buckets(ctx, op.ID) {
+			if err != nil {
+				return err
+			}
+			if bucket.Result != nil {
+				succeeded, before = succeeded+1, before+bucket.Result.Before
+			}
+		}
+		if o.checked.Add(1); !reflect.DeepEqual(now, op) || succeeded != op.Buckets.Succeeded || before != op.Bytes.Before {
+			o.lose("%+v became %+v, with %d results", op, now, succeeded)
+		}
+	}
+	return nil
+}

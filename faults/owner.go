@@ -1,0 +1,144 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"time"
+
+	"github.com/cockroachdb/pebble/v2"
+	"github.com/nats-io/nats.go"
+	"go.etcd.io/bbolt"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/bolt"
+	"github.com/tamp/tamp/pkg/lsm"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/services/executor"
+)
+
+// runOwner is a service with an open Pebble store, an open bbolt file and an embedded
+// executor. It takes a name, a directory and NATS's URLs, and says what it has written.
+func runOwner(ctx context.Context, args []string) (err error) {
+	defer func() { log.Print("ending: ", err) }()
+	name, dir := args[0], args[1]
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	before := runtime.NumGoroutine()
+	if err := own(ctx, name, dir, args[2]); err != nil {
+		return err
+	}
+	for start := time.Now(); runtime.NumGoroutine() > before && time.Since(start) < 3*time.Second; {
+		time.Sleep(10 * time.Millisecond)
+	}
+	fmt.Println("goroutines", "left", max(runtime.NumGoroutine()-before, 0))
+	return nil
+}
+
+func quick() nats.Option {
+	return func(o *nats.Options) error {
+		o.ReconnectWait, o.PingInterval = 200*time.Millisecond, time.Second
+		return nil
+	}
+}
+
+func own(signalled context.Context, name, dir, urls string) (err error) {
+	options := lsm.Prepare(&pebble.Options{MemTableSize: 1 << 20})
+	db, err := pebble.Open(filepath.Join(dir, string(store.Pebble)), options)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, db.Close()) }()
+	file, err := bolt.Open(filepath.Join(dir, string(store.Bolt)), 0o600, &bbolt.Options{Timeout: time.Second}, bolt.WithPause(200*time.Millisecond))
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, file.Close()) }()
+	shard, errAttach := lsm.Attach(db, options)
+	nc, errConnect := nats.Connect(urls, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), quick())
+	if err := errors.Join(errAttach, errConnect); err != nil {
+		return err
+	}
+	defer nc.Close()
+	lease, _ := time.ParseDuration(leaseTime)
+	exec, err := executor.New(nc, executor.Config{Name: name, Lease: lease, Logger: slog.Default()})
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(signalled)
+	defer cancel(nil)
+	var running sync.WaitGroup
+	for engine, s := range map[store.Engine]struct {
+		store.Store
+		journal
+	}{store.Pebble: {shard, pebbleJournal{db}}, store.Bolt: {file, boltJournal{file}}} {
+		if err := exec.Add(executor.Bucket{Database: "open", Table: "stores", Name: string(engine)}, s.Store); err != nil {
+			cancel(err)
+		}
+		running.Go(func() { cancel(keepWriting(ctx, engine, s.journal)) })
+	}
+	cancel(exec.Run(ctx))
+	if running.Wait(); signalled.Err() != nil {
+		return nil
+	}
+	return context.Cause(ctx)
+}
+
+func keepWriting(ctx context.Context, engine store.Engine, j journal) error {
+	step, wrong, err := audit(j)
+	if err != nil {
+		return err
+	}
+	fmt.Println(engine, "opened", step)
+	fmt.Println(engine, "wrong", wrong)
+	for pace.Sleep(ctx, 40*time.Millisecond) == nil {
+		if err := j.apply(changesOf(step + 1)); err != nil {
+			log.Print(engine, ": ", err)
+			continue
+		}
+		step++
+		fmt.Println(engine, "acknowledged", step)
+	}
+	return nil
+}
+
+// owner is what the run knows of such a service.
+type owner struct {
+	*tally
+	dir string
+
+	mu           sync.Mutex
+	acknowledged map[store.Engine]int64
+	goroutines   int64
+}
+
+func (o *owner) hear(line string) {
+	var engine store.Engine
+	var what string
+	var n int64
+	_, _ = fmt.Sscan(line, &engine, &what, &n)
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.acknowledged == nil {
+		o.acknowledged = map[store.Engine]int64{}
+	}
+	switch {
+	case what == "acknowledged":
+		o.acknowledged[engine] = n
+	case what == "opened" && n < o.acknowledged[engine]:
+		o.lose("%s in %s is at step %d, and %d was acknowledged", engine, o.dir, n, o.acknowledged[engine])
+	case what == "wrong" && n > 0:
+		o.lose("%s in %s has %d wrong keys", engine, o.dir, n)
+	case what == "left":
+		o.goroutines += n
+	}
+}

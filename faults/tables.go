@@ -1,0 +1,191 @@
+//go:build linux
+
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"maps"
+	"math"
+	"math/rand/v2"
+	"sync"
+	"time"
+
+	"github.com/anishathalye/porcupine"
+
+	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const registers, clients = 4, 3
+
+// table has keys that are written once, and a few registers that are fought over.
+type table struct {
+	*client.Table
+	*tally
+	began time.Time
+
+	mu      sync.Mutex
+	history []porcupine.Operation
+
+	// These belong to the goroutines of fill and follow, until the load has ended.
+	written  []string
+	replica  map[string]string
+	position string
+}
+
+func (c *cluster) createTables(ctx context.Context) (all []*table, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	for name, options := range map[string]map[string]string{
+		"looked-up": {"changelog-producer": "lookup", "deletion-vectors.enabled": "true", "commit.interval": "1s"},
+		"full":      {"changelog-producer": "full-compaction", "commit.interval": "2s"},
+	} {
+		req := messages.CreateTableRequest{TableName: messages.TableName{Database: "hosted", Table: name}, Buckets: 2, Options: options}
+		t := &table{tally: c.tally, began: time.Now(), replica: map[string]string{}}
+		for err = store.CodeUnavailable; errors.Is(err, store.CodeUnavailable) && pace.Sleep(ctx, 100*time.Millisecond) == nil; {
+			_, err = c.client.CreateTable(ctx, req)
+		}
+		if err == nil {
+			t.Table, err = c.client.Table(ctx, req.TableName)
+		}
+		if all = append(all, t); err != nil {
+			return nil, err
+		}
+	}
+	return all, nil
+}
+
+func (t *table) load(ctx context.Context, running *sync.WaitGroup) {
+	running.Go(func() { t.fill(ctx) })
+	running.Go(func() {
+		for pace.Sleep(ctx, 100*time.Millisecond) == nil {
+			if err := t.follow(ctx, true); ctx.Err() == nil && !errors.Is(err, store.CodeUnavailable) {
+				t.lose("the changelog ended with %v", err)
+			}
+		}
+	})
+	for id := range clients {
+		running.Go(func() { t.contend(ctx, id) })
+	}
+}
+
+func (t *table) fill(ctx context.Context) {
+	for batch := 0; pace.Sleep(ctx, 200*time.Millisecond) == nil; batch++ {
+		rows := make([]messages.Row, 10)
+		for i := range rows {
+			rows[i] = messages.Row{Key: fmt.Sprint("once/", batch, "/", i), Value: []byte("1")}
+		}
+		if _, err := t.Write(ctx, rows...); err == nil {
+			for _, r := range rows {
+				t.written = append(t.written, r.Key)
+			}
+		}
+	}
+}
+
+// access is a read of a register or, with a value, a write.
+type access struct{ key, value string }
+
+func (t *table) contend(ctx context.Context, id int) {
+	for n := 0; pace.Sleep(ctx, 100*time.Millisecond) == nil; n++ {
+		in := access{key: fmt.Sprint("register/", rand.IntN(registers))}
+		op := porcupine.Operation{ClientId: id, Call: int64(time.Since(t.began))}
+		var err error
+		if rand.IntN(2) == 0 {
+			in.value = fmt.Sprint(1 + n*clients + id)
+			_, err = t.Write(ctx, messages.Row{Key: in.key, Value: []byte(in.value)})
+		} else {
+			var value []byte
+			value, _, err = t.Get(ctx, "", in.key)
+			op.Output = string(value)
+		}
+		if op.Input, op.Return = in, int64(time.Since(t.began)); err != nil {
+			op.Return = math.MaxInt64 // a write that failed may land at any time
+		}
+		if errors.Is(err, store.CodeDamaged) {
+			t.lose("a read gave %v", err)
+		}
+		if err == nil || in.value != "" {
+			t.mu.Lock()
+			t.history = append(t.history, op)
+			t.mu.Unlock()
+		}
+	}
+}
+
+var registerModel = porcupine.Model{
+	Partition: func(history []porcupine.Operation) (parts [][]porcupine.Operation) {
+		byKey := map[string][]porcupine.Operation{}
+		for _, op := range history {
+			key := op.Input.(access).key
+			byKey[key] = append(byKey[key], op)
+		}
+		for _, part := range byKey {
+			parts = append(parts, part)
+		}
+		return parts
+	},
+	Init: func() any { return "" },
+	Step: func(state, input, output any) (bool, any) {
+		if in := input.(access); in.value != "" {
+			return true, in.value
+		}
+		return output == state, state
+	},
+}
+
+// follow replays the changelog strictly, from where it left off.
+func (t *table) follow(ctx context.Context, forever bool) error {
+	for change, err := range t.Changelog(ctx, client.ChangelogOptions{FromStart: t.position == "", After: t.position, Follow: forever}) {
+		if err != nil {
+			return err
+		}
+		if old, there := t.replica[change.Key]; there != change.Kind.Retracts() || there && old != string(change.Value) {
+			t.lose("%s %s=%s at %s does not follow %q", change.Kind, change.Key, change.Value, change.Position, old)
+		}
+		if t.replica[change.Key], t.position = string(change.Value), change.Position; change.Kind.Retracts() {
+			delete(t.replica, change.Key)
+		}
+		t.checked.Add(1)
+	}
+	return nil
+}
+
+func (t *table) check(ctx context.Context) error {
+	if _, err := t.Commit(ctx, "", messages.FullRound); err != nil {
+		return err
+	}
+	content := map[string]string{}
+	for each, err := range t.Scan(ctx, client.ScanOptions{}) {
+		if err != nil {
+			return err
+		}
+		content[each.Key] = string(each.Value)
+	}
+	for _, key := range t.written {
+		if content[key] == "" {
+			t.lose("the acknowledged key %s is missing", key)
+		}
+	}
+	if err := t.follow(ctx, false); err != nil {
+		return err
+	}
+	if !maps.Equal(t.replica, content) {
+		t.lose("the changelog gives %d rows, and the table has %d or other ones", len(t.replica), len(content))
+	}
+	log.Printf("%s: %d keys written once, %d reads and writes of registers", t.Definition().TableName, len(t.written), len(t.history))
+	t.checked.Add(int64(len(t.written) + len(t.history)))
+	switch porcupine.CheckOperationsTimeout(registerModel, t.history, time.Minute) {
+	case porcupine.Illegal:
+		t.lose("the reads of %s are not linearizable", t.Definition().TableName)
+	case porcupine.Unknown:
+		return errors.New("the history is too hard to check")
+	case porcupine.Ok:
+	}
+	return nil
+}
