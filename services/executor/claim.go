@@ -54,7 +54,9 @@ func (s *session) handle(taking context.Context, work messages.Work) {
 		c.leaveIfFenced(taking)
 		return
 	default:
+		began := time.Now()
 		last = c.run(trace.ContextWithSpan(s.lease.Context(), span))
+		s.counts.ended(taking, last, time.Since(began))
 	}
 	span.SetAttributes(attribute.String("tamp.outcome", string(last.Kind)))
 	c.report(taking, last)

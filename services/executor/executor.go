@@ -52,7 +52,7 @@ type Config struct {
 	Logger *slog.Logger
 	// Tracing is OpenTelemetry's global provider if nil.
 	Tracing trace.TracerProvider
-	// Metering takes the gauges. There are none if it is nil.
+	// Metering takes the metrics. There are none if it is nil.
 	Metering metric.MeterProvider
 }
 
@@ -67,6 +67,7 @@ type Executor struct {
 	surveyor surveyor
 	figures  figures
 	metering metric.MeterProvider
+	counts   *counts
 
 	addWithin time.Duration
 	runSince  time.Time
@@ -94,6 +95,9 @@ func New(nc *nats.Conn, cfg Config) (*Executor, error) {
 	svc.Log = svc.Log.With("executor", cfg.Name)
 	e := &Executor{svc: svc, name: cfg.Name, ttl: ttl, stores: newRegistry(), hosted: cfg.Hosted, stopped: make(chan struct{})}
 	e.metering, e.figures.has, e.figures.all = cfg.Metering, e.has, map[subject]messages.Measurement{}
+	if e.counts, err = newCounts(cfg.Metering, cfg.Name); err != nil {
+		return nil, err
+	}
 	e.addWithin = cmp.Or(cfg.AddWithin, 30*time.Second)
 	e.draining, e.drain = context.WithCancel(context.Background())
 	return e, nil
@@ -138,7 +142,7 @@ func (e *Executor) Run(ctx context.Context) error {
 	defer close(e.stopped)
 	defer e.stores.quiesce()
 	if e.metering != nil {
-		gauges, err := e.figures.observe(e.metering.Meter("github.com/tamp/tamp/services/executor"), e.name)
+		gauges, err := e.figures.observe(e.metering.Meter(meterName), e.name)
 		if e.failure = err; err != nil {
 			return err
 		}
