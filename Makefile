@@ -54,8 +54,10 @@ up: image build
 	@server='$(if $(TAMP_PORT_1), --server nats://127.0.0.1:$(TAMP_PORT_1))'; \
 		echo "Try: bin/tamp status$$server, and bin/tamp compact --database shop$$server"
 
+include deploy/jaeger/jaeger.mk
+
 down:
-	$(COMPOSE) down --volumes
+	$(COMPOSE) --profile jaeger down --volumes
 
 test-compose: image
 	TAMP_COMPOSE='$(COMPOSE)' $(GO) test -count 1 -v ./deploy/compose

@@ -8,6 +8,7 @@ x-tamp: &tamp
   cap_drop: [ALL]
   environment:
     NATS_URL: nats://nats-1:4222,nats://nats-2:4222,nats://nats-3:4222
+    OTEL_EXPORTER_OTLP_TRACES_ENDPOINT: ${TAMP_COMPOSE_TRACES:-}
   depends_on:
     nats-1: {condition: service_healthy}
     nats-2: {condition: service_healthy}
@@ -59,6 +60,17 @@ services:
   executor-3: {<<: *executor, hostname: executor-3, command: [executor-3], volumes: ["executor-3:/data"]}
   # This makes and fills the hosted table cafe.prices, and ends.
   sample-table: {<<: *tamp, entrypoint: [/kit, table], restart: on-failure}
+  # `make up-jaeger` adds this, and sends it the services' traces.
+  jaeger:
+    profiles: [jaeger]
+    image: ${TAMP_JAEGER_IMAGE:-tamp-jaeger:local}
+    restart: unless-stopped
+    read_only: true
+    cap_drop: [ALL]
+    command: [--memory.max-traces=10000, --collector.otlp.grpc.host-port=:4317, --collector.otlp.http.host-port=:4318]
+    environment:
+      OTEL_TRACES_SAMPLER: always_off # of its own traces
+    ports: ["127.0.0.1:${TAMP_PORT_JAEGER:-16686}:16686", "127.0.0.1:${TAMP_PORT_OTLP:-4318}:4318"]
 
 volumes:
   nats-1:
