@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"unicode/utf8"
 
+	"github.com/tidwall/gjson"
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
@@ -61,15 +62,15 @@ func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
 		return r, store.Errorf(store.CodeInvalid, "the row is not UTF-8; encode binary data as text, such as base64")
 	case len(r.Value) == 0 && !r.Kind.Retracts():
 		return r, store.Errorf(store.CodeInvalid, "the row has no value; give one, or the kind -D to delete its key")
-	case len(r.Value) > 0 && !json.Valid(r.Value):
-		return r, store.Errorf(store.CodeInvalid, "the value is not JSON")
-	case tooDeep(r.Value):
+	case tooDeep(r.Value): // first, for the next check recurses
 		return r, store.Errorf(store.CodeInvalid, "the value has more than %d levels; flatten it", maxDepth)
+	case len(r.Value) > 0 && !gjson.ValidBytes(r.Value): // several times as fast as json.Valid
+		return r, store.Errorf(store.CodeInvalid, "the value is not JSON")
 	}
 	if c.document && r.Kind.Retracts() && string(r.Value) == "null" {
 		r.Value = nil
 	}
-	if len(r.Value) > 0 && (c.document || bytes.ContainsAny(r.Value, "\n\r")) {
+	if len(r.Value) > 0 && (c.document || bytes.IndexByte(r.Value, '\n') >= 0 || bytes.IndexByte(r.Value, '\r') >= 0) {
 		var line bytes.Buffer
 		err = json.Compact(&line, r.Value)
 		r.Value = line.Bytes()
@@ -86,7 +87,7 @@ func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
 // maxDepth leaves parsers room for the line or the reply around a value.
 const maxDepth = 512
 
-// tooDeep takes valid JSON.
+// tooDeep is right for valid JSON, and for as much of other text as a parser would accept.
 func tooDeep(value []byte) bool {
 	if len(value) <= 2*maxDepth || bytes.Count(value, []byte("["))+bytes.Count(value, []byte("{")) <= maxDepth {
 		return false

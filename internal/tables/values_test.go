@@ -1,0 +1,24 @@
+package tables
+
+import (
+	"encoding/json"
+	"testing"
+	"unicode/utf8"
+
+	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/pkg/row"
+)
+
+// FuzzValue checks that a table takes just the values that its readers can parse.
+func FuzzValue(f *testing.F) {
+	for _, value := range []string{`{"a":[1,-0.5e+3,true,null,"\u00e9\n"]}`, "01", "1.", "-", `"\x"`, "\"\t\"", "[1,]", "{} x", " ", "1\x00", "NaN", "\ufeff1"} {
+		f.Add([]byte(value))
+	}
+	codec := NewCodec(&schema.Options{})
+	f.Fuzz(func(t *testing.T, value []byte) {
+		_, err := codec.ToTree(row.Row{Key: []byte("k"), Value: value})
+		if want := json.Valid(value) && utf8.Valid(value) && !tooDeep(value); want != (err == nil) {
+			t.Errorf("%q gives %v", value, err)
+		}
+	})
+}
