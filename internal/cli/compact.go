@@ -188,10 +188,3 @@ func (a *app) untilInsisted(ctx context.Context) (context.Context, context.Cance
 func (a *app) hint(command string, id messages.OperationID) string {
 	return "tamp " + command + " " + string(id) + a.serverArgument()
 }
-
-func (a *app) serverArgument() string {
-	if a.server == "" {
-		return ""
-	}
-	return " --server " + withoutSecrets(a.server)
-}

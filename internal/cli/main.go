@@ -24,6 +24,9 @@ type app struct {
 	logLevel  string
 	logFormat telemetry.Format
 	server    string
+	login     login
+	// unfit, set while services run, stops them if their NATS user lacks a permission.
+	unfit func(error)
 
 	// started tells a command's own errors from cobra's, which are about usage.
 	started bool

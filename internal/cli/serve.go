@@ -23,6 +23,7 @@ type serveOptions struct {
 	embed, plan, track, execute bool
 
 	listen, data        string
+	access              embedded.Access
 	streams             streams.Options
 	planner             planner.Config
 	id                  string
@@ -49,7 +50,8 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 	flags.SortFlags = false
 	if opts.embed {
 		opts.listen = "127.0.0.1:4222"
-		nameFlag(flags, &opts.listen, "listen", "ADDRESS", "loopback address of the NATS server; port 0 picks one (default "+opts.listen+")")
+		nameFlag(flags, &opts.listen, "listen", "ADDRESS", "address of the NATS server; port 0 picks one (default "+opts.listen+")")
+		accessFlags(flags, &opts.access)
 		nameFlag(flags, &opts.data, "data", "DIR", "where the cluster's state is kept (default $XDG_STATE_HOME/tamp, or ~/.local/state/tamp)")
 	} else {
 		a.serverFlag(cmd)
@@ -104,6 +106,9 @@ func (o serveOptions) validate() error {
 			return err
 		}
 	}
+	if err := checkAccess(o.access); err != nil {
+		return err
+	}
 	if err := o.planner.Layout.Validate(); err != nil {
 		return err
 	}
@@ -120,7 +125,7 @@ func (a *app) serve(ctx context.Context, opts serveOptions) (err error) {
 	dial := a.connect
 	announce := func() {}
 	if opts.embed {
-		server, err := embedded.Start(embedded.Config{Listen: opts.listen, Dir: filepath.Join(opts.data, "nats"), Logger: a.log})
+		server, err := embedded.Start(embedded.Config{Listen: opts.listen, Access: opts.access, Dir: filepath.Join(opts.data, "nats"), Logger: a.log})
 		if err != nil {
 			return err
 		}
@@ -133,6 +138,7 @@ func (a *app) serve(ctx context.Context, opts serveOptions) (err error) {
 	defer done()
 	node := a.newNode(alive, dial, opts.streams)
 	defer node.stop()
+	a.unfit = node.end
 	node.lease = opts.lease
 	if opts.plan {
 		if err := node.startPlanner(opts.planner); err != nil {

@@ -6,10 +6,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -22,8 +20,9 @@ import (
 
 // Config configures a server.
 type Config struct {
-	// Listen is a loopback host:port, or empty for no port. Port 0 picks one.
+	// Listen is a host:port, or empty for no port. Port 0 picks one.
 	Listen string
+	Access Access
 	// Dir holds the state, synced on every write. If it is empty, the server
 	// keeps nothing on disk, and its streams must be memory streams.
 	Dir    string
@@ -32,8 +31,9 @@ type Config struct {
 
 // Server is a running server.
 type Server struct {
-	nats *server.Server
-	lock io.Closer // of Dir
+	nats  *server.Server
+	login []nats.Option
+	lock  io.Closer // of Dir
 }
 
 // Start returns once the server takes connections.
@@ -45,10 +45,12 @@ func Start(cfg Config) (*Server, error) {
 		ServerName: service.EmbeddedServerName, JetStream: true, SyncAlways: true,
 		DontListen: cfg.Listen == "", NoSigs: true, DisableJetStreamBanner: true,
 	}
-	var err error
 	if cfg.Listen != "" {
-		if opts.Host, opts.Port, err = loopback(cfg.Listen); err != nil {
+		if err := cfg.Access.apply(opts, cfg.Listen); err != nil {
 			return nil, err
+		}
+		if !isLoopback(opts.Host) && opts.TLSConfig == nil {
+			cfg.Logger.Warn("NATS listens beyond loopback without TLS, so logins and rows cross the network in the clear", "address", cfg.Listen)
 		}
 	}
 	if cfg.Dir == "" {
@@ -99,6 +101,7 @@ func startInMemory(opts *server.Options, log *slog.Logger) (s *Server, err error
 }
 
 func start(opts *server.Options, log *slog.Logger) (*Server, error) {
+	login := []nats.Option{nats.UserInfo(opts.Username, opts.Password), nats.Token(opts.Authorization)}
 	srv, err := server.NewServer(opts)
 	if err != nil {
 		return nil, err
@@ -113,33 +116,14 @@ func start(opts *server.Options, log *slog.Logger) (*Server, error) {
 		srv.Shutdown()
 		return nil, fmt.Errorf("start the NATS server: %w", err)
 	}
-	return &Server{nats: srv}, nil
-}
-
-func loopback(address string) (host string, port int, err error) {
-	host, portText, err := net.SplitHostPort(address)
-	number, errPort := strconv.ParseUint(portText, 10, 16)
-	if err != nil || errPort != nil {
-		return "", 0, store.Errorf(store.CodeInvalid, "%q is not an address to listen on; write it like 127.0.0.1:4222", address)
-	}
-	if host == "localhost" {
-		host = "127.0.0.1"
-	}
-	if !net.ParseIP(host).IsLoopback() {
-		return "", 0, store.Errorf(store.CodeInvalid,
-			"the embedded NATS server has no authentication, so it listens only on loopback, not on %q; use 127.0.0.1, or run your own NATS server", address)
-	}
-	if number == 0 {
-		return host, server.RANDOM_PORT, nil
-	}
-	return host, int(number), nil
+	return &Server{nats: srv, login: login}, nil
 }
 
 // Connect opens a connection within the process.
 func (s *Server) Connect(name string) (*nats.Conn, error) {
 	// Without a handler of its own, the library prints its errors.
 	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
-	return nats.Connect("", nats.InProcessServer(s.nats), nats.Name(name), nats.MaxReconnects(-1), quiet)
+	return nats.Connect("", append([]nats.Option{nats.InProcessServer(s.nats), nats.Name(name), nats.MaxReconnects(-1), quiet}, s.login...)...)
 }
 
 // URL is where other processes connect, if the server listens.

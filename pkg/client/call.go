@@ -68,12 +68,19 @@ var errNoPlanner = store.Errorf(store.CodeUnavailable,
 func (c *Client) request(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
 	defer cancel()
+	refused := c.refusals()
 	defer time.AfterFunc(pingEvery, func() {
-		c.awaitNewPlanner(ctx)
+		// The flush returns after any refusal of the request has arrived.
+		_ = c.js.Conn().FlushTimeout(pingTimeout)
+		if refused.of(msg.Subject) == nil {
+			c.awaitNewPlanner(ctx)
+		}
 		cancel()
 	}).Stop()
 	reply, err := c.js.Conn().RequestMsgWithContext(ctx, msg)
-	switch {
+	switch refusal := refused.of(msg.Subject); {
+	case err != nil && refusal != nil:
+		return nil, refusal
 	case errors.Is(err, nats.ErrNoResponders):
 		return nil, errNoPlanner
 	case errors.Is(err, nats.ErrMaxPayload):

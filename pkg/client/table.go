@@ -26,6 +26,9 @@ import (
 // bucketsAtOnce is how many buckets one call works on at a time.
 const bucketsAtOnce = 32
 
+// tableSubjects are the beginnings of all that a table's calls publish to.
+var tableSubjects = []string{"tamp.log.", "tamp.bucket.", "$KV." + streams.Tables, "$JS.API.STREAM.", "$JS.API.CONSUMER.CREATE." + streams.Changelog("")}
+
 // Table reads and writes one hosted table. It is safe for concurrent use, and needs no
 // closing. Its calls ride out a failover, and need a planner only to create a partition.
 type Table struct {
@@ -78,6 +81,7 @@ func (c *Client) lookUp(ctx context.Context, name messages.TableName) (catalog t
 func (c *Client) persist(ctx context.Context, attempt func() error) error {
 	since := time.Now()
 	for wait := time.Millisecond; ; wait = min(2*wait, 200*time.Millisecond) {
+		refused := c.refusals()
 		err := attempt()
 		code, coded := errors.AsType[store.Code](err)
 		switch {
@@ -85,10 +89,14 @@ func (c *Client) persist(ctx context.Context, attempt func() error) error {
 			return nil
 		case ctx.Err() != nil:
 			return ctx.Err()
+		}
+		switch refusal := refused.of(tableSubjects...); {
 		case code == store.CodeBusy:
 			since = time.Now()
 		case coded && code != store.CodeUnavailable:
 			return err
+		case refusal != nil:
+			return refusal
 		case time.Since(since) > failoverPatience || c.js.Conn().IsClosed() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 			return store.Errorf(store.CodeUnavailable, "%w", err)
 		}

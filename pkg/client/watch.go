@@ -64,7 +64,11 @@ func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(
 			return ctx.Err()
 		case entry = <-latest:
 		case <-poll.C:
+			refused := c.refusals()
 			entry, err = c.read(ctx, id)
+			if refusal := refused.of("$JS.API.STREAM."); err != nil && refusal != nil {
+				return refusal
+			}
 			if err != nil && ctx.Err() == nil && (c.js.Conn().IsClosed() || seen == 0 && time.Since(start) > failoverPatience) {
 				return store.Errorf(store.CodeUnavailable, "cannot read operation %s: %w", id, err)
 			}

@@ -1,0 +1,25 @@
+package cli
+
+import (
+	"cmp"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tamp/tamp/internal/embedded"
+)
+
+// accessFlags have names of their own, so that one configuration can serve a server and its clients.
+func accessFlags(flags *pflag.FlagSet, access *embedded.Access) {
+	nameFlag(flags, &access.User, "listen-user", "NAME", "require this user of NATS clients")
+	nameFlag(flags, &access.Password, "listen-password", "SECRET", "and this password; prefer $TAMP_LISTEN_PASSWORD, which ps does not show")
+	nameFlag(flags, &access.Token, "listen-token", "SECRET", "or require this token; prefer $TAMP_LISTEN_TOKEN")
+	nameFlag(flags, &access.Cert, "listen-tlscert", "FILE", "require TLS, with this server certificate")
+	nameFlag(flags, &access.Key, "listen-tlskey", "FILE", "its private key")
+	nameFlag(flags, &access.ClientCA, "listen-tlsca", "FILE", "require client certificates from these authorities")
+	flags.BoolVar(&access.Anyone, "listen-no-auth", false, "listen beyond loopback without authentication")
+}
+
+func checkAccess(access embedded.Access) error {
+	return cmp.Or(access.Validate(),
+		checkFile("listen-tlscert", access.Cert), checkFile("listen-tlskey", access.Key), checkFile("listen-tlsca", access.ClientCA))
+}
