@@ -1,0 +1,99 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+// Variable is the name of a flag in the environment.
+func Variable(flag string) string {
+	return "TAMP_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+}
+
+// FromVariable gives a flag the content of its variable, which for one that may be
+// repeated has a value on each line.
+func FromVariable(flag *pflag.Flag, content string) error {
+	values := []string{strings.TrimRight(content, "\r\n")}
+	if repeatable(flag) {
+		values = strings.FieldsFunc(content, func(r rune) bool { return r == '\n' || r == '\r' })
+	}
+	for _, value := range values {
+		if err := set(flag, value); err != nil {
+			return fmt.Errorf("%s: %w", Variable(flag.Name), err)
+		}
+	}
+	return nil
+}
+
+// Apply gives a flag the setting's value. The flag's help tells the rest: a FILE, DIR or
+// PATH is relative to the file, and a list suits a flag that "may be repeated" or
+// whose values are "separated by commas".
+func (s Setting) Apply(flag *pflag.Flag) error {
+	items, joined := []Value{s.Value}, strings.Contains(flag.Usage, "separated by commas")
+	if repeatable(flag) || joined && len(s.Items()) > 0 {
+		items = s.Items()
+	}
+	kind, _ := pflag.UnquoteUsage(flag)
+	values := make([]string, len(items))
+	for i, item := range items {
+		var err error
+		if values[i], err = item.Text(s.Key); err != nil {
+			return err
+		}
+		if slices.Contains([]string{"FILE", "DIR", "PATH"}, strings.ToUpper(kind)) {
+			values[i] = s.Path(values[i])
+		}
+	}
+	if joined {
+		return s.Set(flag, strings.Join(values, ","))
+	}
+	for i, item := range items {
+		if err := item.Set(flag, values[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Set gives a flag a text that was made of the value.
+func (v Value) Set(flag *pflag.Flag, text string) error {
+	if err := set(flag, text); err != nil {
+		return v.Errorf("%s: %w", flag.Name, err)
+	}
+	return nil
+}
+
+func repeatable(flag *pflag.Flag) bool {
+	_, slice := flag.Value.(pflag.SliceValue)
+	return slice || strings.Contains(flag.Usage, "may be repeated")
+}
+
+func set(flag *pflag.Flag, value string) error {
+	if flag.Value.Type() == "bool" {
+		switch strings.ToLower(strings.TrimSpace(value)) {
+		case "true", "yes", "on", "1":
+			value = "true"
+		case "false", "no", "off", "0":
+			value = "false"
+		default:
+			return errors.New("write true or false")
+		}
+	}
+	err := flag.Value.Set(value)
+	if err == nil {
+		return nil
+	}
+	if _, ok := errors.AsType[*strconv.NumError](err); ok {
+		return errors.New("write a whole number")
+	}
+	message := strings.ReplaceAll(err.Error(), strconv.Quote(value), "the value")
+	if len(value) >= 8 { // a shorter one may be a part of any word
+		message = strings.ReplaceAll(message, value, "the value")
+	}
+	return errors.New(message)
+}

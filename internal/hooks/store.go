@@ -1,0 +1,120 @@
+package hooks
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync/atomic"
+	"time"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// leadsLimit bounds the leads command.
+const leadsLimit = 3 * time.Second
+
+// CheckRunning is Check for a store whose service still runs: it gives the faults
+// that a stop would not cure.
+func CheckRunning(ctx context.Context, target Target) (err error) {
+	// A second look, since files come and go under a running service.
+	for range 2 {
+		if err = target.Check(ctx); err == nil || errors.Is(err, store.CodeLocked) {
+			return nil
+		}
+	}
+	return err
+}
+
+// BelowMinimum reports whether the store is known, without a stop, to have too
+// little garbage for req. Of a locked store that cannot be known.
+func BelowMinimum(ctx context.Context, target store.Store, req store.Request) bool {
+	if req.MinGarbage == 0 || req.Mode == store.Migrate {
+		return false
+	}
+	e, err := target.Estimate(ctx, store.Request{Mode: req.Mode, MinGarbage: req.MinGarbage})
+	return err == nil && e.Freed == 0 && e.Written == 0
+}
+
+// Store is one store whose service is stopped for each compaction.
+type Store struct {
+	service   Service
+	target    Target
+	unhealthy atomic.Bool
+}
+
+// Wrap makes target, at the resolved path, the service's one store.
+func Wrap(service Service, path string, target Target) *Store {
+	service.Stores = map[string]Target{path: target}
+	service.Tell = func(step string) { service.Log.Info(step) }
+	return &Store{service: service, target: target}
+}
+
+// Recover starts the service if an earlier run left it stopped.
+func (s *Store) Recover(ctx context.Context) error { return s.service.Recover(ctx) }
+
+// Compact implements store.Store. It returns only when the service is back, or is
+// known not to be.
+func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
+	if s.service.Stop == "" {
+		return s.target.Compact(ctx, req)
+	}
+	if req, err = req.Normalize(); err != nil {
+		return result, err
+	}
+	service := s.service
+	service.Tell = func(step string) {
+		service.Log.InfoContext(ctx, step)
+		req.OnProgress(store.Progress{Waiting: step})
+	}
+	if err := service.Recover(ctx); err != nil {
+		return result, err
+	}
+	if err := CheckRunning(ctx, s.target); err != nil {
+		return result, err
+	}
+	if BelowMinimum(ctx, s.target, req) {
+		return s.target.Compact(ctx, req) // which leaves it alone, and says why
+	}
+	err = service.WhileStopped(ctx, func(ctx context.Context) (err error) {
+		result, err = s.target.Compact(ctx, req)
+		return err
+	})
+	return result, err
+}
+
+// Estimate implements store.Store, and never stops the service.
+func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	estimate, err := s.target.Estimate(ctx, req)
+	if s.service.Stop != "" && errors.Is(err, store.CodeLocked) {
+		err = store.Errorf(store.CodeLocked, "its service has it open, and only a real compaction stops the service")
+	}
+	return estimate, err
+}
+
+// Health runs the ready command once. Without one, it knows only of a service
+// that did not come back.
+func (s *Store) Health(ctx context.Context) error {
+	if s.service.Ready == "" {
+		if s.service.LeftStopped() {
+			return errors.New("its service was stopped and has not come back")
+		}
+		return nil
+	}
+	output, err := s.service.run(ctx, s.service.Ready, tryLimit, nil)
+	if known := s.unhealthy.Swap(err != nil); err == nil {
+		return nil
+	} else if !known { // it is asked every second
+		s.service.logOutput(ctx, "ready", output, err)
+	}
+	return fmt.Errorf("its ready command fails (%w)", err)
+}
+
+// Leads reports whether there is a leads command, and it passes.
+func (s *Store) Leads() bool {
+	if s.service.Leads == "" {
+		return false
+	}
+	output, err := s.service.run(context.Background(), s.service.Leads, leadsLimit, nil)
+	s.service.Log.Debug("the leads command has run", "leads", err == nil, "output", output)
+	return err == nil
+}
