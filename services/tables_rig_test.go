@@ -30,7 +30,8 @@ var orders = messages.TableName{Database: "shop", Table: "orders"}
 // hoster is an executor that hosts tables.
 type hoster struct {
 	*process
-	dir string
+	dir  string
+	host *tablehost.Host
 }
 
 func (r *rig) hoster(name string, cfg tablehost.Config) hoster {
@@ -38,15 +39,17 @@ func (r *rig) hoster(name string, cfg tablehost.Config) hoster {
 	if cfg.Name, cfg.Logger = name, r.log; cfg.Dir == "" {
 		cfg.Dir = r.TempDir()
 	}
-	return hoster{dir: cfg.Dir, process: r.spawn(func(nc *nats.Conn) func(context.Context) error {
-		h := must(tablehost.New(nc, cfg))(r)
+	var h *tablehost.Host
+	p := r.spawn(func(nc *nats.Conn) func(context.Context) error {
+		h = must(tablehost.New(nc, cfg))(r)
 		e := must(executor.New(nc, executor.Config{Name: name, Lease: cfg.Lease, Logger: r.log, Hosted: h.Store}))(r)
 		return func(ctx context.Context) error {
 			hosted := make(chan error)
 			go func() { hosted <- h.Run(ctx) }()
 			return errors.Join(e.Run(ctx), <-hosted)
 		}
-	})}
+	})
+	return hoster{process: p, dir: cfg.Dir, host: h}
 }
 
 func (h hoster) files() []string {

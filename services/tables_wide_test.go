@@ -15,7 +15,7 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-var wideBuckets = flag.Int("buckets", 66, "the buckets of TestAWideTable, which logs its times")
+var wideBuckets = flag.Int("buckets", 66, "the buckets of the wide table's test, which logs its times")
 
 func TestAWideTableIsTrimmedWithoutAPurge(t *testing.T) {
 	t.Parallel()

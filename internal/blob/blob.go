@@ -3,10 +3,12 @@ package blob
 
 import (
 	"context"
+	"errors"
 	"io"
 	"time"
 
 	"github.com/tamp/tamp/internal/blob/internal/call"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // Store is safe for concurrent use, also by several processes. A name is up to 512
@@ -38,6 +40,14 @@ type Store interface {
 
 // Object is a stored file: its Name, and when it was Modified.
 type Object = call.Object
+
+// Check fails unless a store is there and can be read. It changes nothing.
+func Check(ctx context.Context, s Store) error {
+	if err := s.Get(ctx, "probe", io.Discard); !errors.Is(err, store.CodeNotFound) {
+		return err
+	}
+	return nil
+}
 
 // CheckName fails with store.CodeInvalid for a name that no Store takes.
 func CheckName(name string) error { return call.CheckName(name) }

@@ -1,11 +1,13 @@
 package cli
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -52,6 +54,13 @@ func parseSnapshotStore(where string) (blob.Store, error) {
 
 // startHost runs the part of an executor that hosts tables, with its files under data.
 func (n *node) startHost(id, data string, h hosting) error {
+	if h.snapshots != nil {
+		ctx, cancel := context.WithTimeout(n.ctx, 15*time.Second)
+		defer cancel()
+		if err := blob.Check(ctx, h.snapshots); err != nil {
+			return fmt.Errorf("cannot use --snapshots %s: %w", h.snapshots, err)
+		}
+	}
 	dir := filepath.Join(data, "tables", messages.Token(id))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("%w; give --data a directory that you can write to, or --no-tables", err)

@@ -2,8 +2,10 @@ package cli
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"iter"
 
 	"github.com/spf13/cobra"
@@ -29,7 +31,17 @@ func (a *app) aboutRows(use, short, partitionUsage string, run func(ctx context.
 	return cmd
 }
 
-const onlyPartition = "only this partition (default all)"
+const (
+	onlyPartition = "only this partition (default all)"
+	onlyUnnamed   = "only the unnamed partition"
+)
+
+func notBoth(cmd *cobra.Command, first, second string) error {
+	if cmd.Flags().Changed(first) && cmd.Flags().Changed(second) {
+		return fmt.Errorf("give --%s or --%s, not both", first, second)
+	}
+	return nil
+}
 
 func (a *app) commitCommand() *cobra.Command {
 	var round messages.Round
@@ -63,10 +75,14 @@ func (a *app) getRowCommand() *cobra.Command {
 }
 
 func (a *app) scanCommand() *cobra.Command {
-	return a.aboutRows("scan D.T", "Print all rows, by partition and key", onlyPartition,
+	var unnamed bool
+	cmd := a.aboutRows("scan D.T", "Print all rows, by partition and key", onlyPartition,
 		func(ctx context.Context, t *client.Table, partition string, _ []string) error {
-			return a.printRows(false, t.Scan(ctx, client.ScanOptions{Partition: partition}))
+			return a.printRows(false, t.Scan(ctx, client.ScanOptions{Partition: partition, Unnamed: unnamed}))
 		})
+	cmd.Flags().BoolVar(&unnamed, "unnamed", false, onlyUnnamed)
+	cmd.PreRunE = func(*cobra.Command, []string) error { return notBoth(cmd, "partition", "unnamed") }
+	return cmd
 }
 
 func (a *app) changelogCommand() *cobra.Command {
@@ -84,7 +100,10 @@ func (a *app) changelogCommand() *cobra.Command {
 	flags.BoolVar(&opts.FromStart, "from-start", false, "replay all retained changes, in place of the snapshot")
 	nameFlag(flags, &opts.After, "after", "POSITION", "resume after the row that had this position")
 	flags.BoolVar(&opts.Follow, "follow", false, "wait for more changes at the end")
-	cmd.MarkFlagsMutuallyExclusive("from-start", "after")
+	flags.BoolVar(&opts.Unnamed, "unnamed", false, onlyUnnamed)
+	cmd.PreRunE = func(*cobra.Command, []string) error {
+		return cmp.Or(notBoth(cmd, "from-start", "after"), notBoth(cmd, "partition", "unnamed"))
+	}
 	return cmd
 }
 

@@ -27,6 +27,7 @@ func (t *term) commitPeriodically() error {
 	var dueSince time.Time
 	for {
 		err := withToken(t.ctx, t.committing, func() error {
+			errMend := t.mend()
 			if !t.hasNews() {
 				dueSince = time.Time{}
 			} else if dueSince.IsZero() {
@@ -40,10 +41,12 @@ func (t *term) commitPeriodically() error {
 			}
 			// Also after a failure, or the last snapshot's changelog would wait for the next.
 			errAfter := t.afterCommit()
-			t.setProblem(cmp.Or(err, t.pins.publishFailure()))
-			return errors.Join(err, errAfter)
+			t.setProblem(cmp.Or(errMend, err, t.pins.publishFailure()))
+			return errors.Join(errMend, err, errAfter)
 		})
-		t.failures.Note(t.ctx, "cannot commit; trying again", err)
+		if !errors.Is(err, errDeposed) {
+			t.failures.Note(t.ctx, "cannot commit; trying again", err)
+		}
 		t.pins.expire(time.Now())
 		wake := t.commitNow
 		if err != nil {
@@ -109,6 +112,7 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 		return 0, err
 	}
 	t.kept, t.attempted = newestFirst(namesOf(commit.Snapshot, pointer), t.kept), nil
+	t.confirmed.Store(new(t.kept[0]))
 	t.backlog.Add(-batches)
 	t.backlogSize.Add(-size)
 	t.pins.replace(id, commit)

@@ -112,8 +112,11 @@ type session struct {
 	budget   budget
 	sweepNow service.Signal
 
-	// mirror belongs to the goroutine of serve.
-	mirror *tables.Mirror
+	// These belong to the goroutine of serve. Readable has the names under which the
+	// snapshot store is known, and probed when each other name was last tried.
+	mirror   *tables.Mirror
+	readable map[string]bool
+	probed   map[string]time.Time
 
 	mu      sync.Mutex
 	buckets map[tables.Bucket]*bucket
@@ -143,6 +146,7 @@ func (h *Host) serve(ctx context.Context, book *ledger.Ledger) error {
 	if s.snapshots == nil {
 		s.snapshots = blob.NATS(book.JS, streams.Snapshots)
 	}
+	s.readable, s.probed = map[string]bool{s.snapshots.String(): true}, map[string]time.Time{}
 
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -162,6 +166,7 @@ func (h *Host) serve(ctx context.Context, book *ledger.Ledger) error {
 		err := s.mirror.Refresh(ctx)
 		s.failures.Note(ctx, "cannot read the catalog; trying again", err)
 		s.reconcile(ctx, &running)
+		s.failures.Note(ctx, "cannot name its snapshot store in the catalog; trying again", s.advertise(ctx))
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)

@@ -1,7 +1,9 @@
 package host
 
 import (
+	"cmp"
 	"context"
+	"sync"
 	"time"
 
 	"github.com/tamp/tamp/internal/tables"
@@ -29,13 +31,17 @@ func (h hosted) use(ctx context.Context, work func(context.Context, *term) error
 	s.mu.Lock()
 	b := s.buckets[h.id]
 	s.mu.Unlock()
+	var failure error = errDeposed
 	if b != nil {
-		return b.use(ctx, work)
+		if failure = b.use(ctx, work); failure == nil {
+			return nil
+		}
 	}
+	// A drop shows here as a move, or as the loss of the log.
 	if table, _, err := s.catalog.Table(ctx, h.name); err == nil && (table.ID != h.id.Table || table.State == messages.TableDropping) {
 		return tables.Dropped(h.name)
 	}
-	return errDeposed
+	return failure
 }
 
 // Compact succeeds only with a new confirmed snapshot, or a failover would bring the old
@@ -48,20 +54,44 @@ func (h hosted) Compact(ctx context.Context, req store.Request) (result store.Re
 		}
 		if t.options.WriteOnly {
 			result.Skipped = "the table has the option write-only"
-		} else if result, err = t.tree.Compact(ctx, req); err != nil {
+		} else if result, err = t.compact(ctx, req); err != nil {
 			return err
 		}
 		if result.Snapshot, err = t.commit(ctx, req.OnProgress); err != nil {
 			return err
 		}
-		// The tree counted the old snapshot as pinned, and that has now let go.
-		latest, older := t.pins.sizes()
-		if result.After, result.Pinned = latest+older, older; t.options.WriteOnly {
-			result.Before = result.After
-		}
+		// The tree's own sizes count the changelog's files, and the old snapshot as pinned.
+		live, pinned := t.pins.sizes(t.pins.latest())
+		result.Before, result.After, result.Pinned = cmp.Or(result.Before, live+pinned), live+pinned, pinned
 		return nil
 	})
 	result.Duration = time.Since(start)
+	return result, err
+}
+
+// compact gives as Before the bytes of the table files that the job has started from, and
+// of those that readers pin, or 0 if it had nothing to do.
+func (t *term) compact(ctx context.Context, req store.Request) (store.Result, error) {
+	var before int64
+	measure := sync.OnceFunc(func() {
+		if flushed, err := t.tree.Committed(); err == nil { // or the tree is closed, and the job fails
+			defer flushed.Close()
+			live, pinned := t.pins.sizes(flushed)
+			before = live + pinned
+		}
+	})
+	report := req.OnProgress
+	req.OnProgress = func(p store.Progress) {
+		// The tree commits its flush before any other phase.
+		if p.Phase != store.PhaseFlush {
+			measure()
+		}
+		if report != nil {
+			report(p)
+		}
+	}
+	result, err := t.tree.Compact(ctx, req)
+	result.Before = before
 	return result, err
 }
 

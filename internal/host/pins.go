@@ -33,6 +33,8 @@ type pins struct {
 type reader struct {
 	snapshot int64
 	until    time.Time
+	// finished is set once it has been given its last page.
+	finished bool
 }
 
 func (p *pins) replace(id int64, commit *mergetree.Commit) {
@@ -84,7 +86,7 @@ func (p *pins) hasPublished(rows uint64) bool {
 }
 
 // hold keeps a snapshot for a reader. Asked for the latest twice, it gives the same.
-func (p *pins) hold(name string, id int64, keep time.Duration) (_ *mergetree.Commit, _ int64, published uint64, _ error) {
+func (p *pins) hold(name string, id int64, finished bool) (_ *mergetree.Commit, _ int64, published uint64, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	known, again := p.readers[name]
@@ -99,7 +101,11 @@ func (p *pins) hold(name string, id int64, keep time.Duration) (_ *mergetree.Com
 		return nil, 0, 0, store.Errorf(store.CodeNotFound,
 			"snapshot %d is no longer held, since its bucket has moved or its reader paused for %v; start the changelog again", id, pinFor)
 	}
-	p.readers[name] = reader{id, time.Now().Add(keep)}
+	keep := pinFor
+	if finished {
+		keep = repeatFor
+	}
+	p.readers[name] = reader{id, time.Now().Add(keep), finished}
 	return p.commits[id], id, p.cursor.revision, nil
 }
 
@@ -119,23 +125,26 @@ func (p *pins) expire(now time.Time) {
 	}
 }
 
-// sizes gives the bytes of the latest snapshot, and those that only older ones hold.
-func (p *pins) sizes() (latest, older int64) {
+// sizes gives the bytes of a commit, and those that only readers at work hold.
+// The changelog's files do not count: they go once they are published.
+func (p *pins) sizes(of *mergetree.Commit) (live, pinned int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	seen := map[string]bool{}
 	add := func(commit *mergetree.Commit, to *int64) {
 		for _, f := range commit.Snapshot.Files() {
-			if !seen[f.Name] {
+			if f.Level >= 0 && !seen[f.Name] {
 				seen[f.Name], *to = true, *to+f.Size
 			}
 		}
 	}
-	add(p.commits[p.newest], &latest)
-	for _, commit := range p.commits {
-		add(commit, &older)
+	add(of, &live)
+	for _, r := range p.readers {
+		if !r.finished {
+			add(p.commits[r.snapshot], &pinned)
+		}
 	}
-	return latest, older
+	return live, pinned
 }
 
 func (p *pins) close() {

@@ -127,7 +127,7 @@ func (t *term) base(ctx, briefly context.Context, q tables.Query, a *tables.Answ
 			return err
 		}
 	}
-	commit, id, _, err := t.pins.hold(q.ID, q.Snapshot, pinFor)
+	commit, id, _, err := t.pins.hold(q.ID, q.Snapshot, false)
 	if err == nil {
 		_, a.Told = commit.Snapshot.Changelog()
 		err = t.awaitPublished(briefly, a.Told)
@@ -138,11 +138,7 @@ func (t *term) base(ctx, briefly context.Context, q tables.Query, a *tables.Answ
 	if err != nil {
 		return err
 	}
-	keep := pinFor
-	if !a.More {
-		keep = repeatFor
-	}
-	_, a.Snapshot, a.Published, err = t.pins.hold(q.ID, id, keep)
+	_, a.Snapshot, a.Published, err = t.pins.hold(q.ID, id, !a.More)
 	return err
 }
 

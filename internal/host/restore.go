@@ -91,6 +91,7 @@ func (t *term) restore() (err error) {
 		return err
 	}
 	t.kept = [][]string{namesOf(latest, t.head.Latest())}
+	t.confirmed.Store(new(t.kept[0]))
 	for _, older := range t.head.Snapshots[1:] {
 		// Nothing is restored from it, so it may be missing.
 		s, err := t.fetchSnapshot(older)
@@ -159,6 +160,7 @@ func (t *term) fetchFile(f mergetree.File) error {
 	if cached, err := os.Open(path); err == nil {
 		err = copyChecked(f, io.Discard, func(w io.Writer) error { _, err := io.Copy(w, cached); return err })
 		if errors.Join(err, cached.Close()) == nil {
+			t.cached = true
 			return nil
 		}
 	}

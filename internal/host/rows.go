@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"encoding/json"
 	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/tamp/tamp/internal/api"
+	"github.com/tamp/tamp/internal/jsonl"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
@@ -46,10 +48,10 @@ func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error 
 		_ = rows.Stop() // fails only on a closed connection
 	})
 	for subject, handle := range map[string]micro.HandlerFunc{
-		messages.SubjectTableWrite:  api.Endpoint(ctx, g.server, g.write),
-		messages.SubjectTableGet:    api.Endpoint(ctx, g.server, g.get),
-		messages.SubjectTableScan:   api.Endpoint(ctx, g.server, g.scan),
-		messages.SubjectTableCommit: api.Endpoint(ctx, g.server, g.commit),
+		messages.SubjectTableWrite:  api.Endpoint(ctx, g.server, exactly(g.write)),
+		messages.SubjectTableGet:    api.Endpoint(ctx, g.server, exactly(g.get)),
+		messages.SubjectTableScan:   api.Endpoint(ctx, g.server, exactly(g.scan)),
+		messages.SubjectTableCommit: api.Endpoint(ctx, g.server, exactly(g.commit)),
 	} {
 		slots := make(chan struct{}, maxRequests)
 		concurrently := micro.HandlerFunc(func(request micro.Request) {
@@ -64,6 +66,17 @@ func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error 
 		}
 	}
 	return nil
+}
+
+// exactly decodes a request as the command line does a row, so that no key is changed.
+func exactly[Req, Reply any](handle func(context.Context, Req) (Reply, error)) func(context.Context, json.RawMessage) (Reply, error) {
+	return func(ctx context.Context, doc json.RawMessage) (reply Reply, _ error) {
+		req, err := jsonl.Decode[Req](doc)
+		if err != nil {
+			return reply, store.Errorf(store.CodeInvalid, "bad request: %w", err)
+		}
+		return handle(ctx, req)
+	}
 }
 
 func (g gateway) write(ctx context.Context, req messages.WriteRequest) (reply messages.WriteReply, err error) {
@@ -86,7 +99,13 @@ func (g gateway) get(ctx context.Context, req messages.GetRowRequest) (reply mes
 	return reply, err
 }
 
-func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply messages.ScanReply, err error) {
+type scanRequest struct {
+	messages.ScanRequest
+	// Unnamed keeps only the unnamed partition.
+	Unnamed bool `json:"unnamed"`
+}
+
+func (g gateway) scan(ctx context.Context, req scanRequest) (reply messages.ScanReply, err error) {
 	table, err := g.client.Table(ctx, req.TableName)
 	if err != nil {
 		return reply, err
@@ -95,7 +114,7 @@ func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply mess
 		return reply, store.Errorf(store.CodeInvalid, "limit %d is negative", req.Limit)
 	}
 	limit, page := cmp.Or(req.Limit, defaultLimit), api.NewPage[messages.Row](g.server.Conn, 0)
-	for r, err := range table.Scan(ctx, client.ScanOptions{Partition: req.Partition.Partition, After: req.After, PageRows: limit + 1}) {
+	for r, err := range table.Scan(ctx, client.ScanOptions{Partition: req.Partition.Partition, Unnamed: req.Unnamed, After: req.After, PageRows: limit + 1}) {
 		if err != nil {
 			return reply, err
 		}

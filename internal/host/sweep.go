@@ -13,6 +13,7 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
 )
 
@@ -72,8 +73,10 @@ func (s *session) sweepPeriodically(ctx context.Context) {
 			timer.Reset(s.cfg.SweepEvery)
 		case <-s.sweepNow:
 		}
+		began := time.Now()
 		s.failures.Note(ctx, "cannot sweep the snapshot store; trying again", s.sweep(ctx))
-		_ = pace.Sleep(ctx, 2*lookEvery) // so that the catalog shows what this sweep did
+		// So that the catalog shows what this sweep did, and starting buckets share the next.
+		_ = pace.Sleep(ctx, max(2*lookEvery, min(time.Since(began), 10*service.Cycle)))
 	}
 }
 
@@ -87,6 +90,11 @@ func (s *session) sweep(ctx context.Context) error {
 	if len(doomed)+len(terms) == 0 {
 		return nil
 	}
+	// Only what was confirmed before the listing must be in it.
+	expected := make([]*[]string, len(terms))
+	for i, t := range terms {
+		expected[i] = t.confirmed.Load()
+	}
 	objects, err := s.snapshots.List(ctx)
 	if err != nil {
 		return err
@@ -96,8 +104,11 @@ func (s *session) sweep(ctx context.Context) error {
 		directory, name, _ := strings.Cut(object.Name, "/")
 		names[directory] = append(names[directory], name)
 	}
-	for _, t := range terms {
-		t.listed.Store(new(names[t.id.Directory()]))
+	for i, t := range terms {
+		listed := names[t.id.Directory()]
+		if t.listed.Store(&listed); expected[i] != nil {
+			t.lost.Store(new(absent(*expected[i], listed)))
+		}
 	}
 	for _, head := range doomed {
 		if err := s.erase(ctx, head, names[head.Bucket.Directory()]); err != nil && !errors.Is(err, kv.ErrConflict) {

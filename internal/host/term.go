@@ -45,6 +45,10 @@ type term struct {
 	skips                skips
 	// listed are the bucket's files that the last sweep has found in the snapshot store.
 	listed atomic.Pointer[[]string]
+	// confirmed are the files of the latest snapshot, and lost those that a sweep has missed.
+	confirmed, lost atomic.Pointer[[]string]
+	// cached is set if the restore has used a local file, which the snapshot store may lack.
+	cached bool
 
 	// committing has a token while a commit runs, and guards the rest.
 	committing chan struct{}
@@ -77,7 +81,9 @@ func (b *bucket) lead() error {
 		for _, loop := range []func() error{t.follow, t.markPeriodically, t.commitPeriodically, t.flushOnRequest} {
 			t.users.Go(func() { t.end(loop()) })
 		}
-		b.setTerm(t, nil)
+		if b.setTerm(t, nil); t.cached {
+			t.sweepNow.Set()
+		}
 		<-t.ctx.Done()
 		err = context.Cause(t.ctx)
 		b.setTerm(nil, errStarting)

@@ -8,13 +8,10 @@ import (
 	"errors"
 	"io"
 	"iter"
-	"strings"
-	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
-	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -137,19 +134,12 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 const example = `{"key":"k1","value":{"n":1}}`
 
 func parse(line []byte) (messages.Row, error) {
-	switch {
-	case !utf8.Valid(line):
-		return messages.Row{}, errors.New("it is not UTF-8; save the file in that encoding")
-	case line[0] == '[':
+	if line[0] == '[' {
 		return messages.Row{}, errors.New("it starts an array; give one object on each line, as `jq -c '.[]'` does")
 	}
-	r, err := wire.StrictJSON[messages.Row](line)
+	r, err := Decode[messages.Row](line)
 	if err != nil {
 		return r, errors.New(err.Error() + "; each line is a whole row, like " + example)
-	}
-	// The decoder replaces half a surrogate pair, which would make different keys one.
-	if strings.ContainsRune(r.Key+r.Partition, utf8.RuneError) && !bytes.ContainsRune(line, utf8.RuneError) && !bytes.Contains(bytes.ToLower(line), []byte(`\ufffd`)) {
-		return r, errors.New("its key or partition has half a surrogate pair, which is not text")
 	}
 	return r, nil
 }

@@ -34,7 +34,7 @@ func TestLinesAsPeopleSaveThem(t *testing.T) {
 		`{"id":"a"}`:                          `line 1: unknown field "id"`,
 		`{"kind":"put"}`:                      `line 1: unknown kind "put"`,
 		"{\"key\":\"caf\xe9\"}":               "line 1: it is not UTF-8",
-		`{"key":"\ud800"}`:                    "line 1: its key or partition has half",
+		`{"key":"\ud800"}`:                    `line 1: "\ud800" has half a surrogate pair`,
 		a + "\n" + strings.Repeat("x", 5<<20): "1:+Ia=1 line 2 has over",
 	} {
 		var reader io.Reader = strings.NewReader(input)

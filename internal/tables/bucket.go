@@ -4,6 +4,7 @@
 //	TAMP_TABLES  table.<database>.<table>             the definition
 //	             partition.<id>.<partition>           that a partition exists
 //	             bucket.<id>.<partition>.<n>          a bucket's leader and snapshots
+//	             host.<executor>                      the snapshot stores that it reads
 //	             proof                                written to show that a read was current
 package tables
 

@@ -74,6 +74,11 @@ type partition struct {
 	Name  string           `json:"name"`
 }
 
+type host struct {
+	Name   string   `json:"name"`
+	Stores []string `json:"stores"`
+}
+
 // Catalog reads and writes the bucket TAMP_TABLES. It is safe for concurrent use.
 type Catalog struct{ kv *kv.Bucket }
 
@@ -183,6 +188,15 @@ func (c Catalog) Partitions(ctx context.Context, id messages.TableID) (names []s
 // deposed NATS leader could otherwise hide a partition, and with it acknowledged writes.
 func (c Catalog) prove(ctx context.Context, pattern string, revision uint64) error {
 	_, err := c.kv.Commit(ctx, kv.Write{Key: "proof", Value: []byte{formatVersion}, If: &kv.Check{Key: pattern, Revision: revision}})
+	return err
+}
+
+// PutStores says which values of Snapshot.Store an executor can read.
+func (c Catalog) PutStores(ctx context.Context, executor string, stores []string) error {
+	data, err := wire.Seal(formatVersion, host{executor, stores})
+	if err == nil {
+		_, err = c.kv.Commit(ctx, kv.Write{Key: "host." + messages.Token(executor), Value: data})
+	}
 	return err
 }
 

@@ -15,6 +15,7 @@ import (
 type Mirror struct {
 	Tables map[messages.TableID]messages.Table
 	Heads  map[Bucket]Head
+	Stores Stores
 	// Revision changes whenever the copy does.
 	Revision uint64
 
@@ -26,7 +27,7 @@ type Mirror struct {
 // NewMirror makes an empty copy.
 func NewMirror(c Catalog) *Mirror {
 	return &Mirror{
-		Tables: map[messages.TableID]messages.Table{}, Heads: map[Bucket]Head{},
+		Tables: map[messages.TableID]messages.Table{}, Heads: map[Bucket]Head{}, Stores: Stores{},
 		catalog: c, ids: map[string]messages.TableID{}, partitions: map[messages.TableID][]string{},
 	}
 }
@@ -72,6 +73,12 @@ func (m *Mirror) take(key string, entry kv.Entry) error {
 		if at, known := slices.BinarySearch(m.partitions[p.Table], p.Name); !known {
 			m.partitions[p.Table] = slices.Insert(m.partitions[p.Table], at, p.Name)
 		}
+	case "host":
+		h, err := decode[host](key, entry)
+		if err != nil {
+			return err
+		}
+		m.Stores[h.Name] = h.Stores
 	case "bucket":
 		head, err := decode[Head](key, entry)
 		if err != nil {

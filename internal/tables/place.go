@@ -3,6 +3,7 @@ package tables
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	"github.com/tamp/tamp/pkg/messages"
@@ -12,24 +13,44 @@ import (
 // stops serving while it is restored elsewhere.
 const maxMoves = 8
 
+// Stores has the snapshot stores that each host reads.
+type Stores map[string][]string
+
+// Reads reports whether a host could restore a bucket.
+func (s Stores) Reads(host string, head Head) bool {
+	return len(head.Snapshots) == 0 || slices.Contains(s[host], head.Latest().Store)
+}
+
+// AnyReads reports whether one of the hosts could.
+func (s Stores) AnyReads(hosts map[string]uint64, head Head) bool {
+	for host := range hosts {
+		if s.Reads(host, head) {
+			return true
+		}
+	}
+	return false
+}
+
 // Place gives the heads that must be written so that every bucket has a leader that is
-// up, and the hosts have about as many each. Hosts gives each one's lease epoch.
-func Place(heads []Head, hosts map[string]uint64) (changed []Head) {
+// up, and the hosts have about as many each. Hosts gives each one's lease epoch. A
+// bucket goes only to a host that it fits, and stays as it is while there is none.
+func Place(heads []Head, hosts map[string]uint64, fits func(host string, head Head) bool) (changed []Head) {
 	if len(hosts) == 0 {
 		return nil
 	}
-	p := placement{names: slices.Sorted(maps.Keys(hosts)), total: map[string]int{}, share: map[share]int{}}
+	p := placement{fits: fits, names: slices.Sorted(maps.Keys(hosts)), total: map[string]int{}, share: map[share]int{}}
 	leaders := make([]string, len(heads))
 	for i, head := range heads {
-		if _, up := hosts[head.Leader]; up { // even if it has restarted, for it has the files
+		if _, up := hosts[head.Leader]; up && fits(head.Leader, head) { // even if it has restarted, for it has the files
 			leaders[i] = head.Leader
 			p.count(head, head.Leader, 1)
 		}
 	}
 	for i, head := range heads {
 		if leaders[i] == "" {
-			leaders[i] = p.lightest(head.Bucket.Table)
-			p.count(head, leaders[i], 1)
+			if leaders[i] = p.lightest(head); leaders[i] != "" {
+				p.count(head, leaders[i], 1)
+			}
 		}
 	}
 	for range maxMoves {
@@ -38,7 +59,7 @@ func Place(heads []Head, hosts map[string]uint64) (changed []Head) {
 		}
 	}
 	for i, head := range heads {
-		if head.Leader != leaders[i] || head.Lease != hosts[leaders[i]] {
+		if leaders[i] != "" && (head.Leader != leaders[i] || head.Lease != hosts[leaders[i]]) {
 			head.Leader, head.Lease, head.Epoch, head.Assigned = leaders[i], hosts[leaders[i]], head.Epoch+1, head.Epoch+1
 			changed = append(changed, head)
 		}
@@ -52,6 +73,7 @@ type share struct {
 }
 
 type placement struct {
+	fits  func(host string, head Head) bool
 	names []string
 	total map[string]int
 	share map[share]int
@@ -62,23 +84,43 @@ func (p *placement) count(head Head, host string, n int) {
 	p.share[share{host, head.Bucket.Table}] += n
 }
 
-func (p *placement) lightest(table messages.TableID) string {
-	return slices.MinFunc(p.names, func(a, b string) int {
-		return cmp.Or(p.total[a]-p.total[b], p.share[share{a, table}]-p.share[share{b, table}])
-	})
+// lightest is empty if the bucket fits no host.
+func (p *placement) lightest(head Head) (best string) {
+	table := head.Bucket.Table
+	for _, host := range p.names {
+		if p.fits(host, head) && (best == "" || cmp.Or(p.total[host]-p.total[best], p.share[share{host, table}]-p.share[share{best, table}]) < 0) {
+			best = host
+		}
+	}
+	return best
 }
 
-// moveOne evens out the table that is spread worst between the fullest host and the emptiest.
+// moveOne gives the emptiest host that can take one a bucket of the fullest that has one for it.
 func (p *placement) moveOne(heads []Head, leaders []string) bool {
-	from, to := slices.MaxFunc(p.names, func(a, b string) int { return p.total[a] - p.total[b] }), p.lightest("")
-	if p.total[from]-p.total[to] < 2 {
-		return false
+	byLoad := slices.SortedStableFunc(slices.Values(p.names), func(a, b string) int { return p.total[a] - p.total[b] })
+	for _, to := range byLoad {
+		for _, from := range slices.Backward(byLoad) {
+			if p.total[from]-p.total[to] >= 2 && p.move(heads, leaders, from, to) {
+				return true
+			}
+		}
 	}
-	best, widest := 0, 0
+	return false
+}
+
+// move evens out the table that is spread worst between two hosts.
+func (p *placement) move(heads []Head, leaders []string, from, to string) bool {
+	best, widest := -1, math.MinInt
 	for i, head := range heads {
-		if gap := p.share[share{from, head.Bucket.Table}] - p.share[share{to, head.Bucket.Table}]; leaders[i] == from && gap > widest {
+		if leaders[i] != from || !p.fits(to, head) {
+			continue
+		}
+		if gap := p.share[share{from, head.Bucket.Table}] - p.share[share{to, head.Bucket.Table}]; gap > widest {
 			best, widest = i, gap
 		}
+	}
+	if best < 0 {
+		return false
 	}
 	p.count(heads[best], from, -1)
 	p.count(heads[best], to, 1)

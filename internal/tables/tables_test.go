@@ -171,14 +171,14 @@ func TestPlacingSettlesEvenlyWithFewMoves(t *testing.T) {
 				t.Fatalf("the load is %v", load)
 			}
 		}
-		if changed := tables.Place(heads, nil); changed != nil {
+		if changed := tables.Place(heads, nil, tables.Stores{}.Reads); changed != nil {
 			t.Fatalf("without hosts it changes %v", changed)
 		}
 	})
 }
 
 func placeOnce(t *rapid.T, heads []tables.Head, hosts map[string]uint64) (again bool) {
-	changed, moves := tables.Place(heads, hosts), 0
+	changed, moves := tables.Place(heads, hosts, tables.Stores{}.Reads), 0
 	for _, next := range changed {
 		old := &heads[next.Bucket.Index]
 		if next.Epoch != old.Epoch+1 || next.Assigned != next.Epoch {

@@ -44,7 +44,9 @@ func (c *Client) DropTable(ctx context.Context, name messages.TableName) error {
 	if err != nil {
 		return err
 	}
-	if _, err := call[messages.Table](ctx, c, messages.SubjectTableDrop, messages.DropTableRequest{TableName: name, ID: table.ID}); err != nil {
+	// A repeated request that comes after the end finds no such table.
+	_, err = call[messages.Table](ctx, c, messages.SubjectTableDrop, messages.DropTableRequest{TableName: name, ID: table.ID})
+	if err != nil && store.CodeOf(err) != store.CodeNotFound {
 		return err
 	}
 	for start := time.Now(); time.Since(start) < failoverPatience; {

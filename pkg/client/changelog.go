@@ -24,8 +24,10 @@ import (
 // ChangelogOptions say where a changelog starts and ends. By default it starts with the
 // latest snapshots' rows, as inserts, and ends with what has been committed.
 type ChangelogOptions struct {
-	// Partition, if set, keeps only that one.
+	// Partition, if set, keeps only that one. It must exist, unless Follow waits for it.
 	Partition string
+	// Unnamed keeps only the unnamed partition.
+	Unnamed bool
 	// FromStart replays the rows that the stream still has, in place of the snapshots.
 	FromStart bool
 	// After, if set, resumes after the row that had this Position.
@@ -84,9 +86,6 @@ func (r *changelogReader) read(ctx context.Context) error {
 	if r.opts.FromStart && r.opts.After != "" {
 		return store.Errorf(store.CodeInvalid, "a changelog is read either from its start or after a position")
 	}
-	if err := (messages.Partition{TableName: r.definition.TableName, Partition: r.opts.Partition}).Validate(); err != nil {
-		return err
-	}
 	var end uint64
 	err := r.patiently(ctx, func(ctx context.Context) (err error) {
 		if r.stream, err = r.client.js.Stream(ctx, streams.Changelog(r.definition.ID)); err != nil {
@@ -95,7 +94,11 @@ func (r *changelogReader) read(ctx context.Context) error {
 		end, err = r.end(ctx)
 		return err
 	})
-	r.at.sequence = end
+	// After the end is known, so that a partition made meanwhile has all its rows beyond it.
+	var partitions []string
+	if r.at.sequence = end; err == nil {
+		partitions, err = r.partitions(ctx)
+	}
 	switch {
 	case err != nil:
 	case r.opts.After != "":
@@ -103,7 +106,7 @@ func (r *changelogReader) read(ctx context.Context) error {
 	case r.opts.FromStart:
 		r.at.sequence, r.seeking = 1, true
 	default:
-		err = r.startFromSnapshots(ctx)
+		err = r.startFromSnapshots(ctx, partitions)
 	}
 	if err != nil {
 		return err
@@ -112,6 +115,16 @@ func (r *changelogReader) read(ctx context.Context) error {
 		end = ^uint64(0)
 	}
 	return r.readUntil(ctx, end, r.yield)
+}
+
+// partitions gives none for one that a follower has to wait for.
+func (r *changelogReader) partitions(ctx context.Context) ([]string, error) {
+	if r.opts.Follow && !r.opts.Unnamed {
+		if exists, err := r.hasPartition(ctx, r.opts.Partition); !exists {
+			return nil, err
+		}
+	}
+	return r.partitionsOf(ctx, r.opts.Partition, r.opts.Unnamed)
 }
 
 // patiently makes short JetStream requests.
@@ -150,20 +163,20 @@ func (r *changelogReader) resume(end uint64) error {
 	case err == nil && len(id) == len(r.definition.ID) && id != string(r.definition.ID):
 		return store.Errorf(store.CodeNotFound, "position %s is of another table, or of one that was dropped; start without it", given)
 	case err != nil || r.format(r.at) != given || r.at.sequence == 0 || r.at.row < 0:
-		return store.Errorf(store.CodeInvalid, "%.60q is not a position; give the field `position` of a changelog row", r.opts.After)
-	case r.at.sequence > end:
+		return r.noPosition()
+	case r.at.sequence > end, r.at.sequence == end && r.at.row > 0:
 		return store.Errorf(store.CodeNotFound, "the changelog has not reached position %s", given)
 	}
 	return nil
 }
 
+func (r *changelogReader) noPosition() error {
+	return store.Errorf(store.CodeInvalid, "%.60q is not a position; give the field `position` of a changelog row", r.opts.After)
+}
+
 // startFromSnapshots gives each bucket's base, and then the rows that bring all buckets
 // to one place in the stream, from which a single position can tell the rest.
-func (r *changelogReader) startFromSnapshots(ctx context.Context) error {
-	partitions, err := r.partitionsOf(ctx, r.opts.Partition)
-	if err != nil {
-		return err
-	}
+func (r *changelogReader) startFromSnapshots(ctx context.Context, partitions []string) (err error) {
 	joined, query := r.at.sequence, tables.Query{Verb: tables.Base, ID: rand.Text(), Snapshot: tables.Latest, Room: pageSize}
 	r.told = map[string]uint64{}
 	for _, b := range tables.Buckets(r.definition, partitions...) {
@@ -261,12 +274,15 @@ func (r *changelogReader) take(msg jetstream.Msg, sequence uint64, emit func(mes
 		after.sequence++
 	}
 	lines := bytes.Split(bytes.TrimSuffix(msg.Data(), []byte("\n")), []byte("\n"))
+	if r.at.row >= len(lines) {
+		return r.noPosition()
+	}
 	for i := r.at.row; i < len(lines); i++ {
 		var each messages.Row
 		if err := json.Unmarshal(lines[i], &each); err != nil {
 			return store.Errorf(store.CodeDamaged, "message %d of the changelog is unreadable: %s", sequence, err.Error())
 		}
-		if first+uint64(i) < r.told[msg.Subject()] || r.opts.Partition != "" && r.opts.Partition != each.Partition {
+		if first+uint64(i) < r.told[msg.Subject()] || (r.opts.Partition != "" || r.opts.Unnamed) && r.opts.Partition != each.Partition {
 			continue
 		}
 		if each.Position = r.format(position{sequence, i + 1}); i == len(lines)-1 {

@@ -20,8 +20,10 @@ const (
 
 // ScanOptions choose the rows of a scan. The zero value takes all.
 type ScanOptions struct {
-	// Partition, if set, keeps only that one.
+	// Partition, if set, keeps only that one, which must exist.
 	Partition string
+	// Unnamed keeps only the unnamed partition.
+	Unnamed bool
 	// After leaves out that row and those before it.
 	After messages.RowKey
 	// PageRows, if set, is the most rows to fetch from a bucket at a time.
@@ -33,7 +35,7 @@ type ScanOptions struct {
 // An error ends the sequence.
 func (t *Table) Scan(ctx context.Context, opts ScanOptions) iter.Seq2[messages.Row, error] {
 	return func(yield func(messages.Row, error) bool) {
-		partitions, err := t.partitionsOf(ctx, opts.Partition)
+		partitions, err := t.partitionsOf(ctx, opts.Partition, opts.Unnamed)
 		for more := true; err == nil && more && len(partitions) > 0; partitions = partitions[1:] {
 			query := tables.Query{Verb: tables.Scan, Room: min(scanMemory/t.definition.Buckets, pageSize), Limit: max(opts.PageRows, 0)}
 			if partitions[0] == opts.After.Partition {

@@ -137,13 +137,19 @@ func (t *Table) hasPartition(ctx context.Context, name string) (exists bool, err
 	return exists, err
 }
 
-// partitionsOf gives the named partition if it exists, or for no name, all of them.
-func (t *Table) partitionsOf(ctx context.Context, name string) (names []string, err error) {
-	if name != "" {
-		if exists, err := t.hasPartition(ctx, name); !exists {
-			return nil, err
+var errTwoPartitions = store.Errorf(store.CodeInvalid, "ask for a named partition or for the unnamed one, not both")
+
+// partitionsOf gives the named partition, or the unnamed one, or else all of them.
+func (t *Table) partitionsOf(ctx context.Context, name string, unnamed bool) (names []string, err error) {
+	if name != "" && unnamed {
+		return nil, errTwoPartitions
+	}
+	if name != "" || unnamed {
+		exists, err := t.hasPartition(ctx, name)
+		if err == nil && !exists {
+			err = store.Errorf(store.CodeNotFound, "table %s has no partition %q; `tamp table describe` shows them", t.definition.TableName, name)
 		}
-		return []string{name}, nil
+		return []string{name}, err
 	}
 	err = t.client.persist(ctx, func() (err error) {
 		if names, err = t.catalog.Partitions(ctx, t.definition.ID); err == nil && len(names) == 0 {
@@ -244,12 +250,9 @@ func (t *Table) Commit(ctx context.Context, partition string, round messages.Rou
 	if round != "" && round != messages.FullRound && round != messages.MinorRound {
 		return 0, store.Errorf(store.CodeInvalid, "unknown compaction %.20q; use full or minor", round)
 	}
-	partitions, err := t.partitionsOf(ctx, partition)
+	partitions, err := t.partitionsOf(ctx, partition, false)
 	if err != nil {
 		return 0, err
-	}
-	if len(partitions) == 0 {
-		return 0, store.Errorf(store.CodeNotFound, "table %s has no partition %q; `tamp table describe` shows them", t.definition.TableName, partition)
 	}
 	buckets, query := tables.Buckets(t.definition, partitions...), tables.Query{Verb: tables.Commit, ID: rand.Text(), Round: round}
 	return len(buckets), inParallel(ctx, buckets, func(ctx context.Context, b tables.Bucket) error {

@@ -6,6 +6,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"sync"
@@ -77,7 +78,7 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 			if *table, err = l.newTable(ctx, req); err == nil {
 				revision, err = l.catalog.PutTable(ctx, *table, revision)
 			}
-		case table.Buckets != req.Buckets || !maps.Equal(table.Options, req.Options):
+		case table.Buckets != req.Buckets || !sameOptions(table.Options, req.Options):
 			return store.Errorf(store.CodeInvalid, "table %s exists with other buckets or options, which cannot change; choose another name", req.TableName)
 		}
 		if err != nil {
@@ -85,6 +86,14 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 		}
 		return l.finishCreating(ctx, table, revision)
 	})
+}
+
+// sameOptions compares what options mean, not how they are spelled.
+func sameOptions(a, b map[string]string) bool {
+	first, errFirst := schema.ParseHosted(a)
+	second, errSecond := schema.ParseHosted(b)
+	first.Tree, second.Tree = nil, nil
+	return errFirst == nil && errSecond == nil && reflect.DeepEqual(first, second)
 }
 
 func checkDefinition(req messages.CreateTableRequest) error {
@@ -137,11 +146,10 @@ func (l *leader) dropTable(ctx context.Context, req messages.DropTableRequest) (
 	defer l.catalog.changed.Set()
 	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
 		switch {
-		case req.ID != "" && req.ID != table.ID: // a repeat that comes after the end
-			*table = messages.Table{CreateTableRequest: messages.CreateTableRequest{TableName: req.TableName}, ID: req.ID, State: messages.TableDropping}
-			return nil
 		case table.ID == "":
 			return tables.NoSuchTable(req.TableName)
+		case req.ID != "" && req.ID != table.ID:
+			return store.Errorf(store.CodeNotFound, "table %s has the id %s, not %.40q, and stays", req.TableName, table.ID, req.ID)
 		case table.State != messages.TableDropping:
 			table.State = messages.TableDropping
 			if _, err = l.catalog.PutTable(ctx, *table, revision); err != nil {
@@ -222,6 +230,8 @@ func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRe
 		for i := req.From; i < len(heads) && status.Next == 0; i++ {
 			if len(hosts) == 0 {
 				heads[i].Problem = "no executor that hosts tables is up"
+			} else if !m.Stores.AnyReads(hosts, heads[i]) {
+				heads[i].Problem = "its snapshot is in " + heads[i].Latest().Store + ", which no executor that is up reads; give all the same --snapshots"
 			}
 			if !page.Add(heads[i].Status()) {
 				status.Next = i

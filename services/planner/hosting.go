@@ -37,10 +37,14 @@ func (l *leader) placePeriodically(ctx context.Context) {
 func (l *leader) place(ctx context.Context) error {
 	var heads []tables.Head
 	var unfinished []messages.Table
+	var stores tables.Stores
+	dropping := map[messages.TableID]bool{}
 	err := l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		stores = maps.Clone(m.Stores)
 		for _, table := range sortedTables(m) {
 			own := m.HeadsOf(table)
 			if table.State == messages.TableDropping {
+				dropping[table.ID] = true
 				// A bucket is led to the end, for only a host can delete its files.
 				own = slices.DeleteFunc(own, func(h tables.Head) bool { return h.Gone || h.Epoch == 0 })
 			}
@@ -51,7 +55,7 @@ func (l *leader) place(ctx context.Context) error {
 		return nil
 	})
 	if err == nil && len(heads) > 0 {
-		err = l.assign(ctx, heads)
+		err = l.assign(ctx, heads, stores, dropping)
 	}
 	for _, table := range unfinished {
 		err = errors.Join(err, l.finishTable(ctx, table))
@@ -59,15 +63,19 @@ func (l *leader) place(ctx context.Context) error {
 	return err
 }
 
-func (l *leader) assign(ctx context.Context, heads []tables.Head) error {
+func (l *leader) assign(ctx context.Context, heads []tables.Head, stores tables.Stores, dropping map[messages.TableID]bool) error {
 	// Read after the heads, so that none names a lease that is newer than these.
 	hosts, err := l.book.Hosts(ctx)
 	if err != nil {
 		return err
 	}
+	// A table can be dropped even if its snapshot store is gone for good.
+	fits := func(host string, head tables.Head) bool {
+		return stores.Reads(host, head) || dropping[head.Bucket.Table] && !stores.AnyReads(hosts, head)
+	}
 	var writes errgroup.Group
 	writes.SetLimit(16)
-	for _, head := range tables.Place(heads, hosts) {
+	for _, head := range tables.Place(heads, hosts, fits) {
 		writes.Go(func() error {
 			if !l.lease.Held() {
 				return lease.ErrLost
