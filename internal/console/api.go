@@ -15,17 +15,18 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// How long an answer is kept.
+// How long an answer is kept: just under the time between the page's polls.
 const (
-	keepLive  = 900 * time.Millisecond // just under the page's second, so that each poll is fresh
-	keepList  = 3 * time.Second
-	keepFleet = 5 * time.Second
-	keepEnded = time.Minute
+	keepLive   = 900 * time.Millisecond
+	keepStatus = 1900 * time.Millisecond
+	keepList   = 2900 * time.Millisecond
+	keepFleet  = 4900 * time.Millisecond
+	keepEnded  = time.Minute
 )
 
 const (
-	// statusPatience is short because the page takes silence there for an outage.
-	statusPatience = 4 * time.Second
+	// statusPatience is shorter because the page takes silence there for an outage.
+	statusPatience = 8 * time.Second
 	patience       = 15 * time.Second
 
 	historyLength  = 50
@@ -67,7 +68,7 @@ func (a *api) status(ctx context.Context) (any, time.Duration, error) {
 	for i := range status.Executors {
 		status.Executors[i].Tables = nil // most of the bytes, and not shown
 	}
-	return status, keepLive, err
+	return status, keepStatus, err
 }
 
 func (a *api) history(ctx context.Context) (any, time.Duration, error) {
@@ -156,7 +157,7 @@ func (a *api) failure(err error) answer {
 		return refusal(http.StatusServiceUnavailable, natsDown, "the console has lost its connection to NATS, and keeps trying")
 	case errors.Is(err, context.DeadlineExceeded):
 		return refusal(http.StatusServiceUnavailable, store.CodeUnavailable,
-			"no answer came in time; a standby planner takes over within 15 seconds, or start one with `tamp serve planner`")
+			"it is down or overloaded; a standby takes over within 15 seconds, or start one with `tamp serve planner`")
 	case errors.Is(err, store.CodeUnavailable):
 		return refusal(http.StatusServiceUnavailable, store.CodeUnavailable, err.Error())
 	}

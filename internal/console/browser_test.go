@@ -139,12 +139,13 @@ func TestPageFollowsAnOperationAndKeepsNamesAsText(t *testing.T) {
 
 func TestPagePicturesRealStoresAndOutlastsOutages(t *testing.T) {
 	r, dir := newRig(t), t.TempDir()
-	b := r.open("status of 503")
 	tree, file := filepath.Join(dir, "tree"), filepath.Join(dir, "file.db")
 	check(t, demo.Bloat(t.Context(), demo.Pebble, tree, 500))
 	check(t, demo.Bloat(t.Context(), demo.Bolt, file, 500))
-	r.executor("east", "orders", lsm.Closed(tree), bolt.Closed(file))
+	r.executor("east", markup+"orders", lsm.Closed(tree), bolt.Closed(file))
 	must(r.client.DryRun(t.Context(), everything, nil))(t)
+	b := r.open("status of 503")
+	b.shows("fleet", "shop."+markup+"orders:0")
 
 	r.link.Cut()
 	b.shows("alerts", "NATS is down")
@@ -155,8 +156,8 @@ func TestPagePicturesRealStoresAndOutlastsOutages(t *testing.T) {
 	b.holds(`document.getElementById("alerts").innerText === ""`)
 
 	b.click(`#fleet button[data-store*="orders:0"]`)
-	b.shows("store", "shop.orders:0", "pebble", "Levels", "table")
+	b.shows("store", markup+"orders:0", "pebble", "Levels", "table")
 	b.click(`#fleet button[data-store*="orders:1"]`)
-	b.shows("store", "shop.orders:1", "bbolt", "Pages")
+	b.shows("store", markup+"orders:1", "bbolt", "Pages")
 	b.holds(`[...document.querySelectorAll(".pages i")].some((i) => getComputedStyle(i).getPropertyValue("--share") > 0)`)
 }

@@ -45,6 +45,20 @@ func TestFollowsAnOperation(t *testing.T) {
 	if len(history) != 1 || history[0].TraceID != op.TraceID || history[0].Errors[0].Message != "torn page" {
 		t.Errorf("the history is %+v", history)
 	}
+
+	// The planner keeps two operations' results at a time, and must not mix them up.
+	want := map[messages.OperationID]string{op.ID: "sfss"}
+	for i, cells := range []string{"sfsss", "sfssss"} {
+		r.executor(fmt.Sprint("west", i), "users", succeeds)
+		want[must(r.client.Wait(t.Context(), r.start().ID))(t).ID] = cells
+	}
+	for range 5 {
+		for id, cells := range want {
+			if got := must(r.client.Grid(t.Context(), id))(t).Cells; got != cells {
+				t.Errorf("the grid of %s is %s, want %s", id, got, cells)
+			}
+		}
+	}
 }
 
 func TestGroupsTheBucketsOfALargeOperation(t *testing.T) {

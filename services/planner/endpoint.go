@@ -21,8 +21,7 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		return nil, err
 	}
 	s := api.Server{Conn: l.book.Conn(), Tracer: l.Tracer, Failures: &l.failures, MaxRequest: messages.MaxMessageSize, Live: l.lease.Held}
-	// Each endpoint needs a pager of its own, since the two run at the same time.
-	results, grids := &resultPager{leader: l}, &resultPager{leader: l}
+	results := &resultPager{leader: l}
 	for subject, handler := range map[string]micro.HandlerFunc{
 		messages.SubjectCompact: api.Endpoint(ctx, s, l.accept),
 		messages.SubjectGet:     api.Endpoint(ctx, s, l.get),
@@ -31,7 +30,7 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		messages.SubjectResume:  api.Endpoint(ctx, s, l.control(messages.EventResume)),
 		messages.SubjectList:    api.Endpoint(ctx, s, l.list),
 		messages.SubjectBuckets: api.Endpoint(ctx, s, results.page),
-		messages.SubjectGrid:    api.Endpoint(ctx, s, grids.grid),
+		messages.SubjectGrid:    api.Endpoint(ctx, s, results.grid),
 		messages.SubjectStatus:  api.Endpoint(ctx, s, l.status),
 		messages.SubjectForget:  api.Endpoint(ctx, s, l.forget),
 		messages.SubjectFleet:   api.Endpoint(ctx, s, l.fleet),

@@ -6,18 +6,16 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-func (r *resultPager) grid(ctx context.Context, req messages.OperationRequest) (messages.Grid, error) {
+func (r *resultPager) grid(ctx context.Context, req messages.OperationRequest) (grid messages.Grid, err error) {
 	id, err := parseID(req.ID)
 	if err != nil {
-		return messages.Grid{}, err
+		return grid, err
 	}
 	if s := r.surveys.byID(id); s != nil {
 		return gridOf(len(s.plan.Entries), func(index int) messages.State { return s.status(index).State }), nil
 	}
-	if err := r.refresh(ctx, id); err != nil {
-		return messages.Grid{}, err
-	}
-	return gridOf(len(r.view.Plan.Entries), r.state), nil
+	err = r.with(ctx, id, func(known *results) { grid = gridOf(len(known.view.Plan.Entries), known.state) })
+	return grid, err
 }
 
 func gridOf(total int, state func(index int) messages.State) messages.Grid {

@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"context"
+	"sync"
 
 	"github.com/tamp/tamp/internal/api"
 	"github.com/tamp/tamp/internal/ledger"
@@ -10,15 +11,21 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// resultPager serves the pages of an operation's buckets. It keeps the last
-// operation asked for, so that reading all pages reads each result once. It
-// needs no lock: micro runs an endpoint's requests one after another.
+// resultPager serves an operation's buckets, in pages and as a grid. It keeps the
+// last two operations asked for, so that reading all pages reads each result once,
+// even while a console follows another operation.
 type resultPager struct {
 	*leader
-	id      messages.OperationID
-	view    ledger.View
-	results map[int]messages.BucketStatus
-	running map[int]bool
+	mu            sync.Mutex
+	latest, older *results
+}
+
+// results is what is known of one operation's buckets.
+type results struct {
+	id       messages.OperationID
+	view     ledger.View
+	finished map[int]messages.BucketStatus
+	running  map[int]bool
 }
 
 func (r *resultPager) page(ctx context.Context, req messages.BucketsRequest) (reply messages.BucketsReply, err error) {
@@ -29,23 +36,30 @@ func (r *resultPager) page(ctx context.Context, req messages.BucketsRequest) (re
 	if s := r.surveys.byID(id); s != nil {
 		return r.fill(req, len(s.plan.Entries), s.status), nil
 	}
-	if err := r.refresh(ctx, id); err != nil {
-		return reply, err
-	}
-	return r.fill(req, len(r.view.Plan.Entries), r.status), nil
+	err = r.with(ctx, id, func(known *results) { reply = r.fill(req, len(known.view.Plan.Entries), known.status) })
+	return reply, err
 }
 
-func (r *resultPager) refresh(ctx context.Context, id messages.OperationID) error {
-	if id != r.id {
-		r.id, r.view, r.results = id, ledger.View{OnResult: r.note}, map[int]messages.BucketStatus{}
+// with lends use an operation's results, brought up to date.
+func (r *resultPager) with(ctx context.Context, id messages.OperationID, use func(*results)) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.latest == nil || r.latest.id != id {
+		r.latest, r.older = r.older, r.latest
 	}
-	if err := r.book.Refresh(ctx, id, &r.view); err != nil {
+	if r.latest == nil || r.latest.id != id {
+		r.latest = &results{id: id, finished: map[int]messages.BucketStatus{}, running: map[int]bool{}}
+		r.latest.view.OnResult = r.latest.note
+	}
+	known := r.latest
+	if err := r.book.Refresh(ctx, id, &known.view); err != nil {
 		return err
 	}
-	r.running = map[int]bool{}
-	for _, job := range r.view.Record.Jobs {
-		r.running[job.Index] = true
+	clear(known.running)
+	for _, job := range known.view.Record.Jobs {
+		known.running[job.Index] = true
 	}
+	use(known)
 	return nil
 }
 
@@ -61,22 +75,22 @@ func (r *resultPager) fill(req messages.BucketsRequest, total int, status func(i
 	return reply
 }
 
-func (r *resultPager) note(result messages.BucketStatus) {
-	if r.results[result.Index].State != messages.Succeeded {
+func (r *results) note(result messages.BucketStatus) {
+	if r.finished[result.Index].State != messages.Succeeded {
 		result.Bucket = "" // the plan has it in full
-		r.results[result.Index] = result
+		r.finished[result.Index] = result
 	}
 }
 
-func (r *resultPager) status(index int) messages.BucketStatus {
-	status, entry := r.results[index], r.view.Plan.Entries[index]
+func (r *results) status(index int) messages.BucketStatus {
+	status, entry := r.finished[index], r.view.Plan.Entries[index]
 	status.Index, status.Bucket, status.Executor = index, text.Printable(entry.Bucket.String()), cmp.Or(status.Executor, entry.Executor)
 	status.State = r.state(index)
 	return status
 }
 
-func (r *resultPager) state(index int) messages.State {
-	switch result, finished := r.results[index]; {
+func (r *results) state(index int) messages.State {
+	switch result, finished := r.finished[index]; {
 	case finished:
 		return result.State
 	case r.view.Record.State.Terminal():

@@ -25,6 +25,7 @@ byId('cell').addEventListener('click', ({ target }) => {
 export function showBuckets(latest) {
   if (latest?.operation.id !== view?.operation.id) [grid.pointed, grid.picked] = [-1, -1];
   view = latest;
+  pointed.poll(grid.pointed >= 0 && pointed.path);
   pollPicked();
   render();
 }

@@ -14,7 +14,7 @@ export function h(name, ...children) {
   return element;
 }
 
-// show changes only what differs, so that focus, selected text and scrolling outlast a refresh.
+// show changes only what differs, so that focus, selected text, scrolling and opened details outlast a refresh.
 export function show(id, ...children) {
   patch(byId(id), h('div', ...children));
 }
@@ -29,7 +29,7 @@ function patch(old, fresh) {
     if (current.isEqualNode(node)) return;
     if (node.nodeType === Node.TEXT_NODE) return void (current.data = node.data);
     for (const name of current.getAttributeNames()) {
-      if (!node.hasAttribute(name)) current.removeAttribute(name);
+      if (!node.hasAttribute(name) && name !== 'open') current.removeAttribute(name);
     }
     for (const { name, value } of node.attributes) {
       if (name === 'style') current.style.cssText = value; // the content policy forbids the attribute

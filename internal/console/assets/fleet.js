@@ -21,7 +21,7 @@ export function showFleet(latest) {
   const store = top.find((s) => keyOf(s) === chosen) ?? top.find((s) => s.info) ?? top[0];
   const largest = Math.max(...top.map((s) => s.size));
   show('fleet',
-    h('h2', 'Fleet ', store && h('span.aside', top.length < fleet.measured ? `the ${top.length} stores with the most to reclaim` : 'by reclaimable space')),
+    h('h2', 'Fleet ', store && h('span.aside', top.length < fleet.measured && `${top.length} of ${plural(fleet.measured, 'store')}, `, 'by reclaimable space')),
     fleet.silent && h('p.reason', `${plural(fleet.silent, 'executor')} did not answer, so these figures leave some stores out.`),
     !store ? empty('Nothing is measured yet', 'Run `tamp compact --cluster --dry-run`, which changes nothing, or start the planner with `--survey-every 6h`.') : [
       h('dl.stats',

@@ -9,14 +9,17 @@ export const kinds = {
   c: { name: 'cancelled', group: 'some cancelled' },
 };
 
+export const dark = matchMedia('(prefers-color-scheme: dark)');
+
 const tallest = 260;
 
 // pen sizes a canvas in CSS pixels, and gives the means to draw on it.
 function pen(canvas, width, height) {
-  Object.assign(canvas, { width: Math.round(width * devicePixelRatio), height: Math.round(height * devicePixelRatio) });
+  const scale = Math.ceil(devicePixelRatio); // whole, so that clearing a cell leaves no fringe
+  Object.assign(canvas, { width: width * scale, height: height * scale });
   canvas.style.height = `${height}px`;
   const context = canvas.getContext('2d');
-  context.scale(devicePixelRatio, devicePixelRatio);
+  context.scale(scale, scale);
   const style = getComputedStyle(document.documentElement);
   const names = ['good', 'busy', 'bad', 'track', 'muted', 'card', 'text'];
   return { context, colors: Object.fromEntries(names.map((name) => [name, style.getPropertyValue(`--${name}`)])) };
@@ -61,6 +64,9 @@ export class Grid {
   cells = '';
   pointed = -1;
   picked = -1;
+  #setting;
+  #pen;
+  #painted;
 
   constructor(canvas, changed) {
     this.canvas = canvas;
@@ -95,22 +101,36 @@ export class Grid {
     return column < this.columns && cell >= 0 && cell < this.cells.length ? cell : -1;
   }
 
+  // draw paints only the cells that have changed, so that pointing stays quick.
   draw(cells) {
     const width = this.canvas.clientWidth;
     if (!width) return;
+    const setting = [width, cells.length, devicePixelRatio, dark.matches].join();
+    if (setting !== this.#setting) this.#layOut(width, cells.length);
+    this.#setting = setting;
+    this.cells = cells;
+
+    const { pitch, columns } = this;
+    const { context, colors } = this.#pen;
+    const gap = pitch > 16 ? 4 : 2;
+    [...cells].forEach((letter, cell) => {
+      const marked = cell === this.pointed || cell === this.picked;
+      if (this.#painted[cell] === letter + marked) return;
+      this.#painted[cell] = letter + marked;
+      const [x, y] = [(cell % columns) * pitch, Math.floor(cell / columns) * pitch];
+      context.clearRect(x, y, pitch, pitch);
+      drawCell(this.#pen, letter, x + gap / 2, y + gap / 2, pitch - gap);
+      if (marked) Object.assign(context, { strokeStyle: colors.text, lineWidth: 2 }).strokeRect(x + 1, y + 1, pitch - 2, pitch - 2);
+    });
+  }
+
+  #layOut(width, length) {
     const columns = (pitch) => Math.max(1, Math.floor(width / pitch));
-    const height = (pitch) => Math.ceil(cells.length / columns(pitch)) * pitch;
+    const height = (pitch) => Math.ceil(length / columns(pitch)) * pitch;
     let pitch = 30;
     while (pitch > 9 && height(pitch) > tallest) pitch--;
-    Object.assign(this, { cells, pitch, columns: columns(pitch) });
-
-    const tools = pen(this.canvas, width, height(pitch));
-    const gap = pitch > 16 ? 4 : 2;
-    const corner = (cell) => [(cell % this.columns) * pitch + gap / 2, Math.floor(cell / this.columns) * pitch + gap / 2];
-    [...cells].forEach((letter, cell) => drawCell(tools, letter, ...corner(cell), pitch - gap));
-    Object.assign(tools.context, { strokeStyle: tools.colors.text, lineWidth: 2 });
-    for (const cell of [this.pointed, this.picked]) {
-      if (cell >= 0) tools.context.strokeRect(...corner(cell), pitch - gap, pitch - gap);
-    }
+    Object.assign(this, { pitch, columns: columns(pitch) });
+    this.#pen = pen(this.canvas, width, height(pitch));
+    this.#painted = [];
   }
 }

@@ -30,12 +30,17 @@ export function showPolicies(policies) {
         p.cron
           ? [h('code', p.cron), below(p.tz || 'UTC', p.window && ` · ${setting(p.window)} window`)]
           : ['garbage', below(p.every && `measured every ${setting(p.every)}`)],
-        [relative(p.due), below(date(p.due)), p.waiting && h('p.reason', p.waiting)],
+        [p.cron ? 'due ' : 'measuring ', relative(p.due), below(date(p.due)), p.waiting && h('p.reason', 'Waiting: ', p.waiting)],
         p.last_success ? relative(p.last_success) : 'never',
         count(p.missed),
-        p.runs?.length ? h('ul.runs', p.runs.map(run)) : 'none',
+        p.runs?.length ? runs(p.runs.slice(0, 2), p.runs.slice(2)) : 'none',
       ])));
 }
+
+const runs = (latest, earlier) => [
+  h('ul.runs', latest.map(run)),
+  earlier.length && h('details', h('summary', `${earlier.length} earlier`), h('ul.runs', earlier.map(run))),
+];
 
 const run = ({ due, operation, state, missed }) => (operation
   ? h('li', state && badge(state), ' ', link(operation, date(due)))

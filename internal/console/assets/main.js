@@ -3,6 +3,7 @@ import { showBuckets } from './buckets.js';
 import { badge, byId, empty, h, prose, show } from './dom.js';
 import { showFleet, showServices } from './fleet.js';
 import { date } from './format.js';
+import { dark } from './grid.js';
 import { showHistory, showPolicies } from './lists.js';
 import { showOperation } from './operation.js';
 import { Source } from './source.js';
@@ -13,13 +14,15 @@ const outages = {
   unavailable: 'The planner does not answer',
 };
 
-const status = new Source(1000, refresh);
+const status = new Source(2000, refresh);
 const operation = new Source(1000, refresh);
 const history = new Source(3000, refresh);
 const policies = new Source(3000, refresh);
 const fleet = new Source(5000, refresh);
 // lastActive keeps an operation in view from its end until the history has it.
 let lastActive;
+// rendered is the data that each section shows.
+let rendered = {};
 
 function route() {
   const [page, id] = location.hash.slice(1).split('/');
@@ -58,6 +61,8 @@ function refresh() {
 }
 
 function section(id, source, render) {
+  if (source.data && source.data === rendered[id]) return;
+  rendered[id] = source.data;
   if (source.data) render(source.data);
   else if (source.error) show(id, empty('Not available', !status.error && source.error.message));
   else show(id, empty('Loading…'));
@@ -87,8 +92,11 @@ function showHealth(shown) {
     !error && status.data?.no_tracker && notice('No tracker is up', prose('Operations stand still until `tamp serve tracker` runs.')));
 }
 
-addEventListener('hashchange', refresh);
+addEventListener('hashchange', () => {
+  rendered = {};
+  refresh();
+});
 addEventListener('resize', refresh);
-matchMedia('(prefers-color-scheme: dark)').addEventListener('change', refresh);
+dark.addEventListener('change', refresh);
 setInterval(poll, 200);
 refresh();

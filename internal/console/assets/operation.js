@@ -8,11 +8,11 @@ const stopReasons = { cancel: 'on request', failure: 'after a failure', deadline
 export function showOperation(op, title) {
   const { total, succeeded, failed, cancelled, running } = op.buckets;
   const freed = op.bytes.before - op.bytes.after;
-  const about = [op.mode, op.policy && `policy ${op.policy}`, ...flags(op), op.stop_reason && `stopped ${stopReasons[op.stop_reason]}`];
+  const about = [op.mode, op.policy && `policy ${op.policy}`, ...flags(op), op.stop_reason && `${op.ended ? 'stopped' : 'stopping'} ${stopReasons[op.stop_reason]}`];
   show('summary',
     h('div.head',
       h('div', h('p.kicker', op.dry_run ? 'Dry run' : title), h('h2', scope(op.scope), ' ', badge(op.state)),
-        h('p.aside', about.filter(Boolean).join(' · '))),
+        h('p.aside', about.filter(Boolean).join(' · '), !op.ended && [' · deadline ', relative(op.deadline)])),
       h('dl.ids', h('dt', 'Id'), h('dd', h('code', op.id)), op.trace_id && [h('dt', 'Trace'), h('dd', h('code', op.trace_id))])),
     h('dl.stats',
       stat('Succeeded', count(succeeded), `of ${count(total)} · ${percent(succeeded, total)}`),
@@ -22,7 +22,7 @@ export function showOperation(op, title) {
       stat(op.ended ? 'Took' : 'Elapsed', elapsed(op))),
     meter(total, { succeeded, failed, cancelled, running }));
   byId('jobs').hidden = Boolean(op.ended);
-  show('jobs', h('h3', 'Executors ', !op.ended && h('span.aside', 'deadline ', relative(op.deadline))), jobs(op));
+  show('jobs', h('h3', 'Executors'), jobs(op));
   show('errors', op.errors?.length && [
     h('h3', 'Errors ', failed > op.errors.length && h('span.aside', `the first ${op.errors.length}`)),
     table('Errors', ['Bucket', 'Executor', 'Error'], op.errors.map((e) => [e.bucket || 'the operation', e.executor, problem(e)])),
