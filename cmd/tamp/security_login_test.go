@@ -60,7 +60,7 @@ func TestPasswordsAndContexts(t *testing.T) {
 	_, url := serveAllWith(t, "--listen-user=ann", "--listen-password="+secret)
 	at := env{"NATS_URL=" + url}
 	at.run(t, 0, "status", "--user=ann", "--password="+secret)
-	at.with("NATS_PASSWORD="+secret).run(t, 0, "status", "--user=ann")
+	at.with("NATS_PASSWORD="+secret+"\n").run(t, 0, "status", "--user=ann")
 	at.denied(t, "refused the login", "status")
 	at.denied(t, "refused the login", "status", "--user=ann", "--password=wrong-"+secret)
 
@@ -83,7 +83,7 @@ func TestPasswordsAndContexts(t *testing.T) {
 func TestTokensAndTLS(t *testing.T) {
 	t.Parallel()
 	cert, key := selfSigned(t)
-	_, url := serveAllWith(t, "--listen-token="+secret, "--listen-tlscert="+cert, "--listen-tlskey="+key)
+	_, url := serveAllWith(t, "--listen-token="+secret+"\r\n", "--listen-tlscert="+cert, "--listen-tlskey="+key)
 	at := env{"NATS_URL=" + url, "NATS_TOKEN=" + secret}
 	at.run(t, 0, "status", "--tlsca="+cert)
 	at.denied(t, "--tlsca", "status")

@@ -85,7 +85,7 @@ func serveTeam(t *testing.T, n *testnats.NATS, team string) (executor *process) 
 func (e env) denied(t *testing.T, cause string, args ...string) {
 	t.Helper()
 	p := e.run(t, 1, append(args, "--json")...)
-	if got := decode[record](p).Error; got.Code != store.CodePermission || !strings.Contains(got.Message, cause) {
+	if got := decode[struct{ Error messages.Error }](p).Error; got.Code != store.CodePermission || !strings.Contains(got.Message, cause) {
 		t.Errorf("%v: %+v, want a missing permission and %q", args, got, cause)
 	}
 	keepsSecret(t, p)
@@ -113,6 +113,7 @@ func TestEveryRoleCanDoItsWork(t *testing.T) {
 	}
 	works(operator, "table", "create", "shop.prices", "--buckets=1", "--option=changelog-producer=lookup")
 	works(application, "table", "write", "shop.prices", fileOf(t, `{"key":"tea","value":1}`, `{"key":"jam","value":2,"partition":"p"}`))
+	operator.denied(t, "tamp.log.", "table", "write", "shop.prices", fileOf(t, `{"key":"tea","value":9}`))
 	works(application, "table", "get", "shop.prices", "tea").says(`"value":1`)
 	works(application, "table", "commit", "shop.prices")
 	works(application, "table", "scan", "shop.prices").says("jam")

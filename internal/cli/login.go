@@ -8,6 +8,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
@@ -35,8 +36,8 @@ type login struct {
 func loginFlags(flags *pflag.FlagSet, l *login) {
 	nameFlag(flags, &l.Context, "context", "NAME", "a context of the nats CLI (default $NATS_CONTEXT, or with no server given, the selected one)")
 	nameFlag(flags, &l.User, "user", "NAME", "NATS user (default $NATS_USER)")
-	nameFlag(flags, &l.Password, "password", "SECRET", "its password; prefer $NATS_PASSWORD, which ps does not show")
-	nameFlag(flags, &l.Token, "token", "SECRET", "NATS token; prefer $NATS_TOKEN, which ps does not show")
+	nameFlag(flags, &l.Password, "password", "SECRET", "its password (default $NATS_PASSWORD, which ps does not show)")
+	nameFlag(flags, &l.Token, "token", "SECRET", "NATS token (default $NATS_TOKEN, which ps does not show)")
 	nameFlag(flags, &l.Creds, "creds", "FILE", "NATS credentials (default $NATS_CREDS)")
 	nameFlag(flags, &l.NKey, "nkey", "FILE", "a NATS user's nkey seed (default $NATS_NKEY)")
 	nameFlag(flags, &l.CA, "tlsca", "FILE", "require TLS, and trust these authorities (default $NATS_CA)")
@@ -100,9 +101,9 @@ func (l login) options() ([]nats.Option, error) {
 	var options []nats.Option
 	switch {
 	case l.Password != "":
-		options = append(options, nats.UserInfo(l.User, l.Password))
+		options = append(options, nats.UserInfo(l.User, withoutLineEnd(l.Password)))
 	case l.User != "" || l.Token != "": // as in the nats CLI, a lone user is a token
-		options = append(options, nats.Token(cmp.Or(l.Token, l.User)))
+		options = append(options, nats.Token(withoutLineEnd(cmp.Or(l.Token, l.User))))
 	}
 	if l.Creds != "" {
 		options = append(options, nats.UserCredentials(l.Creds))
@@ -134,6 +135,9 @@ func (l login) options() ([]nats.Option, error) {
 	}
 	return options, nil
 }
+
+// withoutLineEnd drops what a secret that was made from a file often ends in.
+func withoutLineEnd(secret string) string { return strings.TrimRight(secret, "\r\n") }
 
 func (l login) validate() error {
 	switch {
