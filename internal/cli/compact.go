@@ -22,6 +22,7 @@ type compactOptions struct {
 	layout  store.Layout
 	retry   string
 	detach  bool
+	metrics *metricsFile
 }
 
 func (a *app) compactCommand() *cobra.Command {
@@ -49,9 +50,10 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	nameFlag(flags, &opts.request.Executor, "executor", "NAME", "only this executor's stores of the scope")
 	flags.IntVar(&opts.request.Parallel, "parallel", 0, "most executors at work at once (default 128)")
 	flags.BoolVar(&opts.detach, "detach", false, "print the operation and return without waiting")
+	opts.metrics = metricsFileFlag(flags)
 	a.serverFlag(cmd)
 
-	cmd.RunE = a.oneShot(func(ctx context.Context, paths []string) error {
+	cmd.RunE = a.oneShot(opts.metrics.around(&opts, func(ctx context.Context, paths []string) error {
 		opts.search.Paths = paths
 		if err := opts.validate(flags); err != nil {
 			return usageError{err}
@@ -63,9 +65,10 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 		if err != nil {
 			return err
 		}
+		opts.metrics.note(result)
 		a.printReport(result)
 		return verdict(result.Operation)
-	})
+	}))
 	return cmd
 }
 
@@ -139,6 +142,7 @@ func (a *app) compactScope(ctx context.Context, opts compactOptions, flags *pfla
 			if err != nil {
 				return err
 			}
+			opts.metrics.fetch(ctx, c, result.Operation)
 			a.printReport(result)
 			return verdict(result.Operation)
 		}
@@ -155,6 +159,7 @@ func (a *app) compactScope(ctx context.Context, opts compactOptions, flags *pfla
 		if op.LeftOut > 0 {
 			a.stderr.say("left out %s", leftOut(op))
 		}
+		defer opts.metrics.fetch(ctx, c, op)
 		return a.watchToEnd(ctx, c, op)
 	})(ctx, nil)
 }

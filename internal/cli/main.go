@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"slices"
+	"sync"
 
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel"
@@ -34,6 +35,7 @@ type app struct {
 	answered bool
 	log      *slog.Logger
 	tracing  telemetry.Tracing
+	metering *telemetry.Metering
 	// insisted ends at the second signal. A command's context ends at the first.
 	insisted context.Context
 }
@@ -116,16 +118,24 @@ func (a *app) run(defaultLevel string, args []string, run action) error {
 	defer stop()
 	a.insisted = insisted
 
-	// Trouble with traces is told, and never stops the work.
+	// Trouble with telemetry is told, and never stops the work.
 	tell := func(err error) {
 		if err != nil {
-			a.log.Error("traces are not exported", "error", err)
+			a.log.Error("telemetry is incomplete", "error", err)
 		}
 	}
 	otel.SetErrorHandler(otel.ErrorHandlerFunc(tell))
+	process := telemetry.NewProcess(buildVersion().Version)
 	var err error
-	a.tracing, err = telemetry.NewTracing(ctx)
+	a.tracing, err = telemetry.NewTracing(ctx, process)
 	tell(err)
-	defer func() { tell(a.tracing.Close()) }()
+	a.metering, err = telemetry.NewMetering(process)
+	tell(err)
+	defer func() {
+		var flushing sync.WaitGroup
+		flushing.Go(func() { tell(a.tracing.Close()) })
+		tell(a.metering.Close())
+		flushing.Wait()
+	}()
 	return run(ctx, args)
 }

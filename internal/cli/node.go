@@ -32,6 +32,8 @@ type node struct {
 	tables  *host.Host
 	conns   []*nats.Conn
 	running sync.WaitGroup
+
+	readiness readiness
 }
 
 func (a *app) newNode(ctx context.Context, dial func(string) (*nats.Conn, error), opts streams.Options) *node {
@@ -63,6 +65,8 @@ func (n *node) startPlanner(config planner.Config) error {
 		return err
 	}
 	config.Lease, config.Streams, config.Logger, config.Tracing = n.lease, n.streams, n.log, n.app.tracing.Provider(name)
+	config.Metering = n.app.metering.Provider(n.ctx, name)
+	n.readiness.add(messages.Planner, nc, "")
 	n.start(messages.Planner, func(ctx context.Context) error { return planner.Run(ctx, nc, config) })
 	return nil
 }
@@ -74,6 +78,7 @@ func (n *node) startTracker() error {
 		return err
 	}
 	config := tracker.Config{Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name)}
+	n.readiness.add(messages.Tracker, nc, "")
 	n.start(messages.Tracker, func(ctx context.Context) error { return tracker.Run(ctx, nc, config) })
 	return nil
 }
@@ -85,6 +90,8 @@ func (n *node) newExecutor(id string) (*executor.Executor, error) {
 		return nil, err
 	}
 	config := executor.Config{Name: id, Lease: n.lease, Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name)}
+	config.Metering = n.app.metering.Provider(n.ctx, name)
+	n.readiness.add(messages.Executor, nc, id)
 	if n.tables != nil {
 		config.Hosted = n.tables.Store
 	}

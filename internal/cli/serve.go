@@ -30,6 +30,7 @@ type serveOptions struct {
 	stores              []storeGlob
 	drainTimeout, lease time.Duration
 	hosting             hosting
+	http                httpOptions
 }
 
 func (a *app) serveCommand() *cobra.Command {
@@ -79,6 +80,7 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 		parsedFlag(flags, &opts.planner.SurveyEvery, "survey-every", "TIME", parsePositiveDuration, "measure every store this often, for the metrics and the console (default never)")
 		parsedFlag(flags, &opts.planner.Retention, "retention", "TIME", parsePositiveDuration, "keep finished operations this long (default 7d)")
 	}
+	httpFlags(flags, &opts.http)
 	flags.IntVar(&opts.streams.Replicas, "replicas", 0, "copies of the cluster's state, never lowered (default 3 on a NATS cluster, else 1)")
 	cmd.RunE = a.service(func(ctx context.Context, _ []string) error {
 		if err := opts.validate(); err != nil {
@@ -112,7 +114,7 @@ func (o serveOptions) validate() error {
 	if err := o.planner.Layout.Validate(); err != nil {
 		return err
 	}
-	return o.streams.Validate()
+	return errors.Join(o.streams.Validate(), o.http.validate())
 }
 
 func (a *app) serve(ctx context.Context, opts serveOptions) (err error) {
@@ -140,6 +142,9 @@ func (a *app) serve(ctx context.Context, opts serveOptions) (err error) {
 	defer node.stop()
 	a.unfit = node.end
 	node.lease = opts.lease
+	if err := node.serveHTTP(ctx, opts); err != nil {
+		return err
+	}
 	if opts.plan {
 		if err := node.startPlanner(opts.planner); err != nil {
 			return err

@@ -1,4 +1,4 @@
-// Package telemetry sets up the logs and traces of the tamp binary.
+// Package telemetry sets up the logs, traces and metrics of the tamp binary.
 package telemetry
 
 import (

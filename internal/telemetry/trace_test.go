@@ -14,8 +14,9 @@ func TestExportOnlyWhenAsked(t *testing.T) {
 		endpoint:                               "on",
 		endpoint + "OTEL_SDK_DISABLED=TRUE":    "off",
 		endpoint + "OTEL_TRACES_EXPORTER=none": "off",
-		"OTEL_TRACES_EXPORTER=zipkin":          "error",
-		endpoint + "OTEL_EXPORTER_OTLP_PROTOCOL=http/json": "error",
+		"OTEL_EXPORTER_OTLP_ENDPOINT=collector.invalid:4317": "error",
+		"OTEL_TRACES_EXPORTER=zipkin":                        "error",
+		endpoint + "OTEL_EXPORTER_OTLP_PROTOCOL=http/json":   "error",
 	} {
 		for _, name := range strings.Fields("SDK_DISABLED TRACES_EXPORTER EXPORTER_OTLP_ENDPOINT EXPORTER_OTLP_TRACES_ENDPOINT EXPORTER_OTLP_PROTOCOL EXPORTER_OTLP_TRACES_PROTOCOL") {
 			t.Setenv("OTEL_"+name, "")
@@ -25,7 +26,7 @@ func TestExportOnlyWhenAsked(t *testing.T) {
 			t.Setenv(name, value)
 		}
 		// With no span to send, nothing is dialled.
-		tracing, err := NewTracing(t.Context())
+		tracing, err := NewTracing(t.Context(), Process{})
 		got := "off"
 		if err != nil {
 			got = "error"

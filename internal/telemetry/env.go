@@ -1,0 +1,91 @@
+package telemetry
+
+import (
+	"cmp"
+	"crypto/rand"
+	"fmt"
+	"net/url"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/sdk/resource"
+)
+
+// flushTimeout bounds how long a dead collector can delay an exit.
+const flushTimeout = 3 * time.Second
+
+// signal is a kind of telemetry, as the names of the OTEL_* variables spell it.
+type signal string
+
+const (
+	traces  signal = "TRACES"
+	metrics signal = "METRICS"
+)
+
+// protocol is a transport of OTLP.
+type protocol string
+
+const (
+	noExport protocol = ""
+	overGRPC protocol = "grpc"
+	overHTTP protocol = "http/protobuf"
+)
+
+func setting(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }
+
+// otlpSetting gives the variable that applies, the signal's own or the common one, and its value.
+func (s signal) otlpSetting(what string) (name, value string) {
+	if name = "OTEL_EXPORTER_OTLP_" + string(s) + "_" + what; setting(name) == "" {
+		name = "OTEL_EXPORTER_OTLP_" + what
+	}
+	return name, setting(name)
+}
+
+// protocol says whether and how the signal is exported. The exporters read the other variables.
+func (s signal) protocol() (protocol, error) {
+	kindName := "OTEL_" + string(s) + "_EXPORTER"
+	kind := setting(kindName)
+	endpointName, endpoint := s.otlpSetting("ENDPOINT")
+	switch {
+	case setting("OTEL_SDK_DISABLED") == "true", kind == "none", kind == "" && endpoint == "":
+		return noExport, nil
+	case kind != "" && kind != "otlp":
+		return noExport, fmt.Errorf("%s=%s is not supported; use otlp or none", kindName, kind)
+	}
+	// Given anything else, the exporters would send to their default address.
+	if u, err := url.Parse(endpoint); endpoint != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https") {
+		return noExport, fmt.Errorf("%s is not a URL; write it like http://host:4318 or https://host:4317", endpointName)
+	}
+	name, value := s.otlpSetting("PROTOCOL")
+	if p := cmp.Or(protocol(value), overHTTP); p == overGRPC || p == overHTTP {
+		return p, nil
+	}
+	return noExport, fmt.Errorf("%s=%s is not supported; use grpc or http/protobuf", name, value)
+}
+
+// Process is what the services of one process have in common.
+type Process struct{ common []attribute.KeyValue }
+
+// NewProcess describes this process, which runs that version of tamp.
+func NewProcess(version string) Process {
+	host, _ := os.Hostname() // only shown to people
+	return Process{[]attribute.KeyValue{
+		attribute.String("host.name", host),
+		attribute.String("service.version", version),
+		// Without it, a backend would merge the metrics of two planners.
+		attribute.String("service.instance.id", strings.ToLower(rand.Text())),
+	}}
+}
+
+// resource names one service "tamp-" and then service. The environment's service.name
+// takes the place of "tamp", and its other attributes override the process's.
+func (p Process) resource(service string) *resource.Resource {
+	const key = "service.name"
+	given := resource.Environment()
+	prefix, _ := given.Set().Value(key)
+	all := append(given.Attributes(), attribute.String(key, cmp.Or(prefix.AsString(), "tamp")+"-"+service))
+	return resource.NewSchemaless(slices.Concat(p.common, all)...)
+}

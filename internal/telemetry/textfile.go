@@ -1,0 +1,177 @@
+package telemetry
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+)
+
+const (
+	// maxStores is how many stores have series of their own. The rest share an empty label.
+	maxStores = 100
+	// maxTextfile is far more than a run writes.
+	maxTextfile = 8 << 20
+
+	lastSuccess = "tamp_last_success_timestamp_seconds"
+	lastFailed  = "tamp_last_operation_failed"
+)
+
+// Run is how a one-shot compaction ended.
+type Run struct {
+	Ended time.Time
+	// A DryRun is no operation, so it is neither a success nor a failure.
+	DryRun, Failed bool
+	Stores         []StoreSizes
+}
+
+// StoreSizes are the bytes of one store. What was not measured is nil.
+type StoreSizes struct {
+	Name                string
+	Size                int64
+	Reclaimable, Pinned *int64
+}
+
+// Textfile is the path of a file for node_exporter's textfile collector.
+type Textfile string
+
+// Check tells beforehand why Write would fail.
+func (t Textfile) Check() error {
+	path := t.target()
+	if _, err := readTextfile(path); err != nil {
+		return err
+	}
+	scratch, err := scratchBeside(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(scratch.Close(), os.Remove(scratch.Name()))
+}
+
+// Write replaces the file atomically. The time of the last success is 0 until there is one.
+func (t Textfile) Write(run Run) error {
+	path := t.target()
+	earlier, err := readTextfile(path)
+	if err != nil {
+		return err
+	}
+	registry := prometheus.NewRegistry()
+	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
+		// The collector refuses a series that two of its files have.
+		file := prometheus.Labels{"file": strings.ToValidUTF8(filepath.Base(string(t)), "?")}
+		made := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: file}, labels)
+		registry.MustRegister(made)
+		return made
+	}
+	success, failed := earlier[lastSuccess], earlier[lastFailed]
+	switch {
+	case run.DryRun:
+	case run.Failed:
+		failed = 1
+	default:
+		success, failed = float64(run.Ended.Unix()), 0
+	}
+	gauge(lastSuccess, "When a run last succeeded, or 0").WithLabelValues().Set(success)
+	gauge(lastFailed, "1 if the last run has failed").WithLabelValues().Set(failed)
+	size := gauge("tamp_store_bytes", "Size of the store when the run ended", "store")
+	garbage := gauge("tamp_reclaimable_bytes", "Garbage in it", "store")
+	pinned := gauge("tamp_pinned_bytes", "Space that readers held when its compaction ended", "store")
+	for i, s := range run.Stores {
+		name := strings.ToValidUTF8(s.Name, "?")
+		if i >= maxStores {
+			name = ""
+		}
+		for series, value := range map[*prometheus.GaugeVec]*int64{size: &s.Size, garbage: s.Reclaimable, pinned: s.Pinned} {
+			if value != nil {
+				series.WithLabelValues(name).Add(float64(*value))
+			}
+		}
+	}
+	families, err := registry.Gather()
+	if err != nil {
+		return err
+	}
+	var content bytes.Buffer
+	for _, family := range families {
+		if _, err := expfmt.MetricFamilyToText(&content, family); err != nil {
+			return err
+		}
+	}
+	return replace(path, content.Bytes())
+}
+
+// target follows a symbolic link, which a rename would replace.
+func (t Textfile) target() string {
+	if path, err := filepath.EvalSymlinks(string(t)); err == nil {
+		return path
+	}
+	return string(t)
+}
+
+// readTextfile gives the value of each gauge. It refuses a file that is not tamp's,
+// since a slip of the hand could name a store.
+func readTextfile(path string) (map[string]float64, error) {
+	foreign := fmt.Errorf("%s is not a file of tamp's metrics, so it is not replaced; name a new file, such as tamp.prom", path)
+	switch info, err := os.Lstat(path); {
+	case errors.Is(err, fs.ErrNotExist):
+		return nil, nil
+	case err != nil:
+		return nil, err
+	case !info.Mode().IsRegular() || info.Size() > maxTextfile:
+		return nil, foreign
+	}
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	// An editor may have saved it.
+	text := strings.ReplaceAll(strings.TrimPrefix(string(content), "\ufeff"), "\r\n", "\n") + "\n"
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
+	if err != nil || len(families) == 0 && strings.TrimSpace(text) != "" {
+		return nil, foreign
+	}
+	values := map[string]float64{}
+	for name, family := range families {
+		if !strings.HasPrefix(name, "tamp_") {
+			return nil, foreign
+		}
+		for _, series := range family.GetMetric() {
+			values[name] = series.GetGauge().GetValue()
+		}
+	}
+	return values, nil
+}
+
+// scratchBeside makes a file whose name does not end in .prom, so that the collector passes it over.
+func scratchBeside(path string) (*os.File, error) {
+	scratch, err := os.CreateTemp(filepath.Dir(path), ".tamp-metrics-*")
+	if cause, ok := errors.AsType[*fs.PathError](err); ok {
+		return nil, fmt.Errorf("cannot write in %s: %w; make the directory, or name one that you can write to", filepath.Dir(path), cause.Err)
+	}
+	return scratch, err
+}
+
+func replace(path string, content []byte) error {
+	scratch, err := scratchBeside(path)
+	if err != nil {
+		return err
+	}
+	_, err = scratch.Write(content)
+	// The collector runs as another user.
+	if err = errors.Join(err, scratch.Chmod(0o644), scratch.Sync(), scratch.Close()); err == nil {
+		err = os.Rename(scratch.Name(), path)
+	}
+	if err != nil {
+		_ = os.Remove(scratch.Name()) // err says more
+	}
+	return err
+}
