@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tamp/tamp/internal/closed"
+	"github.com/tamp/tamp/internal/hooks"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -20,6 +21,7 @@ type compactOptions struct {
 	request messages.CompactRequest
 	search  closed.Search
 	layout  store.Layout
+	hooks   hooks.Commands
 	retry   string
 	detach  bool
 	metrics *metricsFile
@@ -37,6 +39,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 		Example: `  tamp compact ./chaindata --verify
   tamp compact -r /var/lib/node --exclude snapshots --rate 50MB
   tamp compact ./chaindata --mode migrate --compression zstd
+  tamp compact ./chaindata --stop 'systemctl stop geth' --start 'systemctl start geth'
   tamp compact --database shop --table orders --detach`,
 	}
 	flags := cmd.Flags()
@@ -45,6 +48,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	jobFlags(cmd, &opts.request)
 	flags.BoolVar(&opts.request.DryRun, "dry-run", false, "change nothing; show what would be freed and written")
 	layoutFlags(cmd, &opts.layout)
+	hookFlags(flags, &opts.hooks)
 	scopeFlags(flags, &opts.request.Scope)
 	nameFlag(flags, &opts.retry, "retry", "ID", "scope: the stores that did not succeed in that operation")
 	nameFlag(flags, &opts.request.Executor, "executor", "NAME", "only this executor's stores of the scope")
@@ -86,6 +90,9 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	scopeFlag, scoped := given(flags, scopeFlagNames...)
 	layoutFlag, laidOut := given(flags, layoutFlagNames...)
 	req := o.request
+	if err := validateHooks(o.hooks, flags, len(o.search.Paths) > 0); err != nil {
+		return err
+	}
 	if len(o.search.Paths) > 0 {
 		if name, ok := given(flags, append([]string{"retry", "executor", "parallel", "detach", "server"}, scopeFlagNames...)...); ok {
 			return errors.New(name + " is for a running cluster, and a PATH is compacted here; give one or the other")

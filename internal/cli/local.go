@@ -42,9 +42,25 @@ func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string
 	for _, path := range found.Stores {
 		stores[path] = closed.At(path)
 	}
+	if opts.hooks.Stop != "" && !opts.request.DryRun {
+		return a.compactStopped(ctx, opts, found, stores, base)
+	}
+	a.warnOfStoppedService(stores, found.Stores)
+	return a.compactFound(ctx, opts, found, stores, base)
+}
+
+// compactFound returns when every store is closed again.
+func (a *app) compactFound(ctx context.Context, opts compactOptions, found closed.Findings, stores map[string]*closed.Store, base string) (report, error) {
+	check := (*closed.Store).Check
+	if len(stores) == 1 {
+		check = (*closed.Store).Prepare
+	}
 	// The cluster starts while the stores are checked, and gets none until all pass.
 	var checked errgroup.Group
-	checked.Go(func() error { return a.checkStores(ctx, opts, &found, stores) })
+	checked.Go(func() error {
+		_, err := a.checkStores(ctx, opts, &found, func(path string) error { return check(stores[path], ctx) })
+		return err
+	})
 	defer func() {
 		_ = checked.Wait() // for an early return
 		for _, s := range stores {
@@ -142,24 +158,21 @@ func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req m
 }
 
 // checkStores narrows found to the stores to compact, or gives every reason not to start.
-func (a *app) checkStores(ctx context.Context, opts compactOptions, found *closed.Findings, stores map[string]*closed.Store) error {
+// Of those, the sound ones have passed the check.
+func (a *app) checkStores(ctx context.Context, opts compactOptions, found *closed.Findings, check func(path string) error) (sound []string, err error) {
 	faults := make([]error, len(found.Stores))
 	var checks errgroup.Group
 	// A check of a locked store mostly waits.
 	checks.SetLimit(max(runtime.GOMAXPROCS(0), 8))
 	for i, path := range found.Stores {
 		checks.Go(func() error {
-			if len(stores) == 1 {
-				faults[i] = stores[path].Prepare(ctx)
-			} else {
-				faults[i] = stores[path].Check(ctx)
-			}
+			faults[i] = check(path)
 			return nil
 		})
 	}
 	_ = checks.Wait() // the errors are in faults
 	if ctx.Err() != nil {
-		return errInterrupted
+		return nil, errInterrupted
 	}
 
 	refusals := problems(found.Problems)
@@ -168,7 +181,9 @@ func (a *app) checkStores(ctx context.Context, opts compactOptions, found *close
 		switch fault := faults[i]; {
 		case opts.search.Recursive && errors.Is(fault, store.CodeUnsupported):
 			found.Skipped = append(found.Skipped, closed.Skip{Path: path, Reason: fault.Error()})
-		case fault == nil, opts.request.KeepGoing, opts.request.DryRun: // a faulty one then fails in the record
+		case fault == nil:
+			usable, sound = append(usable, path), append(sound, path)
+		case opts.request.KeepGoing, opts.request.DryRun: // a faulty one then fails in the record
 			usable = append(usable, path)
 		default:
 			refusals = append(refusals, fmt.Errorf("%s: %w", path, fault))
@@ -178,15 +193,15 @@ func (a *app) checkStores(ctx context.Context, opts compactOptions, found *close
 	a.printSkipped(*found)
 	switch {
 	case len(refusals) > 0 && len(usable) > 0 && len(found.Problems) == 0:
-		return append(refusals, errors.New("no store was touched; add --keep-going to compact the others"))
+		return nil, append(refusals, errors.New("no store was touched; add --keep-going to compact the others"))
 	case len(refusals) > 0 && len(usable) > 0:
-		return append(refusals, errors.New("no store was touched"))
+		return nil, append(refusals, errors.New("no store was touched"))
 	case len(refusals) > 0:
-		return refusals
+		return nil, refusals
 	case len(usable) == 0:
-		return nothingFound(opts.search, *found)
+		return nil, nothingFound(opts.search, *found)
 	}
-	return nil
+	return sound, nil
 }
 
 func nothingFound(search closed.Search, found closed.Findings) error {

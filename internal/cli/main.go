@@ -68,6 +68,7 @@ func (a *app) rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		Version:       buildVersion().Version,
 	}
+	root.PersistentPreRunE = readEnvironment
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)
 	flags := root.PersistentFlags()

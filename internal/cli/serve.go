@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -22,6 +23,7 @@ import (
 type serveOptions struct {
 	embed, plan, track, execute bool
 
+	config              string
 	listen, data        string
 	access              embedded.Access
 	streams             streams.Options
@@ -49,6 +51,7 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions}
 	flags := cmd.Flags()
 	flags.SortFlags = false
+	nameFlag(flags, &opts.config, "config", "FILE", "YAML file whose keys are these flags; flags, then TAMP_<FLAG> variables, come before it")
 	if opts.embed {
 		opts.listen = "127.0.0.1:4222"
 		nameFlag(flags, &opts.listen, "listen", "ADDRESS", "address of the NATS server; port 0 picks one (default "+opts.listen+")")
@@ -62,7 +65,7 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 		opts.drainTimeout = time.Minute
 		nameFlag(flags, &opts.id, "id", "NAME", "the executor's name: unique in the cluster, and the same after a restart")
 		if !opts.embed {
-			nameFlag(flags, &opts.data, "data", "DIR", "where hosted tables are cached (default $XDG_STATE_HOME/tamp, or ~/.local/state/tamp)")
+			nameFlag(flags, &opts.data, "data", "DIR", "where hosted tables are cached and stopped services are noted (default $XDG_STATE_HOME/tamp, or ~/.local/state/tamp)")
 		}
 		parsedFlag(flags, &opts.stores, "store", "D.T[.P]=GLOB", func(text string) ([]storeGlob, error) {
 			glob, err := parseStoreGlob(text)
@@ -82,6 +85,7 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 	}
 	httpFlags(flags, &opts.http)
 	flags.IntVar(&opts.streams.Replicas, "replicas", 0, "copies of the cluster's state, never lowered (default 3 on a NATS cluster, else 1)")
+	cmd.PreRunE = func(*cobra.Command, []string) error { return a.configure(cmd, &opts) }
 	cmd.RunE = a.service(func(ctx context.Context, _ []string) error {
 		if err := opts.validate(); err != nil {
 			return usageError{err}
@@ -103,27 +107,33 @@ func (o serveOptions) validate() error {
 	if o.execute && o.id == "" {
 		return errors.New("an executor needs --id NAME, a name that no other executor has")
 	}
-	if o.execute {
+	if err := checkAccess(o.access); err != nil {
+		return err
+	}
+	return o.http.validate()
+}
+
+// validateValues makes the checks that concern one flag each.
+func (o serveOptions) validateValues() error {
+	if o.id != "" {
 		if err := messages.ValidateExecutor(o.id); err != nil {
 			return err
 		}
 	}
-	if err := checkAccess(o.access); err != nil {
-		return err
-	}
-	if err := o.planner.Layout.Validate(); err != nil {
-		return err
-	}
-	return errors.Join(o.streams.Validate(), o.http.validate())
+	return errors.Join(o.planner.Layout.Validate(), o.streams.Validate())
 }
 
 func (a *app) serve(ctx context.Context, opts serveOptions) (err error) {
 	outliveReaders()
-	if opts.data == "" && (opts.embed || opts.execute && !opts.hosting.off) {
+	limitMemory(opts)
+	stops := slices.ContainsFunc(opts.stores, func(g storeGlob) bool { return g.commands.Stop != "" })
+	if opts.data == "" && (opts.embed || opts.execute && !opts.hosting.off || stops) {
 		if opts.data, err = defaultDataDir(); err != nil {
 			return err
 		}
 	}
+	// Before anything that needs NATS, which may be down.
+	recoverServices(ctx, opts.stores, opts.data, a.log)
 	dial := a.connect
 	announce := func() {}
 	if opts.embed {
@@ -175,7 +185,7 @@ func (a *app) serveStores(ctx context.Context, n *node, opts serveOptions, annou
 	if err != nil {
 		return err
 	}
-	stores := newStoreSet(opts.stores, exec, a.log)
+	stores := newStoreSet(opts.stores, opts.data, exec, a.log)
 	stores.refresh(n.ctx)
 	n.startExecutor(exec)
 	n.running.Go(func() { stores.keepFresh(n.ctx) })

@@ -7,21 +7,27 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/tamp/tamp/internal/closed"
+	"github.com/tamp/tamp/internal/hooks"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
 )
 
 const refreshEvery = 2 * time.Second
 
-// storeGlob is one --store flag.
+// storeGlob is one --store flag, or one store of a configuration file.
 type storeGlob struct {
 	scope messages.Scope
 	glob  string
+	// Only a file gives these.
+	commands hooks.Commands
+	group    string
 }
 
 func parseStoreGlob(flag string) (storeGlob, error) {
@@ -61,9 +67,35 @@ func (g storeGlob) bucket(path string) messages.Bucket {
 	return messages.Bucket{Database: g.scope.Database, Table: g.scope.Table, Partition: g.scope.Partition, Name: text.Printable(path)}
 }
 
+// steered is the store at path with its service, whose markers are kept in data.
+func (g storeGlob) steered(path, data string, log *slog.Logger) *hooks.Store {
+	service := hooks.Service{Commands: g.commands, StateDir: data, Log: log.With("bucket", g.bucket(path).String())}
+	return hooks.Wrap(service, closed.Resolve(path), closed.At(path))
+}
+
+// recoverServices starts those that an earlier run left stopped, side by side since
+// one may be ready only with another. The next job on a store tries again.
+func recoverServices(ctx context.Context, globs []storeGlob, data string, log *slog.Logger) {
+	var recovering sync.WaitGroup
+	for _, g := range globs {
+		if g.commands.Start == "" {
+			continue
+		}
+		recovering.Go(func() {
+			for _, path := range g.matches() {
+				if err := g.steered(path, data, log).Recover(ctx); err != nil {
+					log.Error("a service is still stopped", "path", path, "error", err)
+				}
+			}
+		})
+	}
+	recovering.Wait()
+}
+
 // storeSet keeps an executor's buckets equal to the matches of its globs.
 type storeSet struct {
 	globs []storeGlob
+	data  string
 	exec  *executor.Executor
 	log   *slog.Logger
 	added map[messages.Bucket]bool
@@ -73,8 +105,8 @@ type storeSet struct {
 
 type warning struct{ message, path, reason string }
 
-func newStoreSet(globs []storeGlob, exec *executor.Executor, log *slog.Logger) *storeSet {
-	return &storeSet{globs: globs, exec: exec, log: log, added: map[messages.Bucket]bool{}}
+func newStoreSet(globs []storeGlob, data string, exec *executor.Executor, log *slog.Logger) *storeSet {
+	return &storeSet{globs: globs, data: data, exec: exec, log: log, added: map[messages.Bucket]bool{}}
 }
 
 func (s *storeSet) keepFresh(ctx context.Context) {
@@ -102,7 +134,7 @@ func (s *storeSet) refresh(ctx context.Context) {
 			bucket, resolved := g.bucket(path), closed.Resolve(path)
 			if owner, taken := owners[resolved]; taken {
 				warn(warning{"left out", path, "the same store as " + owner.String()})
-			} else if err := s.add(bucket, path); err != nil {
+			} else if err := s.add(g, bucket, path); err != nil {
 				warn(warning{"left out", path, err.Error()})
 			} else {
 				wanted[bucket], owners[resolved] = true, bucket
@@ -120,14 +152,22 @@ func (s *storeSet) refresh(ctx context.Context) {
 
 // add does not look at a store again: one that has since been ruined must stay
 // in the plan, and fail there.
-func (s *storeSet) add(bucket messages.Bucket, path string) error {
+func (s *storeSet) add(g storeGlob, bucket messages.Bucket, path string) error {
 	if s.added[bucket] {
 		return nil
 	}
 	if err := closed.Candidate(path); err != nil {
 		return err
 	}
-	if err := s.exec.Add(bucket, closed.At(path)); err != nil {
+	var target store.Store = closed.At(path)
+	var options []executor.Option
+	if g.commands.Stop != "" || g.group != "" {
+		steered := g.steered(path, s.data, s.log)
+		if target = steered; g.group != "" {
+			options = append(options, executor.AsReplica(executor.Replica{Group: g.group, Health: steered.Health, Leads: steered.Leads}))
+		}
+	}
+	if err := s.exec.Add(bucket, target, options...); err != nil {
 		return err
 	}
 	s.added[bucket] = true

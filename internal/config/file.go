@@ -5,6 +5,7 @@ package config
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
@@ -12,6 +13,8 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
@@ -69,13 +72,20 @@ func decode(content []byte) string {
 			source = string(utf16.Decode(units))
 		}
 	}
-	return strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(source)
+	source = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(source)
+	return beforeValue.ReplaceAllStringFunc(source, strings.NewReplacer("\u00a0", " ").Replace)
 }
+
+// beforeValue is a line's indentation and key, where text from a web page has no-break spaces.
+var beforeValue = regexp.MustCompile(`(?m)^[- \x{a0}]*([\w-]+[ \x{a0}]*:[ \x{a0}]*)?`)
 
 func (f *file) parse(source string) (Value, error) {
 	for i, line := range f.lines {
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
 			return Value{}, fmt.Errorf("%s:%d: this is not UTF-8 text; save the file as UTF-8", f.name, i+1)
+		}
+		if strings.HasPrefix(line, "```") {
+			return Value{}, fmt.Errorf("%s:%d: a Markdown code fence is not YAML; remove the line", f.name, i+1)
 		}
 	}
 	whole := Value{f, &yaml.Node{Kind: yaml.MappingNode}}
@@ -103,22 +113,20 @@ var (
 )
 
 func (f *file) syntaxError(err error) error {
-	line, problem := "1", "it is not YAML"
+	line, problem := 1, "it is not YAML"
 	if parts := complaint.FindStringSubmatch(err.Error()); parts != nil {
-		if problem = parts[2]; parts[1] != "" {
-			line = parts[1]
-		}
+		line, _ = strconv.Atoi(cmp.Or(parts[1], "1")) // it is digits
+		problem = parts[2]
 	}
+	// For these two the parser names an earlier line, or none.
+	culprit := ""
 	if alias := unknownAlias.FindStringSubmatch(problem); alias != nil { // perhaps a password
-		problem = "a value begins with *"
-		for i, content := range f.lines {
-			if strings.Contains(content, "*"+alias[1]) {
-				line = fmt.Sprint(i + 1)
-				break
-			}
-		}
+		problem, culprit = "a value begins with *", "*"+alias[1]
+	} else if strings.Contains(problem, "tab character") {
+		culprit = "\t"
 	}
-	return fmt.Errorf("%s:%s: %s; indent with spaces, and put quotes around a value with special signs", f.name, line, problem)
+	line += max(slices.IndexFunc(f.lines[min(line-1, len(f.lines)):], func(l string) bool { return strings.Contains(l, culprit) }), 0)
+	return fmt.Errorf("%s:%d: %s; indent with spaces, and put quotes around a value with special signs", f.name, line, problem)
 }
 
 // Errorf is an error at the value's line.

@@ -30,9 +30,7 @@ const (
 	closeLimit = 30 * time.Second
 	// orphanLimit is how long to wait for a lock that may as well be a running service's.
 	orphanLimit = 10 * time.Second
-	// maxReserve caps the part of the downtime that is kept for closing and starting.
-	maxReserve = 2 * time.Minute
-	pollEvery  = 200 * time.Millisecond
+	pollEvery   = 200 * time.Millisecond
 )
 
 // Commands are the shell commands that steer one service. Any may be empty.
@@ -99,7 +97,7 @@ func (s Service) WhileStopped(ctx context.Context, work func(context.Context) er
 		return err
 	}
 	defer m.release()
-	if err := cmp.Or(s.recover(steady, m), ctx.Err()); err != nil {
+	if err := cmp.Or(s.recover(steady, m), s.checkSyntax(steady), ctx.Err()); err != nil {
 		return err
 	}
 	if err := m.set(); err != nil {
@@ -111,7 +109,7 @@ func (s Service) WhileStopped(ctx context.Context, work func(context.Context) er
 	errDowntime := store.Errorf(store.CodeDeadline, "cancelled to keep within the downtime limit of %v; raise max-downtime and run again", s.MaxDowntime)
 	limit := stopLimit
 	if s.MaxDowntime > 0 {
-		limit = s.MaxDowntime - min(s.MaxDowntime/4, maxReserve)
+		limit = s.MaxDowntime - reserve(s.MaxDowntime)
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, errDowntime)
 		defer cancel()
@@ -127,6 +125,22 @@ func (s Service) WhileStopped(ctx context.Context, work func(context.Context) er
 		return errDowntime
 	}
 	return err
+}
+
+// reserve is the part of a downtime that is kept for closing the stores and starting.
+func reserve(downtime time.Duration) time.Duration {
+	return min(max(downtime/4, 10*time.Second), downtime/2, 2*time.Minute)
+}
+
+// checkSyntax finds the typing error that would otherwise show with the service down.
+func (s Service) checkSyntax(ctx context.Context) error {
+	for _, hook := range [][2]string{{"stop", s.Stop}, {"start", s.Start}, {"ready", s.Ready}} {
+		if output, err := s.run(ctx, "set -n\n"+hook[1], tryLimit, nil); err != nil {
+			s.logOutput(ctx, hook[0], output, err)
+			return store.Errorf(store.CodeInvalid, "the shell cannot read the %s command (%w), so nothing was stopped; see the log", hook[0], err)
+		}
+	}
+	return nil
 }
 
 func (s Service) stop(ctx context.Context, m *markers, limit time.Duration) error {

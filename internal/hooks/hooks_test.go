@@ -84,12 +84,13 @@ func TestTheServiceIsAlwaysStarted(t *testing.T) {
 			o.work = func(ctx context.Context) error { cancel(); return untilCancelled(ctx) }
 		}, all, store.CodeUnavailable},
 		"early cancel": {func(_ *Commands, _ *owned, cancel func()) { cancel() }, "", store.CodeCancelled},
-		"downtime":     {func(c *Commands, o *owned, _ func()) { c.MaxDowntime, o.work = 3*time.Second, untilCancelled }, all, store.CodeDeadline},
+		"downtime":     {func(c *Commands, o *owned, _ func()) { c.MaxDowntime, o.work = 4*time.Second, untilCancelled }, all, store.CodeDeadline},
 		"failed stop":  {func(c *Commands, _ *owned, _ func()) { c.Stop, c.Start = "false", c.Start+"; false" }, "start", store.CodeInternal},
-		"hanging stop": {func(c *Commands, _ *owned, _ func()) { c.Stop, c.MaxDowntime = c.Stop+"; sleep 600", 3*time.Second }, "stop start", store.CodeDeadline},
+		"hanging stop": {func(c *Commands, _ *owned, _ func()) { c.Stop, c.MaxDowntime = c.Stop+"; sleep 600", 4*time.Second }, "stop start", store.CodeDeadline},
 		"slow exit":    {func(c *Commands, _ *owned, _ func()) { c.Stop = "(sleep 0.3; " + c.Stop + ") >/dev/null 2>&1 &" }, all, ""},
 		"slow return":  {func(c *Commands, _ *owned, _ func()) { c.Start = "(sleep 0.3; " + c.Start + ") &" }, all, ""},
 		"never ready":  {func(c *Commands, _ *owned, _ func()) { c.Ready, c.ReadyTimeout = "false", 2*time.Second }, all, store.CodeUnavailable},
+		"mistyped":     {func(c *Commands, _ *owned, _ func()) { c.Start += " 'open" }, "", store.CodeInvalid},
 		"refused":      {func(_ *Commands, o *owned, _ func()) { o.fault = store.CodeUnsupported }, "", store.CodeUnsupported},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -140,6 +141,37 @@ func TestOnlyADeadRunsMarkerIsActedOn(t *testing.T) {
 	s.service.Start = start
 	if _, err := s.Compact(t.Context(), store.Request{}); err != nil || o.steps() != "stop compact start stop compact start" {
 		t.Errorf("steps %q and error %v", o.steps(), err)
+	}
+}
+
+// orphaned is a store that a killed run's child has open for a few more checks.
+type orphaned struct {
+	*owned
+	checks int
+}
+
+func (o *orphaned) Check(context.Context) error {
+	if o.checks--; o.checks > 0 {
+		return store.CodeLocked
+	}
+	return os.Remove(filepath.Join(o.dir, "up"))
+}
+
+func TestRecoveryWaitsForAnOrphansLock(t *testing.T) {
+	t.Parallel()
+	s, o := running(t)
+	m, err := s.service.claim()
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := m.set(); err != nil {
+		t.Fatal(err)
+	}
+	m.release()
+	s.service.Stores["/db"] = &orphaned{o, 3}
+	s.service.Start, s.service.Ready = "test ! -e up", ""
+	if err := s.Recover(t.Context()); err != nil || s.service.LeftStopped() {
+		t.Errorf("recovery gives %v", err)
 	}
 }
 
