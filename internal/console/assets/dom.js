@@ -56,7 +56,7 @@ const marks = {
 
 export const badge = (state) => h(`span.badge.${state}`, h('span', { 'aria-hidden': true }, marks[state]), state);
 
-export const stat = (label, value, note) => h('div.stat', h('dt', label), h('dd', value, note && h('span.aside', ' ', note)));
+export const stat = (label, value, note) => h('div.stat', h('dt', label), h('dd', value, note && [' ', h('span.aside', note)]));
 
 // table takes rows of cells. A heading that starts with "#" is that of a column of figures.
 export function table(label, headings, rows) {

@@ -3,6 +3,7 @@ import { badge, byId, empty, h, meter, share, show, stat, table } from './dom.js
 import { bytes, count, percent, plural, relative } from './format.js';
 
 const mostExecutors = 200;
+const pebbleLevels = 7;
 
 const keyOf = (store) => JSON.stringify([store.executor, store.bucket]);
 let fleet, chosen;
@@ -41,13 +42,15 @@ function picture({ bucket, executor, at, size, reclaimable, lower_bound: atLeast
     h('h2', bucket),
     h('p.aside', info && `${info.engine} · `, `${executor} · measured `, relative(at)),
     h('p', h('b', atLeast && 'At least ', bytes(reclaimable)), ` of ${bytes(size)} can be reclaimed.`),
-    info?.pages ? pages(info.pages) : info?.levels ? levels(info.levels) : h('p.aside', info
+    info?.pages ? pages(info.pages) : info?.levels ? levels(info) : h('p.aside', info
       ? 'This store has no tables yet.'
       : 'There is no picture of this store. A dry run takes one of the stores with the most to reclaim.'),
   ];
 }
 
-function levels(all) {
+function levels({ engine, levels: used }) {
+  const length = engine === 'pebble' ? pebbleLevels : used.at(-1).level + 1;
+  const all = Array.from({ length }, (_, level) => used.find((l) => l.level === level) ?? { level, size: 0 });
   const largest = Math.max(...all.map((level) => level.size));
   return [h('h3', 'Levels'), h('ul.levels', all.map(({ level, size, tables }) => h('li',
     h('b', `L${level}`), meter(largest, { succeeded: size }),

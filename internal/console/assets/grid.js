@@ -76,7 +76,10 @@ export class Grid {
       changed();
     };
     canvas.addEventListener('mousemove', (event) => set({ pointed: this.#under(event) }));
-    canvas.addEventListener('click', (event) => set({ picked: this.#under(event) === this.picked ? -1 : this.#under(event) }));
+    canvas.addEventListener('click', (event) => {
+      const cell = this.#under(event);
+      set({ pointed: cell, picked: cell === this.picked ? -1 : cell });
+    });
     canvas.addEventListener('focus', () => set({ pointed: Math.max(0, this.pointed < 0 ? this.picked : this.pointed) }));
     for (const leave of ['mouseleave', 'blur']) canvas.addEventListener(leave, () => set({ pointed: -1 }));
     canvas.addEventListener('keydown', (event) => {
