@@ -28,6 +28,10 @@ func (t *term) follow() error {
 	}
 	var rows []row.Row
 	for t.ctx.Err() == nil {
+		// Thousands of quick heartbeats keep NATS busy, and each late one costs a new consumer.
+		if t.wide.Load() {
+			feed.Heartbeat = 6 * time.Second
+		}
 		err := feed.Follow(t.ctx, t.book.JS, func(msg jetstream.Msg, sequence uint64) (err error) {
 			switch msg.Subject() {
 			case markers:

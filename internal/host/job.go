@@ -31,7 +31,7 @@ func (h hosted) use(ctx context.Context, work func(context.Context, *term) error
 	s.mu.Lock()
 	b := s.buckets[h.id]
 	s.mu.Unlock()
-	var failure error = errDeposed
+	failure := errDeposed
 	if b != nil {
 		if failure = b.use(ctx, work); failure == nil {
 			return nil

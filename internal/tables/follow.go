@@ -1,6 +1,7 @@
 package tables
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -18,6 +19,8 @@ type Feed struct {
 	Next uint64
 	// Idle is how long to wait for a message before suspecting that one was lost.
 	Idle time.Duration
+	// Heartbeat is how often an idle consumer shows that it is there; 1.5 s by default.
+	Heartbeat time.Duration
 	// Turns, if set, is shared by feeds, and has a token for each that is making its consumer.
 	Turns chan struct{}
 }
@@ -39,7 +42,8 @@ func (f *Feed) Follow(ctx context.Context, js jetstream.JetStream, visit func(ms
 	if err != nil {
 		return errors.Join(ErrInterrupted, err)
 	}
-	msgs, err := consumer.Messages(jetstream.PullMaxMessages(4), jetstream.PullExpiry(20*time.Second), jetstream.PullHeartbeat(1500*time.Millisecond))
+	heartbeat := cmp.Or(f.Heartbeat, 1500*time.Millisecond)
+	msgs, err := consumer.Messages(jetstream.PullMaxMessages(4), jetstream.PullExpiry(20*time.Second), jetstream.PullHeartbeat(heartbeat))
 	if err != nil {
 		return errors.Join(ErrInterrupted, err)
 	}
