@@ -43,7 +43,7 @@ func loopbackURL(t *testing.T) string {
 	t.Helper()
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	defer free.Close()
+	must(t, free.Close())
 	return "http://" + free.Addr().String()
 }
 
