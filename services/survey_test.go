@@ -37,8 +37,8 @@ func TestADryRunEstimatesEveryStoreAndStartsNothing(t *testing.T) {
 		if results := r.buckets(op.ID); results[0].Estimate.Freed != 900 || results[3].Error.Code != store.CodeUnavailable {
 			r.Errorf("got %+v", results)
 		}
-		for listed := range r.client.List(r.Context(), messages.Scope{}) {
-			r.Errorf("the dry run left %+v", listed)
+		for listed, err := range r.client.List(r.Context(), messages.Scope{}) {
+			r.Errorf("the dry run left %+v, %v", listed, err)
 		}
 		fleet := must(r.client.Fleet(r.Context()))(r)
 		if fleet.Measured != 3 || fleet.Silent != 1 || fleet.Reclaimable != 1020 || fleet.Top[0].Bucket != "shop.orders:0" || stores[1].started.Load() > 0 {

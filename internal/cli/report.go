@@ -48,11 +48,12 @@ func gather(ctx context.Context, c *client.Client, op messages.Operation, name n
 }
 
 func (a *app) printReport(r report) {
-	if a.json {
+	switch {
+	case a.json:
 		printJSON(a, r)
-	} else if r.DryRun {
+	case r.DryRun:
 		a.stdout.estimateTable(r)
-	} else {
+	default:
 		a.stdout.resultTable(r)
 	}
 	// Each cause is told once, also those of buckets beyond the table.

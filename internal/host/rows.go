@@ -99,13 +99,7 @@ func (g gateway) get(ctx context.Context, req messages.GetRowRequest) (reply mes
 	return reply, err
 }
 
-type scanRequest struct {
-	messages.ScanRequest
-	// Unnamed keeps only the unnamed partition.
-	Unnamed bool `json:"unnamed"`
-}
-
-func (g gateway) scan(ctx context.Context, req scanRequest) (reply messages.ScanReply, err error) {
+func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply messages.ScanReply, err error) {
 	table, err := g.client.Table(ctx, req.TableName)
 	if err != nil {
 		return reply, err

@@ -188,6 +188,8 @@ type GetRowReply struct {
 // ScanRequest asks for rows by partition and key: of one partition, or of all.
 type ScanRequest struct {
 	Partition
+	// Unnamed keeps only the unnamed partition.
+	Unnamed bool `json:"unnamed,omitempty"`
 	// After is the Next of the previous page.
 	After RowKey `json:"after,omitzero"`
 	// Limit is the most rows on the page; 0 means 1,000.

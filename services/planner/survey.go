@@ -161,27 +161,31 @@ func (l *leader) conduct(ctx context.Context, s *survey, op messages.Operation) 
 	executors.SetLimit(cmp.Or(op.Parallel, messages.MaxParallel))
 	for executor, indexes := range shares {
 		executors.Go(func() error {
-			var silence error
-			for _, index := range indexes {
-				entry, reply := s.plan.Entries[index], messages.SurveyReply{}
-				if silence == nil {
-					reply, silence = l.ask(ctx, executor, messages.Survey{
-						Bucket: entry.Bucket, Hosted: entry.Hosted, Mode: op.Mode, Layout: op.Layout, MinGarbage: op.MinGarbage,
-					})
-				}
-				if ctx.Err() != nil {
-					break
-				}
-				if silence != nil {
-					reply.Error = messages.ErrorOf(silence)
-				}
-				s.note(index, reply)
-			}
+			l.askAbout(ctx, s, op, executor, indexes)
 			return nil
 		})
 	}
 	_ = executors.Wait() // the errors are in the record
 	s.end(errors.Is(ctx.Err(), context.DeadlineExceeded))
+}
+
+func (l *leader) askAbout(ctx context.Context, s *survey, op messages.Operation, executor string, indexes []int) {
+	var silence error
+	for _, index := range indexes {
+		entry, reply := s.plan.Entries[index], messages.SurveyReply{}
+		if silence == nil {
+			reply, silence = l.ask(ctx, executor, messages.Survey{
+				Bucket: entry.Bucket, Hosted: entry.Hosted, Mode: op.Mode, Layout: op.Layout, MinGarbage: op.MinGarbage,
+			})
+		}
+		if ctx.Err() != nil {
+			return
+		}
+		if silence != nil {
+			reply.Error = messages.ErrorOf(silence)
+		}
+		s.note(index, reply)
+	}
 }
 
 // ask repeats a survey until it has an answer, or the executor has been silent thrice.
