@@ -34,9 +34,19 @@ func readEnvironment(cmd *cobra.Command, _ []string) error {
 	})
 }
 
+// outranked are the flags that a context given so far settles. A server from a lower source
+// would be sent that context's secrets.
+func outranked(flags *pflag.FlagSet) []string {
+	if !flags.Changed("context") {
+		return nil
+	}
+	return []string{"server", "user", "password", "token", "creds", "nkey"}
+}
+
 func eachVariable(flags *pflag.FlagSet, visit func(flag *pflag.Flag, content string) error) (err error) {
+	settled := append(outranked(flags), "help")
 	flags.VisitAll(func(flag *pflag.Flag) {
-		if content := os.Getenv(config.Variable(flag.Name)); err == nil && content != "" && !flag.Changed && flag.Name != "help" {
+		if content := os.Getenv(config.Variable(flag.Name)); err == nil && content != "" && !flag.Changed && !slices.Contains(settled, flag.Name) {
 			err = visit(flag, content)
 		}
 	})
@@ -64,9 +74,10 @@ func (a *app) configure(cmd *cobra.Command, opts *serveOptions) error {
 	if err != nil {
 		return err
 	}
+	settled := outranked(flags)
 	for _, setting := range settings {
 		flag := flags.Lookup(setting.Key)
-		if flag == nil || flag.Changed || hasOwnVariable(flag) {
+		if flag == nil || flag.Changed || hasOwnVariable(flag) || slices.Contains(settled, flag.Name) {
 			continue
 		}
 		flag.Changed = true

@@ -1,0 +1,17 @@
+package cli
+
+import "testing"
+
+func TestAVariableCannotRedirectATypedContext(t *testing.T) {
+	t.Setenv("TAMP_SERVER", "nats://127.0.0.1:1")
+	for flags, want := range map[string]string{"--context=mine": "", "--user=me": "nats://127.0.0.1:1"} {
+		a := &app{}
+		cmd := a.statusCommand()
+		if err := cmd.ParseFlags([]string{flags}); err != nil {
+			t.Fatal(err)
+		}
+		if err := readEnvironment(cmd, nil); err != nil || a.server != want {
+			t.Errorf("with %s the server is %q, %v", flags, a.server, err)
+		}
+	}
+}
