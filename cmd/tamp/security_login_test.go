@@ -48,16 +48,16 @@ func selfSigned(t *testing.T) (cert, key string) {
 
 func (e env) with(more ...string) env { return append(e[:len(e):len(e)], more...) }
 
-func serveAllWith(t *testing.T, flags ...string) (all *process, url string) {
+func serveAllWith(t *testing.T, flags ...string) (url string) {
 	t.Helper()
-	all = env{}.start(t, append([]string{"serve", "all", "--listen=127.0.0.1:0", "--log-level=debug"}, flags...)...)
+	all := env{}.start(t, append([]string{"serve", "all", "--listen=127.0.0.1:0", "--log-level=debug"}, flags...)...)
 	t.Cleanup(func() { keepsSecret(t, all) })
-	return all, all.says(`listening on (\S+)`)
+	return all.says(`listening on (\S+)`)
 }
 
 func TestPasswordsAndContexts(t *testing.T) {
 	t.Parallel()
-	_, url := serveAllWith(t, "--listen-user=ann", "--listen-password="+secret)
+	url := serveAllWith(t, "--listen-user=ann", "--listen-password="+secret)
 	at := env{"NATS_URL=" + url}
 	at.run(t, 0, "status", "--user=ann", "--password="+secret)
 	at.with("NATS_PASSWORD="+secret+"\n").run(t, 0, "status", "--user=ann")
@@ -83,7 +83,7 @@ func TestPasswordsAndContexts(t *testing.T) {
 func TestTokensAndTLS(t *testing.T) {
 	t.Parallel()
 	cert, key := selfSigned(t)
-	_, url := serveAllWith(t, "--listen-token="+secret+"\r\n", "--listen-tlscert="+cert, "--listen-tlskey="+key)
+	url := serveAllWith(t, "--listen-token="+secret+"\r\n", "--listen-tlscert="+cert, "--listen-tlskey="+key)
 	at := env{"NATS_URL=" + url, "NATS_TOKEN=" + secret}
 	at.run(t, 0, "status", "--tlsca="+cert)
 	at.denied(t, "--tlsca", "status")
@@ -95,7 +95,7 @@ func TestMutualTLS(t *testing.T) {
 	t.Parallel()
 	cert, key := selfSigned(t)
 	clientCert, clientKey := selfSigned(t)
-	_, url := serveAllWith(t, "--listen-tlscert="+cert, "--listen-tlskey="+key, "--listen-tlsca="+clientCert)
+	url := serveAllWith(t, "--listen-tlscert="+cert, "--listen-tlskey="+key, "--listen-tlsca="+clientCert)
 	at := env{"NATS_URL=" + url, "NATS_CA=" + cert}
 	at.with("NATS_CERT="+clientCert, "NATS_KEY="+clientKey).run(t, 0, "status")
 	at.denied(t, "--tlscert", "status")
