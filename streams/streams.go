@@ -80,6 +80,7 @@ func objectStore(bucket, description string) jetstream.StreamConfig {
 	}
 }
 
+// keyValue allows no rollups, with which whoever may write one key could erase all.
 func keyValue(bucket, description string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
 		Name:              "KV_" + bucket,
@@ -87,7 +88,6 @@ func keyValue(bucket, description string) jetstream.StreamConfig {
 		Subjects:          []string{"$KV." + bucket + ".>"},
 		MaxMsgsPerSubject: 1,
 		Discard:           jetstream.DiscardNew,
-		AllowRollup:       true,
 		DenyDelete:        true,
 	}
 }

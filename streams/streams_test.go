@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/testnats"
@@ -101,6 +102,19 @@ func TestUnfitServersAreRefused(t *testing.T) {
 	for version, want := range map[string]bool{"1.4.1": true, "2.9.25": true, "2.11.9": true, "2.12.0": false, "2.15.3-beta": false, "3.0.0": false} {
 		if tooOld(version) != want {
 			t.Errorf("tooOld(%s) is not %v", version, want)
+		}
+	}
+}
+
+func TestAWriteOfOneKeyCannotEraseItsBucket(t *testing.T) {
+	js := connect(t, testnats.Single(t))
+	if err := Apply(t.Context(), js, Options{}); err != nil {
+		t.Fatal(err)
+	}
+	for _, bucket := range []string{Ops, Cluster, Tables} {
+		msg := &nats.Msg{Subject: "$KV." + bucket + ".key", Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupAll}}}
+		if _, err := js.PublishMsg(t.Context(), msg); err == nil || !strings.Contains(err.Error(), "rollup not permitted") {
+			t.Errorf("%s gives %v", bucket, err)
 		}
 	}
 }
