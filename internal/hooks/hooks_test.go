@@ -192,3 +192,18 @@ func TestWhatStopsNothing(t *testing.T) {
 		t.Errorf("below the minimum: steps %q and error %v", o.steps(), err)
 	}
 }
+
+func TestNoEstimateOpensAStoreWhoseServiceIsAboutToStart(t *testing.T) {
+	t.Parallel()
+	s, o := running(t)
+	sibling := Wrap(s.service, "/other-db", o)
+	o.work = func(ctx context.Context) error {
+		if _, err := sibling.Estimate(ctx, store.Request{}); !errors.Is(err, store.CodeLocked) {
+			t.Errorf("an estimate of the service's other store gives %v", err)
+		}
+		return nil
+	}
+	if _, err := s.Compact(t.Context(), store.Request{}); err != nil {
+		t.Error(err)
+	}
+}

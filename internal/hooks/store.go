@@ -82,13 +82,14 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Re
 	return result, err
 }
 
-// Estimate implements store.Store, and never stops the service.
+// Estimate implements store.Store. It never opens a store that has a stop command. That
+// may be free only because another store's job has stopped the same service, whose
+// start would then fail on the estimate's lock.
 func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
-	estimate, err := s.target.Estimate(ctx, req)
-	if s.service.Stop != "" && errors.Is(err, store.CodeLocked) {
-		err = store.Errorf(store.CodeLocked, "its service has it open, and only a real compaction stops the service")
+	if s.service.Stop != "" {
+		return store.Estimate{}, store.Errorf(store.CodeLocked, "it belongs to its service, and only a real compaction stops the service")
 	}
-	return estimate, err
+	return s.target.Estimate(ctx, req)
 }
 
 // Health runs the ready command once. Without one, it knows only of a service
