@@ -76,7 +76,7 @@ func checkSchedule(p *messages.Policy, now time.Time) error {
 }
 
 // The library knows Sunday only as 0, and crontabs often have 7.
-var sunday, untilSunday = regexp.MustCompile(`(^|,)7(,|$)`), regexp.MustCompile(`([1-6])-7(,|$)`)
+var sunday, untilSunday = regexp.MustCompile(`(^|,)7(,|$)`), regexp.MustCompile(`([0-6])-7(,|$)`)
 
 // scheduleOf gives the function from a time to the policy's next one.
 func scheduleOf(p messages.Policy) (func(time.Time) time.Time, error) {

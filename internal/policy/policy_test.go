@@ -30,6 +30,7 @@ func TestSchedulesAsPeopleTypeThem(t *testing.T) {
 		{"0 2 * * 0", ""}:                  "2026-01-04T02:00",
 		{" 0  2 * * 7 ", "utc"}:            "2026-01-04T02:00",
 		{"0 2 * * 6-7", ""}:                "2026-01-03T02:00",
+		{"0 2 * * 0-7", ""}:                "2026-01-02T02:00",
 		{"30 2 * JAN Sun", "Asia/Kolkata"}: "2026-01-03T21:00",
 		{"@Daily", "Europe/Berlin"}:        "2026-01-01T23:00",
 		{"0 2 * *", ""}:                    "give minute, hour",
