@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -109,4 +110,55 @@ func TestAThresholdPolicyRunsOnlyWhenThereIsGarbage(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestManyThresholdPoliciesAllMeasureAndLeaveDryRunsAlone(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testnats.Single(t))
+	r.control()
+	const policies = 6
+	var measured sync.Map
+	proceed := make(chan struct{})
+	s := fakes("orders", 1)[0]
+	s.estimate = func(ctx context.Context, req store.Request) (store.Estimate, error) {
+		if measured.Store(req.MinGarbage, true); req.MinGarbage > 0 {
+			select {
+			case <-proceed:
+			case <-ctx.Done():
+			}
+		}
+		return store.Estimate{Before: 100}, nil
+	}
+	r.executor(named("a"), s)
+	dry := must(r.client.DryRun(r.Context(), everything, nil))(r)
+	for i := range policies {
+		p := messages.Policy{Name: fmt.Sprint(i), CompactRequest: everything}
+		p.MinGarbage = float64(i+1) / 10
+		must(r.client.SetPolicy(r.Context(), p))(r)
+	}
+	r.lapse(time.Second) // for all of them to be due at once
+	close(proceed)
+	for p := range r.client.Policies(r.Context()) {
+		testnats.Eventually(t, "the measurement of policy "+p.Name, func() bool {
+			_, done := measured.Load(p.MinGarbage)
+			return done
+		})
+	}
+	must(r.client.Get(r.Context(), dry.ID))(r)
+}
+
+func TestAThresholdPolicySaysThatItRanOutOfTime(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, testnats.Single(t))
+	r.control()
+	s := fakes("orders", 1)[0]
+	s.estimate = func(ctx context.Context, _ store.Request) (store.Estimate, error) {
+		<-ctx.Done()
+		return store.Estimate{}, ctx.Err()
+	}
+	r.executor(named("a"), s)
+	p := messages.Policy{Name: "p", CompactRequest: everything}
+	p.MinGarbage, p.Timeout = 0.4, messages.Duration(time.Second)
+	must(r.client.SetPolicy(r.Context(), p))(r)
+	r.awaitPolicy("the reason", func(p messages.PolicyStatus) bool { return strings.Contains(p.Waiting, "timeout") })
 }

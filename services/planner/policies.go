@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/tamp/tamp/internal/api"
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
@@ -18,7 +20,17 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-func (l *leader) setPolicy(ctx context.Context, given messages.Policy) (messages.PolicyStatus, error) {
+// setPolicy tries again when a run of the old policy has written it meanwhile.
+func (l *leader) setPolicy(ctx context.Context, given messages.Policy) (status messages.PolicyStatus, err error) {
+	for range 3 {
+		if status, err = l.replacePolicy(ctx, given); !errors.Is(err, kv.ErrConflict) {
+			break
+		}
+	}
+	return status, err
+}
+
+func (l *leader) replacePolicy(ctx context.Context, given messages.Policy) (messages.PolicyStatus, error) {
 	now := time.Now().UTC()
 	wanted, err := policy.Normalize(given, now)
 	if err != nil {
@@ -67,12 +79,13 @@ func (l *leader) listPolicies(ctx context.Context, req messages.ListPoliciesRequ
 	return reply, err
 }
 
-// runPolicies starts what is due. Each policy is tended by one goroutine at a time, since
-// measuring the garbage may take long.
+// runPolicies starts what is due. Measuring the garbage may take long, so a few policies
+// do it in the background, and the others stay due until there is room.
 func (l *leader) runPolicies(ctx context.Context) {
-	var tending sync.WaitGroup
-	defer tending.Wait()
-	var busy sync.Map
+	var background errgroup.Group
+	background.SetLimit(maxSurveys)
+	defer background.Wait() //nolint:errcheck // the errors are logged
+	var measuring sync.Map
 	for pace.Sleep(ctx, service.Cycle/2) == nil {
 		l.surveys.expire(0)
 		all, err := l.book.Policies(ctx)
@@ -80,30 +93,34 @@ func (l *leader) runPolicies(ctx context.Context) {
 		// The one that has waited longest gets the first chance at the slot.
 		slices.SortStableFunc(all, func(a, b ledger.Policy) int { return a.Due.Compare(b.Due) })
 		for _, p := range all {
-			if _, taken := busy.LoadOrStore(p.Name, true); taken {
-				continue
-			}
+			now := time.Now().UTC()
 			tend := func() {
-				defer busy.Delete(p.Name)
-				if err := l.tend(ctx, p); !errors.Is(err, kv.ErrConflict) {
+				if err := l.tend(ctx, p, now); !errors.Is(err, kv.ErrConflict) {
 					l.failures.Note(ctx, "cannot run a policy; trying again", err)
 				}
 			}
-			if p.Cron == "" {
-				tending.Go(tend)
-			} else {
+			if p.Cron != "" || now.Before(p.Due) {
 				tend()
+				continue
+			}
+			measure := func() error {
+				defer measuring.Delete(p.Name)
+				tend()
+				return nil
+			}
+			if _, taken := measuring.LoadOrStore(p.Name, true); !taken && !background.TryGo(measure) {
+				measuring.Delete(p.Name)
 			}
 		}
 	}
 }
 
-func (l *leader) tend(ctx context.Context, p ledger.Policy) error {
+func (l *leader) tend(ctx context.Context, p ledger.Policy, now time.Time) error {
 	status, err := l.withOutcome(ctx, p.PolicyStatus)
 	if err != nil {
 		return err
 	}
-	status, req, err := policy.Overdue(status, time.Now().UTC())
+	status, req, err := policy.Overdue(status, now)
 	if err != nil {
 		return err
 	}

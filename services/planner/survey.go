@@ -20,6 +20,7 @@ import (
 )
 
 const (
+	// maxSurveys bounds the dry runs that people ask for and, apart from them, those of policies.
 	maxSurveys = 4
 	// keepSurveys is how long a dry run's results can be read.
 	keepSurveys = 10 * time.Minute
@@ -129,6 +130,25 @@ func (l *leader) startSurvey(ctx context.Context, req messages.CompactRequest, o
 	if s := l.surveys.find(func(op messages.Operation) bool { return op.CompactRequest == req && !op.State.Terminal() }); s != nil {
 		return s, nil
 	}
+	s, err := l.newSurvey(ctx, req, only)
+	if err != nil {
+		return nil, err
+	}
+	op := s.op
+	ctx, s.cancel = context.WithCancel(service.ResumeTrace(l.surveys.term, op))
+	s.abandoned = time.AfterFunc(abandonAfter, s.cancel)
+	if err = l.surveys.add(s); err != nil {
+		s.cancel()
+		return nil, err
+	}
+	go func() {
+		defer s.cancel()
+		l.conduct(ctx, s, op)
+	}()
+	return s, nil
+}
+
+func (l *leader) newSurvey(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (*survey, error) {
 	op, err := l.newOperation(ctx, req)
 	if err != nil {
 		return nil, err
@@ -138,21 +158,14 @@ func (l *leader) startSurvey(ctx context.Context, req messages.CompactRequest, o
 		return nil, err
 	}
 	op.State = messages.Running
-	ctx, cancel := context.WithDeadline(service.ResumeTrace(l.surveys.term, op), op.Deadline)
-	s := &survey{plan: p, op: op, replies: make([]messages.SurveyReply, len(p.Entries)), done: make(chan struct{}), cancel: cancel}
-	s.abandoned = time.AfterFunc(abandonAfter, cancel)
-	if err = l.surveys.add(s); err == nil {
-		go l.conduct(ctx, s, op)
-		return s, nil
-	}
-	cancel()
-	return nil, err
+	return &survey{plan: p, op: op, replies: make([]messages.SurveyReply, len(p.Entries)), done: make(chan struct{})}, nil
 }
 
 // conduct asks each executor about its buckets, one after another.
 func (l *leader) conduct(ctx context.Context, s *survey, op messages.Operation) {
 	defer close(s.done)
-	defer s.cancel()
+	ctx, cancel := context.WithDeadline(ctx, op.Deadline)
+	defer cancel()
 	shares := map[string][]int{}
 	for index, entry := range s.plan.Entries {
 		shares[entry.Executor] = append(shares[entry.Executor], index)
@@ -277,17 +290,18 @@ func (l *leader) surveyPeriodically(ctx context.Context) {
 	}
 }
 
+// surveyToEnd is a dry run of the planner's own. It is not among the surveys, so it neither
+// finds them full nor pushes out a result that someone has yet to read.
 func (l *leader) surveyToEnd(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
-	s, err := l.startSurvey(service.Traced(ctx), req, nil)
-	for err == nil {
-		select {
-		case <-s.done:
-			return s.record(), nil
-		case <-time.After(abandonAfter / 2):
-			s.record()
-		}
+	ctx, req.DryRun = service.Traced(ctx), true
+	s, err := l.newSurvey(ctx, req, nil)
+	if err != nil {
+		return messages.Operation{}, err
 	}
-	return messages.Operation{}, err
+	if l.conduct(ctx, s, s.op); s.op.StopReason == messages.StopDeadline {
+		return s.op, store.Errorf(store.CodeDeadline, "the stores could not all be measured within the timeout of %v", time.Duration(req.Timeout))
+	}
+	return s.op, ctx.Err()
 }
 
 func (l *leader) stopDryRun(op messages.Operation, kind messages.EventKind) (messages.Operation, error) {
