@@ -56,6 +56,7 @@ func (v *surveyor) makeWay(s subject) (resume func()) {
 	if running != nil && s == (subject{running.survey.Bucket, running.survey.Hosted}) {
 		running.cancel(errCompacting)
 		<-running.done
+		running.lapse.Stop() // its reply is out of date once the job has run
 	}
 	return func() {
 		v.mu.Lock()
