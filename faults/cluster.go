@@ -112,7 +112,7 @@ func freeAddresses(n int) (addresses []string, err error) {
 		if err != nil {
 			return nil, err
 		}
-		defer listener.Close() //nolint:errcheck,gocritic // held until all differ
+		defer listener.Close() //nolint:errcheck // held until all differ
 		addresses = append(addresses, listener.Addr().String())
 	}
 	return addresses, nil

@@ -138,7 +138,8 @@ func TestManyThresholdPoliciesAllMeasureAndLeaveDryRunsAlone(t *testing.T) {
 	}
 	r.lapse(time.Second) // for all of them to be due at once
 	close(proceed)
-	for p := range r.client.Policies(r.Context()) {
+	for p, err := range r.client.Policies(r.Context()) {
+		r.check(err)
 		testnats.Eventually(t, "the measurement of policy "+p.Name, func() bool {
 			_, done := measured.Load(p.MinGarbage)
 			return done
@@ -161,4 +162,20 @@ func TestAThresholdPolicySaysThatItRanOutOfTime(t *testing.T) {
 	p.MinGarbage, p.Timeout = 0.4, messages.Duration(time.Second)
 	must(r.client.SetPolicy(r.Context(), p))(r)
 	r.awaitPolicy("the reason", func(p messages.PolicyStatus) bool { return strings.Contains(p.Waiting, "timeout") })
+}
+
+func TestAThresholdPolicyThatCannotMeasureMissesRuns(t *testing.T) {
+	t.Parallel()
+	r, s := newRig(t, testnats.Single(t)), fakes("orders", 1)[0]
+	r.control()
+	s.estimate = func(context.Context, store.Request) (store.Estimate, error) {
+		return store.Estimate{}, store.CodeLocked
+	}
+	r.executor(named("a"), s)
+	p := messages.Policy{Name: "p", CompactRequest: everything}
+	p.MinGarbage = 0.4
+	must(r.client.SetPolicy(r.Context(), p))(r)
+	if got := r.awaitPolicy("a missed run", func(p messages.PolicyStatus) bool { return p.Missed > 0 }); !strings.Contains(got.Runs[0].Missed, "locked") {
+		t.Errorf("got %+v", got)
+	}
 }

@@ -42,7 +42,7 @@ func validateHooks(c hooks.Commands, flags *pflag.FlagSet, local bool) error {
 	case hooked && !local:
 		return errors.New(name + " needs a PATH: no command travels to a cluster; put it in the executor's --config file")
 	case hooked && (c.Stop == "" || c.Start == ""):
-		return errors.New(name + " needs both --stop and --start")
+		return errors.New("give both --stop and --start, so that the service comes back")
 	}
 	return nil
 }

@@ -29,7 +29,7 @@ func (a *app) setPolicyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "set NAME SCOPE", Short: "Create or replace a policy", Args: needOne("one name"),
 		Example: `  tamp policy set weekly --cluster --cron '0 2 * * 0' --tz Europe/Berlin --window 4h --keep-going
-  tamp policy set bloated --database shop --min-garbage 40%`,
+  tamp policy set bloated --database shop --min-garbage 40% --keep-going`,
 		PreRunE: func(_ *cobra.Command, args []string) error {
 			p.Name = args[0]
 			_, err := policy.Normalize(p, time.Now())

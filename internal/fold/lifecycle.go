@@ -73,6 +73,9 @@ func end(op messages.Operation, now time.Time) messages.Operation {
 	}
 	if op.StopReason == messages.StopDeadline {
 		message := fmt.Sprintf("the timeout of %v passed with %d of %d buckets unfinished", time.Duration(op.Timeout), remainder, counts.Total)
+		if op.Policy != "" {
+			message = fmt.Sprintf("the window or timeout of policy %s ended with %d of %d buckets unfinished", op.Policy, remainder, counts.Total)
+		}
 		if len(op.Waits) > 0 {
 			message += fmt.Sprintf("; executor %s was waiting: %s", op.Waits[0].Executor, op.Waits[0].Reason)
 		}

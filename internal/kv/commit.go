@@ -135,3 +135,10 @@ func (b *Bucket) Delete(ctx context.Context, key string, revision uint64) error 
 	_, err := b.Commit(ctx, write)
 	return err
 }
+
+// DeleteForGood is Delete with a marker that stays. When a key has no message left, a
+// server that was killed can bring an older value back.
+func (b *Bucket) DeleteForGood(ctx context.Context, key string, revision uint64) error {
+	_, err := b.Commit(ctx, Update(key, nil, revision))
+	return err
+}

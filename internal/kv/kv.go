@@ -120,7 +120,8 @@ func Subjects(ctx context.Context, js jetstream.JetStream, name, pattern string)
 	return subjects, nil
 }
 
-// Purge removes the keys that match a subject pattern, and leaves no marker.
+// Purge removes the keys that match a subject pattern, and leaves no marker. So older
+// values may come back after a crash of the server, and readers must expect that.
 func (b *Bucket) Purge(ctx context.Context, pattern string) error {
 	return b.stream.Purge(ctx, jetstream.WithPurgeSubject(b.prefix+pattern))
 }

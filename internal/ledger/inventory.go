@@ -150,7 +150,7 @@ func (l *Ledger) Forget(ctx context.Context, executor string) error {
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return err
 	}
-	return l.Cluster.Delete(ctx, inventoryKey(executor), entry.Revision)
+	return l.Cluster.DeleteForGood(ctx, inventoryKey(executor), entry.Revision)
 }
 
 // readAll runs read on several keys at once, and joins the results in order.

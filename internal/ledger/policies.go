@@ -83,9 +83,7 @@ func (l *Ledger) PutPolicy(ctx context.Context, p Policy) (Policy, error) {
 	return p, err
 }
 
-// RemovePolicy leaves no marker, so a write of the old policy that is under way fails.
-func (l *Ledger) RemovePolicy(ctx context.Context, name string) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	return l.ops.Purge(ctx, policyKey(name))
+// RemovePolicy deletes a policy if it is still at its revision.
+func (l *Ledger) RemovePolicy(ctx context.Context, name string, p Policy) error {
+	return l.ops.DeleteForGood(ctx, policyKey(name), p.revision)
 }

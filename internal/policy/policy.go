@@ -40,7 +40,7 @@ func Normalize(p messages.Policy, now time.Time) (_ messages.Policy, err error) 
 	if p.Timeout == 0 && p.Window > 0 {
 		p.Timeout = min(p.Window, messages.Duration(messages.MaxTimeout))
 	}
-	p.CompactRequest, err = p.CompactRequest.Normalize()
+	p.CompactRequest, err = p.Normalize()
 	p.Cron, p.TimeZone = strings.Join(strings.Fields(p.Cron), " "), strings.TrimSpace(p.TimeZone)
 	switch err = cmp.Or(CheckName(p.Name), err); {
 	case err != nil:
@@ -131,12 +131,12 @@ func Overdue(s messages.PolicyStatus, now time.Time) (_ messages.PolicyStatus, _
 		left := s.Due.Add(time.Duration(s.Window)).Sub(now)
 		if now.Before(following) && (s.Window == 0 || left > 0) {
 			if s.Window > 0 {
-				req.Timeout = min(req.Timeout, messages.Duration(left))
+				req.Timeout = min(req.Timeout, messages.Duration(max(left.Round(time.Second), time.Second)))
 			}
 			break
 		}
-		s = remember(s, messages.PolicyRun{Due: s.Due, Missed: cmp.Or(s.Waiting, "no planner was up")})
-		if s.Due, s.Missed = following, s.Missed+1; counted == maxCounted {
+		s = Miss(s, s.Due)
+		if s.Due = following; counted == maxCounted {
 			s.Due = next(now)
 		}
 	}
@@ -147,6 +147,12 @@ func Overdue(s messages.PolicyStatus, now time.Time) (_ messages.PolicyStatus, _
 		return s, nil, nil
 	}
 	return s, &req, nil
+}
+
+// Miss counts a run as missed, for the reason that the policy was waiting.
+func Miss(s messages.PolicyStatus, due time.Time) messages.PolicyStatus {
+	s.Missed++
+	return remember(s, messages.PolicyRun{Due: due, Missed: cmp.Or(s.Waiting, "no planner was up")})
 }
 
 func remember(s messages.PolicyStatus, run messages.PolicyRun) messages.PolicyStatus {

@@ -91,12 +91,11 @@ func (w *world) within(d time.Duration) time.Duration {
 // send may lose, repeat, delay and so reorder a message.
 func (w *world) send(arrive func()) {
 	for again := true; again; again = w.storm && w.chance(w.mischief) {
-		switch {
-		case w.storm && w.chance(w.mischief):
-		case w.storm && w.chance(w.mischief):
-			w.transit = append(w.transit, delivery{w.now.Add(w.within(3 * leaseTime)), arrive})
-		default:
+		switch luck := w.random.Float64(); {
+		case !w.storm || luck >= 2*w.mischief:
 			w.transit = append(w.transit, delivery{w.now, arrive})
+		case luck >= w.mischief:
+			w.transit = append(w.transit, delivery{w.now.Add(w.within(3 * leaseTime)), arrive})
 		}
 	}
 }

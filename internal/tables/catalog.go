@@ -147,8 +147,7 @@ func (c Catalog) RemoveTable(ctx context.Context, table messages.Table, revision
 	if err := errors.Join(c.kv.Purge(ctx, partitionKey(table.ID, "*")), c.kv.Purge(ctx, "bucket."+string(table.ID)+".>")); err != nil {
 		return err
 	}
-	_, err := c.kv.Commit(ctx, kv.Update(tableKey(table.TableName), nil, revision))
-	return err
+	return c.kv.DeleteForGood(ctx, tableKey(table.TableName), revision)
 }
 
 // AddPartition makes a partition exist.

@@ -45,13 +45,14 @@ func targetPageSize(req store.Request) int {
 
 // whySkip is the reason to leave the file alone, or empty to rewrite it.
 func whySkip(req store.Request, s sizes) string {
-	share := float64(s.garbage()) / float64(s.occupied)
+	// The minimum goes by lengths, as every figure that a user could choose it from does.
+	share := float64(max(s.length-s.packed, 0)) / float64(s.length)
 	switch {
 	case req.Mode == store.Migrate && (req.Layout.PageSize == 0 || req.Layout.PageSize == s.pageSize):
 		return fmt.Sprintf("nothing to migrate: the page size stays %s", humanize.IBytes(uint64(s.pageSize)))
 	case req.Mode == store.Migrate:
 		return ""
-	case req.Mode == store.Reclaim && share < store.WorthRewriting:
+	case req.Mode == store.Reclaim && float64(s.garbage()) < store.WorthRewriting*float64(s.occupied):
 		return fmt.Sprintf("already dense: repacking would free %s", humanize.Bytes(uint64(s.garbage())))
 	case share < req.MinGarbage:
 		return fmt.Sprintf("%.1f%% is garbage, less than the minimum of %.4g%%", 100*share, 100*req.MinGarbage)

@@ -273,3 +273,15 @@ func TestPipeDoesNotBlock(t *testing.T) {
 	_, err := bolt.Closed(path).Inspect(t.Context(), false)
 	wantError(t, err, store.CodeUnsupported, "pipe")
 }
+
+func TestTheMinimumGoesByTheShareThatAnEstimateShows(t *testing.T) {
+	path := bloated(t)
+	must(t, os.Truncate(path, 4*bolttest.Size(t, path))) // a hole
+	estimate, err := bolt.Closed(path).Estimate(t.Context(), store.Request{})
+	must(t, err)
+	share := float64(estimate.Freed) / float64(estimate.Before)
+	above, below := compact(t, path, store.Request{MinGarbage: share + 0.001}), compact(t, path, store.Request{MinGarbage: share - 0.001})
+	if above.Skipped == "" || below.Skipped != "" {
+		t.Errorf("around %.3f: %+v and %+v", share, above, below)
+	}
+}

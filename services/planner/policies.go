@@ -57,13 +57,20 @@ func (l *leader) deletePolicy(ctx context.Context, req messages.PolicyRequest) (
 	if err := policy.CheckName(req.Name); err != nil {
 		return req, err
 	}
-	switch p, err := l.book.Policy(ctx, req.Name); {
-	case err == nil && p.Name == "":
-		return req, store.Errorf(store.CodeNotFound, "there is no policy %q; `tamp policy list` shows them", req.Name)
-	case err != nil && !errors.Is(err, store.CodeDamaged):
-		return req, err
+	for found := false; ; found = true {
+		p, err := l.book.Policy(ctx, req.Name)
+		switch {
+		case err == nil && p.Name == "" && found: // by our own write, whose reply was lost
+			return req, nil
+		case err == nil && p.Name == "":
+			return req, store.Errorf(store.CodeNotFound, "there is no policy %q; `tamp policy list` shows them", req.Name)
+		case err != nil && !errors.Is(err, store.CodeDamaged):
+			return req, err
+		}
+		if err := l.book.RemovePolicy(ctx, req.Name, p); !errors.Is(err, kv.ErrConflict) {
+			return req, err
+		}
 	}
-	return req, l.book.RemovePolicy(ctx, req.Name)
 }
 
 func (l *leader) listPolicies(ctx context.Context, req messages.ListPoliciesRequest) (reply messages.ListPoliciesReply, err error) {
@@ -134,7 +141,10 @@ func (l *leader) tend(ctx context.Context, p ledger.Policy, now time.Time) error
 	if errors.Is(err, kv.ErrConflict) || ctx.Err() != nil {
 		return err
 	} else if err != nil {
-		status = policy.Wait(status, err)
+		if status = policy.Wait(status, err); status.Due.After(p.Due) {
+			l.Log.WarnContext(ctx, "a policy could not measure its stores", "policy", p.Name, "reason", status.Waiting)
+			status = policy.Miss(status, p.Due)
+		}
 	}
 	_, err = l.updatePolicy(ctx, p, status)
 	return err

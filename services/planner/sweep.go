@@ -42,6 +42,10 @@ func (l *leader) sweep(ctx context.Context, now time.Time) error {
 	if err != nil {
 		return err
 	}
+	active, err := l.book.Active(ctx) // after the ids, so none of them can become active later
+	if err != nil {
+		return err
+	}
 	cutoff := now.Add(-l.cfg.Retention)
 	for i, id := range ids {
 		surplus := len(ids)-i > maxHistory
@@ -51,7 +55,9 @@ func (l *leader) sweep(ctx context.Context, now time.Time) error {
 		}
 		op, _, err := l.book.Record(ctx, id)
 		unreadable := errors.Is(err, store.CodeDamaged) || errors.Is(err, store.CodeNotFound)
-		if unreadable || err == nil && op.State.Terminal() && (surplus || op.Ended.Before(cutoff)) {
+		// An early revision of a removed record can come back after a crash of NATS.
+		ended := op.State.Terminal() || id != active.ID
+		if unreadable || err == nil && ended && (surplus || op.Ended.Before(cutoff)) {
 			err = l.book.Remove(ctx, id)
 		}
 		if err != nil {
