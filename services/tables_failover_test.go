@@ -205,6 +205,7 @@ func TestATableOutlivesARestartOfNATS(t *testing.T) {
 		r.control()
 		r.hoster("a", tablehost.Config{})
 		tb := r.table(2, "changelog-producer=lookup commit.interval=200ms")
+		tb.awaitLeaders(map[string]int{"a": 2})
 		for version := range 2 {
 			tb.write(generation(300, version)...)
 			r.nats.Stop(0)

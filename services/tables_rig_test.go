@@ -17,12 +17,15 @@ import (
 
 	"github.com/tamp/tamp/internal/blob"
 	tablehost "github.com/tamp/tamp/internal/host"
+	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/testnats"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
+	"github.com/tamp/tamp/streams"
 )
 
 var orders = messages.TableName{Database: "shop", Table: "orders"}
@@ -48,6 +51,14 @@ func (r *rig) hoster(name string, cfg tablehost.Config) hoster {
 			go func() { hosted <- h.Run(ctx) }()
 			return errors.Join(e.Run(ctx), <-hosted)
 		}
+	})
+	testnats.Eventually(r.T, name+" to host tables", func() bool {
+		cluster, err := kv.Open(r.Context(), r.js, streams.Cluster)
+		if err != nil {
+			return false
+		}
+		entry, _ := cluster.Get(r.Context(), ledger.HostLease(name))
+		return entry.Value != nil
 	})
 	return hoster{process: p, dir: cfg.Dir, host: h}
 }
