@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/micro"
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/tamp/tamp/internal/testnats"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -74,9 +73,7 @@ func (r *rig) request(subject, body string) *nats.Msg {
 }
 
 func TestBadRequestsAreRefusedWhole(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	stores := fakes("orders", 1)
 	r.executor(named("a"), stores...)
 	for _, c := range []struct {
@@ -121,9 +118,7 @@ func TestBadRequestsAreRefusedWhole(t *testing.T) {
 }
 
 func TestMsgpackRequestGetsMsgpackReply(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	r.executor(named("a"), fakes("orders", 2)...)
 	var reply struct {
 		ID      string `msgpack:"id"`
@@ -220,9 +215,7 @@ func TestPlanLayoutAndDeadlineAreBoundAtSubmission(t *testing.T) {
 }
 
 func TestARepeatDoesNotAttachToAStoppingOperation(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	stores := fakes("orders", 1)
 	defer stores[0].wedge()()
 	r.executor(named("a"), stores...)

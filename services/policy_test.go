@@ -113,9 +113,7 @@ func TestAThresholdPolicyRunsOnlyWhenThereIsGarbage(t *testing.T) {
 }
 
 func TestManyThresholdPoliciesAllMeasureAndLeaveDryRunsAlone(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	const policies = 6
 	var measured sync.Map
 	proceed := make(chan struct{})
@@ -149,9 +147,7 @@ func TestManyThresholdPoliciesAllMeasureAndLeaveDryRunsAlone(t *testing.T) {
 }
 
 func TestAThresholdPolicySaysThatItRanOutOfTime(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	s := fakes("orders", 1)[0]
 	s.estimate = func(ctx context.Context, _ store.Request) (store.Estimate, error) {
 		<-ctx.Done()

@@ -9,7 +9,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/testnats"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -306,9 +305,7 @@ func TestReplicasGoOneAtATimeLeaderLastAndOnlyWhenAllAreWell(t *testing.T) {
 }
 
 func TestLeadersOfDifferentGroupsDoNotBlockEachOther(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	var jobs [2]overlap
 	var leaders [2]*fakeStore
 	for host, name := range []string{"a", "b"} {

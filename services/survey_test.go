@@ -78,9 +78,7 @@ func TestAJobTakesItsStoreFromAnEstimate(t *testing.T) {
 }
 
 func TestAHostedTableIsEstimatedAndPictured(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	r.hoster("a", tablehost.Config{})
 	tb := r.table(1, "commit.interval=1h")
 	for version := range 3 {

@@ -117,9 +117,7 @@ func TestACommitWhoseReplyIsLostCountsOnce(t *testing.T) {
 }
 
 func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	snapshots := r.snapshotStore()
 	host := r.hoster("0", snapshots.config())
 	tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
@@ -144,9 +142,7 @@ func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 }
 
 func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	snapshots := r.snapshotStore()
 	a := r.hoster("a", snapshots.config())
 	tb := r.table(1, "commit.interval=1h")

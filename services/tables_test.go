@@ -131,9 +131,7 @@ func TestAReaderIsToldOnlyOfRowsThatItHasMissed(t *testing.T) {
 }
 
 func TestAFullLogHoldsWritersUntilAHostComes(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	tb := r.table(1, "")
 	_, _, err := tb.Get(r.Context(), "", "k")
 	r.fails(err, store.CodeNotFound, "no executor hosts tables")
@@ -182,9 +180,7 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 }
 
 func TestPlainJSONRequestsDoEverything(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	r.hoster("a", tablehost.Config{})
 	testnats.Eventually(t, "the host", func() bool { _, err := r.nc.Request("tamp.api.table.get", nil, time.Second); return err == nil })
 	const write = `,"id":"once","rows":[{"key":"b","value":2},{"key":"a","value":{"n": 1}},{"key":"c","value":3,"partition":"p"}]`
@@ -224,9 +220,7 @@ func TestPlainJSONRequestsDoEverything(t *testing.T) {
 }
 
 func TestAnIdleBucketCommitsByAgeAndCompactsOnceWhenDue(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
+	r := alone(t)
 	a := r.hoster("a", tablehost.Config{})
 	tb := r.table(1, "commit.interval=100ms compaction.optimization-interval=6s")
 	tb.write(generation(100, 1)...)
