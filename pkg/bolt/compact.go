@@ -115,7 +115,9 @@ func (j *job) rewrite(ctx context.Context) (err error) {
 
 func (j *job) copy(ctx context.Context, dst *os.File) error {
 	j.meter.start(store.PhaseCompact, j.plan.Meta.Size())
-	_, err := pack.Copy(ctx, dst, j.src.tree, copyOptions(j.req, j.plan, j.meter.add))
+	opts := copyOptions(j.req, j.plan, j.meter.add)
+	opts.WriteBehind = spareCore()
+	_, err := pack.Copy(ctx, dst, j.src.tree, opts)
 	return err
 }
 

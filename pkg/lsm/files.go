@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"slices"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
 
@@ -17,8 +18,8 @@ type files struct {
 	disk *offline.Disk
 }
 
-func (f files) Open(name string, _ ...vfs.OpenOption) (vfs.File, error) {
-	return adapt(f.disk.Open(name))
+func (f files) Open(name string, options ...vfs.OpenOption) (vfs.File, error) {
+	return adapt(f.disk.Open(name, slices.Contains(options, vfs.SequentialReadsOption)))
 }
 
 func (f files) Create(name string, _ vfs.DiskWriteCategory) (vfs.File, error) {

@@ -4,6 +4,7 @@
 package pack
 
 import (
+	"cmp"
 	"context"
 	"os"
 
@@ -19,8 +20,10 @@ type Options struct {
 	// Chunk is the most bytes in one write, and so between two calls of Pacer
 	// and OnWrite. It defaults to MaxChunk.
 	Chunk int
-	// OnWrite is told the length of each write.
+	// OnWrite is told the length of each write, on the caller's goroutine.
 	OnWrite func(n int64)
+	// WriteBehind lets a second core write one chunk while the next is built.
+	WriteBehind bool
 }
 
 // MaxChunk is the largest useful write.
@@ -47,10 +50,10 @@ func Measure(ctx context.Context, src *page.Tree, pageSize int, onPage func(page
 func Copy(ctx context.Context, dst *os.File, src *page.Tree, opts Options) (page.Meta, error) {
 	out := newWriter(ctx, dst, opts)
 	plan, err := build(ctx, src, opts.PageSize, out, nil)
-	if err != nil {
-		return page.Meta{}, err
+	if err == nil {
+		err = out.flush()
 	}
-	if err := out.flush(); err != nil {
+	if err = cmp.Or(err, out.wait()); err != nil {
 		return page.Meta{}, err
 	}
 	// The meta pages come last, so that an unfinished copy is not a store.

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"os"
+
+	"github.com/tamp/tamp/internal/disk"
 )
 
 // writer fills a file from its start, in paced chunks. Its first error sticks.
@@ -15,10 +17,16 @@ type writer struct {
 	filled int
 	offset int64
 	err    error
+
+	// behind is the chunk before buffer. While it is being written, written is not
+	// nil, and will give the outcome.
+	behind  []byte
+	written chan error
 }
 
 func newWriter(ctx context.Context, file *os.File, opts Options) *writer {
-	return &writer{ctx: ctx, file: file, opts: opts, buffer: make([]byte, cmp.Or(opts.Chunk, MaxChunk))}
+	size := cmp.Or(opts.Chunk, MaxChunk)
+	return &writer{ctx: ctx, file: file, opts: opts, buffer: make([]byte, size), behind: make([]byte, size)}
 }
 
 func (w *writer) write(b []byte) {
@@ -43,20 +51,34 @@ func (w *writer) zero(length int64) {
 }
 
 func (w *writer) flush() error {
-	if w.err != nil {
+	if w.wait() != nil {
 		return w.err
 	}
 	if w.err = w.opts.Pacer.Wait(w.ctx, w.filled); w.err != nil {
 		return w.err
 	}
-	if _, w.err = w.file.WriteAt(w.buffer[:w.filled], w.offset); w.err != nil {
-		return w.err
+	chunk, offset, written := w.buffer[:w.filled], w.offset, make(chan error, 1)
+	w.buffer, w.behind, w.written = w.behind[:len(w.buffer)], chunk, written
+	w.offset, w.filled = offset+int64(len(chunk)), 0
+	write := func() {
+		_, err := w.file.WriteAt(chunk, offset)
+		disk.StartWriteback(w.file, offset, int64(len(chunk)))
+		written <- err
 	}
-	n := int64(w.filled)
-	startWriteback(w.file, w.offset, n)
-	w.offset, w.filled = w.offset+n, 0
-	if w.opts.OnWrite != nil {
-		w.opts.OnWrite(n)
+	if w.opts.WriteBehind {
+		go write()
+		return nil
 	}
-	return nil
+	write()
+	return w.wait()
+}
+
+// wait returns when no write is under way.
+func (w *writer) wait() error {
+	if w.written != nil {
+		if w.err, w.written = <-w.written, nil; w.err == nil && w.opts.OnWrite != nil {
+			w.opts.OnWrite(int64(len(w.behind)))
+		}
+	}
+	return w.err
 }

@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -114,8 +115,9 @@ func (d *Disk) change(apply func() error) error {
 // shares that with its original, so tamp only ever reads there.
 func (d *Disk) outside(path string) bool { return filepath.Dir(path) != d.dir.Path }
 
-// Open opens a file for reading.
-func (d *Disk) Open(path string) (*File, error) {
+// Open opens a file for reading. Pebble asks for a sequential one on behalf of one
+// iterator.
+func (d *Disk) Open(path string, sequential bool) (*File, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -126,7 +128,11 @@ func (d *Disk) Open(path string) (*File, error) {
 		defer d.mu.Unlock()
 		d.replayed[path] = true
 	}
-	return &File{file: f, disk: d, data: holdsData(kind)}, nil
+	file := &File{file: f, disk: d, data: holdsData(kind), reader: f}
+	if sequential && file.data {
+		file.reader = &readAhead{file: f}
+	}
+	return file, nil
 }
 
 // Create makes a file, in place of any of that name.
@@ -140,6 +146,13 @@ func (d *Disk) Create(path string) (*File, error) {
 		}
 		return err
 	})
+	if file.reader = file.file; file.data {
+		size := writeSize
+		if d.pacer != nil { // a rate is kept block by block
+			size = 1
+		}
+		file.writer = bufio.NewWriterSize(&tableWriter{file: file.file, disk: d}, size)
+	}
 	return file, err
 }
 

@@ -1,6 +1,9 @@
 package offline
 
 import (
+	"bufio"
+	"errors"
+	"io"
 	"io/fs"
 	"os"
 )
@@ -13,6 +16,10 @@ type File struct {
 	// data is set for table and blob files, which are counted and paced.
 	data    bool
 	discard bool
+
+	reader io.ReaderAt
+	// writer is set for a new data file.
+	writer *bufio.Writer
 }
 
 func (f *File) Read(p []byte) (int, error) { return f.file.Read(p) }
@@ -27,18 +34,12 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 		}
 		f.disk.read.Add(int64(len(p)))
 	}
-	return f.file.ReadAt(p, offset)
+	return f.reader.ReadAt(p, offset)
 }
 
 func (f *File) Write(p []byte) (n int, err error) {
-	if f.data {
-		if err := f.disk.admit(len(p)); err != nil {
-			return 0, err
-		}
-		// Until the MANIFEST names it, a table is no part of the store.
-		n, err = f.file.Write(p)
-		f.disk.written.Add(int64(n))
-		return n, err
+	if f.writer != nil {
+		return f.writer.Write(p)
 	}
 	err = f.disk.change(func() (err error) {
 		n, err = f.file.Write(p)
@@ -55,7 +56,17 @@ func (f *File) Sync() error {
 	if f.discard {
 		return nil
 	}
+	if err := f.flush(); err != nil {
+		return err
+	}
 	return f.file.Sync()
+}
+
+func (f *File) flush() error {
+	if f.writer == nil {
+		return nil
+	}
+	return f.writer.Flush()
 }
 
 // SyncData is Sync.
@@ -77,7 +88,7 @@ func (f *File) Stat() (fs.FileInfo, error) { return f.file.Stat() }
 func (f *File) Fd() uintptr { return f.file.Fd() }
 
 // Close closes the file.
-func (f *File) Close() error { return f.file.Close() }
+func (f *File) Close() error { return errors.Join(f.flush(), f.file.Close()) }
 
 // NoLock stands in for Pebble's lock, since tamp already holds the real one.
 type NoLock struct{}

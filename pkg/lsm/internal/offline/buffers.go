@@ -1,0 +1,62 @@
+package offline
+
+import (
+	"io"
+	"os"
+
+	"github.com/tamp/tamp/internal/disk"
+)
+
+// Pebble makes a system call for each block that a compaction reads or writes,
+// which is a quarter of its work. These sizes save most of that.
+const (
+	// readSize is held for each table that a compaction has open.
+	readSize  = 64 << 10
+	writeSize = 256 << 10
+	// writebackSize is how much of a table is handed to the disk at once.
+	writebackSize = 1 << 20
+)
+
+// readAhead serves ascending reads of a file that does not change, to one goroutine.
+type readAhead struct {
+	file   io.ReaderAt
+	window []byte
+	start  int64
+}
+
+func (r *readAhead) ReadAt(p []byte, offset int64) (int, error) {
+	holds := func() bool { return offset >= r.start && offset-r.start <= int64(len(r.window)-len(p)) }
+	if !holds() && len(p) <= readSize/2 {
+		if r.window == nil {
+			r.window = make([]byte, readSize)
+		}
+		n, _ := r.file.ReadAt(r.window[:readSize], offset) // an error that concerns p comes again below
+		r.start, r.window = offset, r.window[:n]
+	}
+	if !holds() {
+		return r.file.ReadAt(p, offset)
+	}
+	return copy(p, r.window[offset-r.start:]), nil
+}
+
+// tableWriter writes a table or blob file. Until the MANIFEST names it, that is no
+// part of the store.
+type tableWriter struct {
+	file *os.File
+	disk *Disk
+	// size is what has been written, and handed the part that the disk has been given.
+	size, handed int64
+}
+
+func (w *tableWriter) Write(p []byte) (int, error) {
+	if err := w.disk.admit(len(p)); err != nil {
+		return 0, err
+	}
+	n, err := w.file.Write(p)
+	w.disk.written.Add(int64(n))
+	if w.size += int64(n); w.size-w.handed >= writebackSize {
+		disk.StartWriteback(w.file, w.handed, writebackSize)
+		w.handed += writebackSize
+	}
+	return n, err
+}
