@@ -24,10 +24,11 @@ func boltBenchmarks() (all []benchmark) {
 		{"copy", boltCopy},
 		{"overhead", boltOverhead},
 	}
-	for _, scale := range []boltScale{{"200MB", 200e6, 3, 1}, {"2GB", 2e9, 1, 100}} {
+	for _, scale := range []boltScale{{"200MB", 200e6, 7, 1}, {"2GB", 2e9, 3, 100}} {
+		file := input(scale.name+".db", func(ctx context.Context, path string) (*boltStore, error) { return buildBolt(ctx, path, scale) })
 		for _, row := range rows {
 			all = append(all, benchmark{"bolt/" + scale.name + "/" + row.name, func(ctx context.Context, b *bench) error {
-				s, err := buildBolt(ctx, filepath.Join(b.dir, "store.db"), scale)
+				s, err := file(ctx, b)
 				if err != nil {
 					return err
 				}
@@ -94,7 +95,10 @@ func boltCopy(ctx context.Context, b *bench, s *boltStore) error {
 	runs := make([]pair, s.runs)
 	for i := range runs {
 		err := s.withCopy(func(path string) (err error) {
-			if runs[i].tamp, err = timeCopyPhase(ctx, path); err != nil {
+			if runs[i].tamp, err = timeCopyPhase(ctx, path, s.size/2); err != nil {
+				return err
+			}
+			if err := recycleMemory(path, s.size/2); err != nil {
 				return err
 			}
 			// The compacted file is as many bytes, and is cached as the source was.
@@ -113,13 +117,15 @@ func boltCopy(ctx context.Context, b *bench, s *boltStore) error {
 
 // timeCopyPhase syncs the copy itself, as soon as it is written: tamp would
 // check it first.
-func timeCopyPhase(ctx context.Context, path string) (took time.Duration, err error) {
+func timeCopyPhase(ctx context.Context, path string, most int64) (took time.Duration, err error) {
 	var start time.Time
+	var errRecycle error
 	errSync := errors.New("the end of the copy was not seen")
 	_, err = bolt.Closed(path).Compact(ctx, store.Request{OnProgress: func(p store.Progress) {
 		switch {
 		case p.Phase != store.PhaseCompact:
 		case start.IsZero():
+			errRecycle = recycleMemory(path, most)
 			start = time.Now()
 		case p.Done == p.Total:
 			if copies, _ := filepath.Glob(filepath.Join(filepath.Dir(path), ".tamp-*.tmp")); len(copies) == 1 {
@@ -128,7 +134,21 @@ func timeCopyPhase(ctx context.Context, path string) (took time.Duration, err er
 			}
 		}
 	}})
-	return took, errors.Join(err, errSync)
+	return took, errors.Join(err, errRecycle, errSync)
+}
+
+// recycleMemory caches and drops size bytes of a file beside path. A virtual machine
+// may give idle memory back to its host, and writing to that takes several times as long.
+// Without this, only the side that follows a deletion would be spared.
+func recycleMemory(path string, size int64) error {
+	f, err := os.Create(path + ".recycled")
+	if err != nil {
+		return err
+	}
+	for chunk := make([]byte, 1<<20); size > 0 && err == nil; size -= int64(len(chunk)) {
+		_, err = f.Write(chunk)
+	}
+	return errors.Join(err, f.Close(), os.Remove(f.Name()))
 }
 
 func copyAndSync(ctx context.Context, from, to string) (time.Duration, error) {

@@ -169,8 +169,11 @@ func boltOverhead(ctx context.Context, b *bench, s *boltStore) error {
 		call  func(transactor, *rand.Rand) error
 	}{{"View with one Get", 1000, s.get}, {"Update with NoSync", 4, s.put}}
 	ratios := make([][]float64, len(works))
-	for range s.runs {
-		err := s.withBoth(func(tamp, plain transactor) error {
+	for run := range s.runs {
+		err := s.withBoth(run%2 == 0, func(tamp, plain transactor) error {
+			if err := errors.Join(touchAll(tamp), touchAll(plain)); err != nil {
+				return err
+			}
 			for i, work := range works {
 				ratio, err := interleave(ctx, [2]transactor{tamp, plain}, work.calls, work.call)
 				if err != nil {
@@ -191,12 +194,23 @@ func boltOverhead(ctx context.Context, b *bench, s *boltStore) error {
 	return nil
 }
 
+// touchAll maps every page. A first touch costs more than a View, and depends on
+// where the system has put the page, not on who asks.
+func touchAll(db transactor) error {
+	return db.View(func(tx *bbolt.Tx) error {
+		return tx.Bucket(boltBucket).ForEach(func(_, _ []byte) error { return nil })
+	})
+}
+
 // withBoth opens one copy with tamp, and another with plain bbolt.
-func (s *boltStore) withBoth(use func(tamp, plain transactor) error) error {
+func (s *boltStore) withBoth(tampFirst bool, use func(tamp, plain transactor) error) error {
 	options := *bbolt.DefaultOptions
 	options.NoSync = true
 	return s.withCopy(func(first string) error {
 		return s.withCopy(func(second string) error {
+			if !tampFirst {
+				first, second = second, first
+			}
 			tamp, err := bolt.Open(first, 0o600, &options)
 			if err != nil {
 				return err

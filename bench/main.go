@@ -45,6 +45,19 @@ type bench struct {
 	tamp string
 	// dir is empty at the start, and removed afterwards.
 	dir string
+	// inputs lasts for the whole run, and holds the stores that benchmarks copy.
+	inputs string
+}
+
+// input builds a store when a benchmark first asks for it.
+func input[S any](name string, build func(ctx context.Context, path string) (*S, error)) func(context.Context, *bench) (*S, error) {
+	var built *S
+	return func(ctx context.Context, b *bench) (_ *S, err error) {
+		if built == nil {
+			built, err = build(ctx, filepath.Join(b.inputs, name))
+		}
+		return built, err
+	}
 }
 
 // report prints one figure beside its target. A miss does not fail the run.
@@ -79,6 +92,10 @@ func runAll(ctx context.Context, tamp, scratch string, prefixes []string) error 
 	if err != nil {
 		return err
 	}
+	if scratch, err = os.MkdirTemp(scratch, "tamp-bench-"); err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(scratch) }()
 	var names []string
 	ran := false
 	for _, each := range benchmarks() {
@@ -99,10 +116,10 @@ func runAll(ctx context.Context, tamp, scratch string, prefixes []string) error 
 }
 
 func runOne(ctx context.Context, each benchmark, tamp, scratch string) error {
-	dir, err := os.MkdirTemp(scratch, "tamp-bench-")
+	dir, err := os.MkdirTemp(scratch, "run-")
 	if err != nil {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	return each.run(ctx, &bench{tamp: tamp, dir: dir})
+	return each.run(ctx, &bench{tamp: tamp, dir: dir, inputs: scratch})
 }

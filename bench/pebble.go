@@ -4,28 +4,33 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/tamp/tamp/pkg/store"
 )
 
 func pebbleBenchmarks() (all []benchmark) {
-	rows := []struct {
-		name    string
-		garbage litter
-		run     func(context.Context, *bench, *pebbleStore) error
-	}{
-		{"tenth", litterTenth, pebbleTenth},
-		{"everywhere", litterEverywhere, pebbleEverywhere},
-		{"writer", litterEverywhere, pebbleWriter},
-		{"cancel", litterEverywhere, pebbleCancel},
-		{"latency", litterEverywhere, pebbleLatency},
-	}
-	for _, scale := range []pebbleScale{{"300MB", 300e6, 8 << 20, 3}, {"3GB", 3e9, 16 << 20, 1}} {
+	for _, scale := range []pebbleScale{{"300MB", 300e6, 8 << 20, 7}, {"3GB", 3e9, 16 << 20, 1}} {
+		littered := func(name string, garbage litter) func(context.Context, *bench) (*pebbleStore, error) {
+			return input(name+scale.name, func(ctx context.Context, dir string) (*pebbleStore, error) {
+				return buildPebble(ctx, dir, scale, garbage)
+			})
+		}
+		everywhere := littered("everywhere", litterEverywhere)
+		rows := []struct {
+			name  string
+			store func(context.Context, *bench) (*pebbleStore, error)
+			run   func(context.Context, *bench, *pebbleStore) error
+		}{
+			{"tenth", littered("tenth", litterTenth), pebbleTenth},
+			{"everywhere", everywhere, pebbleEverywhere},
+			{"writer", everywhere, pebbleWriter},
+			{"cancel", everywhere, pebbleCancel},
+			{"latency", everywhere, pebbleLatency},
+		}
 		for _, row := range rows {
 			all = append(all, benchmark{"pebble/" + scale.name + "/" + row.name, func(ctx context.Context, b *bench) error {
-				s, err := buildPebble(ctx, filepath.Join(b.dir, "store"), scale, row.garbage)
+				s, err := row.store(ctx, b)
 				if err != nil {
 					return err
 				}
