@@ -9,7 +9,7 @@ SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
 
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: build demo test test-race lint bench faults image up down test-compose dist check-windows test-release clean
+.PHONY: build demo test test-race fuzz lint bench faults image up down test-compose dist check-windows test-release clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/pebble.md).
 build:
@@ -24,6 +24,13 @@ test:
 # The race detector needs cgo, so this covers the cgo build as well.
 test-race:
 	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./...
+
+# By default Go spends up to a minute shrinking each new input, which is most of a run.
+FUZZTIME ?= 10m
+fuzz:
+	grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
+		CGO_ENABLED=0 $(GO) test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x || exit; \
+	done
 
 lint: $(LINT)
 	$(GO) vet ./...

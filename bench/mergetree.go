@@ -95,9 +95,33 @@ func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
 	tree, peer := sides[0], sides[1]
 	share := float64(tree.written) / float64(peer.written)
 	b.report("bytes written", fmt.Sprintf("%s against %s, %.2f times as much", inMB(tree.written), inMB(peer.written), share), "at most 0.5", share <= 0.5)
+	if share > 0.5 {
+		if err := u.explainWritten(ctx, b, tree.written, peer.written); err != nil {
+			return err
+		}
+	}
 	b.reportFaster("ingest, compaction included", tree.took, peer.took, 1.5)
 	b.reportSlower("100,000 reads that hit, processor time", tree.hit, peer.hit, 1.5)
 	b.reportSlower("100,000 reads that miss, processor time", tree.missed, peer.missed, 1.5)
+	return nil
+}
+
+// explainWritten shows how much of the tree's bytes its strategy decides.
+func (u upserts) explainWritten(ctx context.Context, b *bench, tree, peer int64) error {
+	written := func(option, value string, finish func(keyValues, context.Context) error) (n int64, err error) {
+		err = inFreshStore(b, treeWith(map[string]string{option: value}), func(s keyValues, disk *countingDisk) error {
+			defer func() { n = disk.written.Load() }()
+			return errors.Join(u.write(ctx, s, 0, 1), finish(s, ctx))
+		})
+		return n, err
+	}
+	flushed, errFlushed := written("write-only", "true", keyValues.flush)
+	lazier, errLazier := written("num-sorted-run.compaction-trigger", "20", keyValues.settle)
+	if err := errors.Join(errFlushed, errLazier); err != nil {
+		return err
+	}
+	fmt.Printf("          flushes alone write %.2f times the peer's bytes, and each row is written %.1f times; with a trigger of 20 runs, %.2f times the peer's\n",
+		float64(flushed)/float64(peer), float64(tree)/float64(flushed), float64(lazier)/float64(peer))
 	return nil
 }
 
