@@ -28,8 +28,8 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		spans := tracetest.NewSpanRecorder()
 		tracing := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
-		first := r.planner(planner.Config{Tracing: tracing})
-		folder := r.tracker(tracker.Config{Tracing: tracing})
+		first := r.planner(planner.Config{TracerProvider: tracing})
+		folder := r.tracker(tracker.Config{TracerProvider: tracing})
 		r.awaitPlanner()
 		stores := fakes("orders", 2)
 		release := stores[0].hold()
@@ -37,7 +37,7 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 			req.OnProgress(store.Progress{Phase: store.PhaseCompact})
 			return nil
 		}
-		a := r.executor(executor.Config{Name: "a", Tracing: tracing}, stores...)
+		a := r.executor(executor.Config{Name: "a", TracerProvider: tracing}, stores...)
 		traffic := make(chan *nats.Msg, 1024)
 		for _, subject := range []string{messages.AllWork, messages.AllEvents, "$KV.TAMP_OPS.op.>"} {
 			must(r.nc.ChanSubscribe(subject, traffic))(r)
@@ -48,7 +48,7 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 		id := must(r.client.Compact(ctx, everything))(r).ID
 		r.awaitStart(stores[0], 1)
 		first.stop()
-		r.planner(planner.Config{Tracing: tracing})
+		r.planner(planner.Config{TracerProvider: tracing})
 		release()
 		if op := r.succeeds(id, 2); op.TraceID != traceID.String() {
 			r.Errorf("the record has trace %s, want %s", op.TraceID, traceID)

@@ -117,10 +117,10 @@ func TestGaugesFollowStoresExecutorsAndOperations(t *testing.T) {
 	t.Parallel()
 	r, reader := newRig(t, testnats.Single(t)), sdkmetric.NewManualReader()
 	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
-	first := r.planner(planner.Config{Metering: meters, SurveyEvery: 100 * time.Millisecond})
+	first := r.planner(planner.Config{MeterProvider: meters, SurveyEvery: 100 * time.Millisecond})
 	r.tracker(tracker.Config{})
 	stores := fakes("orders", 2)
-	a := r.executor(executor.Config{Name: "a", Metering: meters}, stores...)
+	a := r.executor(executor.Config{Name: "a", MeterProvider: meters}, stores...)
 	orders, up := attribute.String("table", "orders"), attribute.String("executor", "a")
 	testnats.Eventually(t, "the survey", func() bool { return r.gauge(reader, "tamp.reclaimable", orders) == 120 })
 	first.stop()
@@ -129,7 +129,7 @@ func TestGaugesFollowStoresExecutorsAndOperations(t *testing.T) {
 	ended := r.succeeds(r.start(everything), 2).Ended
 	r.check(a.Remove(r.Context(), stores[0].bucket))
 	second.stop()
-	r.planner(planner.Config{Metering: meters})
+	r.planner(planner.Config{MeterProvider: meters})
 	r.awaitPlanner()
 	got := []int64{r.gauge(reader, "tamp.store", orders), r.gauge(reader, "tamp.reclaimable"), r.gauge(reader, "tamp.last_success.timestamp"), r.gauge(reader, "tamp.executor.up", up)}
 	if a.stop(); !slices.Equal(got, []int64{40, 0, ended.Unix(), 1}) || r.gauge(reader, "tamp.executor.up", up) != 0 {

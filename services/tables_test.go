@@ -135,7 +135,7 @@ func TestAFullLogHoldsWritersUntilAHostComes(t *testing.T) {
 	tb := r.table(1, "")
 	_, _, err := tb.Get(r.Context(), "", "k")
 	r.fails(err, store.CodeNotFound, "no executor hosts tables")
-	for i := range streams.MaxBacklog {
+	for i := range tables.MaxBacklog {
 		tb.write(upsert(fmt.Sprint(i%100), i))
 	}
 	brief, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)

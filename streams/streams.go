@@ -1,5 +1,5 @@
-// Package streams declares every JetStream stream and bucket that tamp uses.
-// Each service applies them when it starts.
+// Package streams declares the JetStream streams and buckets of a cluster, which each
+// service applies when it starts. It also names the two streams of a hosted table.
 package streams
 
 import (
@@ -34,8 +34,14 @@ const (
 	Snapshots = "TAMP_SNAPSHOTS"
 )
 
-// MaxExecutors is the most executors that a cluster can register.
-const MaxExecutors = 10_000
+// Log is the stream of a table's writes.
+func Log(id messages.TableID) string { return "TAMP_LOG_" + string(id) }
+
+// Changelog is the stream of a table's changelog.
+func Changelog(id messages.TableID) string { return "TAMP_CHANGELOG_" + string(id) }
+
+// maxExecutors is the most executors that a cluster can register.
+const maxExecutors = 10_000
 
 // declared spells the buckets out as streams, because the client library's
 // helpers would turn atomic batches off and direct reads, which can be stale, on.
@@ -55,7 +61,7 @@ func declared() []jetstream.StreamConfig {
 			// A new message replaces the one that its executor has not taken.
 			MaxMsgsPerSubject: 1,
 			Discard:           jetstream.DiscardOld,
-			MaxConsumers:      MaxExecutors,
+			MaxConsumers:      maxExecutors,
 		},
 		{
 			Name:        Events,

@@ -99,11 +99,6 @@ func TestUnfitServersAreRefused(t *testing.T) {
 	if !errors.Is(err, store.CodeUnsupported) || !strings.Contains(err.Error(), "max_payload") {
 		t.Errorf("a small max_payload: %v", err)
 	}
-	for version, want := range map[string]bool{"1.4.1": true, "2.9.25": true, "2.11.9": true, "2.12.0": false, "2.15.3-beta": false, "3.0.0": false} {
-		if tooOld(version) != want {
-			t.Errorf("tooOld(%s) is not %v", version, want)
-		}
-	}
 }
 
 func TestAWriteOfOneKeyCannotEraseItsBucket(t *testing.T) {

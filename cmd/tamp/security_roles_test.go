@@ -17,6 +17,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/testnats"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -164,7 +165,7 @@ func TestAViewerWatchesButCannotCancel(t *testing.T) {
 		}
 		for _, subject := range []string{
 			messages.SubjectCancel, messages.SubjectPause, messages.SubjectPolicySet, messages.SubjectTableDrop,
-			messages.EventSubject(id, messages.EventCancel), messages.NoticeSubject("e1"), messages.WorkSubject("e1"),
+			messages.EventSubject(id, messages.EventCancel), direct.NoticeSubject("e1"), messages.WorkSubject("e1"),
 			"$KV.TAMP_OPS." + messages.OperationKey(id), "$KV.TAMP_OPS.active", "$KV.TAMP_CLUSTER.lease.planner",
 			"$JS.API.STREAM.PURGE.KV_TAMP_OPS", "$JS.API.STREAM.DELETE.TAMP_EVENTS", "$JS.API.STREAM.UPDATE.KV_TAMP_OPS",
 		} {

@@ -14,6 +14,7 @@ import (
 	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/blob/s3"
 	"github.com/tamp/tamp/internal/host"
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -61,7 +62,7 @@ func (n *node) startHost(id, data string, h hosting) error {
 			return fmt.Errorf("cannot use --snapshots %s: %w", h.snapshots, err)
 		}
 	}
-	dir := filepath.Join(data, "tables", messages.Token(id))
+	dir := filepath.Join(data, "tables", text.Token(id))
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return fmt.Errorf("%w; give --data a directory that you can write to, or --no-tables", err)
 	}
@@ -71,7 +72,7 @@ func (n *node) startHost(id, data string, h hosting) error {
 	}
 	tables, err := host.New(nc, host.Config{
 		Name: id, Dir: dir, Snapshots: h.snapshots, Memory: h.memory, Lease: n.lease,
-		Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(string(messages.Executor)),
+		Streams: n.streams, Logger: n.log, TracerProvider: n.app.tracing.Provider(string(messages.Executor)),
 	})
 	if err == nil {
 		n.start(messages.Executor, tables.Run)

@@ -64,8 +64,8 @@ func (n *node) startPlanner(config planner.Config) error {
 	if err != nil {
 		return err
 	}
-	config.Lease, config.Streams, config.Logger, config.Tracing = n.lease, n.streams, n.log, n.app.tracing.Provider(name)
-	config.Metering = n.app.metering.Provider(n.ctx, name)
+	config.Lease, config.Streams, config.Logger, config.TracerProvider = n.lease, n.streams, n.log, n.app.tracing.Provider(name)
+	config.MeterProvider = n.app.metering.Provider(n.ctx, name)
 	n.readiness.add(messages.Planner, nc, "")
 	n.start(messages.Planner, func(ctx context.Context) error { return planner.Run(ctx, nc, config) })
 	return nil
@@ -77,7 +77,7 @@ func (n *node) startTracker() error {
 	if err != nil {
 		return err
 	}
-	config := tracker.Config{Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name)}
+	config := tracker.Config{Streams: n.streams, Logger: n.log, TracerProvider: n.app.tracing.Provider(name)}
 	n.readiness.add(messages.Tracker, nc, "")
 	n.start(messages.Tracker, func(ctx context.Context) error { return tracker.Run(ctx, nc, config) })
 	return nil
@@ -89,8 +89,8 @@ func (n *node) newExecutor(id string) (*executor.Executor, error) {
 	if err != nil {
 		return nil, err
 	}
-	config := executor.Config{Name: id, Lease: n.lease, Streams: n.streams, Logger: n.log, Tracing: n.app.tracing.Provider(name)}
-	config.Metering = n.app.metering.Provider(n.ctx, name)
+	config := executor.Config{Name: id, Lease: n.lease, Streams: n.streams, Logger: n.log, TracerProvider: n.app.tracing.Provider(name)}
+	config.MeterProvider = n.app.metering.Provider(n.ctx, name)
 	n.readiness.add(messages.Executor, nc, id)
 	if n.tables != nil {
 		config.Hosted = n.tables.Store

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/pkg/messages"
 )
@@ -37,7 +38,7 @@ type Input struct {
 
 // Fold gives the next state, and the notices to send once that is stored. It
 // leaves prev as it is.
-func Fold(prev State, in Input) (State, []messages.Notice) {
+func Fold(prev State, in Input) (State, []direct.Notice) {
 	if prev.Record.State.Terminal() {
 		return prev, nil
 	}
@@ -80,7 +81,7 @@ type folder struct {
 	plan     *plan.Plan
 	outcomes plan.Outcomes
 	now      time.Time
-	notices  []messages.Notice
+	notices  []direct.Notice
 }
 
 func (f *folder) apply(e messages.Event) {
@@ -123,6 +124,6 @@ func (f *folder) obey(e messages.Event) {
 	}
 }
 
-func (f *folder) notify(grant messages.Grant, verdict messages.Verdict, reason string) {
-	f.notices = append(f.notices, messages.Notice{Operation: f.op.ID, Grant: grant, Verdict: verdict, Reason: reason})
+func (f *folder) notify(grant messages.Grant, verdict direct.Verdict, reason string) {
+	f.notices = append(f.notices, direct.Notice{Operation: f.op.ID, Grant: grant, Verdict: verdict, Reason: reason})
 }

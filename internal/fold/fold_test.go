@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/datadriven"
 	"pgregory.net/rapid"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/pkg/messages"
@@ -55,7 +56,7 @@ func TestTranscripts(t *testing.T) {
 			for line := range strings.Lines(d.Input) {
 				in.Entries = append(in.Entries, Entry{Sequence: state.Record.Fold.Sequence + uint64(len(in.Entries)) + 1, Event: parse(t, state, line)})
 			}
-			var notices []messages.Notice
+			var notices []direct.Notice
 			state, notices = Fold(state, in)
 			return describe(state.Record, notices)
 		})
@@ -83,7 +84,7 @@ func parse(t *testing.T, state State, line string) messages.Event {
 	}
 }
 
-func describe(op messages.Operation, notices []messages.Notice) string {
+func describe(op messages.Operation, notices []direct.Notice) string {
 	var out strings.Builder
 	for _, n := range notices {
 		fmt.Fprintln(&out, strings.TrimSuffix(fmt.Sprintf("%s %d: %s", n.Verdict, n.Grant.Index, n.Reason), ": "))

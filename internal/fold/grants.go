@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/pkg/messages"
@@ -22,12 +23,12 @@ func (f *folder) claim(e messages.Event) {
 		return // a repeat, or nobody to answer
 	}
 	if reason := f.refusal(e); reason != "" {
-		f.notify(e.Grant, messages.Refused, reason)
+		f.notify(e.Grant, direct.Refused, reason)
 		return
 	}
 	f.op.State = messages.Running
 	f.op.Jobs = append(f.op.Jobs, messages.Job{Grant: e.Grant, Bucket: f.name(e.Grant.Index), Started: f.now})
-	f.notify(e.Grant, messages.Granted, "")
+	f.notify(e.Grant, direct.Granted, "")
 }
 
 func (f *folder) refusal(e messages.Event) string {
@@ -92,7 +93,7 @@ func (f *folder) lose(e messages.Event) {
 	if !f.end(e.Grant) {
 		return
 	}
-	f.notify(e.Grant, messages.Revoked, "the grant was declared lost")
+	f.notify(e.Grant, direct.Revoked, "the grant was declared lost")
 	index := e.Grant.Index
 	if f.outcomes[index] != plan.Unfinished || f.op.State == messages.Stopping {
 		return

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/pkg/messages"
@@ -31,7 +32,7 @@ func (f *folder) stop(reason messages.StopReason) {
 	}
 	f.op.State, f.op.StopReason, f.op.Fold.Since = messages.Stopping, reason, f.now
 	for _, job := range f.op.Jobs {
-		f.notify(job.Grant, messages.Revoked, "the operation is stopping")
+		f.notify(job.Grant, direct.Revoked, "the operation is stopping")
 	}
 }
 

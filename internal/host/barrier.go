@@ -15,8 +15,8 @@ import (
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/tables"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
-	"github.com/tamp/tamp/streams"
 )
 
 // barrier makes a read see every write that was acknowledged before it. The leader puts
@@ -117,7 +117,7 @@ func (t *term) maxMarkers() int {
 	if t.wide.Load() {
 		return 16
 	}
-	return streams.MaxBacklog / 4
+	return tables.MaxBacklog / 4
 }
 
 // cross sends a marker, and another now and then in case it was lost on its way back.

@@ -125,5 +125,5 @@ func (s *skips) moveTo(head *tables.Head, position uint64) {
 }
 
 func (t *term) backlogIsFull() bool {
-	return t.backlog.Load() >= streams.MaxBacklog/4 || t.backlogSize.Load() >= t.options.CommitSize
+	return t.backlog.Load() >= tables.MaxBacklog/4 || t.backlogSize.Load() >= t.options.CommitSize
 }

@@ -57,9 +57,9 @@ type Config struct {
 	SweepEvery time.Duration
 	Lease      time.Duration
 
-	Streams streams.Options
-	Logger  *slog.Logger
-	Tracing trace.TracerProvider
+	Streams        streams.Options
+	Logger         *slog.Logger
+	TracerProvider trace.TracerProvider
 }
 
 // Host is safe for concurrent use.
@@ -79,7 +79,7 @@ func New(nc *nats.Conn, cfg Config) (_ *Host, err error) {
 	if cfg.Dir == "" || cfg.Memory < MinMemory {
 		return nil, store.Errorf(store.CodeInvalid, "hosting tables needs a directory, and at least 16 MiB of memory")
 	}
-	svc, err := service.New(messages.Executor, nc, cfg.Streams, cfg.Logger, cfg.Tracing)
+	svc, err := service.New(messages.Executor, nc, cfg.Streams, cfg.Logger, cfg.TracerProvider)
 	if err != nil {
 		return nil, err
 	}

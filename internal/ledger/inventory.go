@@ -13,6 +13,7 @@ import (
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -25,7 +26,7 @@ const (
 	readers = 16
 )
 
-func inventoryKey(executor string) string { return "inventory." + messages.Token(executor) }
+func inventoryKey(executor string) string { return "inventory." + text.Token(executor) }
 
 // Inventory points to an executor's list of stores. It does not expire, so a
 // host that is down stays in every plan.
@@ -146,7 +147,7 @@ func (l *Ledger) Forget(ctx context.Context, executor string) error {
 	if holder != nil {
 		return store.Errorf(store.CodeInvalid, "executor %q is up on %s; stop it first", executor, holder.Host)
 	}
-	err = l.JS.DeleteConsumer(ctx, streams.Work, messages.Token(executor))
+	err = l.JS.DeleteConsumer(ctx, streams.Work, text.Token(executor))
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return err
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
@@ -40,17 +41,17 @@ const requestTimeout = 2 * time.Second
 const PlannerLease = "lease.planner"
 
 // ExecutorLease is the key that an executor holds while it is up.
-func ExecutorLease(name string) string { return "lease.executor." + messages.Token(name) }
+func ExecutorLease(name string) string { return "lease.executor." + text.Token(name) }
 
 // HostLease is the key that an executor holds while it hosts tables.
-func HostLease(name string) string { return "lease.host." + messages.Token(name) }
+func HostLease(name string) string { return "lease.host." + text.Token(name) }
 
 // HostLeases matches every HostLease.
 const HostLeases = "lease.host.*"
 
 // ServiceLease is the key that a planner or tracker holds while it is up.
 func ServiceLease(role messages.Role, id string) string {
-	return "service." + string(role) + "." + messages.Token(id)
+	return "service." + string(role) + "." + text.Token(id)
 }
 
 // Ledger is safe for concurrent use.

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -25,7 +26,7 @@ type storedPolicy struct {
 	messages.PolicyStatus
 }
 
-func policyKey(name string) string { return "policy." + messages.Token(name) }
+func policyKey(name string) string { return "policy." + text.Token(name) }
 
 func decodePolicy(key string, entry kv.Entry) (Policy, error) {
 	var stored storedPolicy

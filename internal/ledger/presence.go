@@ -6,6 +6,7 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -29,7 +30,7 @@ func (l *Ledger) Hosts(ctx context.Context) (map[string]uint64, error) {
 	hosts := map[string]uint64{}
 	_, err := l.Cluster.Since(ctx, HostLeases, 0, func(key string, entry kv.Entry) error {
 		holder, err := lease.Decode(key, entry)
-		if name := messages.FromToken(key[strings.LastIndexByte(key, '.')+1:]); holder != nil {
+		if name := text.FromToken(key[strings.LastIndexByte(key, '.')+1:]); holder != nil {
 			hosts[name] = holder.Epoch
 		} else {
 			delete(hosts, name)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/dispatch"
 	"github.com/tamp/tamp/internal/fold"
 	"github.com/tamp/tamp/internal/lease"
@@ -246,11 +247,11 @@ func (e *executor) work(j *job) {
 		e.finish(j)
 	case e.chance(0.7): // It reads the record only now and then.
 	case j.granted() && record.State == messages.Stopping:
-		e.hear(j.op, j.grant, messages.Revoked)
+		e.hear(j.op, j.grant, direct.Revoked)
 	case j.granted():
-		e.hear(j.op, j.grant, messages.Granted)
+		e.hear(j.op, j.grant, direct.Granted)
 	case record.State.Terminal() || record.Fold.Sequence >= j.sequence:
-		e.hear(j.op, j.grant, messages.Refused)
+		e.hear(j.op, j.grant, direct.Refused)
 	}
 }
 
@@ -269,15 +270,15 @@ func (e *executor) finish(j *job) {
 	}
 }
 
-func (e *executor) hear(op *operation, grant messages.Grant, verdict messages.Verdict) {
+func (e *executor) hear(op *operation, grant messages.Grant, verdict direct.Verdict) {
 	j := e.claim
 	switch {
 	case j == nil || j.op != op || j.grant != grant || j.pending.Kind != "" || !e.awake() || !e.held():
-	case verdict == messages.Granted && j.ends.IsZero():
+	case verdict == direct.Granted && j.ends.IsZero():
 		j.ends = e.now.Add(e.within(2 * time.Second))
-	case verdict == messages.Refused && j.ends.IsZero():
+	case verdict == direct.Refused && j.ends.IsZero():
 		e.claim = nil
-	case verdict != messages.Granted:
+	case verdict != direct.Granted:
 		e.end(j, messages.EventRelease)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	"hash/crc32"
 	"strconv"
 
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -65,7 +66,7 @@ func (b Bucket) Directory() string {
 }
 
 func (b Bucket) subject(root, kind string) string {
-	return root + string(b.Table) + kind + messages.Token(b.Partition) + "." + strconv.Itoa(b.Index)
+	return root + string(b.Table) + kind + text.Token(b.Partition) + "." + strconv.Itoa(b.Index)
 }
 
 // LogSubject takes the bucket's batches.

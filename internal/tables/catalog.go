@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -89,7 +90,7 @@ func OpenCatalog(ctx context.Context, js jetstream.JetStream) (Catalog, error) {
 }
 
 func tableKey(name messages.TableName) string {
-	return "table." + messages.Token(name.Database) + "." + messages.Token(name.Table)
+	return "table." + text.Token(name.Database) + "." + text.Token(name.Table)
 }
 
 func partitionKey(id messages.TableID, token string) string {
@@ -152,7 +153,7 @@ func (c Catalog) RemoveTable(ctx context.Context, table messages.Table, revision
 
 // AddPartition makes a partition exist.
 func (c Catalog) AddPartition(ctx context.Context, id messages.TableID, name string) error {
-	_, err := put(ctx, c, partitionKey(id, messages.Token(name)), partition{id, name}, 0)
+	_, err := put(ctx, c, partitionKey(id, text.Token(name)), partition{id, name}, 0)
 	if errors.Is(err, kv.ErrConflict) {
 		return nil
 	}
@@ -161,7 +162,7 @@ func (c Catalog) AddPartition(ctx context.Context, id messages.TableID, name str
 
 // HasPartition reports whether a partition exists.
 func (c Catalog) HasPartition(ctx context.Context, id messages.TableID, name string) (bool, error) {
-	key := partitionKey(id, messages.Token(name))
+	key := partitionKey(id, text.Token(name))
 	entry, err := c.kv.Get(ctx, key)
 	if err == nil && entry.Value == nil {
 		err = c.prove(ctx, key, entry.Revision)
@@ -194,7 +195,7 @@ func (c Catalog) prove(ctx context.Context, pattern string, revision uint64) err
 func (c Catalog) PutStores(ctx context.Context, executor string, stores []string) error {
 	data, err := wire.Seal(formatVersion, host{executor, stores})
 	if err == nil {
-		_, err = c.kv.Commit(ctx, kv.Write{Key: "host." + messages.Token(executor), Value: data})
+		_, err = c.kv.Commit(ctx, kv.Write{Key: "host." + text.Token(executor), Value: data})
 	}
 	return err
 }

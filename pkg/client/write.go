@@ -27,6 +27,7 @@ type RowError struct {
 	Cause error
 }
 
+// Error names the row and the cause.
 func (e *RowError) Error() string { return fmt.Sprintf("row %d: %v", e.Index+1, e.Cause) }
 
 // Unwrap gives the error its kind.

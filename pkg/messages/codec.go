@@ -17,13 +17,9 @@ const Version = 1
 // It is 64 KiB less room for headers.
 const MaxMessageSize = 63 << 10
 
-// Message is what services send to each other, as msgpack.
-type Message interface {
-	Work | Event | Notice | Probe | ProbeReply | Survey | SurveyReply
-}
-
-// Encode makes the NATS message that carries body and the trace of ctx.
-func Encode[T Message](ctx context.Context, subject string, body T) (*nats.Msg, error) {
+// Encode makes the NATS message that carries the trace of ctx and, as msgpack,
+// a body such as a Work or an Event.
+func Encode(ctx context.Context, subject string, body any) (*nats.Msg, error) {
 	data, err := wire.Seal(Version, body)
 	if err != nil {
 		return nil, err
@@ -38,7 +34,7 @@ func Encode[T Message](ctx context.Context, subject string, body T) (*nats.Msg, 
 }
 
 // Decode reads what Encode made, and is safe on any input.
-func Decode[T Message](data []byte) (T, error) {
+func Decode[T any](data []byte) (T, error) {
 	if len(data) > MaxMessageSize {
 		return *new(T), tooLarge(data)
 	}

@@ -2,30 +2,16 @@ package messages_test
 
 import (
 	"reflect"
-	"regexp"
 	"testing"
 
 	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/trace"
 	"pgregory.net/rapid"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
-
-func TestTokensAreSafeAndDistinct(t *testing.T) {
-	safe := regexp.MustCompile(`^[-_=a-zA-Z0-9]+$`)
-	name := rapid.StringOfN(rapid.RuneFrom([]rune("=2EA.*> /\x00ü")), 0, 4, -1)
-	rapid.Check(t, func(t *rapid.T) {
-		a, b := name.Draw(t, "a"), name.Draw(t, "b")
-		if !safe.MatchString(messages.Token(a)) || (messages.Token(a) == messages.Token(b)) != (a == b) {
-			t.Fatalf("got %q and %q", messages.Token(a), messages.Token(b))
-		}
-	})
-	if messages.Token(".") == messages.Token("=2E") {
-		t.Error("an escape collides with its own text")
-	}
-}
 
 func TestWorkSurvivesTheWire(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
@@ -67,11 +53,11 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		stable[messages.Event](t, data)
 		stable[messages.Work](t, data)
-		stable[messages.Notice](t, data)
+		stable[direct.Notice](t, data)
 	})
 }
 
-func stable[T messages.Message](t *testing.T, data []byte) {
+func stable[T any](t *testing.T, data []byte) {
 	body, err := messages.Decode[T](data)
 	if err != nil {
 		return

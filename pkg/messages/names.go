@@ -1,6 +1,5 @@
-// Package messages is everything that tamp's services and clients say to each
-// other: subjects, requests, the operation record, work, events, and the trace
-// that they carry.
+// Package messages is tamp's interface on NATS: subjects, requests, the operation
+// record, work, events, and the trace that they carry.
 package messages
 
 import (

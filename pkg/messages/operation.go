@@ -166,7 +166,7 @@ type BucketStatus struct {
 	Estimate *store.Estimate `json:"estimate,omitempty"`
 }
 
-// Fold is the services' own part of the record.
+// Fold is the services' own part of the record. Clients have no need of it.
 type Fold struct {
 	// Version is the format of the record.
 	Version int `json:"version"`

@@ -1,10 +1,6 @@
 package messages
 
-import (
-	"fmt"
-	"net/url"
-	"strings"
-)
+import "github.com/tamp/tamp/internal/text"
 
 // The subjects of the request API, which the leading planner serves.
 const (
@@ -26,48 +22,18 @@ const (
 )
 
 // WorkSubject is where an executor's next Work waits.
-func WorkSubject(executor string) string { return "tamp.work." + Token(executor) + ".compact" }
-
-// NoticeSubject is where an executor hears a Notice.
-func NoticeSubject(executor string) string { return "tamp.notice." + Token(executor) }
-
-// ProbeSubject is where an executor answers a Probe.
-func ProbeSubject(executor string) string { return "tamp.probe." + Token(executor) }
+func WorkSubject(executor string) string { return "tamp.work." + text.Token(executor) + ".compact" }
 
 // EventSubject is where an operation's events of one kind go.
 func EventSubject(id OperationID, kind EventKind) string {
-	return "tamp.events." + Token(string(id)) + "." + Token(string(kind))
+	return "tamp.events." + text.Token(string(id)) + "." + text.Token(string(kind))
 }
 
 // EventsOf matches all events of an operation.
-func EventsOf(id OperationID) string { return "tamp.events." + Token(string(id)) + ".>" }
+func EventsOf(id OperationID) string { return "tamp.events." + text.Token(string(id)) + ".>" }
 
 // EventsOfKind matches one kind of event of all operations.
-func EventsOfKind(kind EventKind) string { return "tamp.events.*." + Token(string(kind)) }
+func EventsOfKind(kind EventKind) string { return "tamp.events.*." + text.Token(string(kind)) }
 
 // OperationKey is the key of an operation's record in the bucket TAMP_OPS.
-func OperationKey(id OperationID) string { return "op." + Token(string(id)) }
-
-// Token makes any name one token of a subject or of a KV key, and a valid
-// consumer name. Different names give different tokens: every byte but ASCII
-// letters, digits, "-" and "_" becomes "=" and two hex digits.
-func Token(name string) string {
-	if name == "" {
-		return "="
-	}
-	var token strings.Builder
-	for _, c := range []byte(name) {
-		if 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z' || '0' <= c && c <= '9' || c == '-' || c == '_' {
-			token.WriteByte(c)
-		} else {
-			fmt.Fprintf(&token, "=%02X", c)
-		}
-	}
-	return token.String()
-}
-
-// FromToken gives the name that Token was given.
-func FromToken(token string) string {
-	name, _ := url.PathUnescape(strings.ReplaceAll(token, "=", "%")) // empty for "="
-	return name
-}
+func OperationKey(id OperationID) string { return "op." + text.Token(string(id)) }

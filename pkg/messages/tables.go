@@ -31,7 +31,8 @@ const (
 	MaxTableBuckets = 4096
 	// MaxPartitionedBuckets is the most buckets of all of a table's partitions.
 	MaxPartitionedBuckets = 32_768
-	MaxTables             = 1000
+	// MaxTables is the most tables of a cluster.
+	MaxTables = 1000
 )
 
 // TableName names a hosted table.
@@ -40,6 +41,7 @@ type TableName struct {
 	Table    string `json:"table"`
 }
 
+// String is "database.table".
 func (n TableName) String() string { return n.Database + "." + n.Table }
 
 // Validate says what is wrong with the name, if anything.

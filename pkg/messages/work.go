@@ -73,35 +73,3 @@ type Event struct {
 	// Fence, in a loss, is the lowest leader epoch that may still be alive.
 	Fence uint64 `json:"fence,omitempty"`
 }
-
-// Verdict is what the record says of a claim.
-type Verdict string
-
-// The verdicts.
-const (
-	Granted Verdict = "granted"
-	Refused Verdict = "refused"
-	Revoked Verdict = "revoked" // granted before; the job must now stop
-)
-
-// Notice tells an executor of a verdict that has been written to the record.
-// It spares a hundred executors from reading every revision; one that hears
-// nothing reads the record instead.
-type Notice struct {
-	Operation OperationID `json:"operation"`
-	Grant     Grant       `json:"grant"`
-	Verdict   Verdict     `json:"verdict"`
-	Reason    string      `json:"reason,omitempty"`
-}
-
-// Probe asks an executor whether its members of a replica group can stand in
-// for the member that is about to be compacted.
-type Probe struct {
-	Group string `json:"group"`
-}
-
-// ProbeReply answers a Probe.
-type ProbeReply struct {
-	// Obstacle is empty when the members are healthy and idle.
-	Obstacle string `json:"obstacle,omitempty"`
-}

@@ -24,6 +24,7 @@ var kindNames = [...]string{"+I", "-U", "+U", "-D"}
 // Retracts is true of the kinds that take their key away. The others set it.
 func (k Kind) Retracts() bool { return k == UpdateBefore || k == Delete }
 
+// String gives +I, -U, +U or -D for a valid kind.
 func (k Kind) String() string {
 	if k > Delete {
 		return "?"

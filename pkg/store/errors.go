@@ -34,6 +34,7 @@ const (
 	CodeInternal    Code = "internal"    // anything else, I/O errors included
 )
 
+// Error is the code itself.
 func (c Code) Error() string { return string(c) }
 
 type codedError struct {
@@ -76,6 +77,7 @@ type NoSpaceError struct {
 	Need, Free int64
 }
 
+// Error gives the bytes needed and the bytes free.
 func (e *NoSpaceError) Error() string {
 	return fmt.Sprintf("not enough disk space: need %s, free %s; make room and run again",
 		humanize.Bytes(uint64(max(e.Need, 0))), humanize.Bytes(uint64(max(e.Free, 0))))

@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/pkg/messages"
@@ -46,9 +47,9 @@ func (s *session) handle(taking context.Context, work messages.Work) {
 		attribute.String("tamp.executor", s.name), attribute.String("tamp.bucket", record.Bucket(work.Bucket)))
 	var last messages.Event
 	switch verdict, err := c.ask(taking); {
-	case err != nil || verdict == messages.Revoked || !s.lease.Held():
+	case err != nil || verdict == direct.Revoked || !s.lease.Held():
 		last = c.event(messages.EventRelease) // in case it is granted after all
-	case verdict == messages.Refused:
+	case verdict == direct.Refused:
 		span.SetAttributes(attribute.String("tamp.outcome", string(verdict)))
 		span.End()
 		c.leaveIfFenced(taking)
@@ -72,23 +73,23 @@ func (c *claim) event(kind messages.EventKind) messages.Event {
 }
 
 // ask publishes the claim and waits for the record's answer.
-func (c *claim) ask(ctx context.Context) (verdict messages.Verdict, err error) {
+func (c *claim) ask(ctx context.Context) (verdict direct.Verdict, err error) {
 	if _, err := messages.ParseOperationID(string(c.work.Operation)); err != nil {
-		return messages.Refused, nil //nolint:nilerr // no record could grant it
+		return direct.Refused, nil //nolint:nilerr // no record could grant it
 	}
 	if c.sequence, err = c.book.Publish(ctx, c.event(messages.EventClaim)); err != nil {
 		return "", err
 	}
-	return c.await(ctx, firstLook, func(messages.Verdict) bool { return true })
+	return c.await(ctx, firstLook, func(direct.Verdict) bool { return true })
 }
 
 // await gives the first verdict that settles the matter, from a notice or, as
 // notices can be lost, from the record.
-func (c *claim) await(ctx context.Context, wait time.Duration, settles func(messages.Verdict) bool) (messages.Verdict, error) {
+func (c *claim) await(ctx context.Context, wait time.Duration, settles func(direct.Verdict) bool) (direct.Verdict, error) {
 	look := time.NewTimer(wait)
 	defer look.Stop()
 	for {
-		var verdict messages.Verdict
+		var verdict direct.Verdict
 		select {
 		case <-ctx.Done():
 			return "", ctx.Err()
@@ -104,28 +105,28 @@ func (c *claim) await(ctx context.Context, wait time.Duration, settles func(mess
 	}
 }
 
-func (c *claim) hear(msg *nats.Msg) messages.Verdict {
-	notice, err := messages.Decode[messages.Notice](msg.Data)
+func (c *claim) hear(msg *nats.Msg) direct.Verdict {
+	notice, err := messages.Decode[direct.Notice](msg.Data)
 	if err != nil || notice.Operation != c.work.Operation || notice.Grant != c.grant {
 		return ""
 	}
 	return notice.Verdict
 }
 
-func (c *claim) look(ctx context.Context) messages.Verdict {
+func (c *claim) look(ctx context.Context) direct.Verdict {
 	op, _, err := c.book.Record(ctx, c.work.Operation)
 	granted := slices.ContainsFunc(op.Jobs, func(job messages.Job) bool { return job.Grant == c.grant })
 	switch {
 	case errors.Is(err, store.CodeNotFound) || errors.Is(err, store.CodeDamaged):
-		return messages.Revoked
+		return direct.Revoked
 	case err != nil:
 		return ""
 	case granted && op.State == messages.Stopping:
-		return messages.Revoked
+		return direct.Revoked
 	case granted:
-		return messages.Granted
+		return direct.Granted
 	case op.State.Terminal() || op.Fold.Sequence >= c.sequence:
-		return messages.Refused
+		return direct.Refused
 	}
 	return ""
 }

@@ -50,10 +50,10 @@ type Config struct {
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger
-	// Tracing is OpenTelemetry's global provider if nil.
-	Tracing trace.TracerProvider
-	// Metering takes the metrics. There are none if it is nil.
-	Metering metric.MeterProvider
+	// TracerProvider is OpenTelemetry's global provider if nil.
+	TracerProvider trace.TracerProvider
+	// MeterProvider takes the metrics. There are none if it is nil.
+	MeterProvider metric.MeterProvider
 }
 
 // Executor is safe for concurrent use.
@@ -88,14 +88,14 @@ func New(nc *nats.Conn, cfg Config) (*Executor, error) {
 	if cfg.AddWithin < 0 {
 		return nil, store.Errorf(store.CodeInvalid, "AddWithin is %v; it cannot be negative", cfg.AddWithin)
 	}
-	svc, err := service.New(messages.Executor, nc, cfg.Streams, cfg.Logger, cfg.Tracing)
+	svc, err := service.New(messages.Executor, nc, cfg.Streams, cfg.Logger, cfg.TracerProvider)
 	if err != nil {
 		return nil, err
 	}
 	svc.Log = svc.Log.With("executor", cfg.Name)
 	e := &Executor{svc: svc, name: cfg.Name, ttl: ttl, stores: newRegistry(), hosted: cfg.Hosted, stopped: make(chan struct{})}
-	e.metering, e.figures.has, e.figures.all = cfg.Metering, e.has, map[subject]messages.Measurement{}
-	if e.counts, err = newCounts(cfg.Metering, cfg.Name); err != nil {
+	e.metering, e.figures.has, e.figures.all = cfg.MeterProvider, e.has, map[subject]messages.Measurement{}
+	if e.counts, err = newCounts(cfg.MeterProvider, cfg.Name); err != nil {
 		return nil, err
 	}
 	e.addWithin = cmp.Or(cfg.AddWithin, 30*time.Second)

@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/pkg/messages"
@@ -35,7 +36,7 @@ func (c *claim) run(ctx context.Context) messages.Event {
 	progress := newReporter(watching, c)
 	watchers.Go(progress.publishPeriodically)
 	watchers.Go(func() {
-		ended := func(v messages.Verdict) bool { return v != messages.Granted }
+		ended := func(v direct.Verdict) bool { return v != direct.Granted }
 		if _, err := c.await(watching, service.Cycle, ended); err == nil {
 			stop(errRevoked)
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/pkg/messages"
 )
@@ -66,14 +67,14 @@ func (c *claim) checkGroup(lent *loan) error {
 func (c *claim) probe(ctx context.Context, peer, group string) string {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout+time.Second)
 	defer cancel()
-	msg, err := messages.Encode(ctx, messages.ProbeSubject(peer), messages.Probe{Group: group})
+	msg, err := messages.Encode(ctx, direct.ProbeSubject(peer), direct.Probe{Group: group})
 	if err == nil {
 		msg, err = c.book.Conn().RequestMsgWithContext(ctx, msg)
 	}
 	if err != nil {
 		return "is down"
 	}
-	reply, err := messages.Decode[messages.ProbeReply](msg.Data)
+	reply, err := messages.Decode[direct.ProbeReply](msg.Data)
 	if err != nil {
 		return "gave an unreadable answer: " + err.Error()
 	}
@@ -81,12 +82,12 @@ func (c *claim) probe(ctx context.Context, peer, group string) string {
 }
 
 func (s *session) answerProbe(msg *nats.Msg) {
-	probe, err := messages.Decode[messages.Probe](msg.Data)
+	probe, err := messages.Decode[direct.Probe](msg.Data)
 	if err != nil {
 		return
 	}
 	ctx := messages.ExtractTrace(s.lease.Context(), msg.Header)
-	var reply messages.ProbeReply
+	var reply direct.ProbeReply
 	switch busy := s.busyGroup.Load(); {
 	case busy != nil && *busy == probe.Group:
 		reply.Obstacle = "is still being compacted"

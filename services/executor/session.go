@@ -10,10 +10,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -53,12 +55,12 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 	defer held.Release()
 	s := &session{Executor: e, book: book, lease: held, alive: alive, notices: make(chan *nats.Msg, 64), failures: service.Failures{Log: e.svc.Log}}
 
-	notices, err := book.Conn().ChanSubscribe(messages.NoticeSubject(e.name), s.notices)
+	notices, err := book.Conn().ChanSubscribe(direct.NoticeSubject(e.name), s.notices)
 	if err != nil {
 		return err
 	}
 	defer service.Unsubscribe(notices)
-	for subject, answer := range map[string]nats.MsgHandler{messages.ProbeSubject(e.name): s.answerProbe, messages.SurveySubject(e.name): s.answerSurvey} {
+	for subject, answer := range map[string]nats.MsgHandler{direct.ProbeSubject(e.name): s.answerProbe, direct.SurveySubject(e.name): s.answerSurvey} {
 		sub, err := book.Conn().Subscribe(subject, sideBySide(answer))
 		if err != nil {
 			return err
@@ -118,7 +120,7 @@ func (s *session) takeWork(ctx context.Context) error {
 	opening, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
 	consumer, err := s.book.JS.CreateOrUpdateConsumer(opening, streams.Work, jetstream.ConsumerConfig{
-		Durable:       messages.Token(s.name),
+		Durable:       text.Token(s.name),
 		FilterSubject: messages.WorkSubject(s.name),
 		AckPolicy:     jetstream.AckExplicitPolicy,
 		AckWait:       time.Second,

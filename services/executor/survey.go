@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -31,11 +32,11 @@ type surveyor struct {
 }
 
 type estimation struct {
-	survey messages.Survey
+	survey direct.Survey
 	cancel context.CancelCauseFunc
 	lapse  *time.Timer
 	done   chan struct{}
-	reply  messages.SurveyReply
+	reply  direct.SurveyReply
 }
 
 func (e *estimation) ended() bool {
@@ -66,7 +67,7 @@ func (v *surveyor) makeWay(s subject) (resume func()) {
 }
 
 // join gives the estimation to wait for, which may be another's.
-func (v *surveyor) join(ctx context.Context, survey messages.Survey, estimate func(context.Context) (store.Estimate, error)) (*estimation, error) {
+func (v *surveyor) join(ctx context.Context, survey direct.Survey, estimate func(context.Context) (store.Estimate, error)) (*estimation, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.working != nil && *v.working == (subject{survey.Bucket, survey.Hosted}) {
@@ -96,12 +97,12 @@ func (v *surveyor) join(ctx context.Context, survey messages.Survey, estimate fu
 }
 
 func (s *session) answerSurvey(msg *nats.Msg) {
-	survey, err := messages.Decode[messages.Survey](msg.Data)
+	survey, err := messages.Decode[direct.Survey](msg.Data)
 	if err != nil {
 		return
 	}
 	ctx := messages.ExtractTrace(s.lease.Context(), msg.Header)
-	reply := messages.SurveyReply{}
+	reply := direct.SurveyReply{}
 	if survey.Bucket == (Bucket{}) {
 		reply.Fleet = s.figures.fleet()
 	} else {
@@ -112,17 +113,17 @@ func (s *session) answerSurvey(msg *nats.Msg) {
 	}
 }
 
-func (s *session) awaitEstimate(ctx context.Context, survey messages.Survey) messages.SurveyReply {
+func (s *session) awaitEstimate(ctx context.Context, survey direct.Survey) direct.SurveyReply {
 	patience := time.NewTimer(surveyPatience)
 	defer patience.Stop()
 	for {
 		e, err := s.surveyor.join(ctx, survey, func(ctx context.Context) (store.Estimate, error) { return s.estimate(ctx, survey) })
 		if err != nil {
-			return messages.SurveyReply{Error: messages.ErrorOf(err)}
+			return direct.SurveyReply{Error: messages.ErrorOf(err)}
 		}
 		select {
 		case <-patience.C:
-			return messages.SurveyReply{}
+			return direct.SurveyReply{}
 		case <-e.done:
 		}
 		if e.survey == survey {
@@ -132,7 +133,7 @@ func (s *session) awaitEstimate(ctx context.Context, survey messages.Survey) mes
 	}
 }
 
-func (s *session) estimate(ctx context.Context, survey messages.Survey) (estimate store.Estimate, err error) {
+func (s *session) estimate(ctx context.Context, survey direct.Survey) (estimate store.Estimate, err error) {
 	which := subject{survey.Bucket, survey.Hosted}
 	err = s.withStore(ctx, which, func(ctx context.Context, target store.Store, _ *loan) error {
 		estimate, err = target.Estimate(ctx, store.Request{Mode: survey.Mode, Layout: survey.Layout, MinGarbage: survey.MinGarbage})

@@ -130,7 +130,7 @@ func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revi
 	}
 	options, err := schema.ParseHosted(table.Options)
 	if err == nil {
-		err = streams.CreateTable(ctx, l.book.JS, *table, options.ChangelogAge, l.cfg.Streams)
+		err = tables.CreateStreams(ctx, l.book.JS, *table, options.ChangelogAge, l.cfg.Streams)
 	}
 	if err == nil {
 		err = l.catalog.AddPartition(ctx, table.ID, "")
@@ -164,7 +164,7 @@ func (l *leader) dropTable(ctx context.Context, req messages.DropTableRequest) (
 func (l *leader) deleteStreams(ctx context.Context, id messages.TableID) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*service.Cycle)
 	defer cancel()
-	return streams.DeleteTable(ctx, l.book.JS, id)
+	return tables.DeleteStreams(ctx, l.book.JS, id)
 }
 
 func (l *leader) addPartition(ctx context.Context, req messages.Partition) (messages.Partition, error) {

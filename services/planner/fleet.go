@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tamp/tamp/internal/api"
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -24,7 +25,7 @@ func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, e
 	executors.SetLimit(messages.MaxParallel)
 	for _, inventory := range inventories {
 		executors.Go(func() error {
-			reply, _ := l.askOnce(ctx, inventory.Executor, messages.Survey{})
+			reply, _ := l.askOnce(ctx, inventory.Executor, direct.Survey{})
 			mu.Lock()
 			defer mu.Unlock()
 			if reply.Fleet == nil {

@@ -44,10 +44,10 @@ type Config struct {
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger
-	// Tracing is OpenTelemetry's global provider if nil.
-	Tracing trace.TracerProvider
-	// Metering takes the gauges. There are none if it is nil.
-	Metering metric.MeterProvider
+	// TracerProvider is OpenTelemetry's global provider if nil.
+	TracerProvider trace.TracerProvider
+	// MeterProvider takes the gauges. There are none if it is nil.
+	MeterProvider metric.MeterProvider
 }
 
 func (c Config) normalize() (Config, error) {
@@ -67,7 +67,7 @@ func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	svc, err := service.New(messages.Planner, nc, cfg.Streams, cfg.Logger, cfg.Tracing)
+	svc, err := service.New(messages.Planner, nc, cfg.Streams, cfg.Logger, cfg.TracerProvider)
 	if err != nil {
 		return err
 	}
@@ -113,8 +113,8 @@ func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cf
 	}
 	l.catalog.mirror, l.catalog.changed = tables.NewMirror(l.catalog.Catalog), service.NewSignal()
 	l.surveys.term = ctx
-	if cfg.Metering != nil {
-		gauges, err := l.observe(cfg.Metering.Meter("github.com/tamp/tamp/services/planner"))
+	if cfg.MeterProvider != nil {
+		gauges, err := l.observe(cfg.MeterProvider.Meter("github.com/tamp/tamp/services/planner"))
 		if err != nil {
 			return err
 		}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/record"
@@ -47,7 +48,7 @@ type survey struct {
 
 	mu      sync.Mutex
 	op      messages.Operation
-	replies []messages.SurveyReply
+	replies []direct.SurveyReply
 }
 
 func (s *survey) record() messages.Operation {
@@ -158,7 +159,7 @@ func (l *leader) newSurvey(ctx context.Context, req messages.CompactRequest, onl
 		return nil, err
 	}
 	op.State = messages.Running
-	return &survey{plan: p, op: op, replies: make([]messages.SurveyReply, len(p.Entries)), done: make(chan struct{})}, nil
+	return &survey{plan: p, op: op, replies: make([]direct.SurveyReply, len(p.Entries)), done: make(chan struct{})}, nil
 }
 
 // conduct asks each executor about its buckets, one after another.
@@ -185,9 +186,9 @@ func (l *leader) conduct(ctx context.Context, s *survey, op messages.Operation) 
 func (l *leader) askAbout(ctx context.Context, s *survey, op messages.Operation, executor string, indexes []int) {
 	var silence error
 	for _, index := range indexes {
-		entry, reply := s.plan.Entries[index], messages.SurveyReply{}
+		entry, reply := s.plan.Entries[index], direct.SurveyReply{}
 		if silence == nil {
-			reply, silence = l.ask(ctx, executor, messages.Survey{
+			reply, silence = l.ask(ctx, executor, direct.Survey{
 				Bucket: entry.Bucket, Hosted: entry.Hosted, Mode: op.Mode, Layout: op.Layout, MinGarbage: op.MinGarbage,
 			})
 		}
@@ -202,8 +203,8 @@ func (l *leader) askAbout(ctx context.Context, s *survey, op messages.Operation,
 }
 
 // ask repeats a survey until it has an answer, or the executor has been silent thrice.
-func (l *leader) ask(ctx context.Context, executor string, question messages.Survey) (reply messages.SurveyReply, err error) {
-	for silences := 0; reply == (messages.SurveyReply{}); {
+func (l *leader) ask(ctx context.Context, executor string, question direct.Survey) (reply direct.SurveyReply, err error) {
+	for silences := 0; reply == (direct.SurveyReply{}); {
 		if reply, err = l.askOnce(ctx, executor, question); err == nil {
 			silences = 0
 		} else if silences++; silences == 3 || pace.Sleep(ctx, service.Cycle/4) != nil {
@@ -213,20 +214,20 @@ func (l *leader) ask(ctx context.Context, executor string, question messages.Sur
 	return reply, nil
 }
 
-func (l *leader) askOnce(ctx context.Context, executor string, question messages.Survey) (messages.SurveyReply, error) {
+func (l *leader) askOnce(ctx context.Context, executor string, question direct.Survey) (direct.SurveyReply, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*service.Cycle)
 	defer cancel()
-	msg, err := messages.Encode(ctx, messages.SurveySubject(executor), question)
+	msg, err := messages.Encode(ctx, direct.SurveySubject(executor), question)
 	if err == nil {
 		msg, err = l.book.Conn().RequestMsgWithContext(ctx, msg)
 	}
 	if err != nil {
-		return messages.SurveyReply{}, err
+		return direct.SurveyReply{}, err
 	}
-	return messages.Decode[messages.SurveyReply](msg.Data)
+	return messages.Decode[direct.SurveyReply](msg.Data)
 }
 
-func (s *survey) note(index int, reply messages.SurveyReply) {
+func (s *survey) note(index int, reply direct.SurveyReply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	op, entry := &s.op, s.plan.Entries[index]

@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.opentelemetry.io/otel/attribute"
 
+	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/fold"
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
@@ -228,10 +229,10 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	return nil
 }
 
-func (f *follower) announce(ctx context.Context, before messages.State, notices []messages.Notice) {
+func (f *follower) announce(ctx context.Context, before messages.State, notices []direct.Notice) {
 	for _, notice := range notices {
 		// A notice that is lost costs its executor one read of the record.
-		if msg, err := messages.Encode(ctx, messages.NoticeSubject(notice.Grant.Executor), notice); err == nil {
+		if msg, err := messages.Encode(ctx, direct.NoticeSubject(notice.Grant.Executor), notice); err == nil {
 			_ = f.book.Conn().PublishMsg(msg)
 		}
 	}

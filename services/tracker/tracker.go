@@ -32,8 +32,8 @@ type Config struct {
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger
-	// Tracing is OpenTelemetry's global provider if nil.
-	Tracing trace.TracerProvider
+	// TracerProvider is OpenTelemetry's global provider if nil.
+	TracerProvider trace.TracerProvider
 }
 
 // damagePatience is how long state must stay unreadable before its operation
@@ -46,7 +46,7 @@ func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	if cfg.Grace < 0 {
 		return store.Errorf(store.CodeInvalid, "the grace of %v is negative", cfg.Grace)
 	}
-	svc, err := service.New(messages.Tracker, nc, cfg.Streams, cfg.Logger, cfg.Tracing)
+	svc, err := service.New(messages.Tracker, nc, cfg.Streams, cfg.Logger, cfg.TracerProvider)
 	if err != nil {
 		return err
 	}

@@ -9,26 +9,6 @@ import (
 // SubjectFleet takes an empty request, and is answered by Fleet.
 const SubjectFleet = "tamp.api.fleet"
 
-// SurveySubject is where an executor answers a Survey.
-func SurveySubject(executor string) string { return "tamp.survey." + Token(executor) }
-
-// Survey asks an executor to estimate a bucket or, without one, for its Fleet.
-type Survey struct {
-	Bucket     Bucket       `json:"bucket"`
-	Hosted     TableID      `json:"hosted,omitempty"`
-	Mode       store.Mode   `json:"mode"`
-	Layout     store.Layout `json:"layout"`
-	MinGarbage float64      `json:"min_garbage,omitempty"`
-}
-
-// SurveyReply has one field set, or none while the estimate is still being made. It is
-// given up unless the Survey is repeated within a few seconds.
-type SurveyReply struct {
-	Estimate *store.Estimate `json:"estimate,omitempty"`
-	Fleet    *Fleet          `json:"fleet,omitempty"`
-	Error    *Error          `json:"error,omitempty"`
-}
-
 // Fleet is what the executors remember of their stores, from the last dry run or
 // compaction of each. Asking for it reads no store.
 type Fleet struct {
