@@ -65,6 +65,8 @@ func TestBadSettingsAreRefusedWithTheirPlace(t *testing.T) {
 	s := newSteered(t)
 	for content, want := range map[string]string{
 		"\ndrain-timout: 1m\n":                             `tamp.yaml:2: unknown key "drain-timout"; the nearest valid key is "drain-timeout"`,
+		"store:\n- stop: a\n  start: b 'hunter22\n":        `tamp.yaml:3: start: the shell cannot read`,
+		"store:\n- leads: a |\n":                           `tamp.yaml:2: leads: the shell cannot read`,
 		"store:\n- start: a\u00a0b\n":                      `tamp.yaml:2: start: it has a no-break space`,
 		"\nlease: 30\n":                                    `tamp.yaml:2: lease: write a time with its unit`,
 		"\nreplicas: 99\n":                                 `tamp.yaml:2: replicas: `,

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -81,7 +82,7 @@ func (a *app) configure(cmd *cobra.Command, opts *serveOptions) error {
 			continue
 		}
 		flag.Changed = true
-		if err := opts.apply(setting, flag); err != nil {
+		if err := opts.apply(cmd.Context(), setting, flag); err != nil {
 			return err
 		}
 		if err := opts.validateValues(); err != nil {
@@ -115,11 +116,11 @@ func serveKeys(serve *cobra.Command) []string {
 	return keys
 }
 
-func (o *serveOptions) apply(setting config.Setting, flag *pflag.Flag) error {
+func (o *serveOptions) apply(ctx context.Context, setting config.Setting, flag *pflag.Flag) error {
 	switch setting.Key {
 	case "store":
 		for _, item := range setting.Items() {
-			glob, err := storeOf(item)
+			glob, err := storeOf(ctx, item)
 			if err != nil {
 				return err
 			}

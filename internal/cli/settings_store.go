@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"context"
 	"path/filepath"
 	"strings"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // storeOf reads one store of a file: the text of a --store flag, or keys.
-func storeOf(item config.Value) (storeGlob, error) {
+func storeOf(ctx context.Context, item config.Value) (storeGlob, error) {
 	if !item.HasKeys() {
 		text, err := item.Text("store")
 		if err != nil {
@@ -36,9 +37,15 @@ func storeOf(item config.Value) (storeGlob, error) {
 	if err != nil {
 		return storeGlob{}, err
 	}
+	scripts := map[string]*string{"stop": &commands.Stop, "start": &commands.Start, "ready": &commands.Ready, "leads": &commands.Leads}
 	for _, setting := range settings {
 		if err := setting.Apply(flags.Lookup(setting.Key)); err != nil {
 			return storeGlob{}, err
+		}
+		if script := scripts[setting.Key]; script != nil {
+			if err := hooks.CheckSyntax(ctx, *script); err != nil {
+				return storeGlob{}, setting.Errorf("%s: %w", setting.Key, err)
+			}
 		}
 	}
 

@@ -3,6 +3,7 @@ package hooks
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -41,6 +42,32 @@ func (c Commands) run(ctx context.Context, command string, limit time.Duration, 
 		err = errTooSlow
 	}
 	return out.String(), err
+}
+
+// parse has the shell read a command, and run none of it. The command comes as input,
+// where every shell heeds -n and counts its lines from 1.
+func (c Commands) parse(ctx context.Context, command string) (output string, err error) {
+	ctx, cancel := context.WithTimeout(ctx, tryLimit)
+	defer cancel()
+	var out tail
+	cmd := c.shell(ctx, "exec /bin/sh -n")
+	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(command), &out, &out
+	if err = cmd.Run(); err != nil && ctx.Err() != nil {
+		err = errTooSlow
+	}
+	return out.String(), err
+}
+
+// CheckSyntax says why the shell could not run a command. It leaves out the shell's own
+// complaint, which may quote the command.
+func CheckSyntax(ctx context.Context, command string) error {
+	_, err := Commands{}.parse(ctx, command)
+	if _, refused := errors.AsType[*exec.ExitError](err); refused {
+		return errors.New("the shell cannot read this command; check its quotes and brackets, or ask `sh -n` what is wrong")
+	} else if err != nil {
+		return fmt.Errorf("commands need /bin/sh: %w", err)
+	}
+	return nil
 }
 
 // relayScript copies a start command's output to tamp while tamp listens, and then

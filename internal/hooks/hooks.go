@@ -135,7 +135,7 @@ func reserve(downtime time.Duration) time.Duration {
 // checkSyntax finds the typing error that would otherwise show with the service down.
 func (s Service) checkSyntax(ctx context.Context) error {
 	for _, hook := range [][2]string{{"stop", s.Stop}, {"start", s.Start}, {"ready", s.Ready}} {
-		if output, err := s.run(ctx, "set -n\n"+hook[1], tryLimit, nil); err != nil {
+		if output, err := s.parse(ctx, hook[1]); err != nil {
 			s.logOutput(ctx, hook[0], output, err)
 			return store.Errorf(store.CodeInvalid, "the shell cannot read the %s command (%w), so nothing was stopped; see the log", hook[0], err)
 		}
