@@ -62,6 +62,9 @@ func TestAJoinMovesBucketsWhileWritesGoOn(t *testing.T) {
 			return len(must(os.ReadDir(a.dir))(r)) == 2
 		})
 		tb.awaitLeaders(map[string]int{"a": 2, "b": 2})
+		if all := must(r.client.Status(r.Context()))(r).Executors; len(all) != 2 || all[0].HostedBuckets != 2 || all[1].HostedBuckets != 2 {
+			r.Errorf("want 2 hosted buckets on each of %+v", all)
+		}
 		tb.wantChangelog()
 		log := must(r.js.Stream(r.Context(), streams.Log(tb.Definition().ID)))(r)
 		testnats.Eventually(r.T, "one consumer for each bucket", func() bool { return must(log.Info(r.Context()))(r).State.Consumers == 4 })

@@ -58,7 +58,7 @@ func (a *app) printStatus(status messages.Status) {
 		out.say("No executor has registered; start one with `tamp serve executor`.")
 		return
 	}
-	rows = [][]cell{{word("EXECUTOR"), word("STATE"), word("HOST"), figure("STORES"), word("TABLES")}}
+	rows = [][]cell{{word("EXECUTOR"), word("STATE"), word("HOST"), figure("STORES"), figure("HOSTED BUCKETS"), word("TABLES")}}
 	for _, e := range status.Executors {
 		state := word("down").in(red)
 		if e.Up {
@@ -68,7 +68,7 @@ func (a *app) printStatus(status messages.Status) {
 		for _, t := range e.Tables {
 			tables = append(tables, fmt.Sprintf("%s.%s (%d)", t.Database, t.Table, t.Stores))
 		}
-		rows = append(rows, []cell{word(e.Name), state, word(e.Host), figure(strconv.Itoa(e.Stores)), word(strings.Join(tables, ", "))})
+		rows = append(rows, []cell{word(e.Name), state, word(e.Host), figure(strconv.Itoa(e.Stores)), figure(strconv.Itoa(e.HostedBuckets)), word(strings.Join(tables, ", "))})
 	}
 	out.table(rows)
 }

@@ -184,6 +184,8 @@ type ExecutorStatus struct {
 	Stores      int    `json:"stores"`
 	// Tables counts the stores of the executor's first 32 tables.
 	Tables []TableStores `json:"tables"`
+	// HostedBuckets counts the buckets of hosted tables that it leads. They are not in Stores.
+	HostedBuckets int `json:"hosted_buckets"`
 }
 
 // TableStores is how many stores of a table an executor has.

@@ -127,6 +127,24 @@ func (l *leader) stores(ctx context.Context) ([]plan.Entry, error) {
 	return stores, err
 }
 
+// bucketsLed counts each executor's hosted buckets. One that is down leads none, though
+// a head names it until another host takes over.
+func (l *leader) bucketsLed(ctx context.Context) (map[string]int, error) {
+	hosts, err := l.book.Hosts(ctx)
+	if err != nil {
+		return nil, err
+	}
+	led := map[string]int{}
+	return led, l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		for bucket, head := range m.Heads {
+			if _, up := hosts[head.Leader]; up && m.Tables[bucket.Table].State == messages.TableReady {
+				led[head.Leader]++
+			}
+		}
+		return nil
+	})
+}
+
 // leaders gives the executor of each hosted bucket of a plan, by its index.
 func (l *leader) leaders(ctx context.Context, p *plan.Plan, hosted []int) (map[int]string, error) {
 	if len(hosted) == 0 {

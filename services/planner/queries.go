@@ -103,7 +103,8 @@ func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messag
 	slot, errSlot := l.book.Active(ctx)
 	services, errServices := l.book.Services(ctx)
 	inventories, errInventories := l.book.Inventories(ctx)
-	if err := cmp.Or(errSlot, errServices, errInventories); err != nil {
+	led, errLed := l.bucketsLed(ctx)
+	if err := cmp.Or(errSlot, errServices, errInventories, errLed); err != nil {
 		return messages.Status{}, err
 	}
 	for i := range services {
@@ -132,7 +133,7 @@ func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messag
 		holder, up := holders[inv.Executor]
 		if !executors.Add(messages.ExecutorStatus{
 			Name: inv.Executor, Up: up, Host: holder.Host, LeaderEpoch: holder.Epoch,
-			Stores: inv.Stores, Tables: append([]messages.TableStores{}, inv.Tables...),
+			Stores: inv.Stores, Tables: append([]messages.TableStores{}, inv.Tables...), HostedBuckets: led[inv.Executor],
 		}) {
 			status.Next = names[i-1]
 			break
