@@ -191,5 +191,5 @@ func checkFile(flag, path string) error {
 	if failure, ok := errors.AsType[*fs.PathError](err); ok {
 		err = failure.Err
 	}
-	return store.Errorf(store.CodeInvalid, "cannot read the file for --%s: %w; the flag, its variable or the context must give a path", flag, err)
+	return store.Errorf(store.CodeInvalid, "cannot read the file for --%s: %w; the flag, its variable, the --config file or the context must give its path", flag, err)
 }

@@ -3,6 +3,7 @@ package embedded
 import (
 	"fmt"
 	"log/slog"
+	"net"
 	"sync/atomic"
 )
 
@@ -20,7 +21,13 @@ func (l *logger) Debugf(string, ...any)           {}
 func (l *logger) Tracef(string, ...any)           {}
 
 func (l *logger) Fatalf(format string, v ...any) {
-	l.failure.CompareAndSwap(nil, new(fmt.Errorf(format, v...)))
+	err := fmt.Errorf(format, v...)
+	for _, cause := range v {
+		if refused, ok := cause.(*net.OpError); ok && refused.Op == "listen" {
+			err = fmt.Errorf("%w; give --listen a free port of this machine", refused)
+		}
+	}
+	l.failure.CompareAndSwap(nil, &err)
 }
 
 func (l *logger) fatal() error {
