@@ -21,6 +21,7 @@ func TestMeterGivesRateAndTimeLeftWithinAPhase(t *testing.T) {
 		{store.Progress{Phase: store.PhaseCompact, Done: 30e6, Total: 95e6}, "compact 30 MB/95 MB  15 MB/s  5s left"},
 		{store.Progress{Phase: store.PhaseCompact, Done: 30e6, Total: 95e6, Waiting: "disk"}, "compact waiting: disk"},
 		{store.Progress{Phase: store.PhaseVerify, Done: 40e6}, "verify 40 MB  40 MB/s"},
+		{store.Progress{Waiting: "starting the service"}, "waiting: starting the service"},
 	} {
 		if m = m.observe(step.progress, start.Add(time.Duration(second)*time.Second)); m.describe() != step.want {
 			t.Errorf("second %d: %q, want %q", second, m.describe(), step.want)

@@ -105,10 +105,14 @@ func (m meter) figures() string {
 }
 
 func (m meter) describe() string {
-	if figures := m.figures(); figures != "" {
+	switch figures := m.figures(); {
+	case figures == "":
+		return m.phase()
+	case m.now.Phase == "": // a service is also started again outside any phase
+		return figures
+	default:
 		return m.phase() + " " + figures
 	}
-	return m.phase()
 }
 
 // lineEvery spaces the lines about one phase of one job, to keep logs short.
