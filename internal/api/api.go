@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 	"go.opentelemetry.io/otel/trace"
 
+	"github.com/tamp/tamp/internal/jsonl"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/wire"
@@ -56,7 +57,7 @@ func Endpoint[Req, Reply any](ctx context.Context, s Server, handle func(context
 		if err != nil && (errors.Is(err, ledger.ErrDeposed) || !s.Live()) {
 			return
 		}
-		s.Failures.Note(ctx, "cannot reply", respond(ctx, request, packed, body, err))
+		s.Failures.Note(ctx, "cannot reply", respond(ctx, request, packed, int(s.Conn.MaxPayload()), body, err))
 	}
 }
 
@@ -96,7 +97,7 @@ func decodeRequest[Req any](data []byte, packed bool, limit int) (req Req, err e
 		data, err = wire.MsgpackToJSON(data)
 	}
 	if err == nil {
-		req, err = wire.StrictJSON[Req](data)
+		req, err = jsonl.Decode[Req](data)
 	}
 	if err != nil {
 		return req, store.Errorf(store.CodeInvalid, "bad request: %w", err)
@@ -114,7 +115,7 @@ func blameNATS(err error) error {
 	return store.Errorf(store.CodeUnavailable, "the service cannot reach JetStream: %w", err)
 }
 
-func respond(ctx context.Context, request micro.Request, packed bool, body []byte, failure error) (err error) {
+func respond(ctx context.Context, request micro.Request, packed bool, room int, body []byte, failure error) (err error) {
 	var refusal *messages.Error
 	if failure != nil {
 		refusal = messages.ErrorOf(failure)
@@ -132,6 +133,14 @@ func respond(ctx context.Context, request micro.Request, packed bool, body []byt
 	}
 	if refusal != nil {
 		return request.Error(string(refusal.Code), refusal.Message, body, micro.WithHeaders(micro.Headers(header)))
+	}
+	// NATS would not take it, which the caller sees as a timeout.
+	if size := (&nats.Msg{Header: header, Data: body}).Size(); size > room {
+		wayOut := "raise the NATS server's max_payload"
+		if packed {
+			wayOut = "ask in JSON, or " + wayOut
+		}
+		return respond(ctx, request, packed, room, nil, store.Errorf(store.CodeUnsupported, "the reply has %d bytes, and the limit is %d; %s", size, room, wayOut))
 	}
 	if err := request.Respond(body, micro.WithHeaders(micro.Headers(header))); err != nil {
 		return fmt.Errorf("%s: %w", request.Subject(), err)

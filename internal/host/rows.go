@@ -4,14 +4,12 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"strings"
 	"sync"
 
 	"github.com/nats-io/nats.go/micro"
 
 	"github.com/tamp/tamp/internal/api"
-	"github.com/tamp/tamp/internal/jsonl"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
@@ -48,10 +46,10 @@ func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error 
 		_ = rows.Stop() // fails only on a closed connection
 	})
 	for subject, handle := range map[string]micro.HandlerFunc{
-		messages.SubjectTableWrite:  api.Endpoint(ctx, g.server, exactly(g.write)),
-		messages.SubjectTableGet:    api.Endpoint(ctx, g.server, exactly(g.get)),
-		messages.SubjectTableScan:   api.Endpoint(ctx, g.server, exactly(g.scan)),
-		messages.SubjectTableCommit: api.Endpoint(ctx, g.server, exactly(g.commit)),
+		messages.SubjectTableWrite:  api.Endpoint(ctx, g.server, g.write),
+		messages.SubjectTableGet:    api.Endpoint(ctx, g.server, g.get),
+		messages.SubjectTableScan:   api.Endpoint(ctx, g.server, g.scan),
+		messages.SubjectTableCommit: api.Endpoint(ctx, g.server, g.commit),
 	} {
 		slots := make(chan struct{}, maxRequests)
 		concurrently := micro.HandlerFunc(func(request micro.Request) {
@@ -66,17 +64,6 @@ func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error 
 		}
 	}
 	return nil
-}
-
-// exactly decodes a request as the command line does a row, so that no key is changed.
-func exactly[Req, Reply any](handle func(context.Context, Req) (Reply, error)) func(context.Context, json.RawMessage) (Reply, error) {
-	return func(ctx context.Context, doc json.RawMessage) (reply Reply, _ error) {
-		req, err := jsonl.Decode[Req](doc)
-		if err != nil {
-			return reply, store.Errorf(store.CodeInvalid, "bad request: %w", err)
-		}
-		return handle(ctx, req)
-	}
 }
 
 func (g gateway) write(ctx context.Context, req messages.WriteRequest) (reply messages.WriteReply, err error) {

@@ -13,9 +13,9 @@ import (
 	"github.com/tamp/tamp/internal/wire"
 )
 
-// Decode reads a row, or a request about rows. It refuses what encoding/json would
-// silently change, since different keys would become one: bytes that are not UTF-8, half
-// a surrogate pair, and a field that is given twice. A row's value is kept as it is.
+// Decode reads a row or a request. It refuses what encoding/json would silently change,
+// since different keys or names would become one: bytes that are not UTF-8, half a
+// surrogate pair, and a field that is given twice. A row's value is kept as it is.
 func Decode[T any](doc []byte) (v T, err error) {
 	if !utf8.Valid(doc) {
 		return v, errors.New("it is not UTF-8; use that encoding")

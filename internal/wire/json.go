@@ -18,6 +18,16 @@ func JSON[T any](v T) ([]byte, error) {
 	return bytes.TrimSuffix(out.Bytes(), []byte("\n")), err
 }
 
+// ExactJSON is JSON, but refuses text that is not UTF-8 instead of changing it.
+func ExactJSON[T any](v T) ([]byte, error) {
+	data, err := JSON(v)
+	// The encoder writes this escape for a bad byte, and a real U+FFFD as it is.
+	if bytes.Contains(bytes.ReplaceAll(data, []byte(`\\`), nil), []byte(`\ufffd`)) {
+		return nil, errors.New("it has text that is not UTF-8; use that encoding")
+	}
+	return data, err
+}
+
 // StrictJSON decodes one JSON object, and refuses unknown fields by name. No
 // input at all is the zero value.
 func StrictJSON[T any](data []byte) (T, error) {
@@ -38,45 +48,4 @@ func StrictJSON[T any](data []byte) (T, error) {
 		return v, errors.New("text follows the object")
 	}
 	return v, nil
-}
-
-// MsgpackToJSON gives the same document as JSON, so that both encodings of the
-// API go through one decoder and cannot drift apart.
-func MsgpackToJSON(data []byte) ([]byte, error) {
-	doc, err := Unpack[any](data)
-	if err != nil {
-		return nil, err
-	}
-	return JSON(doc)
-}
-
-// JSONToMsgpack gives the same document as msgpack. Whole numbers stay integers.
-func JSONToMsgpack(data []byte) ([]byte, error) {
-	dec := json.NewDecoder(bytes.NewReader(data))
-	dec.UseNumber()
-	var doc any
-	if err := dec.Decode(&doc); err != nil {
-		return nil, err
-	}
-	return Pack(withNumbers(doc))
-}
-
-func withNumbers(doc any) any {
-	switch v := doc.(type) {
-	case json.Number:
-		if whole, err := v.Int64(); err == nil {
-			return whole
-		}
-		fraction, _ := v.Float64() // the decoder has checked the syntax
-		return fraction
-	case []any:
-		for i := range v {
-			v[i] = withNumbers(v[i])
-		}
-	case map[string]any:
-		for key := range v {
-			v[key] = withNumbers(v[key])
-		}
-	}
-	return doc
 }
