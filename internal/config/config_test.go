@@ -100,6 +100,7 @@ func TestErrorsNameTheLineAndNoValue(t *testing.T) {
 		"store: &s [*s]\n":                  ":1: store takes one value",
 		"store:\n\t- hunter22\n":            ":2: found character that cannot start any token; indent with spaces",
 		"\npassword: hunter22\xe9\n":        ":2: this is not UTF-8",
+		"\xff\xfea\x00:\x00 \x00\x00\xd8":   ":1: this is not UTF-8",
 		"replicas: 1\n---\nreplicas: 2\n":   ":3: a second document",
 		strings.Repeat("#", MaxSize) + "\n": "larger than 1 MiB",
 	} {
@@ -118,5 +119,21 @@ func TestAVariableHasAValueOnEachLine(t *testing.T) {
 	}
 	if err := FromVariable(flags.Lookup("no-tables"), "x"); err == nil || err.Error() != "TAMP_NO_TABLES: write true or false" {
 		t.Errorf("the error is %v", err)
+	}
+}
+
+// A file that a program wrote as JSON has all its values on one line.
+func TestALongLineIsNotCopiedForEachValue(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "tamp.yaml")
+	if err := os.WriteFile(path, []byte("["+strings.Repeat("a,", 100)+"a]"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	whole, err := Read(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	first := whole.Items()[0]
+	if copies := testing.AllocsPerRun(10, func() { _, err = first.Text("store") }); copies > 0 || err != nil {
+		t.Errorf("%v copies, %v", copies, err)
 	}
 }

@@ -4,9 +4,7 @@
 package config
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -16,7 +14,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unicode/utf16"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -36,6 +33,8 @@ type Value struct {
 type file struct {
 	name, dir string
 	lines     []string
+	// chars holds the lines again, as the parser counts columns.
+	chars [][]rune
 }
 
 // Read gives the whole of a file. An error is an *fs.PathError if it is not about the content.
@@ -62,17 +61,10 @@ func Read(path string) (Value, error) {
 
 // decode gives UTF-8 with plain line ends and no byte order mark.
 func decode(content []byte) string {
-	source := string(content)
-	for mark, order := range map[string]binary.ByteOrder{"\xff\xfe": binary.LittleEndian, "\xfe\xff": binary.BigEndian} {
-		if rest, ok := bytes.CutPrefix(content, []byte(mark)); ok {
-			units := make([]uint16, len(rest)/2)
-			for i := range units {
-				units[i] = order.Uint16(rest[2*i:])
-			}
-			source = string(utf16.Decode(units))
-		}
+	if order := text.UTF16Order(content); order != nil {
+		content, _ = text.AppendUTF16(nil, content, order, true)
 	}
-	source = strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(source)
+	source := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(content))
 	return beforeValue.ReplaceAllStringFunc(source, strings.NewReplacer("\u00a0", " ").Replace)
 }
 
@@ -87,6 +79,7 @@ func (f *file) parse(source string) (Value, error) {
 		if strings.HasPrefix(line, "```") {
 			return Value{}, fmt.Errorf("%s:%d: a Markdown code fence is not YAML; remove the line", f.name, i+1)
 		}
+		f.chars = append(f.chars, []rune(line))
 	}
 	whole := Value{f, &yaml.Node{Kind: yaml.MappingNode}}
 	for documents, found := yaml.NewDecoder(strings.NewReader(source)), false; ; {
@@ -195,9 +188,11 @@ func (v Value) beginsWithTag() bool {
 	if v.node.Line < 1 || v.node.Line > len(v.file.lines) {
 		return false
 	}
-	line := []rune(v.file.lines[v.node.Line-1])
-	rest := string(line[min(max(v.node.Column-1, 0), len(line)):])
-	return strings.HasPrefix(rest, "!") && !strings.HasPrefix(rest, "!!str ")
+	const harmless = "!!str "
+	line := v.file.chars[v.node.Line-1]
+	line = line[min(max(v.node.Column-1, 0), len(line)):]
+	start := string(line[:min(len(line), len(harmless))]) // one line may hold every value
+	return strings.HasPrefix(start, "!") && start != harmless
 }
 
 // Setting is a key, spelled as its flag is, with its value.

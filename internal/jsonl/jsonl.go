@@ -5,13 +5,14 @@ import (
 	"bufio"
 	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"io"
 	"iter"
 
-	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -84,7 +85,7 @@ func Chunks(ctx context.Context, input io.Reader) iter.Seq[Chunk] {
 
 func read(input io.Reader, emit func(line int, r messages.Row, err error) bool) {
 	lines := bufio.NewScanner(decoded(input))
-	lines.Buffer(make([]byte, 64<<10), maxLine)
+	lines.Buffer(make([]byte, 64<<10), maxLine+len("\r\n"))
 	lines.Split(splitLines)
 	number := 0
 	for lines.Scan() {
@@ -112,10 +113,27 @@ func read(input io.Reader, emit func(line int, r messages.Row, err error) bool) 
 // is, so that bad bytes are refused and not replaced.
 func decoded(input io.Reader) io.Reader {
 	buffered := bufio.NewReader(input)
-	if mark, _ := buffered.Peek(2); string(mark) == "\xff\xfe" || string(mark) == "\xfe\xff" {
-		return transform.NewReader(buffered, unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder())
+	mark, _ := buffered.Peek(2)
+	if order := text.UTF16Order(mark); order != nil {
+		return transform.NewReader(buffered, fromUTF16{order: order})
 	}
 	return buffered
+}
+
+type fromUTF16 struct {
+	transform.NopResetter
+	order binary.ByteOrder
+}
+
+func (f fromUTF16) Transform(dst, src []byte, atEOF bool) (written, used int, err error) {
+	fits := min(len(src), len(dst)/2) // two bytes become three at most
+	dst, used = text.AppendUTF16(dst[:0], src[:fits], f.order, atEOF && fits == len(src))
+	if fits < len(src) {
+		err = transform.ErrShortDst
+	} else if used < fits {
+		err = transform.ErrShortSrc
+	}
+	return len(dst), used, err
 }
 
 // splitLines also ends a line at a carriage return alone.
@@ -126,7 +144,10 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 		searched = data[:max(len(data)-1, 0)] // a newline may yet follow the last byte
 	}
 	if i := bytes.IndexByte(searched, '\r'); i >= 0 {
-		return i + 1, data[:i], nil
+		advance, line = i+1, data[:i]
+	}
+	if len(line) > maxLine {
+		return 0, nil, bufio.ErrTooLong
 	}
 	return advance, line, err
 }

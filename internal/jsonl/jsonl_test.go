@@ -1,11 +1,15 @@
 package jsonl
 
 import (
+	"bytes"
+	"encoding/binary"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"testing"
 	"testing/iotest"
+	"unicode/utf16"
 )
 
 func readAll(t *testing.T, input io.Reader) string {
@@ -60,5 +64,26 @@ func TestRowsKeepTheirOrderAcrossChunks(t *testing.T) {
 	}
 	if next != rows+1 {
 		t.Errorf("it ended before line %d", next)
+	}
+}
+
+func TestTheLongestLine(t *testing.T) {
+	const row = `{"key":"a","value":1}`
+	longest := row + strings.Repeat(" ", maxLine-len(row))
+	if got := readAll(t, strings.NewReader(longest+"\r\n"+longest+" \n")); !strings.HasPrefix(got, "1:+Ia=1 line 2 has over") {
+		t.Errorf("got %q", got)
+	}
+}
+
+func TestUTF16IsConvertedOrRefused(t *testing.T) {
+	key := strings.Repeat("€😀", 2000)
+	input := []byte("\xfe\xff")
+	for _, unit := range slices.Concat(utf16.Encode([]rune(`{"key":"`+key+"\"}\n{\"key\":\"")), []uint16{0xd800, '"', '}'}) {
+		input = binary.BigEndian.AppendUint16(input, unit)
+	}
+	for _, reader := range []io.Reader{bytes.NewReader(input), iotest.OneByteReader(bytes.NewReader(input))} {
+		if got := strings.Replace(readAll(t, reader), key, "KEY", 1); !strings.HasPrefix(got, "1:+IKEY= line 2: it is not UTF-8") {
+			t.Errorf("got %.80q", got)
+		}
 	}
 }
