@@ -36,13 +36,16 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 	msg := nats.NewMsg(subject)
 	messages.InjectTrace(ctx, msg.Header)
 	var err error
-	if msg.Data, err = wire.JSON(req); err != nil {
+	if msg.Data, err = wire.ExactJSON(req); err != nil {
 		return reply, store.Errorf(store.CodeInvalid, "bad request: %w", err)
 	}
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	outcomes := make(chan outcome)
 	start := time.Now()
 	plannerSeen := start
 	for wait := time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
-		body, err := c.request(ctx, msg)
+		body, err := c.request(ctx, msg, outcomes)
 		if err == nil {
 			return reply, json.Unmarshal(body, &reply)
 		}
@@ -65,8 +68,16 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 var errNoPlanner = store.Errorf(store.CodeUnavailable,
 	"no planner answers on this NATS server; start one with `tamp serve planner` or `tamp serve all`")
 
-func (c *Client) request(ctx context.Context, msg *nats.Msg) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, replyTimeout)
+// outcome is how one attempt of a call ended.
+type outcome struct {
+	reply *nats.Msg
+	err   error
+}
+
+// request makes one attempt, and takes a late reply to an earlier one too: a planner that
+// needs longer than replyTimeout, as for the largest plans, would otherwise never be heard.
+func (c *Client) request(calling context.Context, msg *nats.Msg, outcomes chan outcome) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(calling, replyTimeout)
 	defer cancel()
 	refused := c.refusals()
 	defer time.AfterFunc(pingEvery, func() {
@@ -77,7 +88,20 @@ func (c *Client) request(ctx context.Context, msg *nats.Msg) ([]byte, error) {
 		}
 		cancel()
 	}).Stop()
-	reply, err := c.js.Conn().RequestMsgWithContext(ctx, msg)
+	go func() {
+		reply, err := c.js.Conn().RequestMsgWithContext(calling, msg)
+		select {
+		case outcomes <- outcome{reply, err}:
+		case <-calling.Done():
+		}
+	}()
+	var got outcome
+	select {
+	case got = <-outcomes:
+	case <-ctx.Done():
+		got.err = ctx.Err()
+	}
+	reply, err := got.reply, got.err
 	switch refusal := refused.of(msg.Subject); {
 	case err != nil && refusal != nil:
 		return nil, refusal
