@@ -21,6 +21,8 @@ const (
 	// DefaultTTL outlasts the 4 to 6 seconds that NATS needs to replace a leader.
 	DefaultTTL = 15 * time.Second
 	minTTL     = 2 * time.Second
+	// maxTTL is also how long a crash can keep a service from starting again.
+	maxTTL = 24 * time.Hour
 	// waitInterval is how often a waiting process looks again.
 	waitInterval  = 250 * time.Millisecond
 	formatVersion = 1
@@ -34,6 +36,9 @@ func TTL(configured time.Duration) (time.Duration, error) {
 	ttl := cmp.Or(configured, DefaultTTL)
 	if ttl < minTTL {
 		return 0, store.Errorf(store.CodeInvalid, "a lease of %v is too short; use at least %v", ttl, minTTL)
+	}
+	if ttl > maxTTL {
+		return 0, store.Errorf(store.CodeInvalid, "a lease of %v is too long; use at most a day", ttl)
 	}
 	// The server counts whole seconds.
 	return ttl.Truncate(time.Second), nil
