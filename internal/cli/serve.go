@@ -80,7 +80,7 @@ func (a *app) serviceCommand(name, short string, opts serveOptions) *cobra.Comma
 	if opts.plan {
 		layoutFlags(cmd, &opts.planner.Layout)
 		parsedFlag(flags, &opts.planner.AbsentAfter, "absent-after", "TIME", parsePositiveDuration, "fail the buckets of an executor that is down this long (default 5m)")
-		parsedFlag(flags, &opts.planner.SurveyEvery, "survey-every", "TIME", parsePositiveDuration, "measure every store this often, for the metrics and the console (default never)")
+		parsedFlag(flags, &opts.planner.SurveyEvery, "survey-every", "TIME", parseSurveyEvery, "measure every store this often, for the metrics and the console (default never)")
 		parsedFlag(flags, &opts.planner.Retention, "retention", "TIME", parsePositiveDuration, "keep finished operations this long (default 7d)")
 	}
 	httpFlags(flags, &opts.http)
@@ -101,6 +101,15 @@ func parseLease(text string) (time.Duration, error) {
 		return 0, err
 	}
 	return lease.TTL(ttl)
+}
+
+// parseSurveyEvery has the floor of a policy's times. Below it the planner never rests.
+func parseSurveyEvery(text string) (time.Duration, error) {
+	every, err := parseDuration(text)
+	if err == nil && every < time.Second {
+		return 0, errors.New("the time must be a second or more, like 6h")
+	}
+	return every, err
 }
 
 func (o serveOptions) validate() error {

@@ -3,7 +3,7 @@ package policy
 
 import (
 	"cmp"
-	"errors"
+	"fmt"
 	"regexp"
 	"strings"
 	"time"
@@ -21,6 +21,7 @@ const (
 	// maxCounted bounds the count of the runs that one outage has missed.
 	maxCounted = 100_000
 	maxName    = 64
+	maxCron    = 200
 )
 
 func invalid(format string, args ...any) error {
@@ -68,6 +69,12 @@ func checkSchedule(p *messages.Policy, now time.Time) error {
 	if p.TimeZone == "" || strings.EqualFold(p.TimeZone, "UTC") {
 		p.TimeZone = "UTC"
 	}
+	// The library would run it every second.
+	if every, ok := strings.CutPrefix(strings.ToLower(p.Cron), "@every "); ok {
+		if period, err := time.ParseDuration(every); err == nil && period < time.Second {
+			return invalid("a policy's times must be a second or more")
+		}
+	}
 	next, err := scheduleOf(*p)
 	if err == nil && next(now).IsZero() {
 		err = invalid("schedule %q names a day that never comes", p.Cron)
@@ -92,7 +99,7 @@ func scheduleOf(p messages.Policy) (func(time.Time) time.Time, error) {
 		fields[4] = sunday.ReplaceAllString(untilSunday.ReplaceAllString(fields[4], "$1-6,0$2"), "${1}0$2")
 	}
 	var schedule cron.Schedule
-	if err = errors.New("it is too long, or has a time zone in it"); len(p.Cron) <= 200 && !strings.Contains(p.Cron, "=") {
+	if err = fmt.Errorf("it is over %d bytes long, or has a time zone in it", maxCron); len(p.Cron) <= maxCron && !strings.Contains(p.Cron, "=") {
 		schedule, err = cron.ParseStandard(strings.Join(fields, " "))
 	}
 	if err != nil {

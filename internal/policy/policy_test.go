@@ -83,3 +83,12 @@ func TestARunStartsWithinItsWindowOrIsMissed(t *testing.T) {
 		t.Errorf("got %+v", again)
 	}
 }
+
+func TestAScheduleWaitsASecondOrMore(t *testing.T) {
+	for cron, valid := range map[string]bool{"@every 1s": true, "@every 999ms": false, "@every 0": false, "@Every -5h": false} {
+		p := messages.Policy{Name: "p", Cron: cron, CompactRequest: messages.CompactRequest{Scope: messages.Scope{Cluster: true}}}
+		if _, err := Normalize(p, time.Now()); (err == nil) != valid {
+			t.Errorf("%s gives %v", cron, err)
+		}
+	}
+}
