@@ -48,9 +48,12 @@ func Room(serverMaxPayload int64) int { return int(min(serverMaxPayload, maxPayl
 // CheckSize refuses a row that would not fit into room as a line of JSON.
 func CheckSize(r row.Row, room int) error {
 	const worstEscape = 6
-	if len(r.Value)+worstEscape*len(r.Key) > room {
-		return store.Errorf(store.CodeInvalid, "the row has %d bytes, and with its key the limit is %d; split its value",
-			len(r.Value), max(room-worstEscape*len(r.Key), 0))
+	switch left := room - worstEscape*len(r.Key); {
+	case left <= 0 && len(r.Value) > left:
+		return store.Errorf(store.CodeInvalid, "the key has %d bytes, which leaves no room in a NATS message; shorten it, to %d at most",
+			len(r.Key), min((room-1)/worstEscape, row.MaxKeySize))
+	case len(r.Value) > left:
+		return store.Errorf(store.CodeInvalid, "the row has %d bytes, and with its key the limit is %d; split its value", len(r.Value), left)
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package tables
 
 import (
 	"encoding/json"
+	"strings"
 	"testing"
 	"unicode/utf8"
 
@@ -21,4 +22,15 @@ func FuzzValue(f *testing.F) {
 			t.Errorf("%q gives %v", value, err)
 		}
 	})
+}
+
+func TestAKeyThatFillsAMessageIsBlamed(t *testing.T) {
+	r := row.Row{Key: make([]byte, 10_239), Value: []byte("1")}
+	if err := CheckSize(r, Room(64<<10)); err != nil {
+		t.Error(err)
+	}
+	r.Key = append(r.Key, 0)
+	if err := CheckSize(r, Room(64<<10)); err == nil || !strings.Contains(err.Error(), "shorten it, to 10239") {
+		t.Errorf("got %v", err)
+	}
 }
