@@ -58,8 +58,20 @@ services:
   executor-1: {<<: *executor, hostname: executor-1, command: [executor-1], volumes: ["executor-1:/data"]}
   executor-2: {<<: *executor, hostname: executor-2, command: [executor-2], volumes: ["executor-2:/data"]}
   executor-3: {<<: *executor, hostname: executor-3, command: [executor-3], volumes: ["executor-3:/data"]}
-  # This makes and fills the hosted table cafe.prices, and ends.
-  sample-table: {<<: *tamp, entrypoint: [/kit, table], restart: on-failure}
+  # This makes and fills the hosted table cafe.prices, and ends. What it depends on holds `up`
+  # back until the cluster is whole: a plan leaves out an executor that has never registered.
+  sample-table:
+    <<: *tamp
+    entrypoint: [/kit, table]
+    restart: on-failure
+    depends_on:
+      planner-1: &healthy {condition: service_healthy}
+      planner-2: *healthy
+      tracker-1: *healthy
+      tracker-2: *healthy
+      executor-1: *healthy
+      executor-2: *healthy
+      executor-3: *healthy
   # `make up-jaeger` adds this, and sends it the services' traces.
   jaeger:
     profiles: [jaeger]
