@@ -26,8 +26,14 @@ func TestMain(m *testing.M) {
 // isolated keeps a test from the developer's cluster, collector and state directory,
 // and a race build from sleeping at each exit.
 func isolated(state string) []string {
-	return []string{"NATS_CONTEXT=", "NATS_USER=", "NATS_PASSWORD=", "NATS_TOKEN=", "NATS_CREDS=", "NATS_NKEY=", "NATS_CA=", "NATS_CERT=", "NATS_KEY=",
-		"XDG_CONFIG_HOME=" + state, "NATS_URL=nats://not a url", "OTEL_SDK_DISABLED=true", "XDG_STATE_HOME=" + state, "GORACE=atexit_sleep_ms=0"}
+	var blank []string
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TAMP_") {
+			blank = append(blank, name+"=")
+		}
+	}
+	return append(blank, "NATS_CONTEXT=", "NATS_USER=", "NATS_PASSWORD=", "NATS_TOKEN=", "NATS_CREDS=", "NATS_NKEY=", "NATS_CA=", "NATS_CERT=", "NATS_KEY=",
+		"XDG_CONFIG_HOME=" + state, "NATS_URL=nats://not a url", "OTEL_SDK_DISABLED=true", "XDG_STATE_HOME=" + state, "GORACE=atexit_sleep_ms=0")
 }
 
 func TestScripts(t *testing.T) {
