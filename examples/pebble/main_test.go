@@ -67,13 +67,18 @@ func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
 	must(err)
 	compacts := func(shards int) {
 		t.Helper()
-		testnats.Eventually(t, "an operation to compact just the open shards", func() bool {
-			op, err := c.Compact(t.Context(), messages.CompactRequest{Scope: messages.Scope{Database: "shop"}})
-			if err == nil {
-				op, err = c.Wait(t.Context(), op.ID)
-			}
-			return err == nil && op.Buckets == messages.Counts{Total: shards, Succeeded: shards}
+		// A plan made sooner could name a closed shard, for which the executor would wait.
+		testnats.Eventually(t, "the cluster to know the open shards", func() bool {
+			status, err := c.Status(t.Context())
+			return err == nil && len(status.Executors) == 1 && status.Executors[0].Stores == shards
 		})
+		op, err := c.Compact(t.Context(), messages.CompactRequest{Scope: messages.Scope{Database: "shop"}})
+		must(err)
+		op, err = c.Wait(t.Context(), op.ID)
+		must(err)
+		if op.Buckets != (messages.Counts{Total: shards, Succeeded: shards}) {
+			t.Fatalf("with %d shards open, the operation ended with %+v", shards, op.Buckets)
+		}
 	}
 	compacts(1)
 	ask("open us", "ok")
