@@ -51,6 +51,15 @@ func onBoth(t *testing.T, test func(*rig)) {
 	testnats.Both(t, func(t *testing.T, n *testnats.NATS) { test(newRig(t, n)) })
 }
 
+// alone gives a parallel test one NATS node, with a planner and a tracker.
+func alone(t *testing.T) *rig {
+	t.Helper()
+	t.Parallel()
+	r := newRig(t, testnats.Single(t))
+	r.control()
+	return r
+}
+
 func newRig(t *testing.T, n *testnats.NATS) *rig {
 	r := &rig{T: t, nats: n, nc: n.Connect(t), log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	r.js = must(jetstream.New(r.nc))(r)

@@ -93,9 +93,7 @@ func TestALeaderThatFreezesBeforeItsCommitChangesNothing(t *testing.T) {
 func TestACommitWhoseReplyIsLostCountsOnce(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.control()
-		snapshots := r.snapshotStore()
-		a := r.hoster("a", snapshots.config())
-		tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
+		tb, a, snapshots := r.watchedTable(1, "changelog-producer=lookup commit.interval=1h")
 		tb.write(generation(500, 1)...)
 		once := sync.Once{}
 		snapshots.afterPut.Store(new(func(name string) {
@@ -118,9 +116,7 @@ func TestACommitWhoseReplyIsLostCountsOnce(t *testing.T) {
 
 func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 	r := alone(t)
-	snapshots := r.snapshotStore()
-	host := r.hoster("0", snapshots.config())
-	tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
+	tb, host, snapshots := r.watchedTable(1, "changelog-producer=lookup commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
 	for i, c := range []struct{ pattern, words string }{{"*.data.sst", "lacks"}, {"*.data.sst", "is corrupt"}, {"*.snapshot", "lacks"}, {"*.snapshot", "is corrupt"}} {
@@ -143,9 +139,7 @@ func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 
 func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
 	r := alone(t)
-	snapshots := r.snapshotStore()
-	a := r.hoster("a", snapshots.config())
-	tb := r.table(1, "commit.interval=1h")
+	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(upsert("k", 1))
 	tb.commit()
 	data := snapshots.files("*.data.sst")
@@ -171,9 +165,7 @@ func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
 func TestADropWaitsForTheCompactionAndFailsIt(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.control()
-		snapshots := r.snapshotStore()
-		a := r.hoster("a", snapshots.config())
-		tb := r.table(1, "commit.interval=1h")
+		tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 		tb.write(generation(500, 1)...)
 		uploading, resume := make(chan struct{}), make(chan struct{})
 		hold := sync.OnceFunc(func() { close(uploading); <-resume })

@@ -23,20 +23,9 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// alone runs a test in parallel on one NATS node, with a planner and a tracker.
-func alone(t *testing.T) *rig {
-	t.Helper()
-	t.Parallel()
-	r := newRig(t, testnats.Single(t))
-	r.control()
-	return r
-}
-
 func TestACommitThatCannotUploadFailsAndNoLateDeleteHarmsTheNext(t *testing.T) {
 	r := alone(t)
-	snapshots := r.snapshotStore()
-	a := r.hoster("a", snapshots.config())
-	tb := r.table(1, "commit.interval=1h")
+	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	var late sync.Map
 	snapshots.refuse.Store(new(func(call, name string) bool {
@@ -63,9 +52,7 @@ func TestACommitThatCannotUploadFailsAndNoLateDeleteHarmsTheNext(t *testing.T) {
 
 func TestACompactionWithoutItsSnapshotDoesNotSucceed(t *testing.T) {
 	r := alone(t)
-	snapshots := r.snapshotStore()
-	r.hoster("a", snapshots.config())
-	tb := r.table(1, "commit.interval=1h")
+	tb, _, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
 	// The planner's move lands just before the leader's commit.
@@ -94,9 +81,7 @@ func TestACompactionWithoutItsSnapshotDoesNotSucceed(t *testing.T) {
 
 func TestAJobWaitsForARestoreThatFailsAtFirst(t *testing.T) {
 	r := alone(t)
-	snapshots := r.snapshotStore()
-	a := r.hoster("a", snapshots.config())
-	tb := r.table(1, "commit.interval=1h")
+	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
 	a.stop()

@@ -220,6 +220,14 @@ func (r *rig) snapshotStore() *watchedStore {
 	return &watchedStore{Store: blob.Dir(path), path: path}
 }
 
+// watchedTable makes a table whose one host, "a", has a watchedStore.
+func (r *rig) watchedTable(buckets int, options string) (*table, hoster, *watchedStore) {
+	r.Helper()
+	snapshots := r.snapshotStore()
+	a := r.hoster("a", snapshots.config())
+	return r.table(buckets, options), a, snapshots
+}
+
 func (s *watchedStore) Put(ctx context.Context, name string, content io.Reader, size int64) error {
 	if s.refuses("put", name) {
 		return errRefused

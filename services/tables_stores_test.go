@@ -16,9 +16,7 @@ import (
 
 func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
 	r := alone(t)
-	snapshots := r.snapshotStore()
-	a := r.hoster("a", snapshots.config())
-	tb := r.table(1, "commit.interval=1h")
+	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
 	tb.commit()
@@ -68,9 +66,7 @@ func (h *heard) Write(line []byte) (int, error) {
 
 func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
 	r := alone(t)
-	snapshots := r.snapshotStore()
-	a := r.hoster("a", snapshots.config())
-	tb := r.table(4, "commit.interval=1h")
+	tb, a, snapshots := r.watchedTable(4, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
 

@@ -9,6 +9,7 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 
 	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/testnats"
 	"github.com/tamp/tamp/pkg/auto"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/lsm"
@@ -57,11 +58,9 @@ func TestEachTriggerShrinksRealStores(t *testing.T) {
 					must(t, err)
 				default:
 				}
-				for deadline := time.Now().Add(time.Minute); measured(t, reader)["tamp.compaction.runs compacted db "+string(trigger)] == 0; {
-					if time.Sleep(5 * time.Millisecond); time.Now().After(deadline) {
-						t.Fatalf("no compaction: %v", measured(t, reader))
-					}
-				}
+				testnats.Eventually(t, "a compaction", func() bool {
+					return measured(t, reader)["tamp.compaction.runs compacted db "+string(trigger)] > 0
+				})
 				stop()
 				must(t, closeStore())
 				if got := measured(t, reader); got["tamp.compaction.ratio db "+string(trigger)] < 2 {
