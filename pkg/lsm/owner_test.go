@@ -2,6 +2,8 @@ package lsm_test
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"io"
 	"math/rand/v2"
@@ -214,8 +216,7 @@ func (o owner) bloat(t failer, dir string, n int) {
 	d.close()
 }
 
-// content is the format and all keys, as the owner reads them without writing.
-func (o owner) content(t failer, dir string) string {
+func (o owner) openReadOnly(t failer, dir string) db {
 	t.Helper()
 	tweak1, tweak2 := o.v1, o.v2
 	o.v1 = func(options *v1.Options) {
@@ -228,14 +229,33 @@ func (o owner) content(t failer, dir string) string {
 			tweak2(options)
 		}
 	}
-	d := o.open(t, dir)
+	return o.open(t, dir)
+}
+
+// content is that of a closed store, as its owner reads it without writing.
+func (o owner) content(t failer, dir string) string {
+	t.Helper()
+	d := o.openReadOnly(t, dir)
 	defer d.close()
 	return d.content(nil)
 }
 
-// content reads the database, or the given snapshot of it.
+// content is a digest of the listing, which for a large store is dear to hold.
 func (d db) content(snapshot io.Closer) string {
+	digest := sha256.New()
+	d.list(digest, snapshot)
+	return hex.EncodeToString(digest.Sum(nil))
+}
+
+// listing is the format, and all keys and values in hex.
+func (d db) listing() string {
 	var text strings.Builder
+	d.list(&text, nil)
+	return text.String()
+}
+
+// list reads the database, or the given snapshot of it.
+func (d db) list(text io.Writer, snapshot io.Closer) {
 	d.do(func(p *v1.DB) error {
 		options, reader := &v1.IterOptions{}, v1.Reader(p)
 		if p.FormatMajorVersion() >= v1.FormatRangeKeys {
@@ -246,7 +266,7 @@ func (d db) content(snapshot io.Closer) string {
 		}
 		iter, err := reader.NewIter(options)
 		must(d.t, err)
-		list(&text, uint64(p.FormatMajorVersion()), iter)
+		list(text, uint64(p.FormatMajorVersion()), iter)
 		return iter.Close()
 	}, func(p *v2.DB) error {
 		reader := v2.Reader(p)
@@ -255,13 +275,12 @@ func (d db) content(snapshot io.Closer) string {
 		}
 		iter, err := reader.NewIter(&v2.IterOptions{KeyTypes: v2.IterKeyTypePointsAndRanges})
 		must(d.t, err)
-		list(&text, uint64(p.FormatMajorVersion()), iter)
+		list(text, uint64(p.FormatMajorVersion()), iter)
 		return iter.Close()
 	})
-	return text.String()
 }
 
-func list[R any](text *strings.Builder, format uint64, iter interface {
+func list[R any](text io.Writer, format uint64, iter interface {
 	First() bool
 	Next() bool
 	Key() []byte

@@ -253,9 +253,11 @@ func TestLogsThatFailedOverAreReplayed(t *testing.T) {
 		must(t, os.Rename(log, filepath.Join(spare, strings.TrimSuffix(filepath.Base(log), ".log")+"-001.log")))
 		must(t, os.WriteFile(log, nil, 0o600))
 		testdisk.Copy(t, dir, stale)
-		if !strings.Contains(o.content(t, dir), hex.EncodeToString([]byte("newest"))) {
+		reader := o.openReadOnly(t, dir)
+		if !strings.Contains(reader.listing(), hex.EncodeToString([]byte("newest"))) {
 			t.Fatal("the owner does not see its own write")
 		}
+		reader.close()
 		o.compact(t, dir, store.Request{})
 		if !inStore {
 			for range 2 {

@@ -202,8 +202,11 @@ func TestDiskFillsInMidJob(t *testing.T) {
 				if p.Phase == phase && !filled {
 					filled = true
 					// Pebble deletes the flushed log in the background, which would make room.
-					for phase == store.PhaseCompact && len(glob(t, dir, "*.log")) > 1 {
-						time.Sleep(time.Millisecond)
+					for start := time.Now(); phase == store.PhaseCompact && len(glob(t, dir, "*.log")) > 1; time.Sleep(time.Millisecond) {
+						if time.Since(start) > time.Minute {
+							t.Error("Pebble has kept its flushed log")
+							break
+						}
 					}
 					testdisk.Leave(t, root, left)
 				}

@@ -66,7 +66,7 @@ func TestOnlineJobsAgainstATwin(t *testing.T) {
 				twin.scribble(op, a, b, o.format >= 8)
 			}
 		}
-		if got, want := d.content(nil), twin.content(nil); got != want {
+		if got, want := d.listing(), twin.listing(); got != want {
 			r.Fatalf("got\n%s\nwant\n%s", got, want)
 		}
 	})
