@@ -18,7 +18,8 @@ func TestFrozenProcessesAreReplacedAndThawHarmlessly(t *testing.T) {
 	bloated(t, demo.Pebble, dir, "b")
 	bloated(t, demo.Bolt, dir, "c")
 	cluster := env{"NATS_URL=" + testnats.Cluster(t).URL()}
-	planner, tracker := cluster.start(t, "serve", "planner"), cluster.start(t, "serve", "tracker")
+	// Twice shortLease, since the epochs below allow for no lease that is lost by accident.
+	planner, tracker := cluster.start(t, "serve", "planner", "--lease=6s"), cluster.start(t, "serve", "tracker")
 	executor := cluster.start(t, "serve", "executor", "--id=e1", "--store=shop.orders="+dir+"/*")
 	planner.says("leading")
 	executor.says("ready")
