@@ -33,7 +33,7 @@ func isolated(state string) []string {
 		}
 	}
 	return append(blank, "NATS_CONTEXT=", "NATS_USER=", "NATS_PASSWORD=", "NATS_TOKEN=", "NATS_CREDS=", "NATS_NKEY=", "NATS_CA=", "NATS_CERT=", "NATS_KEY=",
-		"XDG_CONFIG_HOME=" + state, "NATS_URL=nats://not a url", "OTEL_SDK_DISABLED=true", "XDG_STATE_HOME=" + state, "GORACE=atexit_sleep_ms=0")
+		"XDG_CONFIG_HOME="+state, "NATS_URL=nats://not a url", "OTEL_SDK_DISABLED=true", "XDG_STATE_HOME="+state, "GORACE=atexit_sleep_ms=0")
 }
 
 func TestScripts(t *testing.T) {
