@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"io"
 	"io/fs"
@@ -37,6 +38,8 @@ func TestMain(m *testing.M) {
 			panic(err)
 		}
 	}
+	// These tests mostly wait for elections and timeouts, so more run than there are cores.
+	_ = flag.Set("test.parallel", "6")
 	m.Run()
 }
 
