@@ -1,5 +1,5 @@
 // Package tables is what the planner, the hosts and the client must agree on about
-// hosted tables: names, stored records and the formats between them.
+// hosted tables: names, streams, stored records and the formats between them.
 //
 //	TAMP_TABLES  table.<database>.<table>             the definition
 //	             partition.<id>.<partition>           that a partition exists

@@ -1,4 +1,5 @@
-// Package client starts, follows and steers tamp's operations over NATS.
+// Package client starts, follows and steers tamp's operations over NATS. It also
+// keeps their policies, and reads and writes hosted tables.
 //
 // A refusal is a *messages.Error, and errors.Is matches it with its store.Code.
 // Every call passes on the trace of its context.

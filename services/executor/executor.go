@@ -47,6 +47,7 @@ type Config struct {
 	// Hosted gives the buckets of hosted tables. `tamp serve` sets it; leave it nil.
 	Hosted func(messages.TableID, Bucket) store.Store
 
+	// Streams say how the cluster's state is stored, which any service may be first to create.
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger

@@ -41,6 +41,7 @@ type Config struct {
 	// the figures of its stores fresh.
 	SurveyEvery time.Duration
 
+	// Streams say how the cluster's state is stored, which any service may be first to create.
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger

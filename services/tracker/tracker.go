@@ -29,6 +29,7 @@ type Config struct {
 	// it ends without them. The default is a minute.
 	Grace time.Duration
 
+	// Streams say how the cluster's state is stored, which any service may be first to create.
 	Streams streams.Options
 	// Logger is silent if nil.
 	Logger *slog.Logger
