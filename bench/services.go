@@ -52,7 +52,6 @@ type cluster struct {
 }
 
 type service struct {
-	cmd *exec.Cmd
 	// stop ends it, and gives its peak memory.
 	stop func() int64
 }
@@ -101,7 +100,7 @@ func (c *cluster) serve(role string) (*service, error) {
 		return nil, err
 	}
 	peak := watchMemory(cmd.Process.Pid)
-	s := &service{cmd: cmd, stop: sync.OnceValue(func() int64 {
+	s := &service{stop: sync.OnceValue(func() int64 {
 		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
 		_ = cmd.Wait()
 		return peak()

@@ -96,8 +96,11 @@ func (m *Mirror) Named(name messages.TableName) (messages.Table, bool) {
 	return table, ok
 }
 
-// Partitions lists a table's partitions, in order.
-func (m *Mirror) Partitions(id messages.TableID) []string { return slices.Clone(m.partitions[id]) }
+// HasPartition reports whether a table has that partition.
+func (m *Mirror) HasPartition(id messages.TableID, name string) bool {
+	_, has := slices.BinarySearch(m.partitions[id], name)
+	return has
+}
 
 // BucketCount is the number of buckets in all of a table's partitions.
 func (m *Mirror) BucketCount(table messages.Table) int {

@@ -209,6 +209,7 @@ type Error struct {
 	Operation OperationID `json:"operation,omitempty"`
 }
 
+// Error gives the message.
 func (e *Error) Error() string { return e.Message }
 
 // Unwrap gives the error its kind.

@@ -177,9 +177,9 @@ func (l *leader) addPartition(ctx context.Context, req messages.Partition) (mess
 			return tables.NoSuchTable(req.TableName)
 		}
 		return l.catalog.inspect(ctx, func(m *tables.Mirror) error {
-			if known := m.Partitions(table.ID); !slices.Contains(known, req.Partition) && (len(known)+1)*table.Buckets > messages.MaxPartitionedBuckets {
+			if buckets := m.BucketCount(*table); !m.HasPartition(table.ID, req.Partition) && buckets+table.Buckets > messages.MaxPartitionedBuckets {
 				return store.Errorf(store.CodeInvalid, "table %s has %d partitions of %d buckets, and at most %d buckets in all; write to another table",
-					req.TableName, len(known), table.Buckets, messages.MaxPartitionedBuckets)
+					req.TableName, buckets/table.Buckets, table.Buckets, messages.MaxPartitionedBuckets)
 			}
 			return l.catalog.AddPartition(ctx, table.ID, req.Partition)
 		})

@@ -12,11 +12,16 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
+	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
 	"github.com/tamp/tamp/pkg/messages"
 )
+
+// restPerBucket lets changes gather between passes. Each pass looks at all buckets, so one
+// for every new partition would make adding them quadratic.
+const restPerBucket = 10 * time.Microsecond
 
 // placePeriodically keeps every hosted bucket with a leader, and finishes the creations
 // and drops that were begun.
@@ -24,7 +29,9 @@ func (l *leader) placePeriodically(ctx context.Context) {
 	ticker := time.NewTicker(service.Cycle / 2)
 	defer ticker.Stop()
 	for {
-		l.failures.Note(ctx, "cannot place the buckets of hosted tables; trying again", l.place(ctx))
+		buckets, err := l.place(ctx)
+		l.failures.Note(ctx, "cannot place the buckets of hosted tables; trying again", err)
+		_ = pace.Sleep(ctx, min(time.Duration(buckets)*restPerBucket, service.Cycle/4)) // the select tests ctx
 		select {
 		case <-ctx.Done():
 			return
@@ -34,7 +41,8 @@ func (l *leader) placePeriodically(ctx context.Context) {
 	}
 }
 
-func (l *leader) place(ctx context.Context) error {
+// place gives the number of buckets that it has looked at.
+func (l *leader) place(ctx context.Context) (int, error) {
 	var heads []tables.Head
 	var unfinished []messages.Table
 	var stores tables.Stores
@@ -60,7 +68,7 @@ func (l *leader) place(ctx context.Context) error {
 	for _, table := range unfinished {
 		err = errors.Join(err, l.finishTable(ctx, table))
 	}
-	return err
+	return len(heads), err
 }
 
 func (l *leader) assign(ctx context.Context, heads []tables.Head, stores tables.Stores, dropping map[messages.TableID]bool) error {

@@ -135,7 +135,7 @@ func ReadMeta(r io.ReaderAt, size int64) (Meta, error) {
 	case found.version != Version:
 		return Meta{}, store.Errorf(store.CodeUnsupported, "bbolt format %d is unknown; tamp reads format %d", found.version, Version)
 	case found.PageSize < minPageSize || found.PageSize > maxPageSize:
-		return Meta{}, store.Errorf(store.CodeUnsupported, "page size %d is outside the 1 KiB to 16 MiB that tamp reads", found.PageSize)
+		return Meta{}, store.Errorf(store.CodeUnsupported, "page size %d is outside the 1 KiB to 16 MiB that tamp reads; use `bbolt compact`", found.PageSize)
 	case size < 2*int64(found.PageSize):
 		return Meta{}, Damaged("it is truncated to %d bytes, inside its meta pages", size)
 	}

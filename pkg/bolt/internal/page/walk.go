@@ -109,7 +109,7 @@ func (w *walker) descend(id ID, at *position, height int) error {
 // that of p, or of the page that holds it inline.
 func (w *walker) elements(p Page, id ID, at *position, height int) (uint64, error) {
 	if w.depth++; w.depth > MaxDepth {
-		return 0, store.Errorf(store.CodeUnsupported, "buckets are nested more than %d pages deep", MaxDepth)
+		return 0, store.Errorf(store.CodeUnsupported, "buckets are nested more than %d pages deep; use `bbolt compact`", MaxDepth)
 	}
 	count, isBranch := p.Count(), p.Kind() == Branch
 	end := uint64(HeaderSize + count*ElementSize)
