@@ -46,6 +46,11 @@ func (l *Ledger) PutInventory(ctx context.Context, executor string, held *lease.
 	if err != nil && !errors.Is(err, store.CodeDamaged) {
 		return err
 	}
+	if old == nil && err == nil {
+		if err := l.checkRoom(ctx); err != nil {
+			return err
+		}
+	}
 	// Asked between the read and the checked write, as in BeginTerm.
 	if !held.Held() {
 		return lease.ErrLost
@@ -63,6 +68,26 @@ func (l *Ledger) PutInventory(ctx context.Context, executor string, held *lease.
 		_ = l.removeObject(ctx, old.Object) // the sweep gets what this misses
 	}
 	return nil
+}
+
+// checkRoom keeps out an executor that could get no consumer, and so would hold up every
+// operation that plans it. The consumers may include its own, so the inventories decide.
+func (l *Ledger) checkRoom(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
+	defer cancel()
+	work, err := l.JS.Stream(ctx, streams.Work)
+	if err != nil {
+		return err
+	}
+	limit := work.CachedInfo().Config.MaxConsumers
+	if limit <= 0 || work.CachedInfo().State.Consumers < limit {
+		return nil
+	}
+	keys, err := l.Cluster.Keys(ctx, "inventory.*")
+	if err == nil && len(keys) >= limit {
+		return store.Errorf(store.CodeInvalid, "a cluster has at most %d executors; `tamp forget` one that is gone", limit)
+	}
+	return err
 }
 
 func summarize(stores []plan.Entry) []messages.TableStores {

@@ -96,12 +96,22 @@ func sameOptions(a, b map[string]string) bool {
 	return errFirst == nil && errSecond == nil && reflect.DeepEqual(first, second)
 }
 
+// maxOptionsSize keeps a definition, however it is escaped, within what describeTable leaves for it.
+const maxOptionsSize = 6 << 10
+
 func checkDefinition(req messages.CreateTableRequest) error {
 	if req.Buckets < 1 || req.Buckets > messages.MaxTableBuckets {
 		return store.Errorf(store.CodeInvalid, "%d buckets is out of range; use 1 to %d", req.Buckets, messages.MaxTableBuckets)
 	}
 	if strings.Contains(req.Database+req.Table, ".") {
 		return store.Errorf(store.CodeInvalid, "a dot stands between the names of a hosted table and its database, so neither can have one")
+	}
+	size := 0
+	for name, value := range req.Options {
+		size += len(name) + len(value)
+	}
+	if size > maxOptionsSize {
+		return store.Errorf(store.CodeInvalid, "the options have %d bytes; use at most %d", size, maxOptionsSize)
 	}
 	_, err := schema.ParseHosted(req.Options)
 	return err

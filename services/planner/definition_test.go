@@ -1,0 +1,17 @@
+package planner
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+func TestOptionsHaveALimit(t *testing.T) {
+	for size, valid := range map[int]bool{6144: true, 6145: false} {
+		options := map[string]string{"commit.size": strings.Repeat(" ", size-len("commit.size1 MB")) + "1 MB"}
+		if err := checkDefinition(messages.CreateTableRequest{Buckets: 1, Options: options}); (err == nil) != valid {
+			t.Errorf("%d bytes give %v", size, err)
+		}
+	}
+}
