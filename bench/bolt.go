@@ -137,20 +137,6 @@ func timeCopyPhase(ctx context.Context, path string, most int64) (took time.Dura
 	return took, errors.Join(err, errRecycle, errSync)
 }
 
-// recycleMemory caches and drops size bytes of a file beside path. A virtual machine
-// may give idle memory back to its host, and writing to that takes several times as long.
-// Without this, only the side that follows a deletion would be spared.
-func recycleMemory(path string, size int64) error {
-	f, err := os.Create(path + ".recycled")
-	if err != nil {
-		return err
-	}
-	for chunk := make([]byte, 1<<20); size > 0 && err == nil; size -= int64(len(chunk)) {
-		_, err = f.Write(chunk)
-	}
-	return errors.Join(err, f.Close(), os.Remove(f.Name()))
-}
-
 func copyAndSync(ctx context.Context, from, to string) (time.Duration, error) {
 	start := time.Now()
 	if _, _, err := timed(ctx, "cp", from, to); err != nil {

@@ -23,7 +23,7 @@ func treeBenchmarks() (all []benchmark) {
 	for _, scale := range []struct {
 		name       string
 		rows, runs int
-	}{{"2M", 2_000_000, 3}, {"20M", 20_000_000, 1}} {
+	}{{"2M", 2_000_000, 5}, {"20M", 20_000_000, 1}} {
 		load := upserts(scale.rows)
 		all = append(all,
 			benchmark{"mergetree/" + scale.name + "/ingest", func(ctx context.Context, b *bench) error { return load.ingest(ctx, b, scale.runs) }},
@@ -164,6 +164,8 @@ func (u upserts) full(ctx context.Context, b *bench, runs int) error {
 						err = errors.Join(err, s.compact(ctx))
 					}
 				}
+				const mostPerRow = 200 // bytes, of data and changelog
+				err = errors.Join(err, recycleMemory(filepath.Join(b.dir, "memory"), mostPerRow*int64(u)))
 				start := time.Now()
 				err = errors.Join(err, s.compact(ctx))
 				took = time.Since(start)

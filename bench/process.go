@@ -97,3 +97,17 @@ func quantile(times []time.Duration, q float64) time.Duration {
 	slices.Sort(times)
 	return times[min(int(q*float64(len(times))), len(times)-1)]
 }
+
+// recycleMemory caches and drops size bytes of a file beside path. A virtual machine
+// may give idle memory back to its host, and writing to that takes several times as long.
+// Without this, only the side that follows a deletion would be spared.
+func recycleMemory(path string, size int64) error {
+	f, err := os.Create(path + ".recycled")
+	if err != nil {
+		return err
+	}
+	for chunk := make([]byte, 1<<20); size > 0 && err == nil; size -= int64(len(chunk)) {
+		_, err = f.Write(chunk)
+	}
+	return errors.Join(err, f.Close(), os.Remove(f.Name()))
+}
