@@ -68,19 +68,32 @@ func boltClosed(ctx context.Context, b *bench, s *boltStore) error {
 	if err != nil {
 		return err
 	}
-	times, err := inTurns(s.runs, medianTime, s.asProcess(ctx, b.tamp, "compact", ""), s.asProcess(ctx, self, boltPeerCommand, boltPeerSuffix))
+	times, err := inTurns(s.runs, medianTime, s.asProcess(ctx, b.tamp, "compact", ""), s.asProcess(ctx, self, boltPeerCommand, boltPeerSuffix), s.timeRemoval)
 	if err != nil {
 		return err
 	}
 	ratio := float64(times[1]) / float64(times[0])
 	b.report("whole process, check included", fmt.Sprintf("%s, %.2f times as fast", against(times[0], times[1]), ratio), "at least 3", ratio >= 3)
+	fmt.Printf("          deleting the old file, which the peer leaves to its user, takes %v\n", times[2].Round(time.Millisecond))
 	return nil
+}
+
+func (s *boltStore) timeRemoval() (took time.Duration, err error) {
+	err = s.withCopy(func(path string) error {
+		start := time.Now()
+		defer func() { took = time.Since(start) }()
+		return os.Remove(path)
+	})
+	return took, err
 }
 
 // asProcess times a program whose output is the store's path plus suffix.
 func (s *boltStore) asProcess(ctx context.Context, program, command, suffix string) func() (time.Duration, error) {
 	return func() (took time.Duration, err error) {
 		err = s.withCopy(func(path string) error {
+			if err := recycleMemory(path, s.size/2); err != nil {
+				return err
+			}
 			if took, _, err = timed(ctx, program, command, path); err != nil {
 				return err
 			}

@@ -90,10 +90,16 @@ func (j *job) rewrite(ctx context.Context) (err error) {
 	if err := j.hook.Do(swap.StepCopy, func() error { return j.copy(ctx, replacement.Copy) }); err != nil {
 		return fmt.Errorf("write the copy: %w", err)
 	}
-	if err := j.hook.Do(swap.StepCompare, func() error { return j.compare(ctx, replacement.Copy) }); err != nil {
-		return fmt.Errorf("check the copy: %w", err)
+	// The disk works during the comparison. It reports a failed write once, so this
+	// sync's outcome counts as much as that of the last.
+	synced := make(chan error, 1)
+	go func() { synced <- replacement.Copy.Sync() }()
+	err = j.hook.Do(swap.StepCompare, func() error { return j.compare(ctx, replacement.Copy) })
+	errSync := <-synced
+	if err != nil {
+		return fmt.Errorf("check the copy: %w", errors.Join(err, errSync))
 	}
-	if err := replacement.Sync(); err != nil {
+	if err := errors.Join(errSync, replacement.Sync()); err != nil {
 		return fmt.Errorf("sync the copy: %w", err)
 	}
 	// No owner may commit to the copy until the rename is durable.
