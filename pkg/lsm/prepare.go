@@ -4,6 +4,8 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 )
 
@@ -66,18 +68,19 @@ func (f gatedFiles) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	if err != nil || category != "pebble-compaction" {
 		return file, err
 	}
-	return gatedFile{file, f.gates.For(f.PathDir(name))}, nil
+	return gatedFile{file, f.gates.For(f.PathDir(name)), pebbledir.Classify(f.PathBase(name)).Kind}, nil
 }
 
 type gatedFile struct {
 	vfs.File
 	gate *online.Gate
+	kind pebbledir.Kind
 }
 
 // Write refuses with the one error that Pebble does not hold against the span:
 // after any other, it keeps automatic compactions off it for 30 seconds.
 func (f gatedFile) Write(p []byte) (int, error) {
-	if !f.gate.Admit(len(p)) {
+	if !f.gate.Admit(len(p)) && engine.MayRefuse(f.kind, len(p)) {
 		return 0, pebble.ErrCancelledCompaction
 	}
 	return f.File.Write(p)

@@ -27,3 +27,11 @@ func ShareOutFiles(tables []Table, files []pebbledir.File) {
 		}
 	}
 }
+
+// MayRefuse reports whether a write of n bytes to a compaction's file may be failed on
+// purpose. Pebble v2.1.7 panics when the last write of a blob file fails, and any that
+// fits its buffer could be the last. The table beside the blob file ends the compaction.
+func MayRefuse(kind pebbledir.Kind, n int) bool {
+	const pebblesBuffer = 4096
+	return kind != pebbledir.BlobFile || n > pebblesBuffer
+}

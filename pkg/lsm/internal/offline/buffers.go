@@ -5,6 +5,8 @@ import (
 	"os"
 
 	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 )
 
 // Pebble makes a system call for each block that a compaction reads or writes,
@@ -44,12 +46,13 @@ func (r *readAhead) ReadAt(p []byte, offset int64) (int, error) {
 type tableWriter struct {
 	file *os.File
 	disk *Disk
+	kind pebbledir.Kind
 	// size is what has been written, and handed the part that the disk has been given.
 	size, handed int64
 }
 
 func (w *tableWriter) Write(p []byte) (int, error) {
-	if err := w.disk.admit(len(p)); err != nil {
+	if err := w.disk.admit(len(p)); err != nil && engine.MayRefuse(w.kind, len(p)) {
 		return 0, err
 	}
 	n, err := w.file.Write(p)

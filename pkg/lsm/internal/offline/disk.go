@@ -137,7 +137,8 @@ func (d *Disk) Open(path string, sequential bool) (*File, error) {
 
 // Create makes a file, in place of any of that name.
 func (d *Disk) Create(path string) (*File, error) {
-	file := &File{disk: d, data: holdsData(pebbledir.Classify(filepath.Base(path)).Kind), discard: d.outside(path)}
+	kind := pebbledir.Classify(filepath.Base(path)).Kind
+	file := &File{disk: d, data: holdsData(kind), discard: d.outside(path)}
 	err := d.change(func() (err error) {
 		if file.discard { // a new log, which stays empty: the WAL is off
 			file.file, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0)
@@ -148,10 +149,11 @@ func (d *Disk) Create(path string) (*File, error) {
 	})
 	if file.reader = file.file; file.data {
 		size := writeSize
-		if d.pacer != nil { // a rate is kept block by block
+		// A rate is kept block by block, and MayRefuse goes by the size of Pebble's own writes.
+		if d.pacer != nil || kind == pebbledir.BlobFile {
 			size = 1
 		}
-		file.writer = bufio.NewWriterSize(&tableWriter{file: file.file, disk: d}, size)
+		file.writer = bufio.NewWriterSize(&tableWriter{file: file.file, disk: d, kind: kind}, size)
 	}
 	return file, err
 }
