@@ -47,7 +47,7 @@ func (l *Ledger) PutInventory(ctx context.Context, executor string, held *lease.
 		return err
 	}
 	if old == nil && err == nil {
-		if err := l.checkRoom(ctx); err != nil {
+		if err := l.checkRoom(ctx, executor); err != nil {
 			return err
 		}
 	}
@@ -71,8 +71,8 @@ func (l *Ledger) PutInventory(ctx context.Context, executor string, held *lease.
 }
 
 // checkRoom keeps out an executor that could get no consumer, and so would hold up every
-// operation that plans it. The consumers may include its own, so the inventories decide.
-func (l *Ledger) checkRoom(ctx context.Context) error {
+// operation that plans it.
+func (l *Ledger) checkRoom(ctx context.Context, executor string) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
 	defer cancel()
 	work, err := l.JS.Stream(ctx, streams.Work)
@@ -83,8 +83,7 @@ func (l *Ledger) checkRoom(ctx context.Context) error {
 	if limit <= 0 || work.CachedInfo().State.Consumers < limit {
 		return nil
 	}
-	keys, err := l.Cluster.Keys(ctx, "inventory.*")
-	if err == nil && len(keys) >= limit {
+	if _, err = work.Consumer(ctx, text.Token(executor)); errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return store.Errorf(store.CodeInvalid, "a cluster has at most %d executors; `tamp forget` one that is gone", limit)
 	}
 	return err

@@ -26,10 +26,17 @@ func TestAnExecutorOverTheLimitIsNotRegistered(t *testing.T) {
 	f.check(err)
 	held, err := lease.Acquire(ctx, f.Cluster, ExecutorLease("a"), lease.DefaultTTL, func(lease.Holder) {})
 	f.check(err)
-	defer held.Release()
 	f.check(f.PutInventory(ctx, "a", held, nil))
 	f.check(f.PutInventory(ctx, "a", held, nil))
 	if err := f.PutInventory(ctx, "b", held, nil); !errors.Is(err, store.CodeInvalid) {
 		t.Errorf("the second of one: %v", err)
 	}
+	held.Release()
+	f.check(f.Forget(ctx, "a"))
+	_, err = work.CreateConsumer(ctx, jetstream.ConsumerConfig{Durable: "b"})
+	f.check(err)
+	held, err = lease.Acquire(ctx, f.Cluster, ExecutorLease("b"), lease.DefaultTTL, func(lease.Holder) {})
+	f.check(err)
+	defer held.Release()
+	f.check(f.PutInventory(ctx, "b", held, nil))
 }

@@ -48,6 +48,8 @@ func (c *converter) value() error {
 		return c.sequence('{', count, c.field, '}')
 	case msgpcode.IsBin(code):
 		return errors.New("it has a msgpack bin; send text as str, and encode binary data as text, such as base64")
+	case msgpcode.IsExt(code):
+		return errors.New("it has a msgpack ext, which JSON cannot hold; send a time as a number or as text")
 	}
 	scalar, err := c.from.DecodeInterface()
 	if text, ok := scalar.(string); ok && !utf8.ValidString(text) {

@@ -17,12 +17,13 @@ func TestMsgpackBecomesTheSameJSONOrIsRefused(t *testing.T) {
 		}
 	}
 	for packed, want := range map[string]string{
-		"\x91\xa4caf\xe9":      `"caf\xe9" is not UTF-8`,
-		"\x81\xa1\xff\x01":     "not UTF-8",
-		"\xc4\x03tea":          "msgpack bin",
-		"\x81\x01\x01":         "not a msgpack str",
-		"\xca\x7f\xc0\x00\x00": "JSON cannot hold",
-		"\xd4\x07\x00":         "JSON cannot hold",
+		"\x91\xa4caf\xe9":          `"caf\xe9" is not UTF-8`,
+		"\x81\xa1\xff\x01":         "not UTF-8",
+		"\xc4\x03tea":              "msgpack bin",
+		"\x81\x01\x01":             "not a msgpack str",
+		"\xca\x7f\xc0\x00\x00":     "JSON cannot hold",
+		"\xd6\xff\x00\x00\x00\x00": "msgpack ext",
+		"\xd4\x07\x00":             "JSON cannot hold",
 		strings.Repeat("\x91", maxRequestDepth+1) + "\x01": "nested deeper",
 	} {
 		if _, err := MsgpackToJSON([]byte(packed)); err == nil || !strings.Contains(err.Error(), want) {

@@ -93,7 +93,7 @@ func (j *job) rewrite(ctx context.Context) (err error) {
 	// The disk works during the comparison. It reports a failed write once, so this
 	// sync's outcome counts as much as that of the last.
 	synced := make(chan error, 1)
-	go func() { synced <- replacement.Copy.Sync() }()
+	go func() { synced <- j.hook.Do(swap.StepEarlySync, replacement.Copy.Sync) }()
 	err = j.hook.Do(swap.StepCompare, func() error { return j.compare(ctx, replacement.Copy) })
 	errSync := <-synced
 	if err != nil {

@@ -29,7 +29,7 @@ import (
 )
 
 var (
-	beforeRename = []swap.Step{swap.StepCreate, swap.StepCopy, swap.StepCompare, swap.StepSync, swap.StepRename}
+	beforeRename = []swap.Step{swap.StepCreate, swap.StepCopy, swap.StepEarlySync, swap.StepCompare, swap.StepSync, swap.StepRename}
 	steps        = append(slices.Clone(beforeRename), swap.StepSyncDir, swap.StepLockOut, swap.StepRelease)
 )
 

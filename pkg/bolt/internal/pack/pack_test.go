@@ -66,3 +66,37 @@ func TestTouchingAheadChangesNoOutcome(t *testing.T) {
 		})
 	}
 }
+
+func TestAFailedWriteFailsTheCopy(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "store.db")
+	bolttest.Update(t, path, bbolt.Options{}, bolttest.Fill(0, 500, 100, 0.9))
+	f, err := os.Open(path)
+	bolttest.Must(t, err)
+	meta, err := page.ReadMeta(f, bolttest.Size(t, path))
+	bolttest.Must(t, err)
+	tree, err := page.Map(f, meta)
+	bolttest.Must(t, err)
+	defer func() { bolttest.Must(t, errors.Join(tree.Close(), f.Close())) }()
+	for _, behind := range []bool{false, true} {
+		for _, chunk := range []int{4096, pack.MaxChunk} {
+			dst, err := os.Create(path + ".copy")
+			bolttest.Must(t, err)
+			var written int64
+			// Only the last chunk fails, or the only one.
+			plan, err := pack.Measure(t.Context(), tree, 0, nil)
+			bolttest.Must(t, err)
+			failAt := (plan.Meta.Size() - 1) / int64(chunk) * int64(chunk)
+			if failAt == 0 {
+				bolttest.Must(t, dst.Close())
+			}
+			_, err = pack.Copy(t.Context(), dst, tree, pack.Options{Chunk: chunk, WriteBehind: behind, OnWrite: func(n int64) {
+				if written += n; written == failAt {
+					bolttest.Must(t, dst.Close())
+				}
+			}})
+			if !errors.Is(err, os.ErrClosed) || written != failAt {
+				t.Errorf("behind %v, chunks of %d: got %v after %d bytes, want a failure after %d", behind, chunk, err, written, failAt)
+			}
+		}
+	}
+}

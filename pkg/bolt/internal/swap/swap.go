@@ -24,16 +24,17 @@ type Step string
 
 // The steps, in order.
 const (
-	StepCreate  Step = "create"
-	StepCopy    Step = "copy"
-	StepOpen    Step = "open"     // of an open store only,
-	StepCatchUp Step = "catch-up" // as is this
-	StepCompare Step = "compare"
-	StepSync    Step = "sync"
-	StepRename  Step = "rename"
-	StepSyncDir Step = "sync-dir"
-	StepLockOut Step = "lock-out"
-	StepRelease Step = "release"
+	StepCreate    Step = "create"
+	StepCopy      Step = "copy"
+	StepOpen      Step = "open"       // of an open store only,
+	StepCatchUp   Step = "catch-up"   // as is this
+	StepEarlySync Step = "early-sync" // of a closed store only, beside the next
+	StepCompare   Step = "compare"
+	StepSync      Step = "sync"
+	StepRename    Step = "rename"
+	StepSyncDir   Step = "sync-dir"
+	StepLockOut   Step = "lock-out"
+	StepRelease   Step = "release"
 )
 
 // Hook is called before each step, and fails it by returning an error. Only
