@@ -77,14 +77,15 @@ func (t *Tree) spec(level int) table.Spec {
 
 // output gathers new files in an edit.
 type output struct {
-	data, changelog *table.Writer
-	edit            edit
+	data      *table.Writer
+	changelog *table.Relay
+	edit      edit
 }
 
 func (t *Tree) newOutput(ctx context.Context, spec table.Spec) *output {
 	changelog := spec
 	changelog.Changelog, changelog.Numbered, changelog.TimeField = true, false, ""
-	return &output{data: t.home.tables.NewWriter(ctx, spec), changelog: t.home.tables.NewWriter(ctx, changelog)}
+	return &output{data: t.home.tables.NewWriter(ctx, spec), changelog: table.NewRelay(t.home.tables.NewWriter(ctx, changelog))}
 }
 
 // endData ends the open data file, so that the next row starts another.
