@@ -2,7 +2,5 @@
 
 package disk
 
-import "os"
-
 // StartWriteback does nothing here: the final sync writes it all.
-func StartWriteback(*os.File, int64, int64) {}
+func StartWriteback(uintptr, int64, int64) {}

@@ -4,6 +4,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tamp/tamp/internal/disk"
 	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
@@ -68,20 +69,26 @@ func (f gatedFiles) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	if err != nil || category != "pebble-compaction" {
 		return file, err
 	}
-	return gatedFile{file, f.gates.For(f.PathDir(name)), pebbledir.Classify(f.PathBase(name)).Kind}, nil
+	return &gatedFile{File: file, gate: f.gates.For(f.PathDir(name)), kind: pebbledir.Classify(f.PathBase(name)).Kind}, nil
 }
 
 type gatedFile struct {
 	vfs.File
 	gate *online.Gate
 	kind pebbledir.Kind
+	back disk.Writeback
 }
 
 // Write refuses with the one error that Pebble does not hold against the span:
 // after any other, it keeps automatic compactions off it for 30 seconds.
-func (f gatedFile) Write(p []byte) (int, error) {
+func (f *gatedFile) Write(p []byte) (int, error) {
 	if !f.gate.Admit(len(p)) && engine.MayRefuse(f.kind, len(p)) {
 		return 0, pebble.ErrCancelledCompaction
 	}
-	return f.File.Write(p)
+	n, err := f.File.Write(p)
+	if f.gate.Paces() {
+		// The owner's syncs queue behind these writes, which Pebble would make four times as long.
+		f.back.Wrote(f.Fd(), n, 128<<10)
+	}
+	return n, err
 }

@@ -62,7 +62,7 @@ func (w *writer) flush() error {
 	w.offset, w.filled = offset+int64(len(chunk)), 0
 	write := func() {
 		_, err := w.file.WriteAt(chunk, offset)
-		disk.StartWriteback(w.file, offset, int64(len(chunk)))
+		disk.StartWriteback(w.file.Fd(), offset, int64(len(chunk)))
 		written <- err
 	}
 	if w.opts.WriteBehind {

@@ -47,8 +47,7 @@ type tableWriter struct {
 	file *os.File
 	disk *Disk
 	kind pebbledir.Kind
-	// size is what has been written, and handed the part that the disk has been given.
-	size, handed int64
+	back disk.Writeback
 }
 
 func (w *tableWriter) Write(p []byte) (int, error) {
@@ -57,9 +56,6 @@ func (w *tableWriter) Write(p []byte) (int, error) {
 	}
 	n, err := w.file.Write(p)
 	w.disk.written.Add(int64(n))
-	if w.size += int64(n); w.size-w.handed >= writebackSize {
-		disk.StartWriteback(w.file, w.handed, writebackSize)
-		w.handed += writebackSize
-	}
+	w.back.Wrote(w.file.Fd(), n, writebackSize)
 	return n, err
 }

@@ -94,6 +94,12 @@ func (g *Gate) open(ctx context.Context, rate int64) {
 
 func (g *Gate) close() { g.job.Store(nil) }
 
+// Paces reports whether a job with a rate is running.
+func (g *Gate) Paces() bool {
+	job := g.job.Load()
+	return job != nil && job.pacer != nil
+}
+
 // Admit holds a write of n bytes to the job's rate, and refuses it once the job
 // is cancelled. Pebble starts an automatic compaction that was refused again.
 func (g *Gate) Admit(n int) bool {
