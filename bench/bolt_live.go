@@ -163,34 +163,38 @@ func worstCall(worst *time.Duration, interval time.Duration, call func() error) 
 }
 
 func boltOverhead(ctx context.Context, b *bench, s *boltStore) error {
-	works := []struct {
-		name  string
-		calls int
-		call  func(transactor, *rand.Rand) error
-	}{{"View with one Get", 1000, s.get}, {"Update with NoSync", 4, s.put}}
-	ratios := make([][]float64, len(works))
-	for run := range s.runs {
-		err := s.withBoth(run%2 == 0, func(tamp, plain transactor) error {
+	var views, updates []float64
+	compare := func(into *[]float64, calls int, call func(transactor, *rand.Rand) error) func(tamp, plain transactor) error {
+		return func(tamp, plain transactor) error {
 			if err := errors.Join(touchAll(tamp), touchAll(plain)); err != nil {
 				return err
 			}
-			for i, work := range works {
-				ratio, err := interleave(ctx, [2]transactor{tamp, plain}, work.calls, work.call)
-				if err != nil {
-					return err
+			ratio, err := interleave(ctx, [2]transactor{tamp, plain}, calls, call)
+			*into = append(*into, ratio)
+			return err
+		}
+	}
+	for run := range s.runs {
+		err := s.withCopy(func(first string) error {
+			return s.withCopy(func(second string) error {
+				if run%2 == 1 {
+					first, second = second, first
 				}
-				ratios[i] = append(ratios[i], ratio)
-			}
-			return nil
+				// Readers share a file: two copies differ by more than is looked for.
+				return errors.Join(
+					withBoth(first, first, bbolt.Options{ReadOnly: true}, compare(&views, 1000, s.get)),
+					withBoth(first, second, bbolt.Options{NoSync: true}, compare(&updates, 4, s.put)))
+			})
 		})
 		if err != nil {
 			return err
 		}
 	}
-	for i, work := range works {
-		ratio := medianRatio(ratios[i])
-		b.report(work.name, fmt.Sprintf("%.3f times as long as plain bbolt", ratio), "at most 1.05", ratio <= 1.05)
+	report := func(work string, ratio float64) {
+		b.report(work, fmt.Sprintf("%.3f times as long as plain bbolt", ratio), "at most 1.05", ratio <= 1.05)
 	}
+	report("View with one Get", medianRatio(views))
+	report("Update with NoSync", medianRatio(updates))
 	return nil
 }
 
@@ -202,26 +206,18 @@ func touchAll(db transactor) error {
 	})
 }
 
-// withBoth opens one copy with tamp, and another with plain bbolt.
-func (s *boltStore) withBoth(tampFirst bool, use func(tamp, plain transactor) error) error {
-	options := *bbolt.DefaultOptions
-	options.NoSync = true
-	return s.withCopy(func(first string) error {
-		return s.withCopy(func(second string) error {
-			if !tampFirst {
-				first, second = second, first
-			}
-			tamp, err := bolt.Open(first, 0o600, &options)
-			if err != nil {
-				return err
-			}
-			plain, err := bbolt.Open(second, 0o600, &options)
-			if err != nil {
-				return errors.Join(err, tamp.Close())
-			}
-			return errors.Join(use(tamp, plain), tamp.Close(), plain.Close())
-		})
-	})
+// withBoth opens one file with tamp, and one with plain bbolt.
+func withBoth(forTamp, forPlain string, options bbolt.Options, use func(tamp, plain transactor) error) error {
+	options.FreelistType = bbolt.DefaultOptions.FreelistType
+	tamp, err := bolt.Open(forTamp, 0o600, &options)
+	if err != nil {
+		return err
+	}
+	plain, err := bbolt.Open(forPlain, 0o600, &options)
+	if err != nil {
+		return errors.Join(err, tamp.Close())
+	}
+	return errors.Join(use(tamp, plain), tamp.Close(), plain.Close())
 }
 
 // interleave gives the first side's time over the second's, as the median of

@@ -102,7 +102,9 @@ func pebbleLatency(ctx context.Context, b *bench, s *pebbleStore) error {
 		s.foreground(ctx, byPebble(false), pebbleOptions),
 		s.foreground(ctx, byPebble(true), pebbleOptions),
 		s.foreground(ctx, byAttach(store.Request{}), pebbleOptions),
-		s.foreground(ctx, byAttach(store.Request{Rate: rate}).withPrepare(), pebbleOptions))
+		s.foreground(ctx, byAttach(store.Request{Rate: rate}).withPrepare(), pebbleOptions),
+		s.foreground(ctx, byPebble(false), manualOnly),
+		s.foreground(ctx, byAttach(store.Request{}), manualOnly))
 	if err != nil {
 		return err
 	}
@@ -112,6 +114,7 @@ func pebbleLatency(ctx context.Context, b *bench, s *pebbleStore) error {
 	}
 	report("read p99", p99[0].read, p99[1].read, p99[2].read, p99[3].read, p99[4].read)
 	report("synced write p99", p99[0].write, p99[1].write, p99[2].write, p99[3].write, p99[4].write)
+	fmt.Printf("          with Pebble's own compactions off: reads %v against %v, and writes %v against %v\n", p99[6].read, p99[5].read, p99[6].write, p99[5].write)
 	return nil
 }
 

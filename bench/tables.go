@@ -53,7 +53,7 @@ type hostedTable struct {
 
 // run does without withCluster, whose sampling of memory would take a third of a core.
 func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) error) error {
-	server, err := embedded.Start(embedded.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, "nats")})
+	server, err := embedded.Start(embedded.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, fmt.Sprint("nats", s.executors))})
 	if err != nil {
 		return err
 	}
@@ -77,8 +77,10 @@ func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) er
 	if h.table, err = h.client.Table(ctx, name); err != nil {
 		return err
 	}
-	if err := h.commit(""); err != nil {
-		return err
+	if s.executors > 0 {
+		if err := h.commit(""); err != nil {
+			return err
+		}
 	}
 	return use(h)
 }

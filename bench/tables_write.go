@@ -20,8 +20,24 @@ import (
 )
 
 func tableWrite(ctx context.Context, b *bench) error {
-	const writes, runs = 500, 3
-	return tableSetup{executors: 1, buckets: 4}.run(ctx, b, func(h *hostedTable) error {
+	led, errLed := writeRates(ctx, b, 1)
+	alone, errAlone := writeRates(ctx, b, 0)
+	if err := errors.Join(errLed, errAlone); err != nil {
+		return err
+	}
+	share := led.tamp / led.bare
+	b.report("batched writes", fmt.Sprintf("%.0f MB/s against %.0f MB/s of bare publishing, %.0f%%; %.0f MB/s with the snapshot after them",
+		led.tamp, led.bare, 100*share, led.committed), "at least 70%", share >= 0.7)
+	fmt.Printf("          with no executor on these cores: %.0f MB/s against %.0f MB/s, %.0f%%\n", alone.tamp, alone.bare, 100*alone.tamp/alone.bare)
+	return nil
+}
+
+// rates are in MB a second.
+type rates struct{ tamp, committed, bare float64 }
+
+func writeRates(ctx context.Context, b *bench, executors int) (got rates, err error) {
+	const writes, runs = 500, 5
+	err = tableSetup{executors: executors, buckets: 4}.run(ctx, b, func(h *hostedTable) error {
 		if _, err := h.js.CreateStream(ctx, jetstream.StreamConfig{Name: "BARE", Subjects: []string{"bare.>"}}); err != nil {
 			return err
 		}
@@ -43,8 +59,11 @@ func tableWrite(ctx context.Context, b *bench) error {
 				_, err := h.table.Write(ctx, rows[i]...)
 				return err
 			})
-			// This also leaves the executor idle for the next bare run.
-			if err := errors.Join(errBare, errTamp, h.commit("")); err != nil {
+			err := errors.Join(errBare, errTamp)
+			if executors > 0 { // this also leaves the executor idle for the next bare run
+				err = errors.Join(err, h.commit(""))
+			}
+			if err != nil {
 				return err
 			}
 			committed[run] = time.Since(start)
@@ -52,11 +71,10 @@ func tableWrite(ctx context.Context, b *bench) error {
 		rate := func(times [runs]time.Duration) float64 {
 			return float64(bytes) / runs / 1e6 / quantile(times[:], 0.5).Seconds()
 		}
-		share := rate(tamp) / rate(bare)
-		b.report("batched writes", fmt.Sprintf("%.0f MB/s against %.0f MB/s of bare publishing, %.0f%%; %.0f MB/s with the snapshot after them",
-			rate(tamp), rate(bare), 100*share, rate(committed)), "at least 70%", share >= 0.7)
+		got = rates{rate(tamp), rate(committed), rate(bare)}
 		return nil
 	})
+	return got, err
 }
 
 // batchesOf gives the messages that Write makes of rows, while each bucket's fit in one.
