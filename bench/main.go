@@ -71,7 +71,7 @@ func (b *bench) report(work, measured, target string, met bool) {
 
 func main() {
 	tamp := flag.String("tamp", "bin/tamp", "the tamp binary")
-	scratch := flag.String("dir", os.TempDir(), "where to build stores; it needs 20 GB on a real disk")
+	scratch := flag.String("dir", os.TempDir(), "where to build stores; it needs 30 GB on a real disk")
 	flag.Parse()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
