@@ -171,7 +171,10 @@ func (l *Ledger) Forget(ctx context.Context, executor string) error {
 	if holder != nil {
 		return store.Errorf(store.CodeInvalid, "executor %q is up on %s; stop it first", executor, holder.Host)
 	}
-	err = l.JS.DeleteConsumer(ctx, streams.Work, text.Token(executor))
+	// A cluster does not answer for a consumer that has no leader yet, and the caller asks again.
+	deleting, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	err = l.JS.DeleteConsumer(deleting, streams.Work, text.Token(executor))
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return err
 	}
