@@ -34,7 +34,8 @@ func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.control()
 		a, b := r.hoster("a", tablehost.Config{}), r.hoster("b", tablehost.Config{})
-		tb := r.table(4, "changelog-producer=full-compaction")
+		// No timed commit: an upload that the drop cuts short may leave a chunk for the sweep.
+		tb := r.table(4, "changelog-producer=full-compaction commit.interval=1h")
 		odd := messages.Row{Key: "k \"\n*.>", Value: json.RawMessage(`{"z":1.50,"a":12345678901234567890123}`), Partition: "2026.01 *"}
 		tb.write(append(generation(500, 1), odd)...)
 		if value, found, err := tb.Get(r.Context(), odd.Partition, odd.Key); err != nil || !found || string(value) != string(odd.Value) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -100,12 +101,11 @@ func TestAFailedCompactionChangesNothingAndTheNextWorks(t *testing.T) {
 		"num-sorted-run.compaction-trigger=100 num-levels=6")
 	r.flush(span(0, 5000, 0)...)
 	r.flush(span(0, 5000, 1)...)
-	before, want, writes := r.commit(1), r.content(), 0
+	before, want := r.commit(1), r.content()
+	var writes atomic.Int64 // the changelog has a goroutine of its own
 	r.fault.Store(new(func(op errorfs.Op) error {
-		if op.Kind == errorfs.OpFileWrite {
-			if writes++; writes == 4 {
-				return errorfs.ErrInjected
-			}
+		if op.Kind == errorfs.OpFileWrite && writes.Add(1) == 4 {
+			return errorfs.ErrInjected
 		}
 		return nil
 	}))
