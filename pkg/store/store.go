@@ -59,6 +59,9 @@ type Result struct {
 	Duration time.Duration `json:"duration_ns"`
 	// Pause is the longest time for which the job held the owner's writers back.
 	Pause time.Duration `json:"pause_ns,omitempty"`
+	// Downtime is how long the store's service was down for the job, from the
+	// beginning of its stop command until it was ready again.
+	Downtime time.Duration `json:"downtime_ns,omitempty"`
 	// Digest is the digest of all content, found equal before and after. It is
 	// set when Request.Verify is.
 	Digest string `json:"digest,omitempty"`
