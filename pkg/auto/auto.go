@@ -1,6 +1,9 @@
 // Package auto compacts a store by itself: on a period, after a raft snapshot, on
 // request, and when its file outgrows its live data. It logs and measures all four
 // alike. It works on any store.Store, and links no engine and no NATS.
+//
+// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
+// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package auto
 
 import (

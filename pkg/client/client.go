@@ -3,6 +3,9 @@
 //
 // A refusal is a *messages.Error, and errors.Is matches it with its store.Code.
 // Every call passes on the trace of its context.
+//
+// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
+// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package client
 
 import (

@@ -10,6 +10,9 @@
 //
 // Pebble can end its process on some kinds of damage. A program that must outlive
 // any store makes these calls in a child process, as the tamp command does.
+//
+// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
+// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package lsm
 
 import (

@@ -6,6 +6,9 @@
 //	go exec.Run(ctx)
 //
 // Neither New, Add nor Remove talks to NATS, so an outage never blocks the owner.
+//
+// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
+// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package executor
 
 import (

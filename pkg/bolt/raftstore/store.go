@@ -1,6 +1,9 @@
 // Package raftstore is a log and stable store for hashicorp/raft whose file can be
 // compacted while raft runs. The file is that of raft-boltdb/v2: either package
 // opens what the other wrote.
+//
+// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
+// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package raftstore
 
 import (

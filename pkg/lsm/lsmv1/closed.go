@@ -2,9 +2,8 @@
 // v2 cannot open; it also opens 13 to 16. It links no Pebble v2, and is otherwise
 // used like package lsm.
 //
-// tamp's module requires Pebble v2, and through it a newer DataDog/zstd, with
-// which a cgo build of v1 cannot read zstd tables. An owner that uses zstd on v1
-// must build with CGO_ENABLED=0.
+// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
+// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package lsmv1
 
 import (

@@ -4,6 +4,9 @@
 //
 // Rows go in through the tree's Writer, are readable at once, and are durable when
 // they have been committed. A Tree is also a store.Store.
+//
+// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
+// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package mergetree
 
 import (
