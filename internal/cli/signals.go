@@ -12,7 +12,9 @@ import (
 func watchSignals(onSignal func()) (first, second context.Context, stop func()) {
 	signals := make(chan os.Signal, 3)
 	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
-	if !signal.Ignored(syscall.SIGHUP) { // it is under nohup
+	if signal.Ignored(syscall.SIGHUP) { // it is under nohup
+		discard(syscall.SIGHUP)
+	} else {
 		signal.Notify(signals, syscall.SIGHUP)
 	}
 	first, endFirst := context.WithCancel(context.Background())
@@ -35,4 +37,8 @@ func watchSignals(onSignal func()) (first, second context.Context, stop func()) 
 }
 
 // outliveReaders keeps a job going when the reader of its output has left.
-func outliveReaders() { signal.Ignore(syscall.SIGPIPE) }
+func outliveReaders() { discard(syscall.SIGPIPE) }
+
+// discard catches a signal and does nothing with it. Hooks and their daemons would
+// inherit an ignored signal, whereas a caught one has its default action in them.
+func discard(sig os.Signal) { signal.Notify(make(chan os.Signal, 1), sig) }
