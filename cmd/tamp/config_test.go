@@ -51,7 +51,7 @@ store:
 		return p.cmd.ProcessState.Success()
 	})
 	p := caller.run(t, 1, "compact", "--cluster")
-	p.says("DID NOT COME BACK")
+	p.says("THE SERVICE MAY BE DOWN")
 	equal(t, "counts", decode[record](p).Buckets, messages.Counts{Total: 2, Succeeded: 1, Failed: 1})
 	equal(t, "the record shows a command or its output", strings.Contains(p.stdout.String(), "hunter22"), false)
 	s.write(t, "mended", "")

@@ -92,11 +92,11 @@ func TestAnExecutorThatIsToldTwiceToExitStartsTheService(t *testing.T) {
 	equal(t, "steps", s.read("steps"), "stop start")
 }
 
-func TestAServiceThatStaysDownFailsTheRun(t *testing.T) {
+func TestAReadyCommandThatNeverPassesFailsTheRun(t *testing.T) {
 	t.Parallel()
 	s := newSteered(t)
 	p := s.run(t, 1, hooked(bloated(t, demo.Bolt, s.dir, "db"), "--ready=echo refused; false # hunter22", "--ready-timeout=1s")...)
-	p.says("(?s)output=refused.*DID NOT COME BACK")
+	p.says("(?s)output=refused.*the ready command does not pass after 1s")
 	got := decode[record](p)
 	equal(t, "state", got.State, messages.Failed)
 	equal(t, "code", got.Errors[0].Code, store.CodeUnavailable)
@@ -123,7 +123,7 @@ func TestTheRunAfterAKillStartsTheServiceFirst(t *testing.T) {
 	eventually(t, "the stop has begun", func() bool { return s.read("steps") == "stop own stop" })
 	p.signal(syscall.SIGKILL).exits(-1)
 	p = s.start(t, hooked("-r", s.dir)...)
-	p.says("an earlier run left the service stopped")
+	p.says("an earlier run stopped the service")
 	s.write(t, "go", "")
 	p.exits(0)
 	equal(t, "steps", s.read("steps"), "stop own stop stopped start stop start")

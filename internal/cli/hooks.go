@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -50,6 +51,7 @@ func validateHooks(c hooks.Commands, flags *pflag.FlagSet, local bool) error {
 // serviceOf is the owner of the stores. Without a state directory, it is an error to stop it.
 func (a *app) serviceOf(commands hooks.Commands, stores map[string]*closed.Store, paths []string) (hooks.Service, error) {
 	service := hooks.Service{Commands: commands, Stores: map[string]hooks.Target{}, Log: a.log, Tell: func(step string) { a.stderr.say("%s", step) }}
+	service.Show = func(output string) { a.stderr.say("its last output: %s", output) }
 	for _, path := range paths {
 		service.Stores[closed.Resolve(path)] = stores[path]
 	}
@@ -96,7 +98,10 @@ func (a *app) compactStopped(ctx context.Context, opts compactOptions, found clo
 	}
 	req := store.Request{Mode: opts.request.Mode, MinGarbage: opts.request.MinGarbage}
 	if slices.ContainsFunc(sound, func(path string) bool { return !hooks.BelowMinimum(ctx, stores[path], req) }) {
-		err = service.WhileStopped(ctx, compact)
+		var downtime time.Duration
+		downtime, err = service.WhileStopped(ctx, compact)
+		result.setDowntime(downtime)
+		opts.metrics.downtime = downtime // also of a run that ends without a report
 	} else {
 		a.stderr.say("no store needs the service stopped")
 		err = compact(ctx)

@@ -18,6 +18,8 @@ import (
 type metricsFile struct {
 	path   string
 	stores []telemetry.StoreSizes
+	// downtime is the longest for which the run had a service stopped.
+	downtime time.Duration
 }
 
 func metricsFileFlag(flags *pflag.FlagSet) *metricsFile {
@@ -43,7 +45,7 @@ func (m *metricsFile) around(opts *compactOptions, run action) action {
 		if _, wrong := errors.AsType[usageError](failure); wrong {
 			return failure
 		}
-		err := file.Write(telemetry.Run{Ended: time.Now(), DryRun: opts.request.DryRun, Failed: failure != nil, Stores: m.stores})
+		err := file.Write(telemetry.Run{Ended: time.Now(), DryRun: opts.request.DryRun, Failed: failure != nil, Stores: m.stores, Downtime: m.downtime})
 		switch {
 		case err == nil:
 			return failure
@@ -59,6 +61,7 @@ func (m *metricsFile) note(r report) {
 	if m.path == "" {
 		return
 	}
+	m.downtime = r.LongestDowntime
 	for _, b := range r.Results {
 		sizes := telemetry.StoreSizes{Name: r.name(b.Bucket, b.Executor)}
 		switch {

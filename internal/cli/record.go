@@ -89,6 +89,9 @@ func (a *app) printOperation(op messages.Operation) {
 	if op.Bytes.Pinned > 0 {
 		out.field("pinned", "%s", size(op.Bytes.Pinned))
 	}
+	if op.LongestDowntime > 0 {
+		out.field("downtime", "%s at the longest", span(op.LongestDowntime))
+	}
 	for _, job := range op.Jobs {
 		out.field("running", "%s (leader epoch %d): %s", clusterNames(job.Bucket, job.Executor), job.LeaderEpoch, meter{now: job.Progress}.describe())
 	}

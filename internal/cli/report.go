@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/tamp/tamp/internal/closed"
 	"github.com/tamp/tamp/pkg/client"
@@ -46,6 +47,20 @@ func gather(ctx context.Context, c *client.Client, op messages.Operation, name n
 	return r, nil
 }
 
+// setDowntime gives every store the downtime of the one stop that covered them all.
+func (r *report) setDowntime(downtime time.Duration) {
+	r.LongestDowntime = downtime
+	for _, buckets := range [][]messages.BucketStatus{r.Results, r.Recent} {
+		for i := range buckets {
+			if result := buckets[i].Result; result != nil {
+				result.Downtime = downtime
+			} else {
+				buckets[i].Downtime = downtime
+			}
+		}
+	}
+}
+
 func (a *app) printReport(r report) {
 	switch {
 	case a.json:
@@ -73,13 +88,21 @@ func (a *app) printReport(r report) {
 }
 
 func (s *screen) resultTable(r report) {
-	rows := [][]cell{{word("STORE"), figure("BEFORE"), figure("AFTER"), figure("FREED"), figure("TIME"), word("")}}
+	var rows [][]cell
+	// Only an operation that stopped a service has the column of downtimes.
+	addRow := func(row []cell, downtime cell, remark cell) {
+		if r.LongestDowntime > 0 {
+			row = append(row, downtime)
+		}
+		rows = append(rows, append(row, remark))
+	}
+	addRow([]cell{word("STORE"), figure("BEFORE"), figure("AFTER"), figure("FREED"), figure("TIME")}, figure("DOWNTIME"), word(""))
 	var notes []string
 	for _, b := range r.Results {
 		name, res := r.name(b.Bucket, b.Executor), b.Result
 		if res == nil {
 			none := figure("-")
-			rows = append(rows, []cell{word(name), none, none, none, none, word(unfinished(b)).in(stateStyle(b.State))})
+			addRow([]cell{word(name), none, none, none, none}, downtimeCell(b.Downtime), word(unfinished(b)).in(stateStyle(b.State)))
 			continue
 		}
 		remark := ""
@@ -96,7 +119,7 @@ func (s *screen) resultTable(r report) {
 		if res.Digest != "" {
 			notes = append(notes, name+": verified, same digest before and after: "+res.Digest)
 		}
-		rows = append(rows, append(sizeRow(name, res.Before, res.After), figure(span(res.Duration)), word(remark).in(dim)))
+		addRow(append(sizeRow(name, res.Before, res.After), figure(span(res.Duration))), downtimeCell(res.Downtime), word(remark).in(dim))
 	}
 	if r.Buckets.Total > 1 {
 		rows = append(rows, append(sizeRow("total", r.Bytes.Before, r.Bytes.After), figure(span(elapsed(r.Operation)))))
@@ -105,12 +128,22 @@ func (s *screen) resultTable(r report) {
 	if more := r.Buckets.Total - len(r.Results); more > 0 {
 		notes = append(notes, fmt.Sprintf("The total includes %d more, which `tamp get %s --buckets` lists.", more, r.ID))
 	}
+	if r.LongestDowntime > 0 && r.State != messages.Succeeded { // a job that was stopped has none in its row
+		notes = append(notes, "The longest downtime was "+span(r.LongestDowntime)+".")
+	}
 	if len(notes) > 0 {
 		s.say("")
 	}
 	for _, note := range notes {
 		s.say("%s", note)
 	}
+}
+
+func downtimeCell(downtime time.Duration) cell {
+	if downtime == 0 {
+		return figure("-")
+	}
+	return figure(span(downtime))
 }
 
 func sizeRow(name string, before, after int64) []cell {

@@ -8,6 +8,7 @@ import (
 	"net/http/httptest"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -113,7 +114,7 @@ func (r *rig) get(path string, into any) int {
 type job func(context.Context, store.Request) error
 
 func (j job) Compact(ctx context.Context, req store.Request) (store.Result, error) {
-	return store.Result{Before: 5000, After: 2000, Written: 2000}, j(ctx, req)
+	return store.Result{Before: 5000, After: 2000, Written: 2000, Downtime: 6 * time.Second}, j(ctx, req)
 }
 
 func (job) Estimate(context.Context, store.Request) (store.Estimate, error) {

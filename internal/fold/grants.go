@@ -76,6 +76,7 @@ func (f *folder) progress(e messages.Event) {
 // giveUp ends a grant without a success. Only the current grant can: the word
 // of a replaced executor must not fail a bucket that another may finish.
 func (f *folder) giveUp(e messages.Event) {
+	f.noteDowntime(e.Grant, e.Downtime)
 	if !f.end(e.Grant) {
 		return
 	}
@@ -83,9 +84,9 @@ func (f *folder) giveUp(e messages.Event) {
 	case e.Kind == messages.EventDeferral:
 		f.wait(messages.Wait{Executor: e.Grant.Executor, Bucket: f.name(e.Grant.Index), Reason: e.Reason})
 	case e.Kind == messages.EventFailure && e.Error != nil:
-		f.fail(e.Grant.Index, e.Grant.Executor, *e.Error)
+		f.fail(e.Grant.Index, e.Grant.Executor, *e.Error, e.Downtime)
 	case e.Kind == messages.EventFailure:
-		f.fail(e.Grant.Index, e.Grant.Executor, messages.Error{Code: store.CodeInternal, Message: "the executor gave no reason"})
+		f.fail(e.Grant.Index, e.Grant.Executor, messages.Error{Code: store.CodeInternal, Message: "the executor gave no reason"}, e.Downtime)
 	}
 }
 
@@ -111,7 +112,7 @@ func (f *folder) lose(e messages.Event) {
 	loss.Fence = max(loss.Fence, e.Fence)
 	if loss.Count >= maxLosses {
 		f.fail(index, e.Grant.Executor, messages.Error{Code: store.CodeUnavailable, Message: fmt.Sprintf(
-			"its executor was lost %d times while working on it; see that executor's log, then retry", loss.Count)})
+			"its executor was lost %d times while working on it; see that executor's log, then retry", loss.Count)}, 0)
 	}
 }
 
@@ -127,7 +128,7 @@ func (f *folder) absent(e messages.Event) {
 	f.wait(messages.Wait{Executor: executor})
 	for _, index := range e.Indexes {
 		if f.holds(executor, index) && !slices.ContainsFunc(f.op.Jobs, func(job messages.Job) bool { return job.Index == index }) {
-			f.fail(index, e.Grant.Executor, messages.Error{Code: store.CodeUnavailable, Message: e.Reason})
+			f.fail(index, e.Grant.Executor, messages.Error{Code: store.CodeUnavailable, Message: e.Reason}, 0)
 		}
 	}
 }

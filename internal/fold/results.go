@@ -2,6 +2,7 @@ package fold
 
 import (
 	"slices"
+	"time"
 
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/record"
@@ -19,6 +20,7 @@ func (f *folder) succeed(e messages.Event) {
 		return
 	}
 	f.end(e.Grant)
+	f.noteDowntime(e.Grant, e.Result.Downtime)
 	switch f.outcomes[index] {
 	case plan.Succeeded:
 		return
@@ -38,12 +40,20 @@ func (f *folder) succeed(e messages.Event) {
 	f.finish(messages.BucketStatus{Index: index, Executor: e.Grant.Executor, State: messages.Succeeded, Result: record.Result(*e.Result)})
 }
 
-func (f *folder) fail(index int, executor string, cause messages.Error) {
+// noteDowntime takes in a job's downtime under whatever grant, since the service was
+// really stopped.
+func (f *folder) noteDowntime(grant messages.Grant, downtime time.Duration) {
+	if f.holds(grant.Executor, grant.Index) {
+		f.op.LongestDowntime = max(f.op.LongestDowntime, downtime)
+	}
+}
+
+func (f *folder) fail(index int, executor string, cause messages.Error, downtime time.Duration) {
 	if f.outcomes[index] != plan.Unfinished {
 		return
 	}
 	f.op.Buckets.Failed++
-	result := f.finish(messages.BucketStatus{Index: index, Executor: executor, State: messages.Failed, Error: record.Error(cause)})
+	result := f.finish(messages.BucketStatus{Index: index, Executor: executor, State: messages.Failed, Error: record.Error(cause), Downtime: downtime})
 	if len(f.op.Errors) < maxErrors {
 		f.op.Errors = append(f.op.Errors, messages.BucketError{
 			Bucket: result.Bucket, Executor: result.Executor, Code: result.Error.Code, Message: result.Error.Message,

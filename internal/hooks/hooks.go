@@ -59,8 +59,11 @@ type Service struct {
 	// StateDir holds the markers, away from the stores and their owner.
 	StateDir string
 	Log      *slog.Logger
-	// Tell hears of each step, in words for people.
+	// Tell hears of each step, in words for people. Calls may overlap.
 	Tell func(step string)
+	// Show hears the output of a ready command that does not pass. It may hold secrets,
+	// so it is for the terminal or the log alone.
+	Show func(output string)
 }
 
 // Recover starts the service if an earlier run left it stopped.
@@ -80,32 +83,54 @@ func (s Service) recover(ctx context.Context, m *markers) error {
 	if !s.LeftStopped() {
 		return nil
 	}
-	s.Tell("an earlier run left the service stopped")
+	s.Tell("an earlier run stopped the service and did not see it come back")
 	m.awaitStopCommand(ctx, closeLimit)
-	// The earlier run's child process may still have a store open.
-	s.awaitStores(ctx, orphanLimit, s.answers)
-	return s.start(ctx, m, true)
+	// What has a store open is the service, or the earlier run's child process.
+	if s.Ready == "" {
+		s.awaitStores(ctx, orphanLimit, never)
+		return s.start(ctx, m, true)
+	}
+	reminder := s.remind(awaitingReady)
+	err := s.awaitReady(ctx, time.Now().Add(s.readyTimeout()), reminder, s.storesAreFree)
+	reminder.stop()
+	if errors.Is(err, errGaveUp) {
+		return s.start(ctx, m, true)
+	}
+	if err != nil {
+		return err
+	}
+	s.Tell("the ready command passes, so the service needs no start")
+	return m.clear()
 }
 
 // WhileStopped stops the service, calls work, and starts the service. Work must
 // have closed the stores when it returns. The end of ctx cancels only work: a
 // start that overtook a half-done stop would be undone by it.
-func (s Service) WhileStopped(ctx context.Context, work func(context.Context) error) (err error) {
+//
+// The downtime runs from the beginning of the stop until the service is ready, or the
+// wait for that is given up. It comes with an error too, and is zero if nothing was stopped.
+func (s Service) WhileStopped(ctx context.Context, work func(context.Context) error) (downtime time.Duration, err error) {
 	steady := context.WithoutCancel(ctx)
 	m, err := s.claim()
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer m.release()
 	if err := cmp.Or(s.recover(steady, m), s.checkSyntax(steady), ctx.Err()); err != nil {
-		return err
+		return 0, err
 	}
 	if err := m.set(); err != nil {
-		return err
+		return 0, err
 	}
 
 	began, stopped := time.Now(), false
-	defer func() { err = s.restart(steady, m, began, stopped, err) }()
+	endWatch := s.watchDowntime()
+	defer func() {
+		startErr := s.start(steady, m, !stopped)
+		downtime = time.Since(began)
+		endWatch()
+		err = s.conclude(downtime, startErr, err)
+	}()
 	errDowntime := store.Errorf(store.CodeDeadline, "cancelled to keep within the downtime limit of %v; raise max-downtime and run again", s.MaxDowntime)
 	limit := stopLimit
 	if s.MaxDowntime > 0 {
@@ -115,16 +140,16 @@ func (s Service) WhileStopped(ctx context.Context, work func(context.Context) er
 		defer cancel()
 	}
 	if err := s.stop(steady, m, min(limit, stopLimit)); err != nil {
-		return err
+		return 0, err
 	}
 	stopped = true
 	if err = ctx.Err(); err == nil {
 		err = work(ctx)
 	}
 	if code := store.CodeOf(err); (code == store.CodeCancelled || code == store.CodeDeadline) && errors.Is(context.Cause(ctx), errDowntime) {
-		return errDowntime
+		return 0, errDowntime
 	}
-	return err
+	return 0, err
 }
 
 // reserve is the part of a downtime that is kept for closing the stores and starting.
@@ -147,7 +172,6 @@ func (s Service) stop(ctx context.Context, m *markers, limit time.Duration) erro
 	s.Tell("stopping the service")
 	output, err := s.run(ctx, s.Stop, limit, m.open)
 	s.logOutput(ctx, "stop", output, err)
-	never := func(context.Context) bool { return false }
 	switch {
 	case errors.Is(err, errTooSlow): // the service may be on its way down
 		s.awaitStores(ctx, closeLimit, never)
@@ -161,15 +185,16 @@ func (s Service) stop(ctx context.Context, m *markers, limit time.Duration) erro
 	return nil
 }
 
-// restart gives the error of the whole run, in which a service that is down comes first.
-func (s Service) restart(ctx context.Context, m *markers, began time.Time, stopped bool, failure error) error {
-	if err := s.start(ctx, m, !stopped); err != nil && failure != nil {
+// conclude gives the error of the whole run, in which a failed start comes first.
+func (s Service) conclude(downtime time.Duration, startErr, failure error) error {
+	if startErr != nil && failure != nil {
 		// Not wrapped, or a cancel would hide the failure from the executor.
-		return fmt.Errorf("%w; before that: %s", err, failure.Error())
-	} else if err != nil {
-		return err
+		return fmt.Errorf("%w; before that: %s", startErr, failure.Error())
 	}
-	down := time.Since(began).Round(10 * time.Millisecond)
+	if startErr != nil {
+		return startErr
+	}
+	down := downtime.Round(10 * time.Millisecond)
 	if s.MaxDowntime > 0 && down > s.MaxDowntime {
 		s.Tell(fmt.Sprintf("the service is back after %v, which is over the limit of %v", down, s.MaxDowntime))
 	} else {
@@ -182,8 +207,10 @@ func (s Service) restart(ctx context.Context, m *markers, began time.Time, stopp
 // refuse a service that already runs, which is no failure if mayBeRunning.
 func (s Service) start(ctx context.Context, m *markers, mayBeRunning bool) error {
 	s.Tell("starting the service")
-	limit := cmp.Or(s.ReadyTimeout, defaultReadyTimeout)
+	limit := s.readyTimeout()
 	deadline := time.Now().Add(limit)
+	reminder := s.remind(awaitingStart)
+	defer reminder.stop()
 	output, err := s.launch(s.Start, limit)
 	if (errors.Is(err, errTooSlow) || err != nil && mayBeRunning) && s.answers(ctx) {
 		s.Log.WarnContext(ctx, "the start command did not succeed, but the service is ready", "error", err, "output", output)
@@ -192,27 +219,51 @@ func (s Service) start(ctx context.Context, m *markers, mayBeRunning bool) error
 	s.logOutput(ctx, "start", output, err)
 	switch {
 	case errors.Is(err, errTooSlow):
-		return errDown("the start command has not ended after %v, and was left running; it must put the service in the background", limit)
+		return errNotStarted("the start command has not ended after %v, and was left running; it must put the service in the background", limit)
 	case err != nil:
-		return errDown("the start command failed (%v)", err)
+		return errNotStarted("the start command failed (%v)", err)
 	case s.Ready == "":
 		return m.clear()
 	}
+	if err := s.awaitReady(ctx, deadline, reminder, never); err != nil {
+		return err
+	}
+	return m.clear()
+}
+
+func errNotStarted(format string, args ...any) error {
+	return store.Errorf(store.CodeUnavailable, "THE SERVICE MAY BE DOWN: %s; see the log, and start it by hand or run again", fmt.Sprintf(format, args...))
+}
+
+func (s Service) readyTimeout() time.Duration { return cmp.Or(s.ReadyTimeout, defaultReadyTimeout) }
+
+var errGaveUp = errors.New("the wait for the ready command was given up")
+
+// awaitReady runs the ready command until it passes. After each failure it asks giveUp,
+// and returns errGaveUp if that is true.
+func (s Service) awaitReady(ctx context.Context, deadline time.Time, reminder *reminder, giveUp func(context.Context) bool) error {
+	reminder.set(awaitingReady, "")
 	for {
-		if output, err = s.run(ctx, s.Ready, min(max(time.Until(deadline), time.Second), tryLimit), nil); err == nil {
-			return m.clear()
+		output, err := s.run(ctx, s.Ready, min(max(time.Until(deadline), time.Second), tryLimit), nil)
+		if err == nil {
+			return nil
+		}
+		if giveUp(ctx) {
+			return errGaveUp
 		}
 		if time.Now().After(deadline) {
 			s.logOutput(ctx, "ready", output, err)
-			return errDown("the ready command still fails after %v (%v)", limit, err)
+			return store.Errorf(store.CodeUnavailable, "the ready command does not pass after %v (%v), so tamp cannot tell whether the service is back; "+
+				"check the service and the command, whose output is in the log", s.readyTimeout(), err)
 		}
+		reminder.set(fmt.Sprintf("the ready command does not pass yet (%v)", err), output)
 		_ = pace.Sleep(ctx, pollEvery) // ctx never ends
 	}
 }
 
-func errDown(format string, args ...any) error {
-	return store.Errorf(store.CodeUnavailable, "THE SERVICE DID NOT COME BACK: %s; see the log, and start it by hand or run again", fmt.Sprintf(format, args...))
-}
+func never(context.Context) bool { return false }
+
+func (s Service) storesAreFree(ctx context.Context) bool { return s.awaitStores(ctx, 0, never) }
 
 // answers is false without a ready command.
 func (s Service) answers(ctx context.Context) bool {

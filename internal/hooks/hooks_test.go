@@ -207,3 +207,38 @@ func TestNoEstimateOpensAStoreWhoseServiceIsAboutToStart(t *testing.T) {
 		t.Error(err)
 	}
 }
+
+func TestRecoveryDoesNotStartARunningService(t *testing.T) {
+	t.Parallel()
+	s, o := running(t)
+	ready := s.service.Ready
+	s.service.Ready, s.service.ReadyTimeout = "false", time.Second
+	_, first := s.Compact(t.Context(), store.Request{})
+	for _, err := range []error{first, s.Recover(t.Context())} {
+		if err == nil || !strings.Contains(err.Error(), "the ready command does not pass") || strings.Contains(strings.ToLower(err.Error()), "down") {
+			t.Errorf("got %v, want an error that blames the ready command, and not the service", err)
+		}
+	}
+	s.service.Ready = ready
+	if err := s.Recover(t.Context()); err != nil || s.service.LeftStopped() {
+		t.Errorf("recovery gives %v, want it to succeed and remove the marker", err)
+	}
+	if want := "stop compact start"; o.steps() != want {
+		t.Errorf("steps %q, want %q", o.steps(), want)
+	}
+}
+
+func TestAReadyCommandThatHangsIsReported(t *testing.T) {
+	t.Parallel()
+	s, o := running(t)
+	s.service.Ready = "until [ -e told ]; do sleep 0.05; done"
+	s.service.ReadyTimeout = 20 * time.Second
+	_, err := s.Compact(t.Context(), store.Request{OnProgress: func(p store.Progress) {
+		if strings.HasPrefix(p.Waiting, awaitingReady) {
+			_ = os.WriteFile(filepath.Join(o.dir, "told"), nil, 0o600) // or the job fails
+		}
+	}})
+	if err != nil {
+		t.Errorf("got %v, want word of the wait while the command runs", err)
+	}
+}

@@ -24,14 +24,15 @@ type Store struct {
 func Wrap(service Service, path string, target Target) *Store {
 	service.Stores = map[string]Target{path: target}
 	service.Tell = func(step string) { service.Log.Info(step) }
+	service.Show = func(output string) { service.Log.Warn("the ready command does not pass yet", "output", output) }
 	return &Store{service: service, target: target}
 }
 
 // Recover starts the service if an earlier run left it stopped.
 func (s *Store) Recover(ctx context.Context) error { return s.service.Recover(ctx) }
 
-// Compact implements store.Store. It returns only when the service is back, or is
-// known not to be.
+// Compact implements store.Store. It returns only when the service is back, or the wait
+// for it is given up. The result has the downtime even when there is an error.
 func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
 	if s.service.Stop == "" {
 		return s.target.Compact(ctx, req)
@@ -53,10 +54,11 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Re
 	if BelowMinimum(ctx, s.target, req) {
 		return s.target.Compact(ctx, req) // which leaves it alone, and says why
 	}
-	err = service.WhileStopped(ctx, func(ctx context.Context) (err error) {
+	downtime, err := service.WhileStopped(ctx, func(ctx context.Context) (err error) {
 		result, err = s.target.Compact(ctx, req)
 		return err
 	})
+	result.Downtime = downtime
 	return result, err
 }
 
@@ -75,7 +77,7 @@ func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 func (s *Store) Health(ctx context.Context) error {
 	if s.service.Ready == "" {
 		if s.service.LeftStopped() {
-			return errors.New("its service was stopped and has not come back")
+			return errors.New("its service was stopped, and was not seen to come back")
 		}
 		return nil
 	}

@@ -31,6 +31,8 @@ type Run struct {
 	// A DryRun is no operation, so it is neither a success nor a failure.
 	DryRun, Failed bool
 	Stores         []StoreSizes
+	// Downtime is the longest for which a service was stopped, or zero if none was.
+	Downtime time.Duration
 }
 
 // StoreSizes are the bytes of one store. What was not measured is nil.
@@ -81,6 +83,9 @@ func (t Textfile) Write(run Run) error {
 	}
 	gauge(lastSuccess, "When a run last succeeded, or 0").WithLabelValues().Set(success)
 	gauge(lastFailed, "1 if the last run has failed").WithLabelValues().Set(failed)
+	if run.Downtime > 0 {
+		gauge("tamp_downtime_seconds", "The longest time for which the run had a service stopped").WithLabelValues().Set(run.Downtime.Seconds())
+	}
 	size := gauge("tamp_store_bytes", "Size of the store when the run ended", "store")
 	garbage := gauge("tamp_reclaimable_bytes", "Garbage in it", "store")
 	pinned := gauge("tamp_pinned_bytes", "Space that readers held when its compaction ended", "store")

@@ -67,6 +67,9 @@ type Operation struct {
 
 	Buckets Counts `json:"buckets"`
 	Bytes   Bytes  `json:"bytes"`
+	// LongestDowntime is the longest time for which a job had its store's service
+	// stopped, whether the job succeeded, failed or was cancelled.
+	LongestDowntime time.Duration `json:"longest_downtime_ns,omitempty"`
 	// Errors are the first failures.
 	Errors []BucketError `json:"errors"`
 	// Jobs are the grants that have not ended, at most one per executor.
@@ -162,6 +165,8 @@ type BucketStatus struct {
 	// itself, and not when the operation ended before the bucket did.
 	Result *store.Result `json:"result,omitempty"`
 	Error  *Error        `json:"error,omitempty"`
+	// Downtime takes the place of Result.Downtime when there is no Result.
+	Downtime time.Duration `json:"downtime_ns,omitempty"`
 	// Estimate takes the place of Result in a dry run.
 	Estimate *store.Estimate `json:"estimate,omitempty"`
 }

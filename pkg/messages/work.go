@@ -70,6 +70,8 @@ type Event struct {
 	Error    *Error          `json:"error,omitempty"`
 	Reason   string          `json:"reason,omitempty"`
 	Indexes  []int           `json:"indexes,omitempty"`
+	// Downtime takes the place of Result.Downtime when a grant ends without a Result.
+	Downtime time.Duration `json:"downtime_ns,omitempty"`
 	// Fence, in a loss, is the lowest leader epoch that may still be alive.
 	Fence uint64 `json:"fence,omitempty"`
 }

@@ -72,6 +72,9 @@ func (c *claim) run(ctx context.Context) messages.Event {
 		last.Error = record.Error(*messages.ErrorOf(err))
 		log.ErrorContext(ctx, "failed", "code", code, "error", messages.ErrorOf(err).Message)
 	}
+	if err != nil {
+		last.Downtime = result.Downtime
+	}
 	return last
 }
 

@@ -73,11 +73,16 @@ function caption(cell, grouped) {
   ];
 }
 
-function outcome({ result, error, estimate }) {
+function outcome(bucket) {
+  const downtime = bucket.result?.downtime_ns ?? bucket.downtime_ns;
+  return downtime ? [ending(bucket), `; downtime ${duration(downtime / 1e6)}`] : ending(bucket);
+}
+
+function ending({ result, error, estimate }) {
   if (error) return problem(error);
   if (estimate) return `would free ${estimate.lower_bound ? 'at least ' : ''}${bytes(estimate.freed)} of ${bytes(estimate.before)}`;
   if (!result) return '';
-  if (result.skipped) return `skipped: ${result.skipped}`;
+  if (result.skipped) return [`skipped: ${result.skipped}`, ...(result.notes ?? [])].join('; ');
   return [`${bytes(result.before)} → ${bytes(result.after)} in ${duration(result.duration_ns / 1e6)}`, ...(result.notes ?? [])].join('; ');
 }
 

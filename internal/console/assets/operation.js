@@ -19,7 +19,7 @@ export function showOperation(op, title) {
       op.ended ? stat('Ended', relative(op.ended)) : stat('Time left', timeLeft(op)),
       stat(freed < 0 ? 'Grew' : op.dry_run ? 'To free' : 'Freed', bytes(Math.abs(freed)), `of ${bytes(op.bytes.before)}`),
       stat(op.dry_run ? 'To write' : 'Written', bytes(op.bytes.written), op.bytes.pinned && `${bytes(op.bytes.pinned)} pinned`),
-      stat(op.ended ? 'Took' : 'Elapsed', elapsed(op))),
+      stat(op.ended ? 'Took' : 'Elapsed', elapsed(op), op.longest_downtime_ns && `longest downtime ${duration(op.longest_downtime_ns / 1e6)}`)),
     meter(total, { succeeded, failed, cancelled, running }));
   byId('jobs').hidden = Boolean(op.ended);
   show('jobs', h('h3', 'Executors'), jobs(op));
