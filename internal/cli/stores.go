@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -92,21 +93,50 @@ func recoverServices(ctx context.Context, globs []storeGlob, data string, log *s
 	recovering.Wait()
 }
 
-// storeSet keeps an executor's buckets equal to the matches of its globs.
+// storeSet keeps an executor's buckets equal to the matches of its globs, and the
+// members of replica groups that have gone missing.
 type storeSet struct {
 	globs []storeGlob
 	data  string
 	exec  *executor.Executor
 	log   *slog.Logger
+
+	mu    sync.Mutex
 	added map[messages.Bucket]bool
+	// members are the paths that have been in a replica group, also before a restart.
+	members map[string]bool
 	// warned holds the warnings of the last refresh, so that each is logged once.
 	warned map[warning]bool
 }
 
 type warning struct{ message, path, reason string }
 
+// newStoreSet must be called before exec runs.
 func newStoreSet(globs []storeGlob, data string, exec *executor.Executor, log *slog.Logger) *storeSet {
-	return &storeSet{globs: globs, data: data, exec: exec, log: log, added: map[messages.Bucket]bool{}}
+	// Groups come first, so that a wider glob cannot take a member out of its group.
+	grouped := slices.DeleteFunc(slices.Clone(globs), func(g storeGlob) bool { return g.group == "" })
+	others := slices.DeleteFunc(slices.Clone(globs), func(g storeGlob) bool { return g.group != "" })
+	s := &storeSet{
+		globs: slices.Concat(grouped, others), data: data, exec: exec, log: log,
+		added: map[messages.Bucket]bool{}, members: map[string]bool{},
+	}
+	if len(grouped) > 0 {
+		exec.RecallMembers(s.recall)
+	}
+	return s
+}
+
+// recall takes in the members from before a restart. Those that the configuration
+// no longer covers are never looked at again.
+func (s *storeSet) recall(members []messages.Bucket) {
+	s.mu.Lock()
+	for _, bucket := range members {
+		if !s.added[bucket] {
+			s.members[bucket.Name] = true
+		}
+	}
+	s.mu.Unlock()
+	s.refresh(context.Background()) // no job runs yet, so no removal has to wait
 }
 
 func (s *storeSet) keepFresh(ctx context.Context) {
@@ -115,7 +145,28 @@ func (s *storeSet) keepFresh(ctx context.Context) {
 	}
 }
 
+// paths gives the matches of a glob and, for a group, the members that it ought to match.
+func (s *storeSet) paths(g storeGlob) []string {
+	paths := g.matches()
+	if g.group == "" {
+		return paths
+	}
+	if path, ok := g.onlyPath(); ok {
+		s.members[path] = true
+		return []string{path}
+	}
+	for path := range s.members {
+		if g.covers(path) {
+			paths = append(paths, path)
+		}
+	}
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
 func (s *storeSet) refresh(ctx context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
 	warnings := map[warning]bool{}
 	warn := func(w warning) {
 		if !s.warned[w] {
@@ -126,19 +177,39 @@ func (s *storeSet) refresh(ctx context.Context) {
 	wanted := map[messages.Bucket]bool{}
 	owners := map[string]messages.Bucket{}
 	for _, g := range s.globs {
-		paths := g.matches()
+		paths := s.paths(g)
 		if len(paths) == 0 {
 			warn(warning{"no stores yet", g.glob, "the glob matches nothing"})
 		}
+		found := false
 		for _, path := range paths {
 			bucket, resolved := g.bucket(path), closed.Resolve(path)
 			if owner, taken := owners[resolved]; taken {
 				warn(warning{"left out", path, "the same store as " + owner.String()})
-			} else if err := s.add(g, bucket, path); err != nil {
-				warn(warning{"left out", path, err.Error()})
-			} else {
-				wanted[bucket], owners[resolved] = true, bucket
+				found = true
+				continue
 			}
+			if err := s.admit(g, bucket, path); err != nil {
+				warn(warning{"left out", path, err.Error()})
+				continue
+			}
+			wanted[bucket], owners[resolved], found = true, bucket, true
+			if g.group == "" {
+				continue
+			}
+			s.members[path] = true
+			if _, err := os.Stat(path); err != nil {
+				warn(warning{"a member is missing, so its replica group waits", path, err.Error()})
+			}
+		}
+		if g.group != "" && !found {
+			// The glob stands in for its members until it finds one. No glob covers this name.
+			bucket := g.bucket(g.glob)
+			bucket.Name = "no store at " + bucket.Name
+			if err := s.add(g, bucket, g.glob); err != nil {
+				warn(warning{"left out", g.glob, err.Error()})
+			}
+			wanted[bucket] = true
 		}
 	}
 	s.warned = warnings
@@ -150,22 +221,29 @@ func (s *storeSet) refresh(ctx context.Context) {
 	}
 }
 
-// add does not look at a store again: one that has since been ruined must stay
-// in the plan, and fail there.
+// admit does not look at a store again, nor at a known member of a group: one that has
+// since been ruined must stay in the plan, and fail there.
+func (s *storeSet) admit(g storeGlob, bucket messages.Bucket, path string) error {
+	if known := s.added[bucket] || g.group != "" && s.members[path]; !known {
+		if err := closed.Candidate(path); err != nil {
+			return err
+		}
+	}
+	return s.add(g, bucket, path)
+}
+
 func (s *storeSet) add(g storeGlob, bucket messages.Bucket, path string) error {
 	if s.added[bucket] {
 		return nil
 	}
-	if err := closed.Candidate(path); err != nil {
-		return err
-	}
 	var target store.Store = closed.At(path)
 	var options []executor.Option
-	if g.commands.Stop != "" || g.group != "" {
-		steered := g.steered(path, s.data, s.log)
-		if target = steered; g.group != "" {
-			options = append(options, executor.AsReplica(executor.Replica{Group: g.group, Health: steered.Health, Leads: steered.Leads}))
-		}
+	switch {
+	case g.group != "":
+		m := &groupMember{glob: g, path: path, data: s.data, log: s.log}
+		target, options = m, append(options, executor.AsReplica(m.replica()))
+	case g.commands.Stop != "":
+		target = g.steered(path, s.data, s.log)
 	}
 	if err := s.exec.Add(bucket, target, options...); err != nil {
 		return err

@@ -41,12 +41,16 @@ type Notice struct {
 // for the member that is about to be compacted.
 type Probe struct {
 	Group string `json:"group"`
+	// AskLeader also asks whether one of them leads the group.
+	AskLeader bool `json:"ask_leader,omitempty"`
 }
 
 // ProbeReply answers a Probe.
 type ProbeReply struct {
 	// Obstacle is empty when the members are healthy and idle.
 	Obstacle string `json:"obstacle,omitempty"`
+	// NoLeader answers AskLeader: none of the members says that it leads.
+	NoLeader bool `json:"no_leader,omitempty"`
 }
 
 // Survey asks an executor to estimate a bucket or, without one, for its Fleet.

@@ -68,6 +68,9 @@ type Executor struct {
 	stores *registry
 	hosted func(messages.TableID, Bucket) store.Store
 
+	// recall is nil once it has been called.
+	recall func(members []Bucket)
+
 	surveyor surveyor
 	figures  figures
 	metering metric.MeterProvider

@@ -81,9 +81,14 @@ func (c *claim) run(ctx context.Context) messages.Event {
 func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (result store.Result, err error) {
 	which := subject{c.work.Bucket, c.work.Hosted}
 	defer c.surveyor.makeWay(which)()
-	err = c.withStore(ctx, which, func(ctx context.Context, target store.Store, lent *loan) (err error) {
-		if err := c.checkGroup(lent); err != nil {
+	err = c.withStore(ctx, which, func(ctx context.Context, target store.Store, lent *loan) error {
+		warning, err := c.checkGroup(lent)
+		if err != nil {
 			return err
+		}
+		if warning != "" {
+			c.svc.Log.WarnContext(ctx, "the leads check passes on no member of the replica group",
+				"operation", c.work.Operation, "bucket", c.work.Bucket.String(), "group", c.work.Group)
 		}
 		c.busyGroup.Store(&c.work.Group)
 		defer c.busyGroup.Store(nil)
@@ -91,6 +96,9 @@ func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (r
 			Mode: c.work.Mode, Layout: c.work.Layout, Verify: c.work.Verify,
 			MinGarbage: c.work.MinGarbage, Rate: c.work.Rate, OnProgress: onProgress,
 		})
+		if warning != "" { // first, since a record keeps only the first notes
+			result.Notes = append([]string{warning}, result.Notes...)
+		}
 		return err
 	})
 	if err == nil {

@@ -2,7 +2,9 @@ package executor
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -10,6 +12,7 @@ import (
 	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // healthTimeout bounds the health checks of one executor's members.
@@ -28,7 +31,9 @@ type Replica struct {
 	// gives nil. It is asked just before another member starts, and must return
 	// when ctx ends, which is after 3 seconds. Checks may run at the same time.
 	Health func(ctx context.Context) error
-	// Leads, if set, says whether this copy is the group's leader now.
+	// Leads, if set, says whether this copy is the group's leader now. It is asked
+	// just before any member starts, and may run at the same time as other checks.
+	// A job that finds no leader in the group has a warning in its notes.
 	Leads func() bool
 }
 
@@ -40,45 +45,91 @@ func AsReplica(replica Replica) Option {
 	}
 }
 
-// checkGroup gives a deferral unless the rest of the group can spare this
-// member. It runs under the grant, when no other member can be starting.
-func (c *claim) checkGroup(lent *loan) error {
-	group := c.work.Group
-	if group == "" {
+// RecallMembers has Run call recall once, with the members of replica groups that were
+// last registered under this executor's name. That happens before the executor registers
+// its stores or answers for a group, so a member that recall adds never leaves its group.
+// It is for an owner that finds its stores by looking, and so cannot see one that is
+// missing. Call it before Run.
+func (e *Executor) RecallMembers(recall func(members []Bucket)) { e.recall = recall }
+
+func (s *session) recallMembers(ctx context.Context) error {
+	if s.recall == nil {
 		return nil
 	}
-	if leads := lent.replica.Leads; !c.work.Last && leads != nil && leads() {
-		return deferral(fmt.Sprintf("it leads replica group %s, and so goes last", group))
+	members, err := s.book.GroupMembers(ctx, s.name)
+	if errors.Is(err, store.CodeDamaged) { // only a new list mends that
+		s.svc.Log.WarnContext(ctx, "the earlier list of stores is unreadable, so a member that is missing now may leave its replica group", "error", err)
+	} else if err != nil {
+		return err
 	}
-	for _, peer := range c.work.Peers {
-		var obstacle string
-		if peer == c.name {
-			obstacle = c.obstacle(lent.ctx, group, lent.bucket)
-		} else {
-			obstacle = c.probe(lent.ctx, peer, group)
-		}
-		if obstacle != "" {
-			return deferral(fmt.Sprintf("the member of replica group %s on %s %s", group, peer, obstacle))
-		}
+	s.recall(members)
+	s.recall = nil
+	return nil
+}
+
+// absence says why a store is not there, if it is one that can tell.
+func absence(target store.Store) error {
+	if member, ok := target.(interface{ Missing() error }); ok {
+		return member.Missing()
 	}
 	return nil
 }
 
-func (c *claim) probe(ctx context.Context, peer, group string) string {
+// checkGroup gives a deferral unless the rest of the group can spare this
+// member. It runs under the grant, when no other member can be starting.
+//
+// The warning is set if this member can tell whether it leads, and no member does.
+func (c *claim) checkGroup(lent *loan) (warning string, err error) {
+	group := c.work.Group
+	if group == "" {
+		return "", nil
+	}
+	// This comes first, or two missing members would wait for each other and neither fail.
+	if err := absence(lent.store); err != nil {
+		return "", err
+	}
+	leaderless := false
+	if leads := lent.replica.Leads; leads != nil {
+		leaderless = !leads()
+		if !leaderless && !c.work.Last {
+			return "", deferral(fmt.Sprintf("it leads replica group %s, and so goes last", group))
+		}
+	}
+	for _, peer := range c.work.Peers {
+		probe := direct.Probe{Group: group, AskLeader: leaderless}
+		var reply direct.ProbeReply
+		if peer == c.name {
+			reply = c.examine(lent.ctx, probe, lent.bucket)
+		} else {
+			reply = c.probe(lent.ctx, peer, probe)
+		}
+		if reply.Obstacle != "" {
+			return "", deferral(fmt.Sprintf("the member of replica group %s on %s %s", group, peer, reply.Obstacle))
+		}
+		leaderless = leaderless && reply.NoLeader
+	}
+	if leaderless {
+		return fmt.Sprintf("warning: the leads check passed on no member of replica group %s, so its leader may not have gone last; "+
+			"try that check on the leader", group), nil
+	}
+	return "", nil
+}
+
+func (c *claim) probe(ctx context.Context, peer string, probe direct.Probe) direct.ProbeReply {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout+time.Second)
 	defer cancel()
-	msg, err := messages.Encode(ctx, direct.ProbeSubject(peer), direct.Probe{Group: group})
+	msg, err := messages.Encode(ctx, direct.ProbeSubject(peer), probe)
 	if err == nil {
 		msg, err = c.book.Conn().RequestMsgWithContext(ctx, msg)
 	}
 	if err != nil {
-		return "is down"
+		return direct.ProbeReply{Obstacle: "is down"}
 	}
 	reply, err := messages.Decode[direct.ProbeReply](msg.Data)
 	if err != nil {
-		return "gave an unreadable answer: " + err.Error()
+		return direct.ProbeReply{Obstacle: "gave an unreadable answer: " + err.Error()}
 	}
-	return reply.Obstacle
+	return reply
 }
 
 func (s *session) answerProbe(msg *nats.Msg) {
@@ -94,41 +145,78 @@ func (s *session) answerProbe(msg *nats.Msg) {
 	case !s.lease.Held() || s.draining.Err() != nil || len(s.stores.members(probe.Group)) == 0:
 		reply.Obstacle = "is down"
 	default:
-		reply.Obstacle = s.obstacle(ctx, probe.Group, Bucket{})
+		reply = s.examine(ctx, probe, Bucket{})
 	}
 	if answer, err := messages.Encode(ctx, msg.Reply, reply); err == nil {
 		_ = msg.RespondMsg(answer) // silence counts as an obstacle
 	}
 }
 
-// obstacle checks this executor's members of a group, but for one.
-func (s *session) obstacle(ctx context.Context, group string, except Bucket) string {
+// examine answers a probe for this executor's members of the group, but for one.
+func (s *session) examine(ctx context.Context, probe direct.Probe, except Bucket) direct.ProbeReply {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
-	for _, bucket := range s.stores.members(group) {
-		if bucket == except {
-			continue
+	members := slices.DeleteFunc(s.stores.members(probe.Group), func(bucket Bucket) bool { return bucket == except })
+	// The leader is sought beside the health checks, so that it takes none of their time.
+	led := make(chan bool, 1)
+	if probe.AskLeader {
+		go func() { led <- slices.ContainsFunc(members, func(bucket Bucket) bool { return s.leads(ctx, bucket) }) }()
+	}
+	reply := direct.ProbeReply{Obstacle: s.obstacle(ctx, members)}
+	if probe.AskLeader && reply.Obstacle == "" {
+		select {
+		case found := <-led:
+			reply.NoLeader = !found
+		case <-ctx.Done():
+			reply.NoLeader = len(led) == 0 || !<-led
 		}
+	}
+	return reply
+}
+
+func (s *session) leads(ctx context.Context, bucket Bucket) bool {
+	lent := s.stores.borrow(ctx, bucket)
+	if lent == nil {
+		return false
+	}
+	defer s.stores.giveBack(lent)
+	defer func() {
+		if p := recover(); p != nil {
+			s.svc.Log.ErrorContext(ctx, "the leads check panicked", "bucket", bucket.String(), "panic", p)
+		}
+	}()
+	return ctx.Err() == nil && lent.replica.Leads != nil && lent.replica.Leads()
+}
+
+// obstacle says why one of the members could not stand in for another.
+func (s *session) obstacle(ctx context.Context, members []Bucket) string {
+	for _, bucket := range members {
 		lent := s.stores.borrow(ctx, bucket)
 		if lent == nil {
 			return "is down"
 		}
-		if err := s.checkHealth(lent); err != nil {
-			return record.Reason("is unhealthy: " + err.Error())
+		if obstacle := s.checkHealth(lent); obstacle != "" {
+			return record.Reason(obstacle)
 		}
 	}
 	return ""
 }
 
-func (s *session) checkHealth(lent *loan) (err error) {
+func (s *session) checkHealth(lent *loan) (obstacle string) {
 	defer s.stores.giveBack(lent)
 	defer func() {
 		if p := recover(); p != nil {
-			err = fmt.Errorf("its health check panicked: %v", p)
+			obstacle = fmt.Sprintf("is unhealthy: its health check panicked: %v", p)
 		}
 	}()
-	if lent.replica.Health == nil {
-		return nil
+	if err := absence(lent.store); err != nil {
+		return "is down: " + err.Error()
 	}
-	return lent.replica.Health(lent.ctx)
+	if lent.replica.Health == nil {
+		return ""
+	}
+	if err := lent.replica.Health(lent.ctx); err != nil {
+		return "is unhealthy: " + err.Error()
+	}
+	return ""
 }

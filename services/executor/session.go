@@ -54,6 +54,9 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 	}
 	defer held.Release()
 	s := &session{Executor: e, book: book, lease: held, alive: alive, notices: make(chan *nats.Msg, 64), failures: service.Failures{Log: e.svc.Log}}
+	if err := s.recallMembers(held.Context()); err != nil {
+		return err
+	}
 
 	notices, err := book.Conn().ChanSubscribe(direct.NoticeSubject(e.name), s.notices)
 	if err != nil {
