@@ -192,13 +192,27 @@ func spoiled(t *testing.T, fs vfs.FS) (owner, db) {
 	return o, d
 }
 
+// lockedReuseFS holds mu during ReuseForWrite. MemFS takes its read lock twice there, so
+// a CrashClone that asks for the write lock in between deadlocks. The only other method
+// that does so is Lock, which runs before a store has goroutines.
+type lockedReuseFS struct {
+	vfs.FS
+	mu *sync.Mutex
+}
+
+func (fs lockedReuseFS) ReuseForWrite(oldname, newname string, category vfs.DiskWriteCategory) (vfs.File, error) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	return fs.FS.ReuseForWrite(oldname, newname, category)
+}
+
 func TestPowerLossAtEveryWrite(t *testing.T) {
 	t.Parallel()
 	memory, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(3, 4))
 	var mu sync.Mutex
 	var recording bool
 	var crashes []vfs.FS
-	o, d := spoiled(t, errorfs.Wrap(memory, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	o, d := spoiled(t, errorfs.Wrap(lockedReuseFS{memory, &mu}, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		mu.Lock()
 		defer mu.Unlock()
 		if recording && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
