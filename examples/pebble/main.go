@@ -74,7 +74,7 @@ func run(ctx context.Context, url, dir string, commands <-chan string, answers i
 		}
 	}()
 
-	s := &service{dir: dir, exec: exec, shards: map[string]*pebble.DB{}}
+	s := &service{dir: dir, exec: exec, shards: map[string]*openShard{}}
 	for {
 		select {
 		case command := <-commands:
@@ -84,10 +84,10 @@ func run(ctx context.Context, url, dir string, commands <-chan string, answers i
 			}
 			fmt.Fprintln(answers, answer)
 		case <-ctx.Done():
-			// Only when Run has returned is no compaction using a shard.
+			// Run reports how its job ended, which needs the connection to NATS.
 			<-stopped
-			for _, db := range s.shards {
-				err = errors.Join(err, db.Close())
+			for _, shard := range s.shards {
+				err = errors.Join(err, shard.close())
 			}
 			return err
 		}
@@ -97,7 +97,18 @@ func run(ctx context.Context, url, dir string, commands <-chan string, answers i
 type service struct {
 	dir    string
 	exec   *executor.Executor
-	shards map[string]*pebble.DB
+	shards map[string]*openShard
+}
+
+// openShard is a database, and tamp's handle on it.
+type openShard struct {
+	db       *pebble.DB
+	attached *lsm.Shard
+}
+
+// close ends tamp's calls on the database, and then closes it.
+func (o *openShard) close() error {
+	return errors.Join(o.attached.Close(), o.db.Close())
 }
 
 func bucket(shard string) executor.Bucket {
@@ -110,19 +121,19 @@ func (s *service) do(ctx context.Context, words []string) (string, error) {
 		return "", errUsage
 	}
 	verb, name, args := words[0], words[1], words[2:]
-	switch db := s.shards[name]; {
-	case verb == "open" && db == nil:
+	switch shard := s.shards[name]; {
+	case verb == "open" && shard == nil:
 		return "ok", s.open(name)
 	case verb == "open":
 		return "ok", nil
-	case db == nil:
+	case shard == nil:
 		return "", fmt.Errorf("shard %q is not open; open it first", name)
 	case verb == "close":
 		return "ok", s.close(ctx, name)
 	case verb == "set" && len(args) == 2:
-		return "ok", db.Set([]byte(args[0]), []byte(args[1]), pebble.Sync)
+		return "ok", shard.db.Set([]byte(args[0]), []byte(args[1]), pebble.Sync)
 	case verb == "get" && len(args) == 1:
-		value, closer, err := db.Get([]byte(args[0]))
+		value, closer, err := shard.db.Get([]byte(args[0]))
 		if err != nil {
 			return "", err
 		}
@@ -149,17 +160,16 @@ func (s *service) open(name string) error {
 	if err != nil {
 		return errors.Join(err, db.Close())
 	}
-	s.shards[name] = db
+	s.shards[name] = &openShard{db: db, attached: shard}
 	return nil
 }
 
 func (s *service) close(ctx context.Context, name string) error {
-	// Remove stops any compaction of the shard, and waits for it. If it fails,
-	// the shard is still in use and must stay open.
+	// Remove takes the shard from the executor, so that it gets no more work.
 	if err := s.exec.Remove(ctx, bucket(name)); err != nil {
 		return err
 	}
-	db := s.shards[name]
+	shard := s.shards[name]
 	delete(s.shards, name)
-	return db.Close()
+	return shard.close()
 }

@@ -20,8 +20,8 @@ type Shard struct{ online *online.Shard }
 var _ store.Store = (*Shard)(nil)
 
 // Attach takes an open database and the options that opened it; nil stands for
-// Pebble's defaults. It starts nothing and needs no closing, but the database
-// must stay open while Compact or Estimate runs.
+// Pebble's defaults. It starts nothing. Close the shard before the database; if the
+// database is closed first, running calls fail with store.CodeClosed all the same.
 func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	if db == nil {
 		return nil, store.Errorf(store.CodeInvalid, "there is no database to attach; open it first")
@@ -34,8 +34,7 @@ func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	if err := engine.Guard(func() error { o.EnsureDefaults(); return nil }); err != nil {
 		return nil, store.Errorf(store.CodeInvalid, "these options cannot have opened a database: %w", err)
 	}
-	gates := gatesOf(o.FS)
-	shard, err := online.New(serving{database{db: db, options: o, stoppable: gates != nil}}, o.Comparer.Name, gates)
+	shard, err := online.New(serving{database{db: db, options: o, stoppable: true}}, o.Comparer.Name, gatesOf(o.FS), online.NewCloseGuard(db))
 	if err != nil {
 		return nil, err
 	}
@@ -53,6 +52,14 @@ func (s *Shard) Compact(ctx context.Context, req store.Request) (store.Result, e
 // Estimate predicts what Compact would do. It only reads.
 func (s *Shard) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	return s.online.Estimate(ctx, req)
+}
+
+// Close cancels the running calls, and waits until they no longer use the database,
+// which stays open. They and all later calls fail with store.CodeClosed. Close may be
+// called more than once, and always returns nil.
+func (s *Shard) Close() error {
+	s.online.Close()
+	return nil
 }
 
 // serving adapts an owner's database to online.DB.

@@ -20,7 +20,7 @@ type database struct {
 	db *pebble.DB
 	// options have their defaults filled in.
 	options *pebble.Options
-	// stoppable is set when something fails the writes of a cancelled compaction.
+	// stoppable is set when the caller of Compact sees to it that cancelled work ends.
 	stoppable bool
 }
 

@@ -17,7 +17,8 @@ type compaction struct {
 	result store.Result
 }
 
-func (c *compaction) run(ctx context.Context) (err error) {
+// run does the job. openCtx is cancelled when the database's Close begins.
+func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	// These come before the flush, so that a refusal changes nothing.
 	if _, err := c.goal(c.req); err != nil {
 		return err
@@ -27,7 +28,7 @@ func (c *compaction) run(ctx context.Context) (err error) {
 		return err
 	}
 	c.result.Before = before.size
-	host := newHost(c.db, c.req.Rate)
+	host := newHost(openCtx, c.db, c.req.Rate)
 	if c.db.Stats().Unflushed {
 		c.meter.Begin(store.PhaseFlush, 0, nil, 0)
 		if err := host.flush(ctx); err != nil {

@@ -16,6 +16,9 @@ import (
 
 // host is engine.Host for an open database.
 type host struct {
+	// openCtx is cancelled when the database's Close begins.
+	openCtx context.Context
+
 	db    DB
 	rate  int64
 	pacer *pace.Pacer
@@ -28,9 +31,9 @@ type host struct {
 	giveWay  atomic.Bool
 }
 
-func newHost(db DB, rate int64) *host {
+func newHost(openCtx context.Context, db DB, rate int64) *host {
 	stats := db.Stats()
-	return &host{db: db, rate: rate, pacer: pace.New(rate), start: stats.Compacted, received: stats.Received}
+	return &host{openCtx: openCtx, db: db, rate: rate, pacer: pace.New(rate), start: stats.Compacted, received: stats.Received}
 }
 
 // attach puts the database's compactions under the job's rate and context, as far
@@ -157,7 +160,7 @@ func (h *host) Writing() bool {
 
 func (h *host) Compact(ctx context.Context, span engine.Span, need int64) error {
 	before := h.compacted()
-	err := h.db.Compact(ctx, span)
+	err := h.compactInPebble(ctx, span)
 	switch {
 	case err != nil && h.gate != nil && ctx.Err() != nil:
 		h.gate.quiesce(h.db)
@@ -175,4 +178,28 @@ func (h *host) Compact(ctx context.Context, span engine.Span, need int64) error 
 		err = pace.Sleep(ctx, 5*time.Millisecond)
 	}
 	return context.Cause(ctx)
+}
+
+// compactInPebble is DB.Compact, but gives up soon after the database's Close has begun.
+// Pebble never starts a compaction that is queued by then, and v1 waits for it for ever.
+func (h *host) compactInPebble(ctx context.Context, span engine.Span) error {
+	// The call gets this long to reach its queue, after which it touches no file.
+	const grace = 250 * time.Millisecond
+	if h.gate == nil {
+		// Nothing can stop the work, and v2 would return at a cancel and leave it running.
+		// Close waits for the work itself.
+		ctx = h.openCtx
+	}
+	done := make(chan error, 1)
+	go func() { done <- engine.Guard(func() error { return h.db.Compact(ctx, span) }) }()
+	select {
+	case err := <-done:
+		return err
+	case <-h.openCtx.Done():
+	}
+	select {
+	case <-done:
+	case <-time.After(grace):
+	}
+	return ErrClosed
 }

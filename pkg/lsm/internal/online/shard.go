@@ -3,6 +3,7 @@
 package online
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync/atomic"
@@ -59,6 +60,7 @@ type Stats struct {
 
 // Shard is a store.Store on an open database.
 type Shard struct {
+	lifetime
 	db DB
 	// gates is nil unless the options were prepared.
 	gates      *Gates
@@ -67,11 +69,10 @@ type Shard struct {
 
 // New fails if the database's tables are not in the order of its comparer, as
 // when it was attached with other options than opened it.
-func New(db DB, comparer string, gates *Gates) (*Shard, error) {
-	err := engine.Guard(func() error {
-		if err := db.Ready(); err != nil {
-			return err
-		}
+func New(db DB, comparer string, gates *Gates, guard CloseGuard) (*Shard, error) {
+	s := &Shard{lifetime: lifetime{guard: guard}, db: db, gates: gates}
+	s.shardCtx, s.cancel = context.WithCancel(context.Background())
+	err := s.use(context.Background(), db, func(call) error {
 		tables, err := db.Outline()
 		if err != nil || len(tables) == 0 {
 			return err
@@ -90,7 +91,7 @@ func New(db DB, comparer string, gates *Gates) (*Shard, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Shard{db: db, gates: gates}, nil
+	return s, nil
 }
 
 // Compact implements store.Store.
@@ -100,13 +101,18 @@ func (s *Shard) Compact(ctx context.Context, req store.Request) (store.Result, e
 	if err := errors.Join(err, ctx.Err()); err != nil {
 		return store.Result{}, err
 	}
-	if !s.compacting.CompareAndSwap(false, true) {
-		return store.Result{}, store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
-	}
-	defer s.compacting.Store(false)
-	job := &compaction{Shard: s, req: req, meter: engine.StartMeter(req.OnProgress)}
-	defer job.meter.End()
-	if err := s.guard(ctx, func() error { return job.run(ctx) }); err != nil {
+	progress := &reporter{callback: req.OnProgress}
+	job := &compaction{Shard: s, req: req}
+	err = s.use(ctx, s.db, func(c call) error {
+		if !s.compacting.CompareAndSwap(false, true) {
+			return store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
+		}
+		defer s.compacting.Store(false)
+		job.meter = engine.StartMeter(func(p store.Progress) { progress.report(c.attachedCtx, p) })
+		defer job.meter.End()
+		return job.run(c.ctx, c.openCtx)
+	})
+	if err := cmp.Or(err, progress.wait()); err != nil {
 		return store.Result{}, err
 	}
 	job.result.Duration = time.Since(start)
@@ -120,7 +126,7 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 	if req, err = req.Normalize(); err != nil {
 		return estimate, err
 	}
-	err = s.guard(ctx, func() error {
+	err = s.use(ctx, s.db, func(c call) error {
 		survey, usage, err := s.survey(req)
 		if err != nil {
 			return err
@@ -129,7 +135,7 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 		if req.Mode != store.Migrate {
 			survey.Effort, survey.Blind = engine.Measure, stats.Unflushed && engine.Size(survey.Tables) <= mostToScan
 		}
-		plan, err := survey.Plan(ctx)
+		plan, err := survey.Plan(c.ctx)
 		estimate = store.Estimate{
 			Before: usage.size, Live: max(usage.size-plan.Garbage, 0),
 			LowerBound: stats.Unflushed && !survey.Blind && req.Mode != store.Migrate,
@@ -144,24 +150,6 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 		return err
 	})
 	return estimate, err
-}
-
-// guard gives a panic or an error of Pebble's its true cause, where it is known.
-func (s *Shard) guard(ctx context.Context, call func() error) error {
-	if err := s.db.Ready(); err != nil {
-		return err
-	}
-	err := engine.Guard(call)
-	switch {
-	case err == nil:
-		return nil
-	case ctx.Err() != nil && store.CodeOf(err) != store.CodeMismatch:
-		return ctx.Err()
-	}
-	if closed := s.db.Ready(); closed != nil {
-		return closed
-	}
-	return err
 }
 
 func (s *Shard) goal(req store.Request) (goal engine.Goal, err error) {
@@ -188,6 +176,6 @@ func (s *Shard) survey(req store.Request) (survey engine.Survey, _ usage, err er
 
 // ErrClosed and ErrReadOnly are the failures of DB.Ready.
 var (
-	ErrClosed   = store.Errorf(store.CodeClosed, "the database is closed; close it only after its compaction has returned")
+	ErrClosed   = store.Errorf(store.CodeClosed, "the database is closed; open and attach it again to compact it")
 	ErrReadOnly = store.Errorf(store.CodeInvalid, "the database is open read-only; open it for writing to compact it")
 )
