@@ -66,6 +66,23 @@ func (s signal) protocol() (protocol, error) {
 	return noExport, fmt.Errorf("%s=%s is not supported; use grpc or http/protobuf", name, value)
 }
 
+// plainByDefault reports whether the signal goes to the specification's default endpoint, which
+// is http://localhost. The exporters would use TLS there, although no variable asks for it.
+func (s signal) plainByDefault() bool {
+	return !slices.ContainsFunc([]string{"ENDPOINT", "INSECURE", "CERTIFICATE", "CLIENT_CERTIFICATE"}, func(what string) bool {
+		_, value := s.otlpSetting(what)
+		return value != ""
+	})
+}
+
+// exporterOptions gives an exporter its option for plain text, if the signal needs it.
+func exporterOptions[Option any](s signal, plain Option) []Option {
+	if s.plainByDefault() {
+		return []Option{plain}
+	}
+	return nil
+}
+
 // Process is what the services of one process have in common.
 type Process struct{ common []attribute.KeyValue }
 

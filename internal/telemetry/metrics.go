@@ -67,9 +67,9 @@ func (m *Metering) pushed(ctx context.Context) (_ sdkmetric.Reader, err error) {
 	case noExport:
 		return nil, nil
 	case overGRPC:
-		exporter, err = otlpmetricgrpc.New(ctx)
+		exporter, err = otlpmetricgrpc.New(ctx, exporterOptions(metrics, otlpmetricgrpc.WithInsecure())...)
 	case overHTTP:
-		exporter, err = otlpmetrichttp.New(ctx)
+		exporter, err = otlpmetrichttp.New(ctx, exporterOptions(metrics, otlpmetrichttp.WithInsecure())...)
 	}
 	if err != nil {
 		return nil, err

@@ -27,9 +27,9 @@ func NewTracing(ctx context.Context, process Process) (Tracing, error) {
 	case noExport:
 		return Tracing{}, err
 	case overGRPC:
-		exporter, err = otlptracegrpc.New(ctx)
+		exporter, err = otlptracegrpc.New(ctx, exporterOptions(traces, otlptracegrpc.WithInsecure())...)
 	case overHTTP:
-		exporter, err = otlptracehttp.New(ctx)
+		exporter, err = otlptracehttp.New(ctx, exporterOptions(traces, otlptracehttp.WithInsecure())...)
 	}
 	if err != nil {
 		return Tracing{}, err
