@@ -2,10 +2,13 @@ package wire
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"reflect"
+	"regexp"
 	"strings"
 )
 
@@ -39,7 +42,7 @@ func StrictJSON[T any](data []byte) (T, error) {
 		if wrong.Field == "" {
 			return v, fmt.Errorf("want an object, not a value of type %s", wrong.Value)
 		}
-		return v, fmt.Errorf("field %q cannot take this %s", wrong.Field, wrong.Value)
+		return v, fmt.Errorf("field %q cannot take this %s; it takes %s", embeddedName.ReplaceAllString(wrong.Field, ""), wrong.Value, formOf(wrong.Type))
 	}
 	if err != nil && !errors.Is(err, io.EOF) {
 		return v, errors.New(strings.TrimPrefix(err.Error(), "json: "))
@@ -48,4 +51,28 @@ func StrictJSON[T any](data []byte) (T, error) {
 		return v, errors.New("text follows the object")
 	}
 	return v, nil
+}
+
+// embeddedName matches the Go name of an embedded struct, which encoding/json puts in a
+// field's path although the document does not have it.
+var embeddedName = regexp.MustCompile(`\b[A-Z]\w*\.`)
+
+// formOf says which JSON values a Go type takes.
+func formOf(t reflect.Type) string {
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	switch zero := reflect.Zero(t); {
+	case t.Kind() == reflect.String, reflect.PointerTo(t).Implements(reflect.TypeFor[encoding.TextUnmarshaler]()):
+		return "text"
+	case t.Kind() == reflect.Bool:
+		return "true or false"
+	case zero.CanInt(), zero.CanUint():
+		return "a whole number"
+	case zero.CanFloat():
+		return "a number"
+	case t.Kind() == reflect.Slice:
+		return "an array"
+	}
+	return "an object"
 }

@@ -23,7 +23,7 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 	s := api.Server{Conn: l.book.Conn(), Tracer: l.Tracer, Failures: &l.failures, MaxRequest: messages.MaxMessageSize, Live: l.lease.Held}
 	results := &resultPager{leader: l}
 	for subject, handler := range map[string]micro.HandlerFunc{
-		messages.SubjectCompact: api.Endpoint(ctx, s, l.accept),
+		messages.SubjectCompact: api.Endpoint(ctx, s, l.acceptWritten),
 		messages.SubjectGet:     api.Endpoint(ctx, s, l.get),
 		messages.SubjectCancel:  api.Endpoint(ctx, s, l.control(messages.EventCancel)),
 		messages.SubjectPause:   api.Endpoint(ctx, s, l.control(messages.EventPause)),
@@ -35,7 +35,7 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		messages.SubjectForget:  api.Endpoint(ctx, s, l.forget),
 		messages.SubjectFleet:   api.Endpoint(ctx, s, l.fleet),
 
-		messages.SubjectPolicySet:    api.Endpoint(ctx, s, l.setPolicy),
+		messages.SubjectPolicySet:    api.Endpoint(ctx, s, l.setWrittenPolicy),
 		messages.SubjectPolicyList:   api.Endpoint(ctx, s, l.listPolicies),
 		messages.SubjectPolicyDelete: api.Endpoint(ctx, s, l.deletePolicy),
 
