@@ -11,8 +11,8 @@ import (
 
 // Options say how the streams are stored. The zero value suits any server.
 type Options struct {
-	// Replicas is the least number of copies, from 1 to 5. Zero means 3 on a
-	// NATS cluster and 1 otherwise, and leaves existing streams as they are.
+	// Replicas is the least number of copies, from 1 to 5. Zero means 3 where
+	// JetStream is clustered and 1 otherwise, and leaves existing streams as they are.
 	Replicas int
 	// Memory keeps new streams in memory, for a cluster that ends with its process.
 	Memory bool

@@ -3,10 +3,9 @@
 package streams
 
 import (
-	"time"
-
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -45,34 +44,36 @@ const maxExecutors = 10_000
 
 // declared spells the buckets out as streams, because the client library's
 // helpers would turn atomic batches off and direct reads, which can be stale, on.
-func declared() []jetstream.StreamConfig {
+func declared() []provision.Stream {
 	ops := keyValue(Ops, "tamp: operations")
 	ops.AllowAtomicPublish = true
 	cluster := keyValue(Cluster, "tamp: leases and inventories")
 	cluster.AllowMsgTTL = true
-	return []jetstream.StreamConfig{
-		ops,
-		cluster,
-		{
-			Name:        Work,
-			Description: "tamp: each executor's next bucket",
-			Subjects:    []string{messages.AllWork},
-			Retention:   jetstream.WorkQueuePolicy,
-			// A new message replaces the one that its executor has not taken.
-			MaxMsgsPerSubject: 1,
-			Discard:           jetstream.DiscardOld,
-			MaxConsumers:      maxExecutors,
-		},
-		{
-			Name:        Events,
-			Description: "tamp: what happened to each operation",
-			Subjects:    []string{messages.AllEvents},
-			Discard:     jetstream.DiscardNew,
-			Duplicates:  2 * time.Minute,
-		},
-		objectStore(Objects, "tamp: plans and inventories"),
-		keyValue(Tables, "tamp: hosted tables"),
-		objectStore(Snapshots, "tamp: snapshots of hosted tables"),
+	work := jetstream.StreamConfig{
+		Name:        Work,
+		Description: "tamp: each executor's next bucket",
+		Subjects:    []string{messages.AllWork},
+		Retention:   jetstream.WorkQueuePolicy,
+		// A new message replaces the one that its executor has not taken.
+		MaxMsgsPerSubject: 1,
+		Discard:           jetstream.DiscardOld,
+		MaxConsumers:      maxExecutors,
+	}
+	// The server's own duplicate window will do, since the fold counts a repeated event once.
+	events := jetstream.StreamConfig{
+		Name:        Events,
+		Description: "tamp: what happened to each operation",
+		Subjects:    []string{messages.AllEvents},
+		Discard:     jetstream.DiscardNew,
+	}
+	return []provision.Stream{
+		{StreamConfig: ops, StorageDivisor: 32},
+		{StreamConfig: cluster, StorageDivisor: 128},
+		{StreamConfig: work, StorageDivisor: 128},
+		{StreamConfig: events, StorageDivisor: 64},
+		{StreamConfig: objectStore(Objects, "tamp: plans and inventories"), StorageDivisor: 16},
+		{StreamConfig: keyValue(Tables, "tamp: hosted tables"), StorageDivisor: 64},
+		{StreamConfig: objectStore(Snapshots, "tamp: snapshots of hosted tables"), StorageDivisor: 4},
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/tamp/tamp/internal/jsonl"
 	"github.com/tamp/tamp/internal/ledger"
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
@@ -84,7 +85,7 @@ func answer[Req, Reply any](ctx context.Context, data []byte, packed bool, limit
 	}
 	reply, err := handle(ctx, req)
 	if err != nil {
-		return nil, blameNATS(err)
+		return nil, blameNATS(provision.Explain(err))
 	}
 	return wire.JSON(reply)
 }

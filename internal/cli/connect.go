@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -64,6 +65,10 @@ func (a *app) connect(name string) (*nats.Conn, error) {
 	)...)
 	if err != nil {
 		return nil, explainConnect(servers, err)
+	}
+	if err := provision.CheckVersion(nc); err != nil {
+		nc.Close()
+		return nil, err
 	}
 	return nc, nil
 }

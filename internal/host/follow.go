@@ -45,6 +45,9 @@ func (t *term) follow() error {
 		if err != nil && !errors.Is(err, tables.ErrInterrupted) {
 			return err
 		}
+		if errors.Is(err, store.CodeUnsupported) {
+			t.failures.Note(t.ctx, "cannot follow the log; trying again", err)
+		}
 		t.log.Debug("following the log anew", "reason", err)
 		_ = pace.Sleep(t.ctx, service.Cycle/10) // the loop tests ctx
 	}

@@ -1,12 +1,11 @@
-// Package provision creates JetStream streams, and mends the settings of those that exist.
+// Package provision creates JetStream streams within the limits of a server and an account,
+// and mends the settings of those that exist.
 package provision
 
 import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -17,8 +16,13 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Atomic batches came with this release.
-const minMajor, minMinor = 2, 12
+// Stream is a stream that tamp needs. A Duplicates above zero is the least that will do.
+type Stream struct {
+	jetstream.StreamConfig
+	// StorageDivisor divides the account's storage to give the stream's max_bytes, if the account
+	// requires one. A stream whose messages must be kept therefore needs DiscardNew.
+	StorageDivisor int64
+}
 
 // Options are streams.Options, once valid.
 type Options struct {
@@ -27,7 +31,7 @@ type Options struct {
 }
 
 // Streams does for any streams what streams.Apply does for the cluster's.
-func Streams(ctx context.Context, js jetstream.JetStream, opts Options, configs []jetstream.StreamConfig) error {
+func Streams(ctx context.Context, js jetstream.JetStream, opts Options, configs []Stream) error {
 	if err := checkServer(js.Conn(), opts); err != nil {
 		return err
 	}
@@ -45,30 +49,29 @@ func checkServer(nc *nats.Conn, opts Options) error {
 	case version == "":
 		return store.Errorf(store.CodeUnavailable, "not connected to NATS")
 	case tooOld(version):
-		return store.Errorf(store.CodeUnsupported,
-			"NATS server %s lacks atomic batch publishing; tamp needs %d.%d or later", version, minMajor, minMinor)
+		return checkVersion(version)
 	case nc.MaxPayload() < 64<<10:
 		return store.Errorf(store.CodeUnsupported,
 			"the NATS server's max_payload of %d bytes is too small for messages of %d; set it to 64KB or more",
 			nc.MaxPayload(), messages.MaxMessageSize)
-	case opts.Replicas > 1 && nc.ConnectedClusterName() == "":
+	case opts.Replicas > 1 && surelyAlone(nc):
 		return store.Errorf(store.CodeInvalid,
 			"%d replicas need a NATS cluster, and this server is alone; use 1", opts.Replicas)
 	}
 	return nil
 }
 
-func tooOld(version string) bool {
-	majorText, rest, _ := strings.Cut(version, ".")
-	minorText, _, _ := strings.Cut(rest, ".")
-	major, errMajor := strconv.Atoi(majorText)
-	minor, errMinor := strconv.Atoi(minorText)
-	return errMajor == nil && errMinor == nil && (major < minMajor || major == minMajor && minor < minMinor)
+// surelyAlone reports whether the server runs JetStream outside any cluster. A cluster name does
+// not show the opposite, since a lone leaf node has one: only JetStream's answer to a request
+// for several replicas does.
+func surelyAlone(nc *nats.Conn) bool {
+	enabled, _ := nc.ConnectedServerJetStream()
+	return enabled && nc.ConnectedClusterName() == ""
 }
 
 // applyPatiently asks again when it hears nothing: a cluster answers only one
 // of several requests to create the same stream, and none during an election.
-func applyPatiently(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig, opts Options) error {
+func applyPatiently(ctx context.Context, js jetstream.JetStream, want Stream, opts Options) error {
 	for wait := 500 * time.Millisecond; ; wait *= 2 {
 		attempt, cancel := context.WithTimeout(ctx, wait)
 		err := apply(attempt, js, want, opts)
@@ -81,37 +84,31 @@ func applyPatiently(ctx context.Context, js jetstream.JetStream, want jetstream.
 	}
 }
 
-func apply(ctx context.Context, js jetstream.JetStream, want jetstream.StreamConfig, opts Options) error {
+func apply(ctx context.Context, js jetstream.JetStream, want Stream, opts Options) error {
 	stream, err := js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
-		stream, err = js.CreateStream(ctx, sized(want, js.Conn(), opts))
+		stream, err = create(ctx, js, want, opts)
 	}
 	if err != nil {
 		return err
 	}
-	if mended, changed := mend(stream.CachedInfo().Config, want, opts.Replicas); changed {
+	have := stream.CachedInfo().Config
+	// Behind a leaf node or in a cluster, the stream's server is not the connected one.
+	if err := checkVersion(have.Metadata["_nats.ver"]); err != nil {
+		return err
+	}
+	if mended, changed := mend(have, want.StreamConfig, opts.Replicas); changed {
 		_, err = js.UpdateStream(ctx, mended)
 	}
 	return err
 }
 
-func sized(config jetstream.StreamConfig, nc *nats.Conn, opts Options) jetstream.StreamConfig {
-	config.Replicas = max(opts.Replicas, 1)
-	if opts.Replicas == 0 && nc.ConnectedClusterName() != "" {
-		config.Replicas = 3
-	}
-	if opts.Memory {
-		config.Storage = jetstream.MemoryStorage
-	}
-	return config
-}
-
-// mend keeps whatever else an operator has set, such as placement.
+// mend keeps whatever else an operator has set, such as placement or max_bytes.
 func mend(have, want jetstream.StreamConfig, replicas int) (jetstream.StreamConfig, bool) {
-	changed := have.Replicas < replicas || have.AllowDirect || have.MaxAge != want.MaxAge ||
+	changed := have.Replicas < replicas || have.AllowDirect || have.MaxAge != want.MaxAge || have.Discard != want.Discard ||
 		want.AllowAtomicPublish && !have.AllowAtomicPublish || want.AllowMsgTTL && !have.AllowMsgTTL
 	have.Replicas = max(have.Replicas, replicas)
-	have.AllowDirect, have.MaxAge = false, want.MaxAge
+	have.AllowDirect, have.MaxAge, have.Discard = false, want.MaxAge, want.Discard
 	have.AllowAtomicPublish = have.AllowAtomicPublish || want.AllowAtomicPublish
 	have.AllowMsgTTL = have.AllowMsgTTL || want.AllowMsgTTL
 	return have, changed
@@ -121,8 +118,8 @@ func classify(nc *nats.Conn, err error) error {
 	// In a cluster, JetStream is also silent while its nodes are starting.
 	off := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled)
 	enabled, _ := nc.ConnectedServerJetStream()
-	if errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount) || off && nc.IsConnected() && !enabled && nc.ConnectedClusterName() == "" {
+	if off && nc.IsConnected() && !enabled && nc.ConnectedClusterName() == "" {
 		return store.Errorf(store.CodeUnsupported, "JetStream is off; start nats-server with -js, and enable it for this account")
 	}
-	return err
+	return Explain(err)
 }

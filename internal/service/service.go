@@ -19,6 +19,7 @@ import (
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -71,6 +72,7 @@ func New(role messages.Role, nc *nats.Conn, opts streams.Options, log *slog.Logg
 // until ctx ends. It returns an error only if trying again cannot help.
 func (s *Service) Run(ctx context.Context, session func(*ledger.Ledger) error) error {
 	failures := Failures{Log: s.Log}
+	started := time.Now()
 	for ctx.Err() == nil {
 		if s.js.Conn().IsClosed() {
 			return store.Errorf(store.CodeUnavailable, "the NATS connection is closed; connect with nats.MaxReconnects(-1) to ride out outages")
@@ -81,6 +83,10 @@ func (s *Service) Run(ctx context.Context, session func(*ledger.Ledger) error) e
 		}
 		if err == nil {
 			err = session(book)
+		}
+		// An account that fills up later may get room again, as tables are trimmed and records expire.
+		if provision.AccountFull(err) && time.Since(started) < setUpTimeout {
+			return provision.Explain(err)
 		}
 		failures.Note(ctx, "starting over", err)
 		_ = pace.Sleep(ctx, Cycle/4) // the loop tests ctx
@@ -126,6 +132,7 @@ func (f *Failures) Note(ctx context.Context, consequence string, err error) {
 	if err == nil || ctx.Err() != nil {
 		return
 	}
+	err = provision.Explain(err)
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err.Error() != f.last || time.Since(f.lastAt) > time.Minute {

@@ -9,6 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/provision"
 )
 
 // Feed is some subjects of a stream, from a sequence on.
@@ -40,10 +42,10 @@ func (f *Feed) Follow(ctx context.Context, js jetstream.JetStream, visit func(ms
 	}()
 	consumer, err := f.open(ctx, js, name)
 	if err != nil {
-		return errors.Join(ErrInterrupted, err)
+		return errors.Join(ErrInterrupted, provision.Explain(err))
 	}
 	heartbeat := cmp.Or(f.Heartbeat, 1500*time.Millisecond)
-	msgs, err := consumer.Messages(jetstream.PullMaxMessages(4), jetstream.PullExpiry(20*time.Second), jetstream.PullHeartbeat(heartbeat))
+	msgs, err := consumer.Messages(provision.PullAtMost(consumer, 4), jetstream.PullExpiry(20*time.Second), jetstream.PullHeartbeat(heartbeat))
 	if err != nil {
 		return errors.Join(ErrInterrupted, err)
 	}

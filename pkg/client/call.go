@@ -13,6 +13,7 @@ import (
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -77,6 +78,9 @@ type outcome struct {
 // request makes one attempt, and takes a late reply to an earlier one too: a planner that
 // needs longer than replyTimeout, as for the largest plans, would otherwise never be heard.
 func (c *Client) request(calling context.Context, msg *nats.Msg, outcomes chan outcome) ([]byte, error) {
+	if err := provision.CheckVersion(c.js.Conn()); err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithTimeout(calling, replyTimeout)
 	defer cancel()
 	refused := c.refusals()

@@ -15,6 +15,7 @@ import (
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/schema"
 	"github.com/tamp/tamp/internal/tables"
 	"github.com/tamp/tamp/pkg/messages"
@@ -81,6 +82,9 @@ func (c *Client) lookUp(ctx context.Context, name messages.TableName) (catalog t
 func (c *Client) persist(ctx context.Context, attempt func() error) error {
 	since := time.Now()
 	for wait := time.Millisecond; ; wait = min(2*wait, 200*time.Millisecond) {
+		if err := provision.CheckVersion(c.js.Conn()); err != nil {
+			return err
+		}
 		refused := c.refusals()
 		err := attempt()
 		code, coded := errors.AsType[store.Code](err)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
-	"errors"
 	"fmt"
 	"hash/crc32"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/tables"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -128,12 +128,13 @@ func (t *Table) publish(ctx context.Context, subject, id string, batch tables.Ba
 		if err == nil {
 			return nil
 		}
-		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && strings.Contains(refusal.Description, "maximum messages per subject") {
+		// A full backlog shares its error code with a full stream and a failed disk, which may never pass.
+		if provision.StreamFull(err) && strings.Contains(err.Error(), "maximum messages per subject") {
 			return store.CodeBusy
 		}
 		if dropped := t.checkAlive(ctx); dropped != nil {
 			return dropped
 		}
-		return fmt.Errorf("the log of %s takes no writes: %w", t.definition.TableName, err)
+		return fmt.Errorf("the log of %s takes no writes: %w", t.definition.TableName, provision.Explain(err))
 	})
 }

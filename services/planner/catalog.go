@@ -16,6 +16,7 @@ import (
 
 	"github.com/tamp/tamp/internal/api"
 	"github.com/tamp/tamp/internal/kv"
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/schema"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
@@ -141,6 +142,10 @@ func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revi
 	options, err := schema.ParseHosted(table.Options)
 	if err == nil {
 		err = tables.CreateStreams(ctx, l.book.JS, *table, options.ChangelogAge, l.cfg.Streams)
+		if errors.Is(err, store.CodeUnsupported) || errors.Is(err, store.CodeInvalid) {
+			l.failures.Note(ctx, "cannot remove a table that NATS refused", l.undoCreating(ctx, *table, revision))
+			return err
+		}
 	}
 	if err == nil {
 		err = l.catalog.AddPartition(ctx, table.ID, "")
@@ -150,6 +155,20 @@ func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revi
 		_, err = l.catalog.PutTable(ctx, *table, revision)
 	}
 	return err
+}
+
+// undoCreating removes a table whose streams NATS will not take, so that it holds neither its name
+// nor a stream. The checked write comes first, and shows that no other planner has made it ready.
+func (l *leader) undoCreating(ctx context.Context, table messages.Table, revision uint64) error {
+	table.State = messages.TableDropping
+	revision, err := l.catalog.PutTable(ctx, table, revision)
+	if err != nil {
+		return err
+	}
+	if err := l.deleteStreams(ctx, table.ID); err != nil {
+		return err
+	}
+	return l.catalog.RemoveTable(ctx, table, revision)
 }
 
 func (l *leader) dropTable(ctx context.Context, req messages.DropTableRequest) (messages.Table, error) {
@@ -187,9 +206,16 @@ func (l *leader) addPartition(ctx context.Context, req messages.Partition) (mess
 			return tables.NoSuchTable(req.TableName)
 		}
 		return l.catalog.inspect(ctx, func(m *tables.Mirror) error {
-			if buckets := m.BucketCount(*table); !m.HasPartition(table.ID, req.Partition) && buckets+table.Buckets > messages.MaxPartitionedBuckets {
+			if m.HasPartition(table.ID, req.Partition) {
+				return nil
+			}
+			buckets := m.BucketCount(*table)
+			if buckets+table.Buckets > messages.MaxPartitionedBuckets {
 				return store.Errorf(store.CodeInvalid, "table %s has %d partitions of %d buckets, and at most %d buckets in all; write to another table",
 					req.TableName, buckets/table.Buckets, table.Buckets, messages.MaxPartitionedBuckets)
+			}
+			if err := provision.CheckConsumers(ctx, l.book.JS, streams.Log(table.ID), buckets+table.Buckets); err != nil {
+				return err
 			}
 			return l.catalog.AddPartition(ctx, table.ID, req.Partition)
 		})

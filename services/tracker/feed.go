@@ -6,6 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -42,7 +43,7 @@ func (t *tracker) openFeed(ctx context.Context, id messages.OperationID, after u
 		case events <- msg:
 		case <-stopped:
 		}
-	})
+	}, provision.PullAtMost(consumer, maxBatch))
 	if err != nil {
 		return nil, err
 	}
