@@ -1,6 +1,12 @@
 GO ?= go
 LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+APIDIFF_VERSION := v0.0.0-20261113113407-e3970619a1a4
+APIDIFF := .tools/apidiff-$(APIDIFF_VERSION)/apidiff
+
+MODULE := github.com/tamp/tamp
+# Every public package is in one of these directories.
+API_ROOTS := pkg services streams
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
@@ -9,7 +15,7 @@ SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
 
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: build demo test test-race fuzz lint bench faults image up down test-compose dist check-windows test-release clean
+.PHONY: build demo test test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/pebble.md).
 build:
@@ -38,6 +44,25 @@ lint: $(LINT)
 
 $(LINT):
 	GOBIN=$(abspath $(dir $@)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+# apidiff exits with 0 whatever it finds, so any output is a failure.
+check-api: $(APIDIFF)
+	@status=0; for root in $(API_ROOTS); do \
+		report=$$(CGO_ENABLED=0 $(APIDIFF) -m -incompatible .ci/api/$$root.zip $(MODULE)/$$root 2>&1) || status=1; \
+		if printf '%s' "$$report" | grep -v -e '^Ignoring internal package ' -e '^go: downloading '; then status=1; fi; \
+	done; \
+	[ $$status = 0 ] || { echo 'The exported API must stay compatible with the release listed in .ci/api.'; exit 1; }
+
+# RELEASE is a checkout of the released commit. -trimpath keeps local paths out of the listing.
+api-listing: $(APIDIFF)
+	@test -n '$(RELEASE)' || { echo 'Set RELEASE to a checkout of the released commit.'; exit 1; }
+	mkdir -p .ci/api
+	cd '$(RELEASE)' && for root in $(API_ROOTS); do \
+		CGO_ENABLED=0 GOFLAGS=-trimpath '$(abspath $(APIDIFF))' -m -w '$(CURDIR)'/.ci/api/$$root.zip $(MODULE)/$$root || exit; \
+	done
+
+$(APIDIFF):
+	GOBIN=$(abspath $(dir $@)) $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 # BENCH picks benchmarks by name; all run by default.
 bench: build
