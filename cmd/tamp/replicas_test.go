@@ -75,8 +75,9 @@ func (r replicas) waits(reason string, args ...string) string {
 	return id
 }
 
-func (r replicas) gone(executor, name string) string {
-	return executor + " is down: " + regexp.QuoteMeta(filepath.Join(r.dir, name)) + ": .*configuration.*tamp forget"
+// gone is the reason to wait for a store of executor m1 that is missing.
+func (r replicas) gone(name string) string {
+	return "m1 is down: " + regexp.QuoteMeta(filepath.Join(r.dir, name)) + ": .*configuration.*tamp forget"
 }
 
 func TestAMemberWhoseStoreVanishesHoldsItsGroup(t *testing.T) {
@@ -85,10 +86,10 @@ func TestAMemberWhoseStoreVanishesHoldsItsGroup(t *testing.T) {
 	r.serve("m2", "two")
 	restore := r.hide("one")
 	first.says("a member is missing")
-	id := r.waits(r.gone("m1", "one"), "--cluster", "--keep-going")
-	r.waits(r.gone("m1", "one"), "--retry", id)
-	r.waits(r.gone("m1", "one"), "--database=db", "--table=m2")
-	r.waits(r.gone("m1", "one"), "--cluster", "--executor=m2")
+	id := r.waits(r.gone("one"), "--cluster", "--keep-going")
+	r.waits(r.gone("one"), "--retry", id)
+	r.waits(r.gone("one"), "--database=db", "--table=m2")
+	r.waits(r.gone("one"), "--cluster", "--executor=m2")
 	failure := decode[record](r.run(t, 1, "compact", "--cluster", "--json")).Errors[0]
 	if path := filepath.Join(r.dir, "one"); failure.Code != store.CodeNotFound || !strings.Contains(failure.Message, path) {
 		t.Errorf("the member's own job gives %+v, want not_found with %s", failure, path)
@@ -100,7 +101,7 @@ func TestAMemberWhoseStoreVanishesHoldsItsGroup(t *testing.T) {
 	r.run(t, 0, "forget", "m1")
 	must(t, os.Mkdir(filepath.Join(r.dir, "one"), 0o700))
 	r.serve("m1", "one")
-	r.waits(r.gone("m1", "one"), "--cluster", "--executor=m2")
+	r.waits(r.gone("one"), "--cluster", "--executor=m2")
 
 	restore()
 	r.run(t, 0, "compact", "--cluster")
@@ -114,7 +115,7 @@ func TestAMissingMatchOfAGlobStaysAMemberUntilTheOperatorEndsThat(t *testing.T) 
 	r.serve("m1", "copy-*").signal(syscall.SIGTERM).exits(0)
 	r.hide("copy-c")
 	first := r.serve("m1", "copy-*")
-	r.waits(r.gone("m1", "copy-c"), "--cluster", "--keep-going")
+	r.waits(r.gone("copy-c"), "--cluster", "--keep-going")
 
 	first.signal(syscall.SIGTERM).exits(0)
 	first = r.serve("m1", "copy-[ab]")
@@ -132,7 +133,7 @@ func TestAGlobThatHasFoundNoMemberHoldsItsGroup(t *testing.T) {
 	restore := r.hide("copy-a")
 	first := r.serve("m1", "copy-*")
 	r.serve("m2", "other")
-	r.waits(r.gone("m1", "copy-*"), "--cluster", "--executor=m2")
+	r.waits(r.gone("copy-*"), "--cluster", "--executor=m2")
 	restore()
 	first.says(`(?s)store is gone.*registered`)
 	equal(t, "counts", decode[record](r.run(t, 0, "compact", "--cluster", "--json")).Buckets, messages.Counts{Total: 2, Succeeded: 2})
