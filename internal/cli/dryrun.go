@@ -34,10 +34,17 @@ func (a *app) dryRun(ctx context.Context, c *client.Client, req messages.Compact
 
 func (s *screen) estimateTable(r report) {
 	rows := [][]cell{{word("STORE"), figure("SIZE"), figure("WOULD FREE"), figure("WOULD WRITE"), figure("SCRATCH"), word("")}}
+	var notes []string
 	row := func(name string, e store.Estimate, remark cell) {
 		freed := sizeOf(e.Freed, e.Before)
 		if e.LowerBound {
 			freed = "at least " + freed
+		}
+		if e.Refusal != "" {
+			notes = append(notes, name+": a real run would be refused: "+e.Refusal)
+		}
+		if e.Linked > 0 {
+			notes = append(notes, name+": after a rewrite, hard links or symbolic links would keep "+size(e.Linked)+" of the old files on disk")
 		}
 		rows = append(rows, []cell{word(name), figure(size(e.Before)), figure(freed), figure(size(e.Written)), figure(size(e.Scratch)), remark})
 	}
@@ -47,6 +54,8 @@ func (s *screen) estimateTable(r report) {
 			rows = append(rows, []cell{word(name), none, none, none, none, word(unfinished(b)).in(stateStyle(b.State))})
 		case e.Scratch > e.FreeDisk:
 			row(name, *e, word("only "+size(e.FreeDisk)+" of disk is free").in(red))
+		case e.Refusal != "":
+			row(name, *e, word("would be refused").in(red))
 		case e.Written == 0 && e.Freed == 0 && e.Live < e.Before:
 			row(name, *e, word(fmt.Sprintf("left alone, with %.0f%% garbage", 100*float64(e.Before-e.Live)/float64(e.Before))).in(dim))
 		case e.Written == 0 && e.Freed == 0:
@@ -60,6 +69,9 @@ func (s *screen) estimateTable(r report) {
 	}
 	s.table(rows)
 	s.say("")
+	for _, note := range notes {
+		s.say("%s", note)
+	}
 	if more := r.Buckets.Total - len(r.Results); more > 0 {
 		s.say("The total includes %d more, which `tamp get %s --buckets` lists for ten minutes.", more, r.ID)
 	}

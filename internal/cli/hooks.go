@@ -79,7 +79,8 @@ func (a *app) compactStopped(ctx context.Context, opts compactOptions, found clo
 	if err := service.Recover(ctx); err != nil {
 		return report{}, err
 	}
-	sound, err := a.checkStores(ctx, opts, &found, func(path string) error { return hooks.CheckRunning(ctx, stores[path]) })
+	req := store.Request{Mode: opts.request.Mode, Layout: opts.layout, MinGarbage: opts.request.MinGarbage}
+	sound, err := a.checkStores(ctx, opts, &found, func(path string) error { return hooks.CheckRunning(ctx, stores[path], req) })
 	if err != nil {
 		return report{}, err
 	}
@@ -96,7 +97,6 @@ func (a *app) compactStopped(ctx context.Context, opts compactOptions, found clo
 		}
 		return nil
 	}
-	req := store.Request{Mode: opts.request.Mode, MinGarbage: opts.request.MinGarbage}
 	if slices.ContainsFunc(sound, func(path string) bool { return !hooks.BelowMinimum(ctx, stores[path], req) }) {
 		var downtime time.Duration
 		downtime, err = service.WhileStopped(ctx, compact)

@@ -26,6 +26,7 @@ const whatToName = "name a Pebble directory or a bbolt file"
 type engine interface {
 	store.Store
 	Check(ctx context.Context) error
+	Preflight(ctx context.Context, req store.Request) error
 	Inspect(ctx context.Context, exact bool) (store.Info, error)
 }
 

@@ -41,6 +41,13 @@ func (s *Store) Check(ctx context.Context) error {
 	return err
 }
 
+// Preflight says why req would be refused once the store's owner has stopped, as far
+// as that can be known while it runs. It changes nothing.
+func (s *Store) Preflight(ctx context.Context, req store.Request) error {
+	_, err := s.run(ctx, taskOf(verbPreflight, req), nil)
+	return err
+}
+
 // Prepare is Check for a store whose job comes next. It keeps the check's child
 // process, with the store closed, because starting one takes as long as
 // compacting a small store. Release ends it if no job follows.
@@ -102,10 +109,11 @@ func (s *Store) runInChild(ctx context.Context, t task, onProgress func(store.Pr
 type verb string
 
 const (
-	verbCompact  verb = "compact"
-	verbEstimate verb = "estimate"
-	verbCheck    verb = "check"
-	verbInspect  verb = "inspect"
+	verbCompact   verb = "compact"
+	verbEstimate  verb = "estimate"
+	verbCheck     verb = "check"
+	verbPreflight verb = "preflight"
+	verbInspect   verb = "inspect"
 )
 
 // task is one call of an engine, in a form that can go to another process.
@@ -143,6 +151,8 @@ func (t task) run(ctx context.Context, e engine, onProgress func(store.Progress)
 		out.Estimate, err = e.Estimate(ctx, req)
 	case verbCheck:
 		err = e.Check(ctx)
+	case verbPreflight:
+		err = e.Preflight(ctx, req)
 	case verbInspect:
 		out.Info, err = e.Inspect(ctx, t.Exact)
 	default:

@@ -15,3 +15,11 @@ func OwnerOf(info fs.FileInfo) Owner {
 	}
 	return owner
 }
+
+// HardLinks is the number of names that the file has.
+func HardLinks(info fs.FileInfo) uint64 {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return uint64(stat.Nlink) //nolint:unconvert // the field's type differs by platform
+	}
+	return 1
+}

@@ -7,3 +7,6 @@ import "io/fs"
 func OwnerOf(info fs.FileInfo) Owner {
 	return Owner{Mode: info.Mode().Perm()}
 }
+
+// HardLinks is always 1, because Windows tells the number only for an open file.
+func HardLinks(fs.FileInfo) uint64 { return 1 }

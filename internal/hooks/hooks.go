@@ -49,6 +49,8 @@ type Target interface {
 	store.Store
 	// Check says why the store could not be compacted now.
 	Check(ctx context.Context) error
+	// Preflight says why req would be refused even with the service stopped.
+	Preflight(ctx context.Context, req store.Request) error
 }
 
 // Service is a program that owns stores.

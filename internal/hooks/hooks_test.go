@@ -32,6 +32,8 @@ func (o *owned) Check(context.Context) error {
 	return o.fault
 }
 
+func (o *owned) Preflight(context.Context, store.Request) error { return o.fault }
+
 func (o *owned) Estimate(ctx context.Context, _ store.Request) (store.Estimate, error) {
 	return store.Estimate{Before: 100, Live: 90}, o.Check(ctx)
 }

@@ -2,21 +2,18 @@ package hooks
 
 import (
 	"context"
-	"errors"
 
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// CheckRunning is Check for a store whose service still runs: it gives the faults
-// that a stop would not cure.
-func CheckRunning(ctx context.Context, target Target) (err error) {
-	// A second look, since files come and go under a running service.
-	for range 2 {
-		if err = target.Check(ctx); err == nil || errors.Is(err, store.CodeLocked) {
-			return nil
-		}
+// CheckRunning gives the refusals of req that stopping the store's service would
+// not cure. The service may still be running.
+func CheckRunning(ctx context.Context, target Target, req store.Request) error {
+	if err := target.Preflight(ctx, req); err == nil {
+		return nil
 	}
-	return err
+	// Files come and go under a running service, so only a second refusal counts.
+	return target.Preflight(ctx, req)
 }
 
 // BelowMinimum reports whether the store is known, without a stop, to have too

@@ -48,7 +48,7 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Re
 	if err := service.Recover(ctx); err != nil {
 		return result, err
 	}
-	if err := CheckRunning(ctx, s.target); err != nil {
+	if err := CheckRunning(ctx, s.target, req); err != nil {
 		return result, err
 	}
 	if BelowMinimum(ctx, s.target, req) {

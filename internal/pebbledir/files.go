@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/tamp/tamp/internal/disk"
 )
 
 // Kind is what a file is, going by its name.
@@ -61,6 +63,9 @@ type File struct {
 	Kind   Kind
 	Number uint64
 	Size   int64
+	// Linked is set when removing the file would free no space, because it has
+	// another hard link, as in a checkpoint, or is a symbolic link.
+	Linked bool
 }
 
 // Own reports whether the file is Pebble's.
@@ -95,6 +100,7 @@ func List(dir string) ([]File, error) {
 				return nil, err
 			case info.Mode().IsRegular():
 				file.Size = info.Size()
+				file.Linked = entry.Type()&fs.ModeSymlink != 0 || disk.HardLinks(info) > 1
 			default:
 				file.Kind = OtherFile
 			}
@@ -102,6 +108,21 @@ func List(dir string) ([]File, error) {
 		files = append(files, file)
 	}
 	return files, nil
+}
+
+// RemovedButLinked sums the sizes of the linked files that were in the listing
+// before and are not in the listing after. Their space has not been freed.
+func RemovedButLinked(before, after []File) (size int64) {
+	remaining := make(map[string]bool, len(after))
+	for _, file := range after {
+		remaining[file.Name] = true
+	}
+	for _, file := range before {
+		if file.Linked && !remaining[file.Name] {
+			size += file.Size
+		}
+	}
+	return size
 }
 
 // Size sums the lengths of Pebble's own files, those in walDirs included.

@@ -42,6 +42,9 @@ type Dir struct {
 	Manifest string
 	// Remote is set when some tables may live in remote storage.
 	Remote bool
+
+	// optionsFile is the name of the file that Options was read from.
+	optionsFile string
 }
 
 // NeedsV1 reports whether only Pebble v1 opens the store.
@@ -66,7 +69,7 @@ func Identify(dir string) (Dir, error) {
 		if err != nil {
 			return Dir{}, err
 		}
-		found.Options = ParseOptions(text)
+		found.Options, found.optionsFile = ParseOptions(text), name
 	}
 	if err := whyNotPebble(files, found.Options); err != nil {
 		return Dir{}, err

@@ -44,27 +44,10 @@ func (d Dir) CheckHistory(wal WAL) error {
 	if err != nil {
 		return err
 	}
-	var logs []File // with their paths for names
-	for _, dir := range []string{cmp.Or(wal.Primary, d.Path), wal.Failover} {
-		if dir == "" {
-			continue
-		}
-		files, err := List(dir)
-		if err != nil {
-			return err
-		}
-		for _, f := range files {
-			if f.Kind == WALFile && f.Number >= past.oldestLog {
-				f.Name = filepath.Join(dir, f.Name)
-				logs = append(logs, f)
-			}
-		}
+	logs, err := unflushedLogs(past, cmp.Or(wal.Primary, d.Path), wal.Failover)
+	if err != nil {
+		return err
 	}
-	// After a failover, 000008.log goes on in 000008-001.log.
-	segment := func(f File) string { return strings.TrimSuffix(filepath.Base(f.Name), ".log") }
-	slices.SortFunc(logs, func(a, b File) int {
-		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(segment(a), segment(b)))
-	})
 	if past.torn && (len(logs) == 0 || logs[0].Number >= past.nextFile) {
 		return damaged("%s is cut short", d.Manifest)
 	}
@@ -81,6 +64,33 @@ func (d Dir) CheckHistory(wal WAL) error {
 		}
 	}
 	return nil
+}
+
+// unflushedLogs lists, in the order of their writes, the logs in dirs that Pebble
+// would replay. Their names are whole paths. An empty dir is passed over.
+func unflushedLogs(past history, dirs ...string) ([]File, error) {
+	var logs []File
+	for _, dir := range dirs {
+		if dir == "" {
+			continue
+		}
+		files, err := List(dir)
+		if err != nil {
+			return nil, err
+		}
+		for _, f := range files {
+			if f.Kind == WALFile && f.Number >= past.oldestLog {
+				f.Name = filepath.Join(dir, f.Name)
+				logs = append(logs, f)
+			}
+		}
+	}
+	// After a failover, 000008.log goes on in 000008-001.log.
+	segment := func(f File) string { return strings.TrimSuffix(filepath.Base(f.Name), ".log") }
+	slices.SortFunc(logs, func(a, b File) int {
+		return cmp.Or(cmp.Compare(a.Number, b.Number), cmp.Compare(segment(a), segment(b)))
+	})
+	return logs, nil
 }
 
 func readHistory(path string) (history, error) {

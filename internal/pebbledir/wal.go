@@ -25,13 +25,37 @@ func (w WAL) Dirs() []string {
 	return slices.DeleteFunc([]string{w.Primary, w.Failover}, func(dir string) bool { return dir == "" || dir == w.home })
 }
 
-// FindWAL locates the store's logs. It fails unless it is sure, since opening a
-// store without them drops its newest writes, and with another's takes those in.
+// searched lists every directory in which Pebble looks for logs.
+func (w WAL) searched() []string { return []string{cmp.Or(w.Primary, w.home), w.Failover} }
+
+// FindWAL locates the store's logs. It fails unless it is sure that they are this
+// store's, since opening a store without them drops its newest writes, and with
+// another's takes those in.
 func (d Dir) FindWAL() (WAL, error) {
 	home, err := realPath(d.Path)
 	if err != nil {
 		return WAL{}, err
 	}
+	if d.Options.Get("Options", "wal_dir") == "" && d.Options.Get("WAL Failover", "secondary_dir") == "" {
+		return WAL{home: home}, nil
+	}
+	wal, errLocate := d.locateWAL(home)
+	past, err := readHistory(filepath.Join(d.Path, d.Manifest))
+	if err != nil {
+		return WAL{}, cmp.Or(errLocate, err)
+	}
+	// A checkpoint is named as one, whatever has become of its original's directory.
+	if err := cmp.Or(d.checkNoCheckpoint(home, past), errLocate); err != nil {
+		return WAL{}, err
+	}
+	if err := d.checkLogsAreOwn(wal, past); err != nil {
+		return WAL{}, err
+	}
+	return wal, nil
+}
+
+// locateWAL finds the directories that the options name.
+func (d Dir) locateWAL(home string) (WAL, error) {
 	primary, err := d.findLogDir(home, d.Options.Get("Options", "wal_dir"), WALFile)
 	if err != nil {
 		return WAL{}, err

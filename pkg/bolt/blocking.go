@@ -34,7 +34,7 @@ func (db *DB) compactBlocking(ctx context.Context, req store.Request) (result st
 
 func (db *DB) replaceBlocking(ctx context.Context, snapshot io.Reader) (err error) {
 	old := db.current.Load()
-	if err := db.checkReplaceable(old); err != nil {
+	if err := db.prepareToReplace(old); err != nil {
 		return err
 	}
 	next, err := db.beginIncoming(old)

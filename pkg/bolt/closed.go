@@ -73,35 +73,25 @@ func (s *ClosedStore) with(ctx context.Context, purpose purpose, use func(*sourc
 	return use(src)
 }
 
-// Check makes every refusal of Compact that needs no scan: the file is not
-// bbolt, is locked, hard-linked or truncated, or this user could not replace it
-// and keep its owner. A small file is scanned too. It changes nothing.
-func (s *ClosedStore) Check(ctx context.Context) error {
-	return s.with(ctx, toCheck, func(src *source) (err error) {
-		if src.tree.Size() <= quickScan {
-			_, err = src.scan(ctx, 0, nil)
-		}
-		return err
-	})
-}
-
-// quickScan is the size up to which a scan takes a few tens of milliseconds.
-const quickScan = 64 << 20
-
-// Estimate says exactly what Compact would do now, and changes nothing.
+// Estimate says exactly what Compact would do now, or why it would be refused. It
+// changes nothing, and permission to read the file is enough.
 func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	req, err := req.Normalize()
 	if err != nil {
 		return store.Estimate{}, err
 	}
 	var estimate store.Estimate
-	err = s.with(ctx, toCheck, func(src *source) error {
+	err = s.with(ctx, toInspect, func(src *source) error {
 		plan, err := src.scan(ctx, targetPageSize(req), nil)
 		if err != nil {
 			return err
 		}
-		estimate, err = estimateOf(req, src.sizes(plan), src.path, 0)
-		return err
+		refusal := src.checkCompactable(ctx, src.tree.Meta)
+		if refusal == nil { // another reader would keep a compaction out
+			refusal = swap.Lock(ctx, src.file, true)
+		}
+		estimate, err = estimateOf(req, src.sizes(plan), src.path, 0, refusal)
+		return errors.Join(err, ctx.Err())
 	})
 	return estimate, err
 }

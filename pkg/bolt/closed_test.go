@@ -200,12 +200,10 @@ func TestRefusals(t *testing.T) {
 	patch := func(offset int64, b []byte) func(*testing.T, string) {
 		return func(t *testing.T, path string) { bolttest.Patch(t, path, offset, b) }
 	}
-	open := func(readOnly bool) func(*testing.T, string) {
-		return func(t *testing.T, path string) {
-			db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: readOnly})
-			must(t, err)
-			t.Cleanup(func() { must(t, db.Close()) })
-		}
+	open := func(t *testing.T, path string) {
+		db, err := bbolt.Open(path, 0, nil)
+		must(t, err)
+		t.Cleanup(func() { must(t, db.Close()) })
 	}
 	for name, c := range map[string]struct {
 		spoil      func(*testing.T, string)
@@ -216,10 +214,7 @@ func TestRefusals(t *testing.T) {
 	}{
 		"empty":   {replace(nil), store.CodeUnsupported, "empty file", false, false},
 		"foreign": {replace(bytes.Repeat([]byte("SQLite format 3\x00"), 999)), store.CodeUnsupported, "not a bbolt", false, false},
-		"owned":   {open(false), store.CodeLocked, "online", true, false},
-		"read":    {open(true), store.CodeLocked, "another process", true, false},
-		"hard link": {func(t *testing.T, path string) { must(t, os.Link(path, path+".bak")) },
-			store.CodeUnsupported, "2 hard links", true, false},
+		"owned":   {open, store.CodeLocked, "online", true, false},
 		"cut in half": {func(t *testing.T, path string) { must(t, os.Truncate(path, bolttest.Size(t, path)/2)) },
 			store.CodeDamaged, "truncated", true, false},
 		"cut to a header": {func(t *testing.T, path string) { must(t, os.Truncate(path, 100)) },

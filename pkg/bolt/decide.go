@@ -66,12 +66,19 @@ func whySkip(req store.Request, s sizes) string {
 // records of it.
 func scratchFor(packed int64) int64 { return packed + packed/1000 + 16<<10 }
 
-// estimateOf is the estimate for the file at path, beside which spare bytes must stay free.
-func estimateOf(req store.Request, s sizes, path string, spare int64) (store.Estimate, error) {
+// estimateOf is the estimate for the file at path, beside which spare bytes must
+// stay free. Refusal is what the checks have found against the job, or nil.
+func estimateOf(req store.Request, s sizes, path string, spare int64, refusal error) (store.Estimate, error) {
 	free, err := disk.Free(filepath.Dir(path))
 	estimate := store.Estimate{Before: s.length, Live: min(s.packed, s.length), FreeDisk: free}
 	if whySkip(req, s) == "" {
 		estimate.Freed, estimate.Written, estimate.Scratch = s.length-s.packed, s.packed, scratchFor(s.packed)+spare
+	}
+	if refusal == nil && estimate.Scratch > free {
+		refusal = &store.NoSpaceError{Need: estimate.Scratch, Free: free}
+	}
+	if refusal != nil {
+		estimate.Refusal = refusal.Error()
 	}
 	return estimate, err
 }

@@ -19,16 +19,17 @@ type incoming struct {
 	installed bool
 }
 
-// checkReplaceable makes the refusals that need no scan.
+// checkReplaceable makes the refusals that need no scan, and changes nothing.
 func (db *DB) checkReplaceable(g *generation) error {
 	if !swap.Names(db.path, g.file) {
 		return store.Errorf(store.CodeUnsupported, "the open file is no longer at %s; close the database and open it where it is now", db.path)
 	}
-	info, err := g.file.Stat()
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(swap.CheckLinks(g.file), swap.CheckAccess(db.path, info)); err != nil {
+	return swap.CheckReplaceable(db.path, g.file)
+}
+
+// prepareToReplace makes those refusals, and removes a killed run's copy.
+func (db *DB) prepareToReplace(g *generation) error {
+	if err := db.checkReplaceable(g); err != nil {
 		return err
 	}
 	return swap.RemoveLeftover(db.path)

@@ -2,6 +2,7 @@ package bolt
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
@@ -34,7 +35,7 @@ func (s *ClosedStore) Inspect(ctx context.Context, _ bool) (store.Info, error) {
 			Reclaimable: sizes.garbage(),
 			Exact:       true,
 			Pages:       picture.pages(),
-			Notes:       src.notes(),
+			Notes:       src.notes(ctx),
 		}
 		if whySkip(store.Request{Mode: store.Reclaim}, sizes) == "" {
 			info.Reclaimable = sizes.length - sizes.packed // the hole at the end goes too
@@ -44,9 +45,9 @@ func (s *ClosedStore) Inspect(ctx context.Context, _ bool) (store.Info, error) {
 	return info, err
 }
 
-func (s *source) notes() []string {
+func (s *source) notes(ctx context.Context) []string {
 	var notes []string
-	if err := swap.CheckLinks(s.file); err != nil {
+	if err := s.checkCompactable(ctx, s.tree.Meta); errors.Is(err, store.CodeUnsupported) {
 		notes = append(notes, err.Error())
 	}
 	if left, err := os.Lstat(swap.TempPath(s.path)); err == nil && left.Mode().IsRegular() {

@@ -120,7 +120,7 @@ func (db *DB) Estimate(ctx context.Context, req store.Request) (estimate store.E
 	if err := j.scan(); err != nil {
 		return estimate, s.explain(err)
 	}
-	return estimateOf(req, j.sizes, db.path, ownersRoom)
+	return estimateOf(req, j.sizes, db.path, ownersRoom, cmp.Or(db.checkWritable(), db.checkReplaceable(s.g)))
 }
 
 // onlineJob is one compaction of an open file.
@@ -204,7 +204,7 @@ func (j *onlineJob) scan() (err error) {
 
 // run gives the old file's retirement once the copy has replaced it.
 func (j *onlineJob) run() (_ *retirement, err error) {
-	if err := j.db.checkReplaceable(j.g); err != nil {
+	if err := j.db.prepareToReplace(j.g); err != nil {
 		return nil, err
 	}
 	if j.commits, err = j.watchCommits(); err != nil {

@@ -58,7 +58,7 @@ func (db *DB) replaceOnline(ctx context.Context, snapshot io.Reader) (_ *retirem
 	}
 	defer s.leave()
 	defer func() { err = s.explain(err) }()
-	if err := s.db.checkReplaceable(s.g); err != nil {
+	if err := s.db.prepareToReplace(s.g); err != nil {
 		return nil, err
 	}
 	next, err := s.db.beginIncoming(s.g)

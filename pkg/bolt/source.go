@@ -75,13 +75,13 @@ func openFile(path string, purpose purpose) (*source, error) {
 	case swap.IsTemp(path):
 		return nil, store.Errorf(store.CodeUnsupported, "a temporary copy made by tamp, not a store; compacting its store removes it")
 	}
-	flag := os.O_RDWR
-	if purpose == toInspect {
-		flag = os.O_RDONLY
+	flag, needed := os.O_RDONLY, "read"
+	if purpose == toCompact {
+		flag, needed = os.O_RDWR, "write"
 	}
 	file, err := os.OpenFile(path, flag, 0)
 	if store.CodeOf(err) == store.CodePermission {
-		return nil, fmt.Errorf("%w; run as a user who may write the file", err)
+		return nil, fmt.Errorf("%w; run as a user who may %s the file", err, needed)
 	} else if err != nil {
 		return nil, err
 	}
@@ -94,10 +94,7 @@ func (s *source) load(ctx context.Context, purpose purpose) error {
 		return err
 	}
 	if purpose >= toCheck {
-		if err := swap.CheckLinks(s.file); err != nil {
-			return err
-		}
-		if err := swap.CheckAccess(s.path, s.info); err != nil {
+		if err := s.checkCompactable(ctx, meta); err != nil {
 			return err
 		}
 	}

@@ -34,6 +34,13 @@ func Closed(dir string) *ClosedStore { return &ClosedStore{offline.New(driver, d
 // Check makes every refusal that can be found quickly, and changes no byte.
 func (s *ClosedStore) Check(ctx context.Context) error { return s.offline.Check(ctx) }
 
+// Preflight is Check for a store whose owner may still be running. It makes the
+// refusals of req that would stand once the owner has stopped, so that nobody stops
+// it in vain. It changes no byte.
+func (s *ClosedStore) Preflight(ctx context.Context, req store.Request) error {
+	return s.offline.Preflight(ctx, req)
+}
+
 // Compact rewrites the store with its owner's options, and keeps its content,
 // format and file ownership. It makes Check's refusals itself.
 func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Result, error) {

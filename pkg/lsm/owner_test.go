@@ -59,6 +59,7 @@ func each(t *testing.T, test func(*testing.T, owner), owners ...owner) {
 type closedStore interface {
 	store.Store
 	Check(context.Context) error
+	Preflight(context.Context, store.Request) error
 	Inspect(context.Context, bool) (store.Info, error)
 }
 
@@ -310,7 +311,7 @@ func (o owner) compact(t failer, dir string, req store.Request) store.Result {
 	content, options, size := o.content(t, dir), optionsText(t, dir), sizeOf(t, dir, "*")
 	result, err := o.closed(dir).Compact(context.Background(), req)
 	must(t, err)
-	if after := sizeOf(t, dir, "*"); o.walDir == "" && (result.Before != size || result.After != after) {
+	if after := sizeOf(t, dir, "*"); o.walDir == "" && (result.Before != size || result.After-result.Linked != after) {
 		t.Fatalf("reported %d to %d bytes, want %d to %d", result.Before, result.After, size, after)
 	}
 	if got := optionsText(t, dir); got != options && req.Mode != store.Migrate {

@@ -54,6 +54,11 @@ func TestWhatOnlyTheOwnerUnderstandsIsRefused(t *testing.T) {
 		if err := s.Check(t.Context()); store.CodeOf(err) != store.CodeUnsupported {
 			t.Errorf("%s: Check gave %v", words, err)
 		}
+		running := o.open(t, dir)
+		if err := s.Preflight(t.Context(), store.Request{}); store.CodeOf(err) != store.CodeUnsupported {
+			t.Errorf("%s: beside the running owner, Preflight gave %v, want unsupported", words, err)
+		}
+		running.close()
 		if info, err := s.Inspect(t.Context(), false); err != nil || info.Size == 0 || !strings.Contains(fmt.Sprint(info.Notes), words) {
 			t.Errorf("%s: Inspect gave %+v, %v", words, info, err)
 		}
@@ -166,6 +171,7 @@ func TestSeparateWAL(t *testing.T) {
 		// A copy names the same WAL, and must leave it to the original.
 		copied, logs := filepath.Join(t.TempDir(), "copy"), testdisk.Fingerprint(t, o.walDir)
 		stale := filepath.Join(t.TempDir(), "stale")
+		awaitClockTick(t)
 		testdisk.Copy(t, dir, copied)
 		testdisk.Copy(t, dir, stale)
 		o.compact(t, copied, store.Request{})
@@ -189,7 +195,7 @@ func TestSeparateWAL(t *testing.T) {
 			d.fill(10)
 			d.close()
 		}
-		refuses(t, o.closed(stale), stale, store.CodeDamaged, "does not continue")
+		refuses(t, o.closed(stale), stale, store.CodeUnsupported, "may be another store's")
 	}, oldOwner, owner{version: 1, format: 16}, newOwner)
 }
 
@@ -265,7 +271,7 @@ func TestLogsThatFailedOverAreReplayed(t *testing.T) {
 				d.fill(10)
 				d.close()
 			}
-			refuses(t, o.closed(stale), stale, store.CodeDamaged, "does not continue")
+			refuses(t, o.closed(stale), stale, store.CodeUnsupported, "may be another store's")
 		}
 	}
 }

@@ -61,6 +61,7 @@ func TestOwnerInThisProcessKeepsItsLock(t *testing.T) {
 		if err := o.closed(dir).Check(t.Context()); !errors.Is(err, store.CodeLocked) || !strings.Contains(err.Error(), "lsm.Attach") {
 			t.Errorf("got %v", err)
 		}
+		must(t, o.closed(dir).Preflight(t.Context(), store.Request{}))
 		line, kill := o.compactElsewhere(t, dir)
 		if kill(); line != "locked" {
 			t.Errorf("another process got %q", line)

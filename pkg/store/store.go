@@ -55,7 +55,10 @@ type Result struct {
 	Written int64 `json:"written"`
 	// Pinned is dead space that an open iterator, snapshot or transaction still
 	// holds. It is part of After, and so never counts as freed.
-	Pinned   int64         `json:"pinned,omitempty"`
+	Pinned int64 `json:"pinned,omitempty"`
+	// Linked is the size of replaced files that stay on a disk, because they have
+	// other hard links or were symbolic links. It is part of After, like Pinned.
+	Linked   int64         `json:"linked,omitempty"`
 	Duration time.Duration `json:"duration_ns"`
 	// Pause is the longest time for which the job held the owner's writers back.
 	Pause time.Duration `json:"pause_ns,omitempty"`
@@ -91,4 +94,10 @@ type Estimate struct {
 	FreeDisk int64 `json:"free_disk"`
 	// LowerBound is set when the job may free much more than Freed.
 	LowerBound bool `json:"lower_bound,omitempty"`
+	// Linked is the size of the files that a rewrite would replace and that links
+	// would keep on a disk. Freed and Scratch allow for it.
+	Linked int64 `json:"linked,omitempty"`
+	// Refusal is why the job would be refused now, or empty. The figures are those
+	// that it would have once that cause is gone.
+	Refusal string `json:"refusal,omitempty"`
 }

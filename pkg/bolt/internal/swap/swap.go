@@ -66,17 +66,45 @@ func IsTemp(path string) bool { return tempPattern.MatchString(filepath.Base(pat
 // RemoveLeftover removes the copy that a killed run left. The caller holds the
 // store's lock, so no live run is using it.
 func RemoveLeftover(path string) error {
+	found, err := findLeftover(path)
+	if !found {
+		return err
+	}
+	return os.Remove(TempPath(path))
+}
+
+func findLeftover(path string) (found bool, err error) {
 	temp := TempPath(path)
 	info, err := os.Lstat(temp)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return nil
+		return false, nil
 	case err != nil:
-		return err
+		return false, err
 	case !info.Mode().IsRegular():
-		return store.Errorf(store.CodeUnsupported, "%s is in the way and was not made by tamp; move it and run again", temp)
+		return false, store.Errorf(store.CodeUnsupported, "%s is in the way and was not made by tamp; move it and run again", temp)
 	}
-	return os.Remove(temp)
+	return true, nil
+}
+
+// CheckReplaceable says why this process could not put a copy in the place of f,
+// the file at path. It needs no lock, and writes nothing.
+func CheckReplaceable(path string, f *os.File) error {
+	if err := checkLinks(f); err != nil {
+		return err
+	}
+	if disk.IsMountPoint(path) {
+		return store.Errorf(store.CodeUnsupported, "the file is a mount point, so no copy can take its place; mount its directory instead")
+	}
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if err := checkAccess(path, info); err != nil {
+		return err
+	}
+	_, err = findLeftover(path)
+	return err
 }
 
 // Names reports whether path itself, not a link, names the open file f.
@@ -89,9 +117,9 @@ func Names(path string, f *os.File) bool {
 	return err == nil && os.SameFile(named, open)
 }
 
-// CheckLinks refuses a file with a second name, which a rename would leave
+// checkLinks refuses a file with a second name, which a rename would leave
 // behind with the old content.
-func CheckLinks(f *os.File) error {
+func checkLinks(f *os.File) error {
 	n, err := links(f)
 	if err == nil && n > 1 {
 		return store.Errorf(store.CodeUnsupported, "the file has %d hard links, and replacing it would part them; "+
@@ -130,16 +158,11 @@ func Begin(path string, old *os.File, hook Hook) (*Swap, error) {
 
 // inherit gives the copy the old file's owner, mode and attributes.
 func (s *Swap) inherit() error {
-	info, err := s.old.Stat()
+	access, err := disk.AccessOf(s.old)
 	if err != nil {
 		return err
 	}
-	owner := disk.OwnerOf(info)
-	owner.Mode |= info.Mode() & (fs.ModeSetuid | fs.ModeSetgid | fs.ModeSticky)
-	if err := owner.Give(s.Copy); err != nil {
-		return err
-	}
-	return copyAttributes(s.Copy, s.old)
+	return access.Give(s.Copy)
 }
 
 // Sync makes the finished copy durable.
@@ -197,7 +220,7 @@ func (s *Swap) rename() error {
 	if !Names(s.path, s.old) || !Names(s.Copy.Name(), s.Copy) {
 		return store.Errorf(store.CodeBusy, "another process moved or removed the store or its copy; run again")
 	}
-	if err := CheckLinks(s.old); err != nil {
+	if err := checkLinks(s.old); err != nil {
 		return err
 	}
 	return os.Rename(s.Copy.Name(), s.path)

@@ -61,9 +61,12 @@ func syncDir(path string) error {
 	return errors.Join(err, dir.Close())
 }
 
-// CheckAccess foresees, writing nothing, whether this process can put a file
+// checkAccess foresees, writing nothing, whether this process can put a file
 // with info's owner at path.
-func CheckAccess(path string, info fs.FileInfo) error {
+func checkAccess(path string, info fs.FileInfo) error {
+	if err := unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS); err != nil {
+		return store.Errorf(store.CodePermission, "this user cannot write the file (%w); run as a user who may write the file", err)
+	}
 	dir := filepath.Dir(path)
 	if err := unix.Faccessat(unix.AT_FDCWD, dir, unix.R_OK|unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
 		return store.Errorf(store.CodePermission, "the copy is made in %s, which this user cannot write (%w); "+

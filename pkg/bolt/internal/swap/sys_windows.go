@@ -46,8 +46,8 @@ func Allocated(info fs.FileInfo) int64 { return info.Size() }
 // Windows cannot sync a directory.
 func syncDir(string) error { return nil }
 
-// CheckAccess foresees nothing on Windows: creating the copy is the test.
-func CheckAccess(string, fs.FileInfo) error { return nil }
+// checkAccess foresees nothing on Windows: creating the copy is the test.
+func checkAccess(string, fs.FileInfo) error { return nil }
 
 // An open file is never replaced here, so nothing needs these.
 func duplicate(*os.File, string) (*os.File, error) { return nil, errors.ErrUnsupported }

@@ -130,6 +130,8 @@ type Table struct {
 	// SharedGarbage is the part of Size that is dead space in files which the table
 	// shares and keeps alive: blob files, or the file behind virtual tables.
 	SharedGarbage int64
+	// Linked is set when a link would keep the table's file on a disk after a rewrite.
+	Linked bool
 
 	Compression store.Compression
 	// FilterSize is 0 for a table without a filter.

@@ -6,7 +6,7 @@ import (
 )
 
 // ShareOutFiles charges virtual tables with the dead parts of the files behind
-// them.
+// them, and marks the tables whose files are linked.
 func ShareOutFiles(tables []Table, files []pebbledir.File) {
 	used := map[uint64]int64{}
 	for _, t := range tables {
@@ -14,13 +14,17 @@ func ShareOutFiles(tables []Table, files []pebbledir.File) {
 			used[t.File] += t.Size
 		}
 	}
-	dead := map[uint64]float64{}
+	dead, linked := map[uint64]float64{}, map[uint64]bool{}
 	for _, f := range files {
+		if f.Kind == pebbledir.TableFile && f.Linked {
+			linked[f.Number] = true
+		}
 		if f.Kind == pebbledir.TableFile && used[f.Number] > 0 {
 			dead[f.Number] = float64(f.Size)/float64(used[f.Number]) - 1
 		}
 	}
 	for i, t := range tables {
+		tables[i].Linked = linked[t.File]
 		if share := dead[t.File]; share >= store.WorthRewriting {
 			tables[i].SharedGarbage += int64(float64(t.Size) * share)
 			tables[i].Size += int64(float64(t.Size) * share)

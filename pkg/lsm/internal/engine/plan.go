@@ -82,6 +82,9 @@ type Plan struct {
 	// tables that differ from a migration's target.
 	Tables  []Table
 	Misfits int
+	// Linked is the size of the tables to be replaced that links keep on a disk, and
+	// LinkedCost the free space that the job uses up for that reason.
+	Linked, LinkedCost int64
 
 	// outline is the tables that decide what a step draws in, and bystanders the
 	// live bytes of the cells that are rewritten for that reason alone.
@@ -237,6 +240,7 @@ func (p *Plan) countBystanders(order Order, shape Shape) {
 	for i, c := range p.Cells {
 		if drawn[i] && !c.Chosen {
 			p.bystanders += c.live()
+			p.countLinked(c)
 		}
 	}
 }
@@ -245,12 +249,16 @@ func (p *Plan) sumUp(order Order, tables []Table) {
 	for _, c := range p.Cells {
 		if c.Chosen {
 			p.Bytes, p.Freed = p.Bytes+c.Size, p.Freed+c.Dead
+			p.countLinked(c)
 		}
 	}
 	p.Tables = Select(tables, func(t Table) bool {
 		first, last := order.cellsOf(p.Cells, t)
 		return slices.ContainsFunc(p.Cells[first:last+1], func(c Cell) bool { return c.Chosen })
 	})
+	// A table above the bottom may be written once more on its way down.
+	above := Size(Select(p.Tables, func(t Table) bool { return t.Linked && t.Level != Bottom }))
+	p.Linked, p.LinkedCost = p.Linked+above, p.LinkedCost+above
 }
 
 // Skipped is why the plan leaves a store of size bytes alone, or empty. Obsolete
@@ -260,6 +268,8 @@ func (p Plan) Skipped(req store.Request, size, obsolete int64) string {
 	switch total := percent(p.Garbage - p.Pinned + obsolete); {
 	case p.Mode != store.Migrate && total < 100*req.MinGarbage:
 		return fmt.Sprintf("%.1f%% garbage is below the minimum of %.4g%%", total, 100*req.MinGarbage)
+	case p.Mode == store.Reclaim && p.Linked > 0 && p.Linked >= p.Freed:
+		return fmt.Sprintf("a rewrite would take %s more disk, because %s", Bytes(p.Linked-p.Freed), LinksKeep(p.Linked))
 	case slices.ContainsFunc(p.Cells, func(c Cell) bool { return c.Chosen }):
 		return ""
 	case p.Mode == store.Migrate && p.Misfits == 0:

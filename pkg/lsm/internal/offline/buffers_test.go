@@ -72,7 +72,7 @@ func TestSyncAnswersForBufferedWrites(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			d, path := &Disk{ctx: t.Context(), dir: pebbledir.Dir{Path: dir}, owner: disk.OwnerOf(info)}, filepath.Join(dir, "000007.sst")
+			d, path := &Disk{ctx: t.Context(), dir: pebbledir.Dir{Path: dir}, access: disk.Access{Owner: disk.OwnerOf(info)}}, filepath.Join(dir, "000007.sst")
 			want, wantErr := "block", error(nil)
 			if full {
 				d.reserve, d.full, want, wantErr = 1<<62, true, "", store.CodeNoSpace

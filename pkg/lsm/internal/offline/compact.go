@@ -44,7 +44,7 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 		return store.Result{}, store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
 	}
 	defer c.compacting.Store(false)
-	s, err := begin(ctx, c.driver, c.path, true)
+	s, err := begin(ctx, c.driver, c.path, toCompact)
 	if err != nil {
 		return store.Result{}, err
 	}
@@ -99,8 +99,9 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 		return err
 	}
 	if c.plan.need > free {
-		return &store.NoSpaceError{Need: c.plan.need, Free: free}
+		return c.plan.noSpace(free)
 	}
+	c.room = max(c.room-c.plan.LinkedCost, 0)
 	if c.req.Verify || hasBlobs && c.plan.writes() {
 		content, err := engine.Scan(ctx, db, c.req.Verify)
 		if err != nil {
@@ -202,8 +203,25 @@ func (c *compaction) write(ctx context.Context) error {
 	if len(c.wal.Dirs()) > 0 && c.found.unflushed > 0 {
 		c.result.Notes = append(c.result.Notes, "the logs in the separate WAL directory stay until the owner next opens the store")
 	}
-	c.result.After, err = c.dir.Size(c.wal.Dirs())
-	return err
+	return c.measureAfter()
+}
+
+// measureAfter counts the replaced files that links keep on a disk as still there.
+func (c *compaction) measureAfter() error {
+	size, err := c.dir.Size(c.wal.Dirs())
+	if err != nil {
+		return err
+	}
+	files, err := pebbledir.List(c.dir.Path)
+	if err != nil {
+		return err
+	}
+	c.result.Linked = pebbledir.RemovedButLinked(c.files, files)
+	c.result.After = size + c.result.Linked
+	if c.result.Linked > 0 {
+		c.result.Notes = append(c.result.Notes, engine.LinksKeep(c.result.Linked))
+	}
+	return nil
 }
 
 // verify reads the store back from its files, as its owner will.
@@ -212,7 +230,8 @@ func (c *compaction) verify(ctx context.Context) error {
 		return nil
 	}
 	return c.read(ctx, func(db DB, d *Disk) error {
-		c.meter.Begin(store.PhaseVerify, c.result.After, d.read.Load, c.result.After)
+		size := c.result.After - c.result.Linked
+		c.meter.Begin(store.PhaseVerify, size, d.read.Load, size)
 		content, err := engine.Scan(ctx, db, true)
 		if err != nil {
 			return err
@@ -221,7 +240,7 @@ func (c *compaction) verify(ctx context.Context) error {
 			return store.Errorf(store.CodeMismatch, "the content's digest was %s and is now %s; "+
 				"do not use the store, and restore it from a backup", c.result.Digest, content.Digest)
 		}
-		c.meter.Reach(c.result.After)
+		c.meter.Reach(size)
 		return nil
 	})
 }

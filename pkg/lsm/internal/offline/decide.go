@@ -2,6 +2,7 @@ package offline
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
@@ -23,6 +24,15 @@ type decision struct {
 }
 
 func (d decision) writes() bool { return d.skipped == "" || d.tidy || d.retarget }
+
+// noSpace is the refusal of a job that needs more than the free bytes.
+func (d decision) noSpace(free int64) error {
+	err := &store.NoSpaceError{Need: d.need, Free: free}
+	if d.skipped == "" && d.Linked > 0 {
+		return fmt.Errorf("%w; %s", err, engine.LinksKeep(d.Linked))
+	}
+	return err
+}
 
 // reserve is the room for a new MANIFEST, its growth, and other small files.
 func (s survey) reserve() int64 {
@@ -62,8 +72,8 @@ func weigh(plan engine.Plan, order engine.Order, req store.Request, size int64, 
 	d := decision{Plan: plan, skipped: plan.Skipped(req, size, found.obsolete), need: found.reserve() + found.unflushed}
 	switch obsolete := float64(found.obsolete) / float64(max(size, 1)); {
 	case d.skipped == "":
-		d.need += max(plan.Indivisible(order)-found.obsolete, 0)
-		d.freed, d.written = plan.Freed+found.obsolete, plan.Written()
+		d.need += max(plan.Indivisible(order)+plan.LinkedCost-found.obsolete, 0)
+		d.freed, d.written = plan.Freed-plan.Linked+found.obsolete, plan.Written()
 	// Opening writes a MANIFEST, which must not cost more than it gains.
 	case req.Mode != store.Migrate && obsolete >= max(store.WorthRewriting, req.MinGarbage) && found.obsolete > found.reserve():
 		d.tidy, d.freed = true, found.obsolete

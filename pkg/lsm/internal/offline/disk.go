@@ -37,12 +37,12 @@ var errReadOnly = errors.New("the store is not open for writing")
 // Each driver adapts it to its own vfs.FS and Logger.
 //
 // Invariants: a read-only or abandoned Disk changes nothing; nothing outside the
-// store's directory is ever changed; every file has the store's owner from the
-// moment it has its name; and every OPTIONS file holds the owner's text.
+// store's directory is ever changed; every file has the store's owner and ACL from
+// the moment it has its name; and every OPTIONS file holds the owner's text.
 type Disk struct {
 	ctx      context.Context
 	dir      pebbledir.Dir
-	owner    disk.Owner
+	access   disk.Access
 	readOnly bool
 	pacer    *pace.Pacer
 	// reserve is the free space that tables leave for the MANIFEST.
@@ -143,7 +143,7 @@ func (d *Disk) Create(path string) (*File, error) {
 		if file.discard { // a new log, which stays empty: the WAL is off
 			file.file, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 		} else {
-			file.file, err = createOwned(path, d.owner)
+			file.file, err = createOwned(path, d.access)
 		}
 		return err
 	})
@@ -158,16 +158,16 @@ func (d *Disk) Create(path string) (*File, error) {
 	return file, err
 }
 
-func createOwned(path string, owner disk.Owner) (*os.File, error) {
+func createOwned(path string, access disk.Access) (*os.File, error) {
 	temp := filepath.Join(filepath.Dir(path), nursery)
 	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
-	f, err := os.OpenFile(temp, os.O_RDWR|os.O_CREATE|os.O_EXCL, owner.Mode)
+	f, err := os.OpenFile(temp, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return nil, err
 	}
-	if err = owner.Give(f); err == nil {
+	if err = access.Give(f); err == nil {
 		f, err = renameOpen(f, path)
 	}
 	if err != nil {
@@ -191,7 +191,7 @@ func (d *Disk) Remove(path string) error {
 func (d *Disk) Rename(from, to string) error {
 	return d.change(func() error {
 		if pebbledir.Classify(filepath.Base(to)).Kind == pebbledir.OptionsFile {
-			f, err := createOwned(from, d.owner)
+			f, err := createOwned(from, d.access)
 			if err != nil {
 				return err
 			}

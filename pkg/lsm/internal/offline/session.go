@@ -1,6 +1,7 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -24,16 +25,31 @@ type session struct {
 	wal   pebbledir.WAL
 	files []pebbledir.File
 	size  int64
-	owner disk.Owner
+	// access is that of the MANIFEST, which every new file gets.
+	access disk.Access
+	// refusal is why the store may be read but not compacted, or nil.
+	refusal error
 	// bloomBits is a migration's choice, or 0 for what the tables show.
 	bloomBits int
 	// retargeted is set when a migration has changed dir.Options.
 	retargeted bool
 }
 
+// purpose is what a session is for.
+type purpose int
+
+const (
+	// toRead shares the lock with other readers, and needs only read access.
+	toRead purpose = iota
+	// toReadUnlocked takes no lock, so the owner may change the files meanwhile.
+	toReadUnlocked
+	// toCompact takes the lock alone.
+	toCompact
+)
+
 // begin locks the store and makes the checks that need no Pebble. It changes
 // nothing.
-func begin(ctx context.Context, driver Driver, path string, write bool) (_ *session, err error) {
+func begin(ctx context.Context, driver Driver, path string, purpose purpose) (_ *session, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -46,17 +62,28 @@ func begin(ctx context.Context, driver Driver, path string, write bool) (_ *sess
 		return nil, err
 	}
 	s := &session{driver: driver}
-	if s.lock, err = lock(ctx, path, write); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
+	if purpose != toReadUnlocked {
+		s.lock, err = lock(ctx, path, purpose == toCompact)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
 	}
-	if err := s.examine(path, write); err != nil {
+	err = s.examine(path)
+	if err == nil && purpose == toCompact {
+		err = s.refusal
+	}
+	// Files that change under an unlocked reader do not show damage.
+	if err == nil && purpose != toReadUnlocked {
+		err = s.dir.CheckHistory(s.wal)
+	}
+	if err != nil {
 		s.end()
 		return nil, err
 	}
 	return s, nil
 }
 
-func (s *session) examine(path string, write bool) (err error) {
+func (s *session) examine(path string) (err error) {
 	if s.dir, err = pebbledir.Identify(path); err != nil {
 		return err
 	}
@@ -66,25 +93,25 @@ func (s *session) examine(path string, write bool) (err error) {
 	if err := s.driver.Accept(s.dir); err != nil {
 		return err
 	}
-	if s.wal, err = s.dir.FindWAL(); err != nil {
-		return err
-	}
-	if err := s.dir.CheckHistory(s.wal); err != nil {
-		return err
-	}
+	// Without its separate logs a store can still be measured, from its own directory.
+	s.wal, s.refusal = s.dir.FindWAL()
 	if s.files, err = pebbledir.List(path); err != nil {
 		return err
 	}
 	if s.size, err = s.dir.Size(s.wal.Dirs()); err != nil {
 		return err
 	}
-	manifest, err := os.Stat(filepath.Join(path, s.dir.Manifest))
+	manifest, err := os.Open(filepath.Join(path, s.dir.Manifest))
 	if err != nil {
 		return err
 	}
-	if s.owner = disk.OwnerOf(manifest); write {
-		return checkWritable(path, s.owner)
+	defer manifest.Close() //nolint:errcheck // only read
+	access, err := disk.AccessOf(manifest)
+	if err != nil {
+		return err
 	}
+	s.access = access.ForOtherFiles()
+	s.refusal = cmp.Or(s.refusal, checkWritable(path, s.access.Owner))
 	return nil
 }
 
@@ -100,13 +127,13 @@ func (s *session) claim(ctx context.Context) error {
 		return nil
 	}
 	// Any owner that has come since begin has made the file itself.
-	f, err := os.OpenFile(filepath.Join(s.dir.Path, "LOCK"), os.O_RDWR|os.O_CREATE|os.O_EXCL, s.owner.Mode)
+	f, err := os.OpenFile(filepath.Join(s.dir.Path, "LOCK"), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return errLocked
 	} else if err != nil {
 		return err
 	}
-	if err := errors.Join(s.owner.Give(f), f.Close()); err != nil {
+	if err := errors.Join(s.access.Give(f), f.Close()); err != nil {
 		return errors.Join(err, os.Remove(f.Name()))
 	}
 	s.lock, err = lock(ctx, s.dir.Path, true)
@@ -115,7 +142,7 @@ func (s *session) claim(ctx context.Context) error {
 
 func (s *session) newDisk(ctx context.Context, readOnly bool) *Disk {
 	return &Disk{
-		ctx: ctx, dir: s.dir, owner: s.owner, readOnly: readOnly,
+		ctx: ctx, dir: s.dir, access: s.access, readOnly: readOnly,
 		abandoned: make(chan struct{}), replayed: map[string]bool{},
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"io/fs"
 	"slices"
 	"sync/atomic"
 
@@ -27,25 +28,57 @@ type Store struct {
 func New(driver Driver, path string) *Store { return &Store{driver: driver, path: path} }
 
 // Check makes every quick refusal that Compact would, and changes nothing.
-func (c *Store) Check(ctx context.Context) error {
-	s, err := begin(ctx, c.driver, c.path, true)
+func (c *Store) Check(ctx context.Context) error { return c.check(ctx, toRead, store.Request{}) }
+
+// Preflight makes the refusals of req that would stand once a running owner has
+// stopped, and changes nothing.
+func (c *Store) Preflight(ctx context.Context, req store.Request) error {
+	req, err := req.Normalize()
+	if err != nil {
+		return err
+	}
+	if err := c.check(ctx, toRead, req); !errors.Is(err, store.CodeLocked) {
+		return err
+	}
+	// Files come and go under the owner, which can look like damage.
+	err = c.check(ctx, toReadUnlocked, req)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.CodeDamaged) || store.CodeOf(err) == store.CodeInternal {
+		return nil
+	}
+	return err
+}
+
+func (c *Store) check(ctx context.Context, purpose purpose, req store.Request) error {
+	s, err := begin(ctx, c.driver, c.path, purpose)
 	if err != nil {
 		return err
 	}
 	defer s.end()
-	return s.read(ctx, func(db DB, d *Disk) error {
+	if err := s.aimAt(req); err != nil {
+		return err
+	}
+	err = s.read(ctx, func(db DB, d *Disk) error {
 		_, err := s.survey(db, d)
+		if err == nil && req.Mode == store.Migrate {
+			_, err = targetOf(db.Shape(), req.Layout)
+		}
 		return err
 	})
+	// That tamp does not understand the store comes first, since no access would help.
+	if errors.Is(err, store.CodeUnsupported) {
+		return err
+	}
+	return cmp.Or(s.refusal, err)
 }
 
-// Estimate predicts what Compact would do, and changes nothing.
+// Estimate predicts what Compact would do, or why it would be refused. It changes
+// nothing.
 func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	req, err := req.Normalize()
 	if err != nil {
 		return store.Estimate{}, err
 	}
-	s, err := begin(ctx, c.driver, c.path, false)
+	s, err := begin(ctx, c.driver, c.path, toRead)
 	if err != nil {
 		return store.Estimate{}, err
 	}
@@ -63,7 +96,13 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 		free, errFree := disk.Free(s.dir.Path)
 		estimate = store.Estimate{
 			Before: s.size, Live: max(s.size-plan.Garbage-found.obsolete, 0),
-			Freed: plan.freed, Written: plan.written, Scratch: plan.need, FreeDisk: free,
+			Freed: plan.freed, Written: plan.written, Scratch: plan.need, FreeDisk: free, Linked: plan.Linked,
+		}
+		switch {
+		case s.refusal != nil:
+			estimate.Refusal = s.refusal.Error()
+		case plan.need > free:
+			estimate.Refusal = plan.noSpace(free).Error()
 		}
 		return errors.Join(err, errFree)
 	})
@@ -81,11 +120,11 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, err
 	}
+	info := store.Info{Engine: store.Pebble, Format: dir.Format, Layout: optionsLayout(dir.Options, engine.Bottom)}
 	wal, err := dir.FindWAL()
 	if err != nil {
-		return store.Info{}, err
+		info.Notes = append(info.Notes, "no separate WAL directory is counted, and a compaction would be refused: "+err.Error())
 	}
-	info := store.Info{Engine: store.Pebble, Format: dir.Format, Layout: optionsLayout(dir.Options, engine.Bottom)}
 	if info.Size, err = dir.Size(wal.Dirs()); err != nil {
 		return store.Info{}, err
 	}
@@ -94,7 +133,7 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	}
 	err = c.inspectTables(ctx, exact, &info)
 	if !exact && (errors.Is(err, store.CodeLocked) || errors.Is(err, store.CodeUnsupported)) {
-		info.Notes, err = []string{"levels and garbage are unknown: " + err.Error()}, nil
+		info.Notes, err = append(info.Notes, "levels and garbage are unknown: "+err.Error()), nil
 	}
 	if err != nil {
 		return store.Info{}, err
@@ -103,7 +142,7 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 }
 
 func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info) error {
-	s, err := begin(ctx, c.driver, c.path, false)
+	s, err := begin(ctx, c.driver, c.path, toRead)
 	if err != nil {
 		return err
 	}
@@ -119,7 +158,10 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 		}
 		info.Reclaimable, info.Exact = min(dead.bytes+found.obsolete, info.Size), dead.exact
 		if !dead.exact {
-			info.Notes = []string{"overwritten versions are not counted; an exact inspection finds them"}
+			info.Notes = append(info.Notes, "overwritten versions are not counted; an exact inspection finds them")
+		}
+		if err := s.discountLinks(ctx, db, found, info); err != nil {
+			return err
 		}
 		for level := range engine.Levels {
 			if tables := engine.OnLevel(found.tables, level); len(tables) > 0 {
@@ -135,6 +177,24 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 		}
 		return nil
 	})
+}
+
+// discountLinks takes from the reclaimable bytes what links would keep on the disk
+// after a rewrite.
+func (s *session) discountLinks(ctx context.Context, db DB, found survey, info *store.Info) error {
+	if !slices.ContainsFunc(found.tables, func(t engine.Table) bool { return t.Linked }) {
+		return nil
+	}
+	effort := engine.Glance
+	if info.Exact {
+		effort = engine.Decide
+	}
+	plan, err := s.decide(ctx, db, store.Request{Mode: store.Reclaim}, found, effort)
+	if plan.Linked > 0 {
+		info.Reclaimable = max(info.Reclaimable-plan.Linked, found.obsolete)
+		info.Notes = append(info.Notes, "after a rewrite, "+engine.LinksKeep(plan.Linked))
+	}
+	return err
 }
 
 // garbage is dead bytes in tables and unflushed logs.

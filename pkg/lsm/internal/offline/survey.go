@@ -40,6 +40,9 @@ func (s *session) survey(db DB, d *Disk) (found survey, err error) {
 		live[t.File] = true
 	}
 	for _, f := range s.files {
+		if f.Linked { // removing it would free nothing
+			continue
+		}
 		if f.Kind == pebbledir.TempFile || f.Kind == pebbledir.TableFile && !live[f.Number] {
 			found.obsolete += f.Size
 		}

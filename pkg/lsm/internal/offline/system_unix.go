@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"sync"
@@ -62,6 +63,9 @@ func checkWritable(dir string, owner disk.Owner) error {
 	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil {
 		return store.Errorf(store.CodePermission, "cannot write in the store's directory: %w; "+
 			"run as its owner, on a writable file system", err)
+	}
+	if err := unix.Access(filepath.Join(dir, "LOCK"), unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return store.Errorf(store.CodePermission, "cannot write the store's LOCK file: %w; run as its owner, or as root", err)
 	}
 	info, err := os.Stat(dir)
 	if err != nil {

@@ -1,6 +1,6 @@
 //go:build linux || darwin
 
-package swap
+package disk
 
 import (
 	"bytes"
@@ -12,13 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// copyAttributes makes dst's extended attributes, which on Linux include its
-// access list, equal to src's.
-func copyAttributes(dst, src *os.File) error {
-	want, err := attributes(src)
-	if err != nil {
-		return err
-	}
+// setAttributes gives dst the wanted extended attributes, and no other ACL.
+func setAttributes(dst *os.File, want map[string][]byte) error {
 	have, err := attributes(dst)
 	if err != nil {
 		return err

@@ -1,0 +1,13 @@
+package disk
+
+import (
+	"io/fs"
+	"os"
+)
+
+// Linked reports whether removing path would free no space, because path is a
+// symbolic link or its file has another hard link.
+func Linked(path string) bool {
+	info, err := os.Lstat(path)
+	return err == nil && (info.Mode()&fs.ModeSymlink != 0 || HardLinks(info) > 1)
+}

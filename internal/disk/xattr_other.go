@@ -1,0 +1,9 @@
+//go:build !linux && !darwin
+
+package disk
+
+import "os"
+
+func attributes(*os.File) (map[string][]byte, error) { return nil, nil }
+
+func setAttributes(*os.File, map[string][]byte) error { return nil }

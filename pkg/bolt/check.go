@@ -1,0 +1,57 @@
+package bolt
+
+import (
+	"context"
+	"errors"
+
+	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// quickScan is the size up to which a scan takes a few tens of milliseconds.
+const quickScan = 64 << 20
+
+// Check makes every refusal of Compact that needs no scan: the file is not bbolt,
+// holds other data too, is locked, hard-linked or truncated, or this user could not
+// replace it and keep its owner. A small file is scanned too. It changes nothing.
+func (s *ClosedStore) Check(ctx context.Context) error {
+	return s.with(ctx, toCheck, func(src *source) (err error) {
+		if src.tree.Size() <= quickScan {
+			_, err = src.scan(ctx, 0, nil)
+		}
+		return err
+	})
+}
+
+// Preflight is Check for a file whose owner may still be running. It makes the
+// refusals that would stand once the owner has stopped, so that nobody stops it in
+// vain. It changes nothing.
+func (s *ClosedStore) Preflight(ctx context.Context, req store.Request) error {
+	if _, err := req.Normalize(); err != nil {
+		return err
+	}
+	if err := s.Check(ctx); !errors.Is(err, store.CodeLocked) {
+		return err
+	}
+	src, err := openFile(s.path, toInspect)
+	if err != nil {
+		return err
+	}
+	defer src.close()
+	// What the owner is writing at this instant can look like damage, and it can
+	// write past the last page, so only the format counts here.
+	if _, err := page.ReadMeta(src.file, src.info.Size()); errors.Is(err, store.CodeUnsupported) {
+		return err
+	}
+	return swap.CheckReplaceable(src.path, src.file)
+}
+
+// checkCompactable makes the refusals of a locked file that do not keep it from
+// being read.
+func (s *source) checkCompactable(ctx context.Context, meta page.Meta) error {
+	if err := page.CheckTail(ctx, s.file, meta, s.info.Size()); err != nil {
+		return err
+	}
+	return swap.CheckReplaceable(s.path, s.file)
+}
