@@ -202,3 +202,21 @@ func TestFiguresAreThoseOfTheDiskWhenTablesAreLinked(t *testing.T) {
 		}
 	})
 }
+
+func TestAnOpenStoreDoesNotCountWhatItsCheckpointKeeps(t *testing.T) {
+	each(t, func(t *testing.T, o owner) {
+		dir := t.TempDir()
+		o.bloat(t, dir, 10_000)
+		d := o.open(t, dir)
+		defer d.close()
+		d.checkpoint(filepath.Join(t.TempDir(), "backup"))
+		shared := sizeOf(t, dir, "*.sst")
+		if result := d.tamp(store.Request{}); result.Written != 0 || !strings.Contains(result.Skipped, "hard links") {
+			t.Errorf("reclaim gave %+v, want the store left alone because of its links", result)
+		}
+		result := d.tamp(store.Request{Mode: store.Optimize})
+		if result.Linked != shared || result.Freed() >= 0 {
+			t.Errorf("optimize gave %+v, want %d linked bytes and a loss of space", result, shared)
+		}
+	})
+}

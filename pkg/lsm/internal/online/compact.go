@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -54,6 +55,14 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	}
 	after, pinned, err := measureSettled(ctx, c.db)
 	c.result.After, c.result.Pinned = after.size, min(pinned+plan.Pinned+c.result.Pinned, after.size)
+	if err != nil {
+		return err
+	}
+	c.result.Linked = pebbledir.RemovedButLinked(before.files, after.files)
+	c.result.After += c.result.Linked
+	if c.result.Linked > 0 {
+		c.note(engine.LinksKeep(c.result.Linked))
+	}
 	stats := c.db.Stats()
 	if stats.Logs > max(after.size/4, 16<<20) {
 		c.note(fmt.Sprintf("%s of the size is logs, which Pebble keeps for reuse while the store is open", engine.Bytes(stats.Logs)))
@@ -64,7 +73,7 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	case stats.BlobGarbage > 0:
 		c.note(fmt.Sprintf("skipped about %s of garbage in blob files: only a closed store's can be rewritten", engine.Bytes(stats.BlobGarbage)))
 	}
-	return err
+	return nil
 }
 
 func (c *compaction) note(text string) { c.result.Notes = append(c.result.Notes, text) }

@@ -137,15 +137,15 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 		}
 		plan, err := survey.Plan(c.ctx)
 		estimate = store.Estimate{
-			Before: usage.size, Live: max(usage.size-plan.Garbage, 0),
+			Before: usage.size, Live: max(usage.size-plan.Garbage, 0), Linked: plan.Linked,
 			LowerBound: stats.Unflushed && !survey.Blind && req.Mode != store.Migrate,
 		}
 		if err == nil {
 			estimate.FreeDisk, err = s.db.Files().Free(s.db.Dir())
 		}
 		if err == nil && plan.Skipped(req, usage.size, 0) == "" {
-			estimate.Freed, estimate.Written = plan.Freed, plan.Written()
-			estimate.Scratch = plan.Scratch(s.db) + reserve(stats)
+			estimate.Freed, estimate.Written = plan.Freed-plan.Linked, plan.Written()
+			estimate.Scratch = plan.Scratch(s.db) + plan.LinkedCost + reserve(stats)
 		}
 		return err
 	})

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"io"
 	"io/fs"
+	"path/filepath"
 	"time"
 
+	"github.com/tamp/tamp/internal/disk"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
@@ -44,23 +46,23 @@ type usage struct {
 }
 
 func measure(db DB) (used usage, err error) {
-	dir, disk := db.Dir(), db.Files()
-	if used.files, err = list(disk, dir); err != nil {
+	dir, fileSystem := db.Dir(), db.Files()
+	if used.files, err = list(fileSystem, dir); err != nil {
 		return usage{}, err
 	}
 	for _, f := range used.files {
-		if f.Kind != pebbledir.WALFile || !disk.LogsApart() {
+		if f.Kind != pebbledir.WALFile || !fileSystem.LogsApart() {
 			used.size += f.Size
 		}
 	}
-	if disk.LogsApart() {
+	if fileSystem.LogsApart() {
 		used.size += db.Stats().Logs
 	}
 	return used, nil
 }
 
-func list(disk Files, dir string) ([]pebbledir.File, error) {
-	names, err := disk.List(dir)
+func list(fileSystem Files, dir string) ([]pebbledir.File, error) {
+	names, err := fileSystem.List(dir)
 	if err != nil {
 		return nil, err
 	}
@@ -70,8 +72,10 @@ func list(disk Files, dir string) ([]pebbledir.File, error) {
 		if !file.Own() {
 			continue
 		}
-		switch file.Size, err = disk.Size(dir, name); {
+		file.Size, err = fileSystem.Size(dir, name)
+		switch {
 		case err == nil:
+			file.Linked = disk.Linked(filepath.Join(dir, name))
 			files = append(files, file)
 		case !errors.Is(err, fs.ErrNotExist):
 			return nil, err
