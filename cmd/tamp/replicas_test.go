@@ -135,7 +135,7 @@ func TestAGlobThatHasFoundNoMemberHoldsItsGroup(t *testing.T) {
 	r.serve("m2", "other")
 	r.waits(r.gone("copy-*"), "--cluster", "--executor=m2")
 	restore()
-	first.says(`(?s)store is gone.*registered`)
+	first.says(`(?s)store is gone.*msg=registered [^\n]*stores=1\n`)
 	equal(t, "counts", decode[record](r.run(t, 0, "compact", "--cluster", "--json")).Buckets, messages.Counts{Total: 2, Succeeded: 2})
 }
 
