@@ -198,8 +198,9 @@ func (h *host) compactInPebble(ctx context.Context, span engine.Span) error {
 	case <-h.openCtx.Done():
 	}
 	select {
-	case <-done:
+	case err := <-done:
+		return err
 	case <-time.After(grace):
+		return ErrClosed
 	}
-	return ErrClosed
 }
