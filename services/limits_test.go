@@ -10,6 +10,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 
 	tablehost "github.com/tamp/tamp/internal/host"
 	"github.com/tamp/tamp/internal/testnats"
@@ -183,4 +184,15 @@ func TestByteLimitsDropNoAcknowledgedRow(t *testing.T) {
 			table.wantChangelog()
 		})
 	}
+}
+
+func TestAChangelogReaderBeyondMaxConsumersIsToldSo(t *testing.T) {
+	r := limited(t, "max_consumers: 1", "")
+	r.hoster("a", tablehost.Config{})
+	table := r.table(1, "")
+	table.write(upsert("k", 1))
+	table.commit()
+	must(r.js.CreateConsumer(r.Context(), streams.Changelog(table.Definition().ID), jetstream.ConsumerConfig{Durable: "other"}))(r)
+	err := firstError(table.Changelog(r.Context(), client.ChangelogOptions{FromStart: true}))
+	r.wantError("a second reader", err, store.CodeUnsupported, "max_consumers")
 }

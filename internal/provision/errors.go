@@ -77,6 +77,7 @@ func Explain(err error) error {
 		return fmt.Errorf("%w; if that lasts, check the stream's max_bytes and the server's disk", err)
 	case errNoPeers:
 		return fmt.Errorf("%w; each replica needs a running server within its max_file_store and max_ha_assets; add one, or lower --replicas", err)
+	default:
+		return err
 	}
-	return err
 }
