@@ -103,6 +103,15 @@ func TestServicesExitOnLimitsThatTheyCannotKeep(t *testing.T) {
 	}
 }
 
+func TestAnExecutorBeyondMaxConsumersExits(t *testing.T) {
+	r := limited(t, "max_consumers: 1", "")
+	r.executor(named("first"), fakes("t", 1)...)
+	r.succeeds(r.start(everything), 1)
+	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
+	defer cancel()
+	r.wantError("the second executor", must(executor.New(r.nc, named("second")))(r).Run(ctx), store.CodeUnsupported, "max_consumers")
+}
+
 func TestAnOldServerIsRefusedByServicesAndClients(t *testing.T) {
 	r := alone(t)
 	r.table(1, "")

@@ -39,6 +39,9 @@ func codeOf(err error) jetstream.ErrorCode {
 // AccountFull reports whether JetStream refused a write because the account's storage is used up.
 func AccountFull(err error) bool { return codeOf(err) == errAccountFull }
 
+// TooManyConsumers reports whether JetStream refused a consumer because of max_consumers.
+func TooManyConsumers(err error) bool { return codeOf(err) == errMaxConsumers }
+
 // StreamFull reports whether JetStream refused a write that the stream could not store.
 func StreamFull(err error) bool { return codeOf(err) == errNotStored }
 

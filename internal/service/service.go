@@ -84,8 +84,9 @@ func (s *Service) Run(ctx context.Context, session func(*ledger.Ledger) error) e
 		if err == nil {
 			err = session(book)
 		}
-		// An account that fills up later may get room again, as tables are trimmed and records expire.
-		if provision.AccountFull(err) && time.Since(started) < setUpTimeout {
+		// A limit that is reached later may pass again, as tables are trimmed and records expire.
+		atLimit := provision.AccountFull(err) || provision.TooManyConsumers(err)
+		if atLimit && time.Since(started) < setUpTimeout {
 			return provision.Explain(err)
 		}
 		failures.Note(ctx, "starting over", err)

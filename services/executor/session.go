@@ -14,6 +14,7 @@ import (
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/text"
 	"github.com/tamp/tamp/pkg/messages"
@@ -80,7 +81,11 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 
 	e.svc.Log.InfoContext(ctx, "serving", "leader_epoch", held.Epoch())
 	for ctx.Err() == nil {
-		s.failures.Note(ctx, "cannot take work; trying again", s.takeWork(ctx))
+		err := s.takeWork(ctx)
+		if provision.TooManyConsumers(err) {
+			return err
+		}
+		s.failures.Note(ctx, "cannot take work; trying again", err)
 		_ = pace.Sleep(ctx, service.Cycle/4) // the loop tests ctx
 	}
 	return context.Cause(ctx)
