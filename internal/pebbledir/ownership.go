@@ -70,10 +70,11 @@ func (d Dir) checkLogsAreOwn(wal WAL, past history) error {
 	switch {
 	case !known:
 		return refuse("the file system does not record when files were created")
-	case times.logsChanged.Before(times.storeCreated):
-		return nil // this is a copy, and the logs are still as they were when it was made
+	case times.logsChanged.Before(times.storeCreated) && times.logsChanged.Before(times.logsCreated):
+		return nil // the logs were copied too, with their times kept, and not written to since
 	case times.logsCreated.Before(times.storeCreated):
-		return refuse("they are older than this store's files, and have been written to since those were made")
+		// Even logs that are unchanged since then may be ahead: this can be a copy of an older backup.
+		return refuse("they are older than this store's files")
 	case times.logsCreated.After(times.storeChanged):
 		return refuse("they were begun after this store was last open")
 	}

@@ -1,6 +1,8 @@
 package lsm_test
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -46,6 +48,17 @@ func awaitClockTick(t *testing.T) {
 	}
 }
 
+// copyOpenStore starts again if Pebble deletes an obsolete file during the copy.
+func copyOpenStore(t *testing.T, dir, backup string) {
+	t.Helper()
+	err := os.CopyFS(backup, os.DirFS(dir))
+	for tries := 0; errors.Is(err, fs.ErrNotExist) && tries < 100; tries++ {
+		must(t, os.RemoveAll(backup))
+		err = os.CopyFS(backup, os.DirFS(dir))
+	}
+	must(t, err)
+}
+
 func TestABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 	const keys = 2000
 	deleteMost := func(d db) {
@@ -58,7 +71,7 @@ func TestABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 		"copy": func(t *testing.T, d db, dir, backup string) {
 			d.syncLog()
 			awaitClockTick(t)
-			testdisk.Copy(t, dir, backup)
+			copyOpenStore(t, dir, backup)
 			awaitClockTick(t)
 		},
 	}
@@ -98,6 +111,24 @@ func TestABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 				})
 			}
 		}
+	}, libraryFormats...)
+}
+
+// The second copy is younger than the original's last write, but holds an older state.
+func TestACopyOfABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
+	each(t, func(t *testing.T, o owner) {
+		dir, first, second := t.TempDir(), filepath.Join(t.TempDir(), "first"), filepath.Join(t.TempDir(), "second")
+		o.walDir = t.TempDir()
+		o.bloat(t, dir, 200)
+		d := o.open(t, dir)
+		d.merge([]byte("newest"), []byte("write"))
+		d.syncLog()
+		copyOpenStore(t, dir, first)
+		d.delete(key(0))
+		d.close()
+		awaitClockTick(t)
+		testdisk.Copy(t, first, second)
+		refuses(t, o.closed(second), second, store.CodeUnsupported, "older than this store's files")
 	}, libraryFormats...)
 }
 

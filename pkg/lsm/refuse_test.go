@@ -174,12 +174,12 @@ func TestSeparateWAL(t *testing.T) {
 		awaitClockTick(t)
 		testdisk.Copy(t, dir, copied)
 		testdisk.Copy(t, dir, stale)
-		o.compact(t, copied, store.Request{})
+		refuses(t, o.closed(copied), copied, store.CodeUnsupported, "may be another store's")
+
+		result := o.compact(t, dir, store.Request{Verify: true})
 		if testdisk.Fingerprint(t, o.walDir) != logs {
 			t.Error("the WAL directory changed")
 		}
-
-		result := o.compact(t, dir, store.Request{Verify: true})
 		if want := sizeOf(t, dir, "*") + sizeOf(t, o.walDir, "*"); result.After != want || result.Written == 0 {
 			t.Errorf("%+v, want %d bytes after", result, want)
 		}
