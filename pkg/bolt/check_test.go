@@ -51,13 +51,15 @@ func wantRefusalWithFigures(t *testing.T, path string, code store.Code, text str
 }
 
 func TestDataAfterTheLastPageIsNeverDropped(t *testing.T) {
-	t.Run("an etcd snapshot", func(t *testing.T) {
-		path := withTail(t, func(snapshot []byte) []byte {
-			sum := sha256.Sum256(snapshot)
-			return sum[:]
+	for name, padding := range map[string]int{"an etcd snapshot": 0, "a padded etcd snapshot": 3 * pageSize} {
+		t.Run(name, func(t *testing.T) {
+			path := withTail(t, func(snapshot []byte) []byte {
+				sum := sha256.Sum256(snapshot)
+				return append(sum[:], make([]byte, padding)...)
+			})
+			wantRefusalWithFigures(t, path, store.CodeUnsupported, "etcd snapshot")
 		})
-		wantRefusalWithFigures(t, path, store.CodeUnsupported, "etcd snapshot")
-	})
+	}
 	for name, tail := range map[string][]byte{
 		"one byte":          {1},
 		"whole pages":       slices.Concat(textPage, textPage),

@@ -86,6 +86,7 @@ func (v *surveyor) join(ctx context.Context, survey direct.Survey, estimate func
 		defer close(e.done)
 		defer cancel(nil)
 		if result, err := estimate(ctx); err == nil {
+			result.Refusal = record.Reason(result.Refusal)
 			e.reply.Estimate = &result
 		} else if errors.Is(context.Cause(ctx), errCompacting) {
 			e.reply.Error = messages.ErrorOf(errCompacting)

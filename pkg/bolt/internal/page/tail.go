@@ -10,6 +10,10 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
+var errSnapshot = store.Errorf(store.CodeUnsupported, "this is an etcd snapshot, or a file like one: %d bytes follow its last page, "+
+	"where `etcdctl snapshot save` puts a checksum that a compaction would invalidate; leave the backup as it is, "+
+	"or restore it and compact the restored file", sha256.Size)
+
 // CheckTail refuses a file of size bytes in which something other than bbolt has
 // written past the last page in use, because a copy would drop those bytes.
 //
@@ -34,19 +38,12 @@ func CheckTail(ctx context.Context, r io.ReaderAt, meta Meta, size int64) error 
 			afterGap = true
 		case n >= HeaderSize && p.ID() == ID(offset/pageSize):
 			offset += int64(p.overflow()) * pageSize
+		case offset == meta.Size() && n >= sha256.Size && bytes.Equal(p[sha256.Size:], zeros[sha256.Size:n]):
+			return errSnapshot // with any zeros that a tape or a block device has added
 		case afterGap || offset+pageSize >= size:
-			return foreignTail(meta, size)
+			return store.Errorf(store.CodeUnsupported, "the file holds data after its last bbolt page, which tamp does not understand "+
+				"and a compaction would drop; if nothing needs that data, cut the file to %d bytes and run again", meta.Size())
 		}
 	}
 	return nil
-}
-
-func foreignTail(meta Meta, size int64) error {
-	if size == meta.Size()+sha256.Size {
-		return store.Errorf(store.CodeUnsupported, "this is an etcd snapshot, or a file like one: %d bytes follow its last page, "+
-			"where `etcdctl snapshot save` puts a checksum that a compaction would invalidate; leave the backup as it is, "+
-			"or restore it and compact the restored file", sha256.Size)
-	}
-	return store.Errorf(store.CodeUnsupported, "the file holds data after its last bbolt page, which tamp does not understand "+
-		"and a compaction would drop; if nothing needs that data, cut the file to %d bytes and run again", meta.Size())
 }
