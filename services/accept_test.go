@@ -100,7 +100,7 @@ func TestBadRequestsAreRefusedWhole(t *testing.T) {
 		{"compact", `{"scope":{"cluster":true}} {}`, store.CodeInvalid, "follows"},
 		{"compact", strings.Repeat("[", 70_000), store.CodeInvalid, "limit"},
 		{"get", `{}`, store.CodeInvalid, `"id"`},
-		{"get", `{"id":"op.>"}`, store.CodeNotFound, "tamp list"},
+		{"get", `{"id":"op.>"}`, store.CodeNotFound, "26 letters"},
 		{"cancel", `{"id":"01ARZ3NDEKTSV4RRFFQ69G5FAV"}`, store.CodeNotFound, "expired"},
 		{"forget", `{"executor":"a"}`, store.CodeInvalid, "stop it first"},
 	} {

@@ -113,7 +113,7 @@ func TestRepliesSayWhenNoTrackerIsUp(t *testing.T) {
 		says(false)
 
 		_, err := r.client.Compact(r.Context(), messages.CompactRequest{Scope: everything.Scope, Verify: true})
-		if advice := r.refused(err, store.CodeBusy).Message; !strings.Contains(advice, "tamp resume") || strings.Contains(advice, "tamp watch") {
+		if advice := r.refused(err, store.CodeBusy).Remedy; advice.Kind != store.RemedyResumeOrCancel {
 			r.Errorf("a paused operation gives %q", advice)
 		}
 	})

@@ -51,7 +51,7 @@ func TestAServerWithoutJetStreamIsRefused(t *testing.T) {
 func TestWithoutAPlannerTheClientSaysHowToStartOne(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, testnats.Single(t))
-	if _, err := r.client.Compact(t.Context(), everything); !errors.Is(err, store.CodeUnavailable) || !strings.Contains(err.Error(), "tamp serve") {
+	if _, err := r.client.Compact(t.Context(), everything); !errors.Is(err, store.CodeUnavailable) || store.RemedyOf(err).Kind != store.RemedyStartPlanner {
 		t.Errorf("got %v", err)
 	}
 }

@@ -70,7 +70,7 @@ func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
 	tb.write(generation(100, 1)...)
 	tb.commit()
 
-	warning, log := &heard{words: "same --snapshots"}, r.log
+	warning, log := &heard{words: "same snapshot store"}, r.log
 	r.log = slog.New(slog.NewTextHandler(warning, nil))
 	r.hoster("0-odd", tablehost.Config{})
 	r.log = log

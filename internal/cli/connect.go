@@ -78,6 +78,7 @@ func (a *app) connect(name string) (*nats.Conn, error) {
 const probation = 10 * time.Second
 
 // ownSubject tells a service's own needs from the reply subjects that callers choose.
+// NATS names the refused subject only in the text of its error.
 var ownSubject = regexp.MustCompile(`Subscription to |Publish to "\$(JS\.API|KV|O)\.`)
 
 func explainConnect(servers string, err error) error {
@@ -95,7 +96,7 @@ func explainConnect(servers string, err error) error {
 		return store.Errorf(store.CodePermission, "cannot trust NATS at %s: %w; give its authority with --tlsca, and use a name from its certificate", shown, err)
 	case errors.Is(err, nats.ErrSecureConnWanted):
 		return store.Errorf(store.CodePermission, "NATS at %s offers no TLS, so no login was sent; turn TLS on there, or leave out the TLS settings", shown)
-	case errors.Is(err, nats.ErrTLS), strings.Contains(err.Error(), "remote error: tls:"):
+	case errors.Is(err, nats.ErrTLS), strings.Contains(err.Error(), "remote error: tls:"): // crypto/tls exports no type for a peer's alert
 		return store.Errorf(store.CodePermission, "TLS with NATS at %s failed: %w; if it wants a client certificate, check --tlscert and --tlskey", shown, err)
 	}
 	return store.Errorf(store.CodeUnavailable, "cannot reach NATS at %s: %w; check --server, NATS_URL or the nats context, or start `tamp serve all`", shown, err)

@@ -62,7 +62,7 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 		return exitDone
 	}
 	if a.json && !a.answered {
-		printJSON(a, messages.ErrorReply{Error: messages.ErrorOf(err)})
+		printJSON(a, messages.ErrorReply{Error: a.errorOf(err)})
 	}
 	status := exitStatus(err)
 	all, several := errors.AsType[problems](err)
@@ -70,13 +70,9 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 		all = problems{err}
 	}
 	for _, problem := range all {
-		message := problem.Error()
+		message := a.advise(problem.Error(), store.RemedyOf(problem))
 		if !a.started { // cobra spreads its suggestions over several lines
 			message = strings.Join(strings.Fields(message), " ")
-		}
-		if status == exitBusy { // the planner's hints do not know the server
-			id := messages.ErrorOf(err).Operation
-			message = strings.ReplaceAll(message, string(id)+"`", string(id)+a.serverArgument()+"`")
 		}
 		fmt.Fprintln(a.stderr, a.stderr.paint(red, "tamp:"), text.Printable(message))
 	}

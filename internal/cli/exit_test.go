@@ -13,7 +13,7 @@ func TestABusyClusterIsNamedInTheHint(t *testing.T) {
 	var out strings.Builder
 	s := &screen{file: os.Stdout, to: &out}
 	a := &app{stdout: s, stderr: s, server: "nats://u:secret@host:1"}
-	status := a.finish(nil, &messages.Error{Code: store.CodeBusy, Message: "wait with `tamp watch ID`", Operation: "ID"})
+	status := a.finish(nil, &messages.Error{Code: store.CodeBusy, Message: "it is stopping", Remedy: store.Remedy{Kind: store.RemedyWait, Subject: "ID"}, Operation: "ID"})
 	if want := "`tamp watch ID --server nats://host:1`"; status != exitBusy || !strings.Contains(out.String(), want) || strings.Count(out.String(), "watch") != 1 {
 		t.Errorf("status %d and %q, want %d and %q", status, &out, exitBusy, want)
 	}

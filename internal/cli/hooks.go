@@ -114,7 +114,7 @@ func (a *app) compactStopped(ctx context.Context, opts compactOptions, found clo
 		return report{}, err
 	case err != nil && !cancelled:
 		result.State, result.StopReason = messages.Failed, messages.StopFailure
-		result.Errors = append(result.Errors, messages.BucketError{Code: store.CodeOf(err), Message: err.Error()})
+		result.Errors = append(result.Errors, messages.BucketError{Code: store.CodeOf(err), Message: err.Error(), Remedy: store.RemedyOf(err)})
 	}
 	return result, nil
 }

@@ -83,7 +83,7 @@ func (a *app) inspect(ctx context.Context, search closed.Search, exact bool) err
 		faults = problems{nothingFound(search, found)}
 	}
 	if len(faults) > 0 {
-		err, result.Error = faults, messages.ErrorOf(faults)
+		err, result.Error = faults, a.errorOf(faults)
 	}
 	if a.json {
 		result.Skipped = append([]closed.Skip{}, found.Skipped...)

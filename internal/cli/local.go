@@ -133,6 +133,7 @@ func startLocal(n *node, layout store.Layout, addStores func(*executor.Executor)
 
 // runLocal cancels the operation when interrupted ends, and waits for its end.
 func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req messages.CompactRequest) (report, error) {
+	a.local = true
 	if req.DryRun {
 		return a.dryRun(interrupted, c, req, localNames, messages.MaxBuckets)
 	}
@@ -149,10 +150,6 @@ func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req m
 	})()
 	if op, err = a.follow(ctx, c, op, localNames); err != nil {
 		return report{}, err
-	}
-	// The record ends with this process, so there is nothing to retry by id.
-	for i := range op.Errors {
-		op.Errors[i].Message = strings.Replace(op.Errors[i].Message, "; continue with `tamp compact --retry "+string(id)+"`", "", 1)
 	}
 	return gather(ctx, c, op, localNames, messages.MaxBuckets)
 }

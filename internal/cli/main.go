@@ -31,6 +31,8 @@ type app struct {
 
 	// started tells a command's own errors from cobra's, which are about usage.
 	started bool
+	// local is set once an operation runs inside this process.
+	local bool
 	// answered is set once standard output has its one JSON document.
 	answered bool
 	log      *slog.Logger

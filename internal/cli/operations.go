@@ -97,7 +97,7 @@ func (a *app) watchToEnd(ctx context.Context, c *client.Client, op messages.Oper
 	op, err := a.follow(ctx, c, op, clusterNames)
 	if err != nil {
 		if a.json {
-			printJSON(a, op)
+			printJSON(a, a.advisedOperation(op))
 		}
 		if ctx.Err() != nil {
 			return store.Errorf(store.CodeCancelled, "stopped watching, but the operation goes on; follow it with `%s`, or stop it with `%s`",

@@ -51,7 +51,7 @@ func leftOut(op messages.Operation) string {
 
 func (a *app) printOperation(op messages.Operation) {
 	if a.json {
-		printJSON(a, op)
+		printJSON(a, a.advisedOperation(op))
 		return
 	}
 	out := a.stdout
@@ -99,7 +99,7 @@ func (a *app) printOperation(op messages.Operation) {
 		out.field("waiting", "%s: %s", clusterNames(wait.Bucket, wait.Executor), wait.Reason)
 	}
 	for _, e := range op.Errors {
-		out.field("error", "%s", strings.TrimPrefix(fmt.Sprintf("%s: %s: %s", clusterNames(e.Bucket, e.Executor), e.Code, e.Message), ": "))
+		out.field("error", "%s", strings.TrimPrefix(fmt.Sprintf("%s: %s: %s", clusterNames(e.Bucket, e.Executor), e.Code, a.advise(e.Message, e.Remedy)), ": "))
 	}
 	if op.State.Terminal() && op.State != messages.Succeeded {
 		out.field("retry", "%s", a.retryHint(op))
@@ -109,6 +109,9 @@ func (a *app) printOperation(op messages.Operation) {
 
 func (a *app) printList(ops []messages.Operation) {
 	if a.json {
+		for i := range ops {
+			ops[i] = a.advisedOperation(ops[i])
+		}
 		printJSON(a, ops)
 		return
 	}

@@ -62,6 +62,7 @@ func (r *report) setDowntime(downtime time.Duration) {
 }
 
 func (a *app) printReport(r report) {
+	r.Operation, r.Results = a.advisedOperation(r.Operation), a.advisedBuckets(r.Results)
 	switch {
 	case a.json:
 		printJSON(a, r)

@@ -34,7 +34,7 @@ func (a *app) writeCommand() *cobra.Command {
 					Error *messages.Error `json:"error,omitempty"`
 				}{WriteReply: messages.WriteReply{Written: written}}
 				if err != nil {
-					reply.Error = messages.ErrorOf(err)
+					reply.Error = a.errorOf(err)
 				}
 				printJSON(a, reply)
 			} else {

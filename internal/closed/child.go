@@ -28,6 +28,7 @@ type report struct {
 	Outcome  outcome
 	Code     store.Code
 	Message  string
+	Remedy   store.Remedy
 }
 
 // RunChild is the whole life of a child process, which lasts until its parent
@@ -82,7 +83,7 @@ func work(ctx context.Context, path string, t task, latest chan store.Progress) 
 		})
 	}
 	if err != nil {
-		done.Code, done.Message = store.CodeOf(err), err.Error()
+		done.Code, done.Message, done.Remedy = store.CodeOf(err), err.Error(), store.RemedyOf(err)
 	}
 	return done
 }

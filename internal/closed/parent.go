@@ -72,7 +72,7 @@ func (c *child) run(ctx context.Context, t task, onProgress func(store.Progress)
 	case ctx.Err() != nil && (!last.Final || last.Code == store.CodeCancelled):
 		return outcome{}, ctx.Err()
 	case last.Final:
-		return outcome{}, store.Errorf(last.Code, "%s", last.Message)
+		return outcome{}, store.WithRemedy(store.Errorf(last.Code, "%s", last.Message), last.Remedy)
 	}
 	return outcome{}, crashError(exit, string(c.lastWords))
 }

@@ -157,7 +157,7 @@ func (a *api) failure(err error) answer {
 		return refusal(http.StatusServiceUnavailable, natsDown, "the console has lost its connection to NATS, and keeps trying")
 	case errors.Is(err, context.DeadlineExceeded):
 		return refusal(http.StatusServiceUnavailable, store.CodeUnavailable,
-			"it is down or overloaded; a standby takes over within 15 seconds, or start one with `tamp serve planner`")
+			"it is down or overloaded; a standby takes over within 15 seconds, or start another planner")
 	case errors.Is(err, store.CodeUnavailable):
 		return refusal(http.StatusServiceUnavailable, store.CodeUnavailable, err.Error())
 	}

@@ -151,7 +151,7 @@ func TestPagePicturesRealStoresAndOutlastsOutages(t *testing.T) {
 	b.shows("alerts", "NATS is down")
 	r.stopPlanner()
 	r.link.Heal()
-	b.shows("alerts", "The planner does not answer", "tamp serve planner")
+	b.shows("alerts", "The planner does not answer", "start another planner")
 	r.startPlanner()
 	b.holds(`document.getElementById("alerts").innerText === ""`)
 

@@ -68,7 +68,7 @@ func (b *Board) findings(now time.Time) []messages.Event {
 			absence.Indexes, absence.Reason = abandoned, fmt.Sprintf("executor %s was forgotten; a retry leaves its buckets out", l.executor)
 		case l.holder == nil && now.Sub(l.absentSince) >= b.absentAfter:
 			absence.Indexes = b.toFail(l, true)
-			absence.Reason = fmt.Sprintf("executor %s has been down for %v; start it and retry, or `tamp forget` it if it is gone for good",
+			absence.Reason = fmt.Sprintf("executor %s has been down for %v; start it and retry, or forget it if it is gone for good",
 				l.executor, b.absentAfter)
 		case noted == obstacle:
 			continue

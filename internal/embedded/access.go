@@ -23,11 +23,14 @@ type Access struct {
 func (a Access) Validate() error {
 	switch {
 	case (a.User == "") != (a.Password == ""):
-		return store.Errorf(store.CodeInvalid, "--listen-user and --listen-password need each other")
+		return store.WithRemedy(store.Errorf(store.CodeInvalid, "a user and a password need each other"),
+			store.Remedy{Kind: store.RemedyPairLogin})
 	case a.User != "" && a.Token != "":
-		return store.Errorf(store.CodeInvalid, "give --listen-user or --listen-token, not both")
+		return store.WithRemedy(store.Errorf(store.CodeInvalid, "give a user or a token, not both"),
+			store.Remedy{Kind: store.RemedyChooseLogin})
 	case (a.Cert == "") != (a.Key == ""), a.ClientCA != "" && a.Cert == "":
-		return store.Errorf(store.CodeInvalid, "TLS needs both --listen-tlscert and --listen-tlskey")
+		return store.WithRemedy(store.Errorf(store.CodeInvalid, "TLS needs both a certificate and a key"),
+			store.Remedy{Kind: store.RemedyPairCertificate})
 	}
 	return nil
 }
@@ -48,8 +51,8 @@ func (a Access) apply(opts *server.Options, address string) error {
 		host = "127.0.0.1"
 	}
 	if !isLoopback(host) && !a.authenticates() && !a.Anyone {
-		return store.Errorf(store.CodeInvalid, "%q is not a loopback address, and anyone who reaches it could start jobs and drop tables; "+
-			"give --listen-token, --listen-user or --listen-tlsca, or if you mean that, --listen-no-auth", address)
+		return store.WithRemedy(store.Errorf(store.CodeInvalid, "%q is not a loopback address, and anyone who reaches it could start jobs and drop tables", address),
+			store.Remedy{Kind: store.RemedyRequireLogin})
 	}
 	if opts.Host, opts.Port = host, int(port); port == 0 {
 		opts.Port = server.RANDOM_PORT

@@ -66,7 +66,8 @@ func Start(cfg Config) (*Server, error) {
 		return nil, fmt.Errorf("lock the data directory: %w", err)
 	}
 	if err != nil {
-		return nil, store.Errorf(store.CodeLocked, "another tamp uses the data directory %s; stop it, or choose another with --data", cfg.Dir)
+		return nil, store.WithRemedy(store.Errorf(store.CodeLocked, "another tamp uses the data directory %s; stop it, or choose another", cfg.Dir),
+			store.Remedy{Kind: store.RemedyChooseData})
 	}
 	opts.StoreDir = cfg.Dir
 	s, err := start(opts, cfg.Logger)

@@ -5,6 +5,8 @@ import (
 	"log/slog"
 	"net"
 	"sync/atomic"
+
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // logger gives the server's log to slog, and keeps the fatal error that would
@@ -24,7 +26,8 @@ func (l *logger) Fatalf(format string, v ...any) {
 	err := fmt.Errorf(format, v...)
 	for _, cause := range v {
 		if refused, ok := cause.(*net.OpError); ok && refused.Op == "listen" {
-			err = fmt.Errorf("%w; give --listen a free port of this machine", refused)
+			err = store.WithRemedy(fmt.Errorf("%w", refused),
+				store.Remedy{Kind: store.RemedyChoosePort})
 		}
 	}
 	l.failure.CompareAndSwap(nil, &err)

@@ -4,6 +4,8 @@ import (
 	"net"
 	"strings"
 	"testing"
+
+	"github.com/tamp/tamp/pkg/store"
 )
 
 func TestATakenPortNamesTheWayOut(t *testing.T) {
@@ -14,7 +16,7 @@ func TestATakenPortNamesTheWayOut(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = taken.Close() })
 	_, err = Start(Config{Listen: taken.Addr().String(), Dir: t.TempDir()})
-	if err == nil || !strings.Contains(err.Error(), taken.Addr().String()) || !strings.Contains(err.Error(), "give --listen a free port") {
+	if err == nil || !strings.Contains(err.Error(), taken.Addr().String()) || store.RemedyOf(err).Kind != store.RemedyChoosePort {
 		t.Errorf("got %v", err)
 	}
 }

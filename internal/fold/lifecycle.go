@@ -53,7 +53,7 @@ func (f *folder) settle(grace time.Duration) {
 func Abandon(op messages.Operation, cause error, now time.Time) messages.Operation {
 	op = clone(op)
 	failure := record.Error(*messages.ErrorOf(cause))
-	op.Errors = append(op.Errors, messages.BucketError{Code: failure.Code, Message: failure.Message})
+	op.Errors = append(op.Errors, messages.BucketError{Code: failure.Code, Message: failure.Message, Remedy: failure.Remedy})
 	op.StopReason = messages.StopFailure
 	return end(op, now)
 }
@@ -83,8 +83,11 @@ func end(op messages.Operation, now time.Time) messages.Operation {
 		op.Errors = append(op.Errors, messages.BucketError{Code: store.CodeDeadline, Message: record.Reason(message)})
 	}
 	if op.State == messages.Failed && len(op.Errors) == 0 {
-		op.Errors = append(op.Errors, messages.BucketError{Code: store.CodeUnavailable, Message: fmt.Sprintf(
-			"a bucket that was given up for lost succeeded after all, but others did not; continue with `tamp compact --retry %s`", op.ID)})
+		op.Errors = append(op.Errors, messages.BucketError{
+			Code:    store.CodeUnavailable,
+			Message: "a bucket that was given up for lost succeeded after all, but others did not",
+			Remedy:  store.Remedy{Kind: store.RemedyRetry, Subject: string(op.ID)},
+		})
 	}
 	op.Updated, op.Ended, op.ExpectedEnd = now, now, time.Time{}
 	op.Jobs, op.Waits, op.Fold.Losses, op.Fold.Since = nil, nil, nil, time.Time{}

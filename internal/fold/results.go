@@ -56,7 +56,7 @@ func (f *folder) fail(index int, executor string, cause messages.Error, downtime
 	result := f.finish(messages.BucketStatus{Index: index, Executor: executor, State: messages.Failed, Error: record.Error(cause), Downtime: downtime})
 	if len(f.op.Errors) < maxErrors {
 		f.op.Errors = append(f.op.Errors, messages.BucketError{
-			Bucket: result.Bucket, Executor: result.Executor, Code: result.Error.Code, Message: result.Error.Message,
+			Bucket: result.Bucket, Executor: result.Executor, Code: result.Error.Code, Message: result.Error.Message, Remedy: result.Error.Remedy,
 		})
 	}
 	if !f.op.KeepGoing {

@@ -77,8 +77,9 @@ func (s Service) claim() (*markers, error) {
 }
 
 func errNoMarker(err error) error {
-	return fmt.Errorf("the service was left as it is, since its stop cannot be recorded: %w; "+
-		"point XDG_STATE_HOME, or an executor's --data, at a directory that can take an empty file", err)
+	return store.WithRemedy(fmt.Errorf("the service was left as it is, since its stop cannot be recorded: %w; "+
+		"point XDG_STATE_HOME, or an executor's data directory, at a directory that can take an empty file", err),
+		store.Remedy{Kind: store.RemedyMoveState})
 }
 
 // set makes the markers durable, or leaves none.

@@ -143,8 +143,9 @@ func (t *term) explainFetch(pointer tables.Snapshot, name string, err error) err
 	case err == nil:
 		return nil
 	case errors.Is(err, store.CodeNotFound) && pointer.Store != t.snapshots.String():
-		return store.Errorf(store.CodeDamaged, "snapshot %d is in %s, and this executor reads %s; give all executors the same --snapshots",
-			pointer.ID, pointer.Store, t.snapshots)
+		return store.WithRemedy(store.Errorf(store.CodeDamaged, "snapshot %d is in %s, and this executor reads %s; give all executors the same snapshot store",
+			pointer.ID, pointer.Store, t.snapshots),
+			store.Remedy{Kind: store.RemedyShareSnapshots})
 	case errors.Is(err, store.CodeNotFound):
 		return store.Errorf(store.CodeDamaged, "snapshot %d lacks %s in %s; put it back from a backup", pointer.ID, t.object(name), t.snapshots)
 	case errors.Is(err, store.CodeDamaged):

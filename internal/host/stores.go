@@ -29,7 +29,7 @@ func (s *session) advertise(ctx context.Context) error {
 		if s.probed[latest.Store] = time.Now(); err == nil {
 			s.readable[latest.Store] = true
 		} else if !again && ctx.Err() == nil {
-			s.svc.Log.Warn("this executor gets no bucket whose snapshot is in another store; give all executors the same --snapshots",
+			s.svc.Log.Warn("this executor gets no bucket whose snapshot is in another store; give all executors the same snapshot store",
 				"own", s.snapshots.String(), "other", latest.Store, "error", err)
 		}
 	}

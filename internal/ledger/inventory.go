@@ -84,7 +84,8 @@ func (l *Ledger) checkRoom(ctx context.Context, executor string) error {
 		return nil
 	}
 	if _, err = work.Consumer(ctx, text.Token(executor)); errors.Is(err, jetstream.ErrConsumerNotFound) {
-		return store.Errorf(store.CodeInvalid, "a cluster has at most %d executors; `tamp forget` one that is gone", limit)
+		return store.WithRemedy(store.Errorf(store.CodeInvalid, "a cluster has at most %d executors; forget one that is gone", limit),
+			store.Remedy{Kind: store.RemedyForget})
 	}
 	return err
 }
@@ -149,7 +150,8 @@ func (l *Ledger) Stores(ctx context.Context) ([]plan.Entry, error) {
 				return stores, nil
 			}
 			if attempt == 3 || pace.Sleep(ctx, 20*time.Millisecond) != nil {
-				return nil, store.Errorf(store.CodeOf(err), "%w; restart executor %q, or `tamp forget` it", err, inventory.Executor)
+				return nil, store.WithRemedy(store.Errorf(store.CodeOf(err), "%w; restart executor %q, or forget it", err, inventory.Executor),
+					store.Remedy{Kind: store.RemedyForget})
 			}
 		}
 	})
@@ -162,7 +164,8 @@ func (l *Ledger) Forget(ctx context.Context, executor string) error {
 		return err
 	}
 	if entry.Value == nil {
-		return store.Errorf(store.CodeNotFound, "no executor %q is registered; `tamp status` lists them", executor)
+		return store.WithRemedy(store.Errorf(store.CodeNotFound, "no executor %q is registered", executor),
+			store.Remedy{Kind: store.RemedyListExecutors})
 	}
 	holder, _, err := lease.Read(ctx, l.Cluster, ExecutorLease(executor))
 	if err != nil {

@@ -132,17 +132,22 @@ func nothingIn(req messages.CompactRequest, registered int) error {
 	database, table, dotted := strings.Cut(req.Scope.Database, ".")
 	switch {
 	case req.Retry != "":
-		return store.Errorf(store.CodeNotFound, "operation %s left no bucket on executor %q; `tamp get %[1]s --buckets` shows where they are", req.Retry, req.Executor)
+		return store.WithRemedy(store.Errorf(store.CodeNotFound, "operation %s left no bucket on executor %q", req.Retry, req.Executor),
+			store.Remedy{Kind: store.RemedyListBuckets, Subject: string(req.Retry)})
 	case registered == 0:
-		return store.Errorf(store.CodeNotFound, "no executor has registered a store; start one with `tamp serve executor --store ...`")
+		return store.WithRemedy(store.Errorf(store.CodeNotFound, "no executor has registered a store; start one"),
+			store.Remedy{Kind: store.RemedyRegisterStore})
 	case strings.ContainsAny(req.Scope.String(), "*>"):
 		return store.Errorf(store.CodeInvalid, "scope %q matches nothing, and wildcards are not expanded; give an exact name, or a wider scope", req.Scope)
 	case dotted && req.Scope.Table == "":
-		return store.Errorf(store.CodeNotFound, "no store matches database %q; for a table, give --database %q --table %q", req.Scope.Database, database, table)
+		return store.WithRemedy(store.Errorf(store.CodeNotFound, "no store matches database %q", req.Scope.Database),
+			store.Remedy{Kind: store.RemedyNameTable, Subject: database + "." + table})
 	case req.Executor != "":
-		return store.Errorf(store.CodeNotFound, "executor %q has no store in scope %q; `tamp status` lists executors and their tables", req.Executor, req.Scope)
+		return store.WithRemedy(store.Errorf(store.CodeNotFound, "executor %q has no store in scope %q", req.Executor, req.Scope),
+			store.Remedy{Kind: store.RemedyListExecutorStores})
 	}
-	return store.Errorf(store.CodeNotFound, "no store is registered in scope %q; `tamp status` lists the tables", req.Scope)
+	return store.WithRemedy(store.Errorf(store.CodeNotFound, "no store is registered in scope %q", req.Scope),
+		store.Remedy{Kind: store.RemedyListStores})
 }
 
 // Outcome is how a bucket ended. It only ever rises: a true success overrides

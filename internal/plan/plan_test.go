@@ -2,10 +2,11 @@ package plan
 
 import (
 	"slices"
-	"strings"
 	"testing"
 
 	"github.com/tamp/tamp/pkg/messages"
+
+	"github.com/tamp/tamp/pkg/store"
 )
 
 func entry(executor, name string, hosted messages.TableID) Entry {
@@ -24,7 +25,7 @@ func TestARetryFollowsMovedBucketsAndLeavesOutOnlyWhatIsGoneForGood(t *testing.T
 
 func TestADottedDatabaseSuggestsATable(t *testing.T) {
 	_, err := Build([]Entry{entry("a", "0", "")}, messages.CompactRequest{Scope: messages.Scope{Database: "shop.orders"}})
-	if err == nil || !strings.Contains(err.Error(), `--database "shop" --table "orders"`) {
+	if err == nil || store.RemedyOf(err) != (store.Remedy{Kind: store.RemedyNameTable, Subject: "shop.orders"}) {
 		t.Errorf("got %v", err)
 	}
 }

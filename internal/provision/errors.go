@@ -65,7 +65,8 @@ func Explain(err error) error {
 	case errNoMemory:
 		return unsupported("raise the account's max_mem or the server's max_memory_store: tamp was asked to keep its streams in memory")
 	case errNoTier:
-		return unsupported("the account has no tier of limits for this many replicas; add one, or give --replicas the count of a tier that it has")
+		return store.WithRemedy(unsupported("the account has no tier of limits for this many replicas; add one"),
+			store.Remedy{Kind: store.RemedyMatchTier})
 	case errMaxBytesRequired, errMaxStreamBytes:
 		return unsupported("the account has max_bytes_required or disk_max_stream_bytes; give the stream a max_bytes that is allowed and above its size")
 	case errBatchTooLarge:
@@ -79,7 +80,8 @@ func Explain(err error) error {
 	case errNotStored:
 		return fmt.Errorf("%w; if that lasts, check the stream's max_bytes and the server's disk", err)
 	case errNoPeers:
-		return fmt.Errorf("%w; each replica needs a running server within its max_file_store and max_ha_assets; add one, or lower --replicas", err)
+		return store.WithRemedy(fmt.Errorf("%w; each replica needs a running server within its max_file_store and max_ha_assets; add one", err),
+			store.Remedy{Kind: store.RemedyLowerReplicas})
 	default:
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 const (
 	maxBucket  = 160
 	maxMessage = 500
+	maxSubject = 64
 	maxWord    = 32
 	maxNotes   = 8
 )
@@ -22,7 +23,12 @@ func Reason(reason string) string { return text.Clip(reason, maxMessage) }
 
 // Error bounds a failure.
 func Error(e messages.Error) *messages.Error {
-	return &messages.Error{Code: store.Code(text.Clip(string(e.Code), maxWord)), Message: Reason(e.Message)}
+	return &messages.Error{Code: store.Code(text.Clip(string(e.Code), maxWord)), Message: Reason(e.Message), Remedy: Remedy(e.Remedy)}
+}
+
+// Remedy bounds the way out of a failure.
+func Remedy(r store.Remedy) store.Remedy {
+	return store.Remedy{Kind: store.RemedyKind(text.Clip(string(r.Kind), maxWord)), Subject: text.Clip(r.Subject, maxSubject)}
 }
 
 // Progress bounds what an engine reported.

@@ -24,7 +24,8 @@ const maxRecent = 32
 func Decode(id messages.OperationID, value []byte) (messages.Operation, error) {
 	var op messages.Operation
 	if value == nil {
-		return op, store.Errorf(store.CodeNotFound, "no operation %s: the id is unknown, or its record has expired; `tamp list` shows those kept", id)
+		return op, store.WithRemedy(store.Errorf(store.CodeNotFound, "no operation %s: the id is unknown, or its record has expired", id),
+			store.Remedy{Kind: store.RemedyListKept})
 	}
 	err := json.Unmarshal(value, &op)
 	switch {

@@ -129,7 +129,8 @@ func (c Catalog) Table(ctx context.Context, name messages.TableName) (_ messages
 
 // NoSuchTable is the error for a table that does not exist.
 func NoSuchTable(name messages.TableName) error {
-	return store.Errorf(store.CodeNotFound, "there is no hosted table %s; `tamp table list` shows them", name)
+	return store.WithRemedy(store.Errorf(store.CodeNotFound, "there is no hosted table %s", name),
+		store.Remedy{Kind: store.RemedyListTables})
 }
 
 // Dropped is the error for a table that is being dropped, or has been since it was opened.

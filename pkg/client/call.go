@@ -66,8 +66,9 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 	}
 }
 
-var errNoPlanner = store.Errorf(store.CodeUnavailable,
-	"no planner answers on this NATS server; start one with `tamp serve planner` or `tamp serve all`")
+var errNoPlanner = store.WithRemedy(store.Errorf(store.CodeUnavailable,
+	"no planner answers on this NATS server; start one"),
+	store.Remedy{Kind: store.RemedyStartPlanner})
 
 // outcome is how one attempt of a call ended.
 type outcome struct {

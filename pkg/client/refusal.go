@@ -27,10 +27,12 @@ func (r refusals) of(prefixes ...string) error {
 	if !errors.Is(last, nats.ErrPermissionViolation) {
 		return nil
 	}
+	// NATS has one error for every refusal, and names the action and the subject only in its text.
 	// The inbox is subscribed to once, so its refusal lasts.
 	if inbox := cmp.Or(r.nc.Opts.InboxPrefix, "_INBOX"); strings.Contains(last.Error(), `Subscription to "`+inbox+".") {
-		return store.Errorf(store.CodePermission,
-			"this NATS user may not receive replies under %s; give its role's inbox prefix, as in --inbox-prefix _INBOX.viewer", inbox)
+		return store.WithRemedy(store.Errorf(store.CodePermission,
+			"this NATS user may not receive replies under %s; give its role's inbox prefix", inbox),
+			store.Remedy{Kind: store.RemedySetInboxPrefix})
 	}
 	_, rest, _ := strings.Cut(last.Error(), `Publish to "`)
 	subject, _, _ := strings.Cut(rest, `"`)

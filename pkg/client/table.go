@@ -151,7 +151,8 @@ func (t *Table) partitionsOf(ctx context.Context, name string, unnamed bool) (na
 	if name != "" || unnamed {
 		exists, err := t.hasPartition(ctx, name)
 		if err == nil && !exists {
-			err = store.Errorf(store.CodeNotFound, "table %s has no partition %q; `tamp table describe` shows them", t.definition.TableName, name)
+			err = store.WithRemedy(store.Errorf(store.CodeNotFound, "table %s has no partition %q", t.definition.TableName, name),
+				store.Remedy{Kind: store.RemedyListPartitions})
 		}
 		return []string{name}, err
 	}
@@ -211,9 +212,11 @@ func (t *Table) explainSilence(ctx context.Context, b tables.Bucket, waited time
 	}
 	name := b.Named(t.definition.TableName)
 	if waited > startPatience && !t.hostExpected(ctx, b) {
-		return store.Errorf(store.CodeNotFound, "no executor hosts tables, so bucket %s cannot be read; start one with `tamp serve executor`", name)
+		return store.WithRemedy(store.Errorf(store.CodeNotFound, "no executor hosts tables, so bucket %s cannot be read; start one", name),
+			store.Remedy{Kind: store.RemedyStartExecutor})
 	}
-	return store.Errorf(store.CodeUnavailable, "no executor answers for bucket %s; see `tamp table describe` and `tamp status`", name)
+	return store.WithRemedy(store.Errorf(store.CodeUnavailable, "no executor answers for bucket %s", name),
+		store.Remedy{Kind: store.RemedySeeTable})
 }
 
 // hostExpected is false for a bucket that nobody has ever led, or could.

@@ -129,6 +129,7 @@ func (t *Table) publish(ctx context.Context, subject, id string, batch tables.Ba
 			return nil
 		}
 		// A full backlog shares its error code with a full stream and a failed disk, which may never pass.
+		// Only the text tells them apart.
 		if provision.StreamFull(err) && strings.Contains(err.Error(), "maximum messages per subject") {
 			return store.CodeBusy
 		}

@@ -207,13 +207,15 @@ type Error struct {
 	Message string     `json:"message"`
 	// Operation is the active operation, when that is the cause.
 	Operation OperationID `json:"operation,omitempty"`
+	// Remedy is the way out, if one is known.
+	Remedy store.Remedy `json:"remedy,omitzero"`
 }
 
 // Error gives the message.
 func (e *Error) Error() string { return e.Message }
 
-// Unwrap gives the error its kind.
-func (e *Error) Unwrap() error { return e.Code }
+// Unwrap gives the error its kind and its remedy.
+func (e *Error) Unwrap() error { return store.WithRemedy(e.Code, e.Remedy) }
 
 // ErrorReply is the body of a refusal.
 type ErrorReply struct {

@@ -13,7 +13,7 @@ const maxErrorLength = 1000
 // ErrorOf is err as it travels: with its kind, and with its message printable
 // and bounded.
 func ErrorOf(err error) *Error {
-	out := &Error{Code: store.CodeOf(err), Message: text.Clip(err.Error(), maxErrorLength)}
+	out := &Error{Code: store.CodeOf(err), Message: text.Clip(err.Error(), maxErrorLength), Remedy: store.RemedyOf(err)}
 	if known, ok := errors.AsType[*Error](err); ok {
 		out.Operation = known.Operation
 	}

@@ -17,8 +17,9 @@ type OperationID string
 func ParseOperationID(id string) (OperationID, error) {
 	parsed, err := ulid.ParseStrict(strings.TrimSpace(id))
 	if err != nil {
-		return "", store.Errorf(store.CodeNotFound,
-			"no operation %q: an id has 26 letters and digits; `tamp list` shows them", text.Clip(id, 64))
+		return "", store.WithRemedy(store.Errorf(store.CodeNotFound,
+			"no operation %q: an id has 26 letters and digits", text.Clip(id, 64)),
+			store.Remedy{Kind: store.RemedyListOperations})
 	}
 	return OperationID(parsed.String()), nil
 }
@@ -125,6 +126,8 @@ type BucketError struct {
 	Executor string     `json:"executor,omitempty"`
 	Code     store.Code `json:"code"`
 	Message  string     `json:"message"`
+	// Remedy is the way out, if one is known.
+	Remedy store.Remedy `json:"remedy,omitzero"`
 }
 
 // Grant identifies one claim of one bucket by one executor.

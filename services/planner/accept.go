@@ -63,15 +63,15 @@ func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messa
 }
 
 func busy(active messages.Operation) error {
-	advice := fmt.Sprintf("wait with `tamp watch %s`", active.ID)
+	remedy := store.Remedy{Kind: store.RemedyWaitOrCancel, Subject: string(active.ID)}
 	if active.State == messages.Paused {
-		advice = fmt.Sprintf("let it go on with `tamp resume %s`", active.ID)
+		remedy.Kind = store.RemedyResumeOrCancel
 	}
-	if active.State != messages.Stopping {
-		advice += fmt.Sprintf(", or stop it with `tamp cancel %s`", active.ID)
+	if active.State == messages.Stopping {
+		remedy.Kind = store.RemedyWait
 	}
-	return &messages.Error{Code: store.CodeBusy, Operation: active.ID, Message: fmt.Sprintf(
-		"operation %s (%s of %s) is %s; %s", active.ID, active.Mode, active.Scope, active.State, advice)}
+	return &messages.Error{Code: store.CodeBusy, Operation: active.ID, Remedy: remedy, Message: fmt.Sprintf(
+		"operation %s (%s of %s) is %s", active.ID, active.Mode, active.Scope, active.State)}
 }
 
 // resolve completes a request. For a retry it also gives the buckets left over.

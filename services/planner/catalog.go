@@ -74,7 +74,8 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
 		switch {
 		case table.State == messages.TableDropping:
-			return store.Errorf(store.CodeInvalid, "table %s is still being dropped; wait for that with `tamp table drop`", req.TableName)
+			return store.WithRemedy(store.Errorf(store.CodeInvalid, "table %s is still being dropped; wait for that", req.TableName),
+				store.Remedy{Kind: store.RemedyWaitForDrop})
 		case table.ID == "":
 			if *table, err = l.newTable(ctx, req); err == nil {
 				revision, err = l.catalog.PutTable(ctx, *table, revision)
@@ -267,7 +268,7 @@ func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRe
 			if len(hosts) == 0 {
 				heads[i].Problem = "no executor that hosts tables is up"
 			} else if !m.Stores.AnyReads(hosts, heads[i]) {
-				heads[i].Problem = "its snapshot is in " + heads[i].Latest().Store + ", which no executor that is up reads; give all the same --snapshots"
+				heads[i].Problem = "its snapshot is in " + heads[i].Latest().Store + ", which no executor that is up reads; give all the same snapshot store"
 			}
 			if !page.Add(heads[i].Status()) {
 				status.Next = i

@@ -63,7 +63,8 @@ func (l *leader) deletePolicy(ctx context.Context, req messages.PolicyRequest) (
 		case err == nil && p.Name == "" && found: // by our own write, whose reply was lost
 			return req, nil
 		case err == nil && p.Name == "":
-			return req, store.Errorf(store.CodeNotFound, "there is no policy %q; `tamp policy list` shows them", req.Name)
+			return req, store.WithRemedy(store.Errorf(store.CodeNotFound, "there is no policy %q", req.Name),
+				store.Remedy{Kind: store.RemedyListPolicies})
 		case err != nil && !errors.Is(err, store.CodeDamaged):
 			return req, err
 		}

@@ -93,7 +93,8 @@ func (l *leader) ask(ctx context.Context, executor string, question direct.Surve
 		if reply, err = l.askOnce(ctx, executor, question); err == nil {
 			silences = 0
 		} else if silences++; silences == 3 || pace.Sleep(ctx, service.Cycle/4) != nil {
-			return reply, store.Errorf(store.CodeUnavailable, "executor %s does not answer; see `tamp status`", executor)
+			return reply, store.WithRemedy(store.Errorf(store.CodeUnavailable, "executor %s does not answer", executor),
+				store.Remedy{Kind: store.RemedySeeStatus})
 		}
 	}
 	return reply, nil
@@ -127,6 +128,7 @@ func (s *survey) note(index int, reply direct.SurveyReply) {
 	if op.Buckets.Failed++; reply.Error != nil && len(op.Errors) < maxErrors {
 		op.Errors = append(op.Errors, messages.BucketError{
 			Bucket: record.Bucket(entry.Bucket), Executor: entry.Executor, Code: reply.Error.Code, Message: record.Reason(reply.Error.Message),
+			Remedy: record.Remedy(reply.Error.Remedy),
 		})
 	}
 }

@@ -15,8 +15,9 @@ import (
 const LockWait = 200 * time.Millisecond
 
 // ErrLocked says that someone else has the file's lock.
-var ErrLocked = store.Errorf(store.CodeLocked, "the store is open in another process; stop that process and run again, "+
-	"have a real `tamp compact` do so with --stop and --start, or compact it online from inside that process with bolt.Open and Compact")
+var ErrLocked = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is open in another process; stop that process and run again, "+
+	"or compact it online from inside that process with bolt.Open and Compact"),
+	store.Remedy{Kind: store.RemedyStopOwner})
 
 // Lock takes the lock that bbolt takes. Closing f releases it.
 func Lock(ctx context.Context, f *os.File, exclusive bool) error {

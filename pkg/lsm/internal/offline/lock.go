@@ -15,9 +15,10 @@ import (
 // lockPatience outlasts a holder that is just exiting.
 const lockPatience = 300 * time.Millisecond
 
-var errLocked = store.Errorf(store.CodeLocked, "the store is open in another process, or elsewhere in this one; "+
-	"stop its owner first, have a real `tamp compact` do so with --stop and --start, "+
-	"or compact it online by embedding tamp in the owner with lsm.Attach")
+var errLocked = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is open in another process, or elsewhere in this one; "+
+	"stop its owner first, "+
+	"or compact it online by embedding tamp in the owner with lsm.Attach"),
+	store.Remedy{Kind: store.RemedyStopOwner})
 
 // lock takes Pebble's own lock on dir: shared to read, exclusive to write. It
 // creates no LOCK file, and fails with fs.ErrNotExist if there is none.
