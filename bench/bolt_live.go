@@ -13,7 +13,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -147,7 +147,7 @@ func (s *boltStore) underLoad(ctx context.Context, open func(path string) (compa
 			stopWrites := worstCall(&worst.write, time.Second/300, func() error { return s.put(db, writer) })
 			result, err := db.Compact(ctx, store.Request{})
 			worst.pause = result.Pause
-			return errors.Join(err, pace.Sleep(ctx, 100*time.Millisecond), stopReads(), stopWrites(), db.Close(), s.checkShrunk(path))
+			return errors.Join(err, wait.Sleep(ctx, 100*time.Millisecond), stopReads(), stopWrites(), db.Close(), s.checkShrunk(path))
 		})
 		return worst, err
 	}

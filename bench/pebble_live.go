@@ -8,7 +8,7 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -95,7 +95,7 @@ func medianP99(runs []pebbleP99) pebbleP99 {
 func pebbleLatency(ctx context.Context, b *bench, s *pebbleStore) error {
 	const rate = 20e6
 	rest := pebbleSide{compact: func(ctx context.Context, _ *pebble.DB, _ *pebble.Options) error {
-		return pace.Sleep(ctx, 3*time.Second)
+		return wait.Sleep(ctx, 3*time.Second)
 	}}
 	p99, err := inTurns(s.runs, medianP99,
 		s.foreground(ctx, rest, manualOnly),

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 )
 
 // A fault strikes about once a second. Services are often left to run for longer than
@@ -29,7 +29,7 @@ func (c *cluster) injure(ctx context.Context, random *rand.Rand) {
 	var healing sync.WaitGroup
 	defer healing.Wait()
 	var injured sync.Map
-	for pace.Sleep(ctx, faultEvery/4+time.Duration(random.Int64N(int64(faultEvery)))) == nil {
+	for wait.Sleep(ctx, faultEvery/4+time.Duration(random.Int64N(int64(faultEvery)))) == nil {
 		target, what, strike := c.draw(random)
 		hold, rest := time.Duration(random.Int64N(int64(time.Second))), time.Duration(0)
 		if random.IntN(4) == 0 {
@@ -46,9 +46,9 @@ func (c *cluster) injure(ctx context.Context, random *rand.Rand) {
 		heal := strike()
 		healing.Go(func() {
 			defer injured.Delete(target)
-			_ = pace.Sleep(ctx, hold)
+			_ = wait.Sleep(ctx, hold)
 			heal()
-			_ = pace.Sleep(ctx, rest)
+			_ = wait.Sleep(ctx, rest)
 		})
 	}
 }

@@ -10,7 +10,7 @@ import (
 	"reflect"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -22,7 +22,7 @@ type operator struct {
 }
 
 func (o *operator) drive(ctx context.Context) {
-	for pace.Sleep(ctx, 100*time.Millisecond) == nil {
+	for wait.Sleep(ctx, 100*time.Millisecond) == nil {
 		req := messages.CompactRequest{
 			Mode:  []store.Mode{store.Reclaim, store.Optimize, store.Optimize, store.Migrate}[rand.IntN(4)],
 			Scope: messages.Scope{Cluster: true}, KeepGoing: true, Verify: rand.IntN(2) == 0, Rate: rand.Int64N(2) * 500_000,
@@ -68,7 +68,7 @@ func (o *operator) finish(ctx context.Context) error {
 		if err == nil && op.State == messages.Succeeded {
 			break
 		}
-		if log.Printf("the last operation: %v %s %v", err, op.State, op.Errors); pace.Sleep(ctx, time.Second) != nil {
+		if log.Printf("the last operation: %v %s %v", err, op.State, op.Errors); wait.Sleep(ctx, time.Second) != nil {
 			return fmt.Errorf("no operation succeeds: %w", ctx.Err())
 		}
 	}

@@ -18,7 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/store"
@@ -100,7 +100,7 @@ func keepWriting(ctx context.Context, engine store.Engine, j journal) error {
 	}
 	fmt.Println(engine, "opened", step)
 	fmt.Println(engine, "wrong", wrong)
-	for pace.Sleep(ctx, 40*time.Millisecond) == nil {
+	for wait.Sleep(ctx, 40*time.Millisecond) == nil {
 		if err := j.apply(changesOf(step + 1)); err != nil {
 			log.Print(engine, ": ", err)
 			continue

@@ -15,7 +15,7 @@ import (
 
 	"github.com/anishathalye/porcupine"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -47,7 +47,7 @@ func (c *cluster) createTables(ctx context.Context) (all []*table, err error) {
 	} {
 		req := messages.CreateTableRequest{TableName: messages.TableName{Database: "hosted", Table: name}, Buckets: 2, Options: options}
 		t := &table{tally: c.tally, began: time.Now(), replica: map[string]string{}}
-		for err = store.CodeUnavailable; errors.Is(err, store.CodeUnavailable) && pace.Sleep(ctx, 100*time.Millisecond) == nil; {
+		for err = store.CodeUnavailable; errors.Is(err, store.CodeUnavailable) && wait.Sleep(ctx, 100*time.Millisecond) == nil; {
 			_, err = c.client.CreateTable(ctx, req)
 		}
 		if err == nil {
@@ -63,7 +63,7 @@ func (c *cluster) createTables(ctx context.Context) (all []*table, err error) {
 func (t *table) load(ctx context.Context, running *sync.WaitGroup) {
 	running.Go(func() { t.fill(ctx) })
 	running.Go(func() {
-		for pace.Sleep(ctx, 100*time.Millisecond) == nil {
+		for wait.Sleep(ctx, 100*time.Millisecond) == nil {
 			if err := t.follow(ctx, true); ctx.Err() == nil && !errors.Is(err, store.CodeUnavailable) {
 				t.lose("the changelog ended with %v", err)
 			}
@@ -75,7 +75,7 @@ func (t *table) load(ctx context.Context, running *sync.WaitGroup) {
 }
 
 func (t *table) fill(ctx context.Context) {
-	for batch := 0; pace.Sleep(ctx, 200*time.Millisecond) == nil; batch++ {
+	for batch := 0; wait.Sleep(ctx, 200*time.Millisecond) == nil; batch++ {
 		rows := make([]messages.Row, 10)
 		for i := range rows {
 			rows[i] = messages.Row{Key: fmt.Sprint("once/", batch, "/", i), Value: []byte("1")}
@@ -92,7 +92,7 @@ func (t *table) fill(ctx context.Context) {
 type access struct{ key, value string }
 
 func (t *table) contend(ctx context.Context, id int) {
-	for n := 0; pace.Sleep(ctx, 100*time.Millisecond) == nil; n++ {
+	for n := 0; wait.Sleep(ctx, 100*time.Millisecond) == nil; n++ {
 		in := access{key: fmt.Sprint("register/", rand.IntN(registers))}
 		op := porcupine.Operation{ClientId: id, Call: int64(time.Since(t.began))}
 		var err error

@@ -13,7 +13,6 @@ import (
 	"github.com/nats-io/nats.go/micro"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tamp/tamp/internal/jsonl"
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/service"
@@ -98,7 +97,7 @@ func decodeRequest[Req any](data []byte, packed bool, limit int) (req Req, err e
 		data, err = wire.MsgpackToJSON(data)
 	}
 	if err == nil {
-		req, err = jsonl.Decode[Req](data)
+		req, err = wire.DecodeExactJSON[Req](data)
 	}
 	if err != nil {
 		return req, store.Errorf(store.CodeInvalid, "bad request: %w", err)

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/blob/internal/call"
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -59,7 +59,7 @@ func (s objectStream) ask(ctx context.Context, request func(context.Context) err
 		default:
 			return unavailable(err)
 		}
-		if err := pace.Sleep(ctx, retryPause); err != nil {
+		if err := wait.Sleep(ctx, retryPause); err != nil {
 			return err
 		}
 	}

@@ -13,8 +13,8 @@ import (
 
 	"github.com/tamp/tamp/internal/closed"
 	"github.com/tamp/tamp/internal/hooks"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -140,7 +140,7 @@ func (s *storeSet) recall(members []messages.Bucket) {
 }
 
 func (s *storeSet) keepFresh(ctx context.Context) {
-	for pace.Sleep(ctx, refreshEvery) == nil {
+	for wait.Sleep(ctx, refreshEvery) == nil {
 		s.refresh(ctx)
 	}
 }

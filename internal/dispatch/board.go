@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/pkg/messages"
 )
@@ -49,7 +48,7 @@ type lane struct {
 	// buckets starts at the lowest that the record does not show as finished.
 	buckets []int
 
-	holder      *lease.Holder // nil while the executor is down
+	holder      *Lease // nil while the executor is down
 	absentSince time.Time
 	forgotten   bool // it is down, and not expected back
 
@@ -137,9 +136,19 @@ func (b *Board) Executors() []string {
 	return names
 }
 
+// Lease is what the board needs to know of a running executor's lease.
+type Lease struct {
+	// Epoch is the revision at which the executor took the lease.
+	Epoch uint64
+	// Ended is the last claim that the executor has finished with.
+	Ended uint64
+	// Stuck is set while the executor's job has been told to stop, and has not.
+	Stuck bool
+}
+
 // Observe takes in the record and the leases. The leases must have been read
 // after the record, so that a grant never looks newer than its holder.
-func (b *Board) Observe(op messages.Operation, outcomes plan.Outcomes, holders map[string]lease.Holder, now time.Time) {
+func (b *Board) Observe(op messages.Operation, outcomes plan.Outcomes, holders map[string]Lease, now time.Time) {
 	b.op, b.outcomes = op, outcomes
 	for _, l := range b.lanes {
 		for len(l.buckets) > 0 && outcomes[l.buckets[0]] != plan.Unfinished {

@@ -6,7 +6,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/pkg/messages"
 )
@@ -18,16 +17,16 @@ type scene struct {
 	*Board
 	op       messages.Operation
 	outcomes plan.Outcomes
-	holders  map[string]lease.Holder
+	holders  map[string]Lease
 	now      time.Time
 }
 
 func newScene(t *testing.T, parallel int, buckets string) *scene {
 	p := &plan.Plan{}
-	s := &scene{T: t, holders: map[string]lease.Holder{}, now: time.Unix(1e9, 0)}
+	s := &scene{T: t, holders: map[string]Lease{}, now: time.Unix(1e9, 0)}
 	for field := range strings.FieldsSeq(buckets) {
 		executor, group, _ := strings.Cut(field, "/")
-		p.Entries, s.holders[executor] = append(p.Entries, plan.Entry{Executor: executor, Group: group}), lease.Holder{Epoch: 1}
+		p.Entries, s.holders[executor] = append(p.Entries, plan.Entry{Executor: executor, Group: group}), Lease{Epoch: 1}
 	}
 	s.op = messages.Operation{ID: "op", State: messages.Running, CompactRequest: messages.CompactRequest{Parallel: parallel}}
 	s.Board, s.outcomes = NewBoard(p, 1, 5*time.Minute), make(plan.Outcomes, len(p.Entries))
@@ -95,11 +94,11 @@ func TestADeferredLeaderRestsAndThenGoesLast(t *testing.T) {
 func TestGrantsThatNobodyWorksOnAreFoundLost(t *testing.T) {
 	s := newScene(t, 0, "a a")
 	s.op.Jobs = []messages.Job{{Grant: messages.Grant{Executor: "a", LeaderEpoch: 1, Claim: 3}}}
-	s.holders["a"] = lease.Holder{Epoch: 1, Ended: 2}
+	s.holders["a"] = Lease{Epoch: 1, Ended: 2}
 	s.after(time.Hour).wants("")
-	s.holders["a"] = lease.Holder{Epoch: 1, Ended: 3}
+	s.holders["a"] = Lease{Epoch: 1, Ended: 3}
 	s.after(0).wants("loss(a,fence=1,[])")
-	s.holders["a"] = lease.Holder{Epoch: 9}
+	s.holders["a"] = Lease{Epoch: 9}
 	s.after(0).wants("loss(a,fence=2,[])")
 
 	s.op.Jobs, s.op.KeepGoing = nil, true
@@ -128,11 +127,11 @@ func TestFindingsThatNoTrackerTakesInBecomeRare(t *testing.T) {
 func TestAStuckExecutorTakesNoRoomAndItsNoteIsTakenBack(t *testing.T) {
 	s := newScene(t, 1, "a b")
 	s.wants("a0")
-	s.holders["a"] = lease.Holder{Epoch: 1, Stuck: true}
+	s.holders["a"] = Lease{Epoch: 1, Stuck: true}
 	s.after(0).wants("b1 absence(a,fence=0,[])")
 	s.op.Waits = []messages.Wait{{Executor: "a", Reason: stuckReason}}
 	s.hear(messages.EventSuccess, 1).after(0).wants("")
-	s.holders["a"] = lease.Holder{Epoch: 1}
+	s.holders["a"] = Lease{Epoch: 1}
 	s.after(0).wants("a0 absence(a,fence=0,[])")
 }
 

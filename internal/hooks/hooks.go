@@ -14,7 +14,7 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -259,7 +259,7 @@ func (s Service) awaitReady(ctx context.Context, deadline time.Time, reminder *r
 				"check the service and the command, whose output is in the log", s.readyTimeout(), err)
 		}
 		reminder.set(fmt.Sprintf("the ready command does not pass yet (%v)", err), output)
-		_ = pace.Sleep(ctx, pollEvery) // ctx never ends
+		_ = wait.Sleep(ctx, pollEvery) // ctx never ends
 	}
 }
 
@@ -284,7 +284,7 @@ func (s Service) awaitStores(ctx context.Context, limit time.Duration, giveUp fu
 			if time.Now().After(deadline) || giveUp(ctx) {
 				return false
 			}
-			_ = pace.Sleep(ctx, pollEvery/4) // ctx never ends
+			_ = wait.Sleep(ctx, pollEvery/4) // ctx never ends
 		}
 	}
 	return true

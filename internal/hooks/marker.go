@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -129,7 +129,7 @@ func (m *markers) awaitStopCommand(ctx context.Context, limit time.Duration) {
 			continue
 		}
 		for {
-			if locked, err := tryLock(f); locked || err != nil || pace.Sleep(ctx, pollEvery) != nil {
+			if locked, err := tryLock(f); locked || err != nil || wait.Sleep(ctx, pollEvery) != nil {
 				break
 			}
 		}

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 )
 
 const (
@@ -37,7 +37,7 @@ func (s Service) remind(reason string) *reminder {
 	}}
 	began := time.Now()
 	running.Go(func() {
-		for wait := firstReminder; pace.Sleep(ctx, wait) == nil; wait = remindEvery {
+		for delay := firstReminder; wait.Sleep(ctx, delay) == nil; delay = remindEvery {
 			reason, output := r.get()
 			s.Tell(fmt.Sprintf("%s; waited %v of at most %v", reason, time.Since(began).Round(time.Second), s.readyTimeout()))
 			if output != "" {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 )
 
@@ -27,7 +27,7 @@ import (
 // and a new leader deletes all but its own before it can trim the log. So a marker
 // that comes back has had no gap before it.
 type barrier struct {
-	wanted  service.Signal
+	wanted  wait.Signal
 	arrived chan arrival
 
 	mu sync.Mutex
@@ -125,16 +125,16 @@ func (t *term) cross() (*mergetree.View, error) {
 	b, first := &t.barrier, uint64(0)
 	again := time.NewTimer(time.Hour)
 	defer again.Stop()
-	for wait := service.Cycle; ; wait = min(2*wait, 30*time.Second) {
+	for delay := service.Cycle; ; delay = min(2*delay, 30*time.Second) {
 		switch err := t.mark(); {
 		case errors.Is(err, errDeposed), errors.Is(err, lease.ErrLost):
 			return nil, err
 		case err != nil:
-			wait = service.Cycle / 10
+			delay = service.Cycle / 10
 		case first == 0:
 			first = b.last
 		}
-		again.Reset(wait)
+		again.Reset(delay)
 		for waiting := true; waiting; {
 			select {
 			case <-t.ctx.Done():
@@ -174,7 +174,7 @@ func (t *term) mark() error {
 		case epochOf(last.Value) > t.epoch:
 			return errDeposed
 		case last.Revision == b.last: // a stale read
-			if err := pace.Sleep(t.ctx, service.Cycle/20); err != nil {
+			if err := wait.Sleep(t.ctx, service.Cycle/20); err != nil {
 				return err
 			}
 		}

@@ -10,9 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -67,16 +67,16 @@ func (b *bucket) run() {
 		b.failures.Note(b.ctx, "cannot serve the bucket", err)
 		return
 	}
-	for wait := service.Cycle / 10; b.ctx.Err() == nil; wait = min(2*wait, 5*time.Second) {
+	for delay := service.Cycle / 10; b.ctx.Err() == nil; delay = min(2*delay, 5*time.Second) {
 		began := time.Now()
 		err := b.lead()
 		if time.Since(began) > time.Minute {
-			wait = service.Cycle / 10
+			delay = service.Cycle / 10
 		}
 		if b.setTerm(nil, err); !errors.Is(err, errDeposed) {
 			b.failures.Note(b.ctx, "the bucket does not serve; starting it again", err)
 		}
-		_ = pace.Sleep(b.ctx, wait) // the loop tests ctx
+		_ = wait.Sleep(b.ctx, delay) // the loop tests ctx
 	}
 	service.Unsubscribe(queries)
 	// At shutdown the files stay, for the next start.

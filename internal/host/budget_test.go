@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -32,9 +32,9 @@ func budgeted(t *testing.T, count int) []*term {
 			t.Fatal(err)
 		}
 		b := &bucket{session: s, table: messages.Table{CreateTableRequest: messages.CreateTableRequest{Buckets: 1}}}
-		each := &term{bucket: b, tree: tree, ctx: t.Context(), commitNow: service.NewSignal()}
+		each := &term{bucket: b, tree: tree, ctx: t.Context(), commitNow: wait.NewSignal()}
 		each.codec = tables.NewCodec(&each.options.Options)
-		each.flushNow = service.NewSignal()
+		each.flushNow = wait.NewSignal()
 		each.users.Go(func() { _ = each.flushOnRequest() })
 		t.Cleanup(func() { each.users.Wait(); _ = tree.Close() })
 		all[i], b.term, s.buckets[tables.Bucket{Index: i}] = each, each, b
@@ -107,7 +107,7 @@ func TestABucketThatCannotFlushHoldsUpOnlyItself(t *testing.T) {
 	<-full
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	other := &term{bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, codec: all[1].codec, commitNow: service.NewSignal()}
+	other := &term{bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, codec: all[1].codec, commitNow: wait.NewSignal()}
 	if fill(t, []*term{other}, all); ctx.Err() != nil {
 		t.Error("the other bucket had to wait")
 	}

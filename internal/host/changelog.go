@@ -11,9 +11,9 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/store"
@@ -45,7 +45,7 @@ func (t *term) publishChangelog() error {
 		// After a conflict the cursor has moved, perhaps by our own batch.
 		err = t.inTurn(t.ctx, func() error { return t.publishFrom(t.pins.latest(), &at) })
 		if errors.Is(err, kv.ErrConflict) {
-			err = pace.Sleep(t.ctx, service.Cycle/20)
+			err = wait.Sleep(t.ctx, service.Cycle/20)
 		} else if err == nil {
 			t.pins.published(at)
 			t.tree.Writer().TrimChangelog(at.rows)
@@ -64,7 +64,7 @@ func (t *term) awaitPublished(ctx context.Context, rows uint64) error {
 		if failure := t.pins.publishFailure(); failure != nil {
 			return store.Errorf(store.CodeUnavailable, "bucket %s has its snapshot, but cannot %s", t.id.Named(t.table.TableName), failure.Error())
 		}
-		if err := pace.Sleep(ctx, service.Cycle/50); err != nil {
+		if err := wait.Sleep(ctx, service.Cycle/50); err != nil {
 			return err
 		}
 	}

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -162,7 +162,7 @@ func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress 
 
 // store repeats an upload for about as long as a NATS election takes.
 func (t *term) store(ctx context.Context, name string, put func() error) error {
-	for wait := service.Cycle / 4; ; wait *= 2 {
+	for delay := service.Cycle / 4; ; delay *= 2 {
 		if !t.lease.Held() {
 			return errDeposed
 		}
@@ -171,7 +171,7 @@ func (t *term) store(ctx context.Context, name string, put func() error) error {
 			t.stored[name] = true
 			return nil
 		}
-		if errors.Is(err, store.CodeDamaged) || wait > 4*service.Cycle || pace.Sleep(ctx, wait) != nil {
+		if errors.Is(err, store.CodeDamaged) || delay > 4*service.Cycle || wait.Sleep(ctx, delay) != nil {
 			return fmt.Errorf("upload to %s: %w", t.snapshots, errors.Join(err, ctx.Err()))
 		}
 	}

@@ -9,10 +9,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -49,7 +49,7 @@ func (t *term) follow() error {
 			t.failures.Note(t.ctx, "cannot follow the log; trying again", err)
 		}
 		t.log.Debug("following the log anew", "reason", err)
-		_ = pace.Sleep(t.ctx, service.Cycle/10) // the loop tests ctx
+		_ = wait.Sleep(t.ctx, service.Cycle/10) // the loop tests ctx
 	}
 	return nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -38,7 +39,7 @@ type session struct {
 	starting, opening, heavy, trimming, queries chan struct{}
 
 	budget   budget
-	sweepNow service.Signal
+	sweepNow wait.Signal
 
 	// These belong to the goroutine of serve. Readable has the names under which the
 	// snapshot store is known, and probed when each other name was last tried.
@@ -67,7 +68,7 @@ func (h *Host) serve(ctx context.Context, book *ledger.Ledger) error {
 		Host: h, book: book, catalog: catalog, snapshots: h.cfg.Snapshots, lease: held, cache: pebble.NewCache(h.cfg.Memory / 4),
 		failures: service.Failures{Log: h.svc.Log}, heavy: make(chan struct{}, busyBuckets), queries: make(chan struct{}, 1024),
 		starting: make(chan struct{}, startingBuckets), opening: make(chan struct{}, startingBuckets), trimming: make(chan struct{}, busyBuckets),
-		budget: budget{limit: h.cfg.Memory / 2}, sweepNow: service.NewSignal(),
+		budget: budget{limit: h.cfg.Memory / 2}, sweepNow: wait.NewSignal(),
 		mirror: tables.NewMirror(catalog), buckets: map[tables.Bucket]*bucket{},
 	}
 	defer s.cache.Unref()

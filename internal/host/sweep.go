@@ -12,9 +12,9 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 )
 
 // abandonedAfter is far longer than any upload takes.
@@ -76,7 +76,7 @@ func (s *session) sweepPeriodically(ctx context.Context) {
 		began := time.Now()
 		s.failures.Note(ctx, "cannot sweep the snapshot store; trying again", s.sweep(ctx))
 		// So that the catalog shows what this sweep did, and starting buckets share the next.
-		_ = pace.Sleep(ctx, max(2*lookEvery, min(time.Since(began), 10*service.Cycle)))
+		_ = wait.Sleep(ctx, max(2*lookEvery, min(time.Since(began), 10*service.Cycle)))
 	}
 }
 

@@ -12,11 +12,11 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/schema"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 )
 
@@ -41,7 +41,7 @@ type term struct {
 	// the last snapshot, and backlogSize their bytes.
 	applied              atomic.Uint64
 	backlog, backlogSize atomic.Int64
-	commitNow, flushNow  service.Signal
+	commitNow, flushNow  wait.Signal
 	skips                skips
 	// listed are the bucket's files that the last sweep has found in the snapshot store.
 	listed atomic.Pointer[[]string]
@@ -66,8 +66,8 @@ type term struct {
 // lead runs one term, and gives the reason for its end.
 func (b *bucket) lead() error {
 	t := &term{bucket: b, committing: make(chan struct{}, 1), stored: map[string]bool{}}
-	t.commitNow, t.flushNow = service.NewSignal(), service.NewSignal()
-	t.barrier.wanted, t.barrier.arrived = service.NewSignal(), make(chan arrival)
+	t.commitNow, t.flushNow = wait.NewSignal(), wait.NewSignal()
+	t.barrier.wanted, t.barrier.arrived = wait.NewSignal(), make(chan arrival)
 	t.ctx, t.end = context.WithCancelCause(b.ctx)
 	defer t.end(nil)
 	err := withToken(t.ctx, t.starting, func() error {
@@ -120,7 +120,7 @@ func (t *term) takeOver() (err error) {
 // confirm writes the head, for as long as it takes to learn whether that worked. It
 // gives errDeposed only if it did not, or was overtaken too long ago to tell.
 func (t *term) confirm(next tables.Head) error {
-	for ; t.ctx.Err() == nil; _ = pace.Sleep(t.ctx, service.Cycle/10) {
+	for ; t.ctx.Err() == nil; _ = wait.Sleep(t.ctx, service.Cycle/10) {
 		if !t.lease.Held() {
 			t.end(lease.ErrLost)
 			break

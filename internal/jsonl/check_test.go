@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -23,7 +24,7 @@ func TestDecodeChangesNoKey(t *testing.T) {
 		`{"key":"a","k\u0065y":"b"}`:                            `"key" is given twice`,
 		"{\"key\":\"\xff\"}":                                    "not UTF-8",
 	} {
-		req, err := Decode[messages.WriteRequest]([]byte(`{"rows":[` + row + `],"partition":"p"}`))
+		req, err := wire.DecodeExactJSON[messages.WriteRequest]([]byte(`{"rows":[` + row + `],"partition":"p"}`))
 		got := fmt.Sprint(err)
 		if err == nil {
 			got = "key " + req.Rows[0].Key

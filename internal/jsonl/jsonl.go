@@ -13,6 +13,7 @@ import (
 	"golang.org/x/text/transform"
 
 	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -158,7 +159,7 @@ func parse(line []byte) (messages.Row, error) {
 	if line[0] == '[' {
 		return messages.Row{}, errors.New("it starts an array; give one object on each line, as `jq -c '.[]'` does")
 	}
-	r, err := Decode[messages.Row](line)
+	r, err := wire.DecodeExactJSON[messages.Row](line)
 	if err != nil {
 		return r, errors.New(err.Error() + "; each line is a whole row, like " + example)
 	}

@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -64,7 +64,7 @@ func Publish(ctx context.Context, nc *nats.Conn, msgs ...*nats.Msg) (uint64, err
 		}
 		// Repeating a checked write is safe, and is the only way to learn its
 		// fate. It also covers error 10164, which means only "busy".
-		if err == nil || attempt == commitAttempts || pace.Sleep(ctx, time.Duration(attempt*attempt)*5*time.Millisecond) != nil {
+		if err == nil || attempt == commitAttempts || wait.Sleep(ctx, time.Duration(attempt*attempt)*5*time.Millisecond) != nil {
 			return revision, err
 		}
 	}

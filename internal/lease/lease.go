@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -136,7 +136,7 @@ func Acquire(ctx context.Context, bucket *Bucket, key string, ttl time.Duration,
 				waitedFor = holder.Incarnation
 				waiting(*holder)
 			}
-			if err := pace.Sleep(ctx, waitInterval); err != nil {
+			if err := wait.Sleep(ctx, waitInterval); err != nil {
 				return nil, err
 			}
 			continue
@@ -226,19 +226,19 @@ func (l *Lease) refresh(ctx context.Context) error {
 func (l *Lease) keep(ctx context.Context) {
 	defer close(l.stopped)
 	defer l.end(ErrLost)
-	for wait := l.ttl / 5; ; {
+	for delay := l.ttl / 5; ; {
 		attempt, cancel := context.WithDeadline(ctx, *l.expiry.Load())
 		select {
 		case <-attempt.Done():
 		case <-l.news:
-		case <-time.After(wait):
+		case <-time.After(delay):
 		}
 		err := attempt.Err()
 		if err == nil {
 			err = l.write(attempt)
 		}
-		if wait = l.ttl / 5; err != nil {
-			wait = l.ttl / 50
+		if delay = l.ttl / 5; err != nil {
+			delay = l.ttl / 50
 		}
 		if errors.Is(err, kv.ErrConflict) {
 			err = l.refresh(attempt)

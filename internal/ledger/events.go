@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -20,14 +20,14 @@ func (l *Ledger) Publish(ctx context.Context, event messages.Event) (uint64, err
 		return 0, err
 	}
 	msg.Header.Set(jetstream.MsgIDHeader, rand.Text())
-	for wait := 10 * time.Millisecond; ; wait = min(2*wait, time.Second) {
+	for delay := 10 * time.Millisecond; ; delay = min(2*delay, time.Second) {
 		attempt, cancel := context.WithTimeout(ctx, requestTimeout)
 		ack, err := l.JS.PublishMsg(attempt, msg)
 		cancel()
 		if err == nil {
 			return ack.Sequence, nil
 		}
-		if l.Conn().IsClosed() || pace.Sleep(ctx, wait) != nil {
+		if l.Conn().IsClosed() || wait.Sleep(ctx, delay) != nil {
 			return 0, err
 		}
 	}

@@ -11,9 +11,9 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -149,7 +149,7 @@ func (l *Ledger) Stores(ctx context.Context) ([]plan.Entry, error) {
 			if err == nil {
 				return stores, nil
 			}
-			if attempt == 3 || pace.Sleep(ctx, 20*time.Millisecond) != nil {
+			if attempt == 3 || wait.Sleep(ctx, 20*time.Millisecond) != nil {
 				return nil, store.WithRemedy(store.Errorf(store.CodeOf(err), "%w; restart executor %q, or forget it", err, inventory.Executor),
 					store.Remedy{Kind: store.RemedyForget})
 			}

@@ -5,6 +5,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/tamp/tamp/internal/wait"
 )
 
 // credit is how much unused time a job may make up for, so that a pause is not
@@ -39,20 +41,7 @@ func (p *Pacer) Wait(ctx context.Context, n int) error {
 		p.paid = oldest
 	}
 	p.paid = p.paid.Add(time.Duration(float64(n) / p.rate * float64(time.Second)))
-	wait := p.paid.Sub(now)
+	delay := p.paid.Sub(now)
 	p.mu.Unlock()
-	return Sleep(ctx, wait)
-}
-
-// Sleep blocks for d, or fails with ctx's error as soon as that ends.
-func Sleep(ctx context.Context, d time.Duration) error {
-	if d > 0 {
-		timer := time.NewTimer(d)
-		defer timer.Stop()
-		select {
-		case <-ctx.Done():
-		case <-timer.C:
-		}
-	}
-	return ctx.Err()
+	return wait.Sleep(ctx, delay)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -72,13 +72,13 @@ func surelyAlone(nc *nats.Conn) bool {
 // applyPatiently asks again when it hears nothing: a cluster answers only one
 // of several requests to create the same stream, and none during an election.
 func applyPatiently(ctx context.Context, js jetstream.JetStream, want Stream, opts Options) error {
-	for wait := 500 * time.Millisecond; ; wait *= 2 {
-		attempt, cancel := context.WithTimeout(ctx, wait)
+	for delay := 500 * time.Millisecond; ; delay *= 2 {
+		attempt, cancel := context.WithTimeout(ctx, delay)
 		err := apply(attempt, js, want, opts)
 		cancel()
 		// The name is in use if another service was first, with other options.
 		again := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)
-		if !again || wait > 5*time.Second || pace.Sleep(ctx, 50*time.Millisecond) != nil {
+		if !again || delay > 5*time.Second || wait.Sleep(ctx, 50*time.Millisecond) != nil {
 			return err
 		}
 	}

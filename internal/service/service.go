@@ -18,8 +18,8 @@ import (
 
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/provision"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -90,7 +90,7 @@ func (s *Service) Run(ctx context.Context, session func(*ledger.Ledger) error) e
 			return provision.Explain(err)
 		}
 		failures.Note(ctx, "starting over", err)
-		_ = pace.Sleep(ctx, Cycle/4) // the loop tests ctx
+		_ = wait.Sleep(ctx, Cycle/4) // the loop tests ctx
 	}
 	return nil
 }
@@ -139,20 +139,6 @@ func (f *Failures) Note(ctx context.Context, consequence string, err error) {
 	if err.Error() != f.last || time.Since(f.lastAt) > time.Minute {
 		f.last, f.lastAt = err.Error(), time.Now()
 		f.Log.WarnContext(ctx, consequence, "error", err)
-	}
-}
-
-// Signal wakes one waiter, and remembers one wake-up that nobody waited for.
-type Signal chan struct{}
-
-// NewSignal makes a Signal that is not set.
-func NewSignal() Signal { return make(Signal, 1) }
-
-// Set never blocks.
-func (s Signal) Set() {
-	select {
-	case s <- struct{}{}:
-	default:
 	}
 }
 

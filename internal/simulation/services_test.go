@@ -8,7 +8,6 @@ import (
 	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/dispatch"
 	"github.com/tamp/tamp/internal/fold"
-	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -79,14 +78,14 @@ func (p *planner) reconcile() {
 		p.op, p.board = p.active, dispatch.NewBoard(p.active.Plan, p.term, absentAfter)
 		p.op.store(messages.Event{Kind: messages.EventTakeover, Operation: p.op.Record.ID, Epoch: p.term})
 	}
-	board, leaders, holders := p.board, map[int]string{}, map[string]lease.Holder{}
+	board, leaders, holders := p.board, map[int]string{}, map[string]dispatch.Lease{}
 	for _, index := range board.Hosted() {
 		leaders[index] = p.leaders[p.op.Plan.Entries[index].Bucket]
 	}
 	board.Reroute(leaders, p.op.Record.Jobs)
 	for _, e := range p.executors {
 		if p.now.Before(e.lease.until) && slices.Contains(board.Executors(), e.name) {
-			holders[e.name] = lease.Holder{Epoch: e.lease.epoch, Ended: e.told}
+			holders[e.name] = dispatch.Lease{Epoch: e.lease.epoch, Ended: e.told}
 		}
 	}
 	board.Observe(p.op.Record, p.op.Outcomes, holders, p.clock())

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -73,7 +73,7 @@ func (db *DB) whileClosed(ctx context.Context, work func() error) error {
 	defer cancel()
 	writers, err := (&session{db: db, g: g, ctx: draining}).begin(true)
 	for writers.release(); err == nil && !g.idle(); {
-		err = pace.Sleep(draining, time.Millisecond)
+		err = wait.Sleep(draining, time.Millisecond)
 	}
 	if err != nil {
 		return cmp.Or(context.Cause(draining), err)

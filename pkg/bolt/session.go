@@ -12,7 +12,7 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -77,7 +77,7 @@ func (s *session) explain(err error) error {
 }
 
 func (s *session) watchForRemap() {
-	for pace.Sleep(s.ctx, watchEvery) == nil {
+	for wait.Sleep(s.ctx, watchEvery) == nil {
 		got := s.ask(false)
 		for looks := 0; ; looks++ {
 			select {
@@ -101,7 +101,7 @@ func (s *session) watchForRemap() {
 func (s *session) watchGrowth(start int64) {
 	most := start + max(start, 1<<30)
 	s.helpers.Go(func() {
-		for pace.Sleep(s.ctx, 2*watchEvery) == nil {
+		for wait.Sleep(s.ctx, 2*watchEvery) == nil {
 			s.needRoom(0)
 			if info, err := s.g.file.Stat(); err == nil && info.Size() > most {
 				s.stop(store.Errorf(store.CodeDeadline, "writes made the file grow by %s before its copy was ready; run again, "+

@@ -12,8 +12,8 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/provision"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/internal/wire"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -45,7 +45,7 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 	outcomes := make(chan outcome)
 	start := time.Now()
 	plannerSeen := start
-	for wait := time.Millisecond; ; wait = min(2*wait, 250*time.Millisecond) {
+	for delay := time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
 		body, err := c.request(ctx, msg, outcomes)
 		if err == nil {
 			return reply, json.Unmarshal(body, &reply)
@@ -60,7 +60,7 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 			time.Since(plannerSeen) > startPatience || time.Since(start) > failoverPatience {
 			return reply, err
 		}
-		if err := pace.Sleep(ctx, wait); err != nil {
+		if err := wait.Sleep(ctx, delay); err != nil {
 			return reply, err
 		}
 	}
@@ -131,7 +131,7 @@ func (c *Client) request(calling context.Context, msg *nats.Msg, outcomes chan o
 // planner swallows. One that is only slow still answers pings.
 func (c *Client) awaitNewPlanner(ctx context.Context) {
 	first := c.ping(ctx)
-	for pace.Sleep(ctx, pingEvery) == nil {
+	for wait.Sleep(ctx, pingEvery) == nil {
 		if id := c.ping(ctx); id != "" && id != first {
 			return
 		}

@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -53,7 +53,7 @@ func (c *Client) DropTable(ctx context.Context, name messages.TableName) error {
 		if _, now, err := c.lookUp(ctx, name); store.CodeOf(err) == store.CodeNotFound || err == nil && now.ID != table.ID {
 			return nil
 		}
-		if err := pace.Sleep(ctx, 50*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return err
 		}
 	}

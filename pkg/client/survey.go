@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -18,7 +18,7 @@ func (c *Client) DryRun(ctx context.Context, req messages.CompactRequest, onProg
 		if onProgress != nil {
 			onProgress(op)
 		}
-		if err = pace.Sleep(ctx, 250*time.Millisecond); err == nil {
+		if err = wait.Sleep(ctx, 250*time.Millisecond); err == nil {
 			op, err = c.Get(ctx, op.ID)
 		}
 	}

@@ -14,10 +14,10 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/schema"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
@@ -81,7 +81,7 @@ func (c *Client) lookUp(ctx context.Context, name messages.TableName) (catalog t
 // other side is busy. Any other kind of error but unavailable is final.
 func (c *Client) persist(ctx context.Context, attempt func() error) error {
 	since := time.Now()
-	for wait := time.Millisecond; ; wait = min(2*wait, 200*time.Millisecond) {
+	for delay := time.Millisecond; ; delay = min(2*delay, 200*time.Millisecond) {
 		if err := provision.CheckVersion(c.js.Conn()); err != nil {
 			return err
 		}
@@ -104,7 +104,7 @@ func (c *Client) persist(ctx context.Context, attempt func() error) error {
 		case time.Since(since) > failoverPatience || c.js.Conn().IsClosed() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 			return store.Errorf(store.CodeUnavailable, "%w", err)
 		}
-		if err := pace.Sleep(ctx, wait); err != nil {
+		if err := wait.Sleep(ctx, delay); err != nil {
 			return err
 		}
 	}

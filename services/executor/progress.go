@@ -7,9 +7,9 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -52,7 +52,7 @@ func (r *reporter) endPhase() {
 // publishPeriodically publishes only changes: a job that stands still must look so.
 func (r *reporter) publishPeriodically() {
 	var published store.Progress
-	for wait := firstProgress; pace.Sleep(r.ctx, wait) == nil; wait = service.Cycle {
+	for delay := firstProgress; wait.Sleep(r.ctx, delay) == nil; delay = service.Cycle {
 		r.mu.Lock()
 		latest := r.latest
 		r.mu.Unlock()

@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/tamp/tamp/internal/plan"
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -37,7 +37,7 @@ type loan struct {
 // registry is the executor's stores.
 type registry struct {
 	// changed is set when the cluster's copy of the list is out of date.
-	changed service.Signal
+	changed wait.Signal
 	inUse   sync.WaitGroup
 
 	mu       sync.Mutex
@@ -52,7 +52,7 @@ type registry struct {
 }
 
 func newRegistry() *registry {
-	return &registry{changed: service.NewSignal(), holdings: map[Bucket]*holding{}, groups: map[string][]*holding{}}
+	return &registry{changed: wait.NewSignal(), holdings: map[Bucket]*holding{}, groups: map[string][]*holding{}}
 }
 
 func (r *registry) add(h *holding) error {

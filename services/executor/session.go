@@ -13,10 +13,10 @@ import (
 	"github.com/tamp/tamp/internal/direct"
 	"github.com/tamp/tamp/internal/lease"
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/provision"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -86,7 +86,7 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 			return err
 		}
 		s.failures.Note(ctx, "cannot take work; trying again", err)
-		_ = pace.Sleep(ctx, service.Cycle/4) // the loop tests ctx
+		_ = wait.Sleep(ctx, service.Cycle/4) // the loop tests ctx
 	}
 	return context.Cause(ctx)
 }
@@ -119,7 +119,7 @@ func (s *session) keepListed(ctx context.Context) {
 			stored()
 			s.svc.Log.InfoContext(ctx, "registered", "stores", len(stores))
 		}
-		_ = pace.Sleep(ctx, listEvery) // the select tests ctx
+		_ = wait.Sleep(ctx, listEvery) // the select tests ctx
 	}
 }
 

@@ -20,6 +20,7 @@ import (
 	"github.com/tamp/tamp/internal/schema"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -30,7 +31,7 @@ type catalog struct {
 	tables.Catalog
 	// changing is held while a table or partition is created or dropped.
 	changing sync.Mutex
-	changed  service.Signal
+	changed  wait.Signal
 
 	mu     sync.Mutex
 	mirror *tables.Mirror

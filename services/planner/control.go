@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -46,7 +46,7 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 
 func (l *leader) awaitFold(ctx context.Context, id messages.OperationID, sequence uint64) (messages.Operation, error) {
 	giveUp := time.Now().Add(foldPatience)
-	for wait := 2 * time.Millisecond; ; wait = min(2*wait, 100*time.Millisecond) {
+	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
 		op, _, err := l.book.Record(ctx, id)
 		if op.Fold.Epoch > l.term.Epoch {
 			return op, ledger.ErrDeposed
@@ -54,7 +54,7 @@ func (l *leader) awaitFold(ctx context.Context, id messages.OperationID, sequenc
 		if err != nil || op.Fold.Sequence >= sequence || op.State.Terminal() || time.Now().After(giveUp) {
 			return op, err
 		}
-		if err := pace.Sleep(ctx, wait); err != nil {
+		if err := wait.Sleep(ctx, delay); err != nil {
 			return op, err
 		}
 	}

@@ -102,8 +102,12 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	leases := make(map[string]dispatch.Lease, len(holders))
+	for name, holder := range holders {
+		leases[name] = dispatch.Lease{Epoch: holder.Epoch, Ended: holder.Ended, Stuck: holder.Stuck}
+	}
 	now := time.Now()
-	d.board.Observe(d.view.Record, d.view.Outcomes, holders, now)
+	d.board.Observe(d.view.Record, d.view.Outcomes, leases, now)
 	forgotten, err := d.book.Forgotten(ctx, d.board.Down())
 	if err != nil {
 		return err

@@ -12,10 +12,10 @@ import (
 
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -31,7 +31,7 @@ func (l *leader) placePeriodically(ctx context.Context) {
 	for {
 		buckets, err := l.place(ctx)
 		l.failures.Note(ctx, "cannot place the buckets of hosted tables; trying again", err)
-		_ = pace.Sleep(ctx, min(time.Duration(buckets)*restPerBucket, service.Cycle/4)) // the select tests ctx
+		_ = wait.Sleep(ctx, min(time.Duration(buckets)*restPerBucket, service.Cycle/4)) // the select tests ctx
 		select {
 		case <-ctx.Done():
 			return

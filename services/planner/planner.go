@@ -19,6 +19,7 @@ import (
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -89,7 +90,7 @@ type leader struct {
 	lease *lease.Lease
 	term  ledger.Term
 	// changed makes the dispatcher read the record ahead of its cycle.
-	changed  service.Signal
+	changed  wait.Signal
 	failures service.Failures
 	catalog  catalog
 	surveys  surveys
@@ -105,14 +106,14 @@ func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cf
 	defer held.Release()
 	ctx, cancel := context.WithCancel(held.Context())
 	defer cancel()
-	l := &leader{Service: svc, cfg: cfg, book: book, lease: held, changed: service.NewSignal(), failures: service.Failures{Log: svc.Log}}
+	l := &leader{Service: svc, cfg: cfg, book: book, lease: held, changed: wait.NewSignal(), failures: service.Failures{Log: svc.Log}}
 	if l.term, err = book.BeginTerm(ctx, svc.ID, held); err != nil {
 		return err
 	}
 	if l.catalog.Catalog, err = tables.OpenCatalog(ctx, book.JS); err != nil {
 		return err
 	}
-	l.catalog.mirror, l.catalog.changed = tables.NewMirror(l.catalog.Catalog), service.NewSignal()
+	l.catalog.mirror, l.catalog.changed = tables.NewMirror(l.catalog.Catalog), wait.NewSignal()
 	l.surveys.term = ctx
 	if cfg.MeterProvider != nil {
 		gauges, err := l.observe(cfg.MeterProvider.Meter("github.com/tamp/tamp/services/planner"))

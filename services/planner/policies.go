@@ -13,9 +13,9 @@ import (
 	"github.com/tamp/tamp/internal/api"
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/policy"
 	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -94,7 +94,7 @@ func (l *leader) runPolicies(ctx context.Context) {
 	background.SetLimit(maxSurveys)
 	defer background.Wait() //nolint:errcheck // the errors are logged
 	var measuring sync.Map
-	for pace.Sleep(ctx, service.Cycle/2) == nil {
+	for wait.Sleep(ctx, service.Cycle/2) == nil {
 		l.surveys.expire(0)
 		all, err := l.book.Policies(ctx)
 		l.failures.Note(ctx, "cannot read the policies; trying again", err)

@@ -10,11 +10,11 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/plan"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
 	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -92,7 +92,7 @@ func (l *leader) ask(ctx context.Context, executor string, question direct.Surve
 	for silences := 0; reply == (direct.SurveyReply{}); {
 		if reply, err = l.askOnce(ctx, executor, question); err == nil {
 			silences = 0
-		} else if silences++; silences == 3 || pace.Sleep(ctx, service.Cycle/4) != nil {
+		} else if silences++; silences == 3 || wait.Sleep(ctx, service.Cycle/4) != nil {
 			return reply, store.WithRemedy(store.Errorf(store.CodeUnavailable, "executor %s does not answer", executor),
 				store.Remedy{Kind: store.RemedySeeStatus})
 		}
@@ -171,7 +171,7 @@ func (s *survey) status(index int) messages.BucketStatus {
 // surveyPeriodically keeps the executors' figures fresh.
 func (l *leader) surveyPeriodically(ctx context.Context) {
 	everything, _ := messages.CompactRequest{Scope: messages.Scope{Cluster: true}}.Normalize()
-	for wait := min(l.cfg.SurveyEvery, 10*time.Second); l.cfg.SurveyEvery > 0 && pace.Sleep(ctx, wait) == nil; wait = l.cfg.SurveyEvery {
+	for delay := min(l.cfg.SurveyEvery, 10*time.Second); l.cfg.SurveyEvery > 0 && wait.Sleep(ctx, delay) == nil; delay = l.cfg.SurveyEvery {
 		if _, err := l.surveyToEnd(ctx, everything); !errors.Is(err, store.CodeNotFound) {
 			l.failures.Note(ctx, "cannot measure the stores", err)
 		}

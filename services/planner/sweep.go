@@ -8,7 +8,7 @@ import (
 	"github.com/oklog/ulid/v2"
 
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -20,7 +20,7 @@ const (
 )
 
 func (l *leader) sweepPeriodically(ctx context.Context) {
-	for pace.Sleep(ctx, min(max(l.cfg.Retention/4, 250*time.Millisecond), time.Minute)) == nil {
+	for wait.Sleep(ctx, min(max(l.cfg.Retention/4, 250*time.Millisecond), time.Minute)) == nil {
 		l.failures.Note(ctx, "cannot remove old operations; trying again", l.sweep(ctx, time.Now()))
 	}
 }
@@ -31,7 +31,7 @@ func (l *leader) reapPeriodically(ctx context.Context) {
 		var err error
 		ages, err = l.book.ReapLeases(ctx, ages)
 		l.failures.Note(ctx, "cannot remove leases that have run out; trying again", err)
-		_ = pace.Sleep(ctx, l.cfg.Lease/3) // the loop tests ctx
+		_ = wait.Sleep(ctx, l.cfg.Lease/3) // the loop tests ctx
 	}
 }
 

@@ -15,9 +15,9 @@ import (
 	"github.com/tamp/tamp/internal/fold"
 	"github.com/tamp/tamp/internal/kv"
 	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -210,7 +210,7 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	f.written = time.Now()
 	if errors.Is(err, kv.ErrConflict) {
 		// Standing back leaves the work to one tracker, which is fastest.
-		if err := pace.Sleep(ctx, 100*time.Millisecond+rand.N(400*time.Millisecond)); err != nil {
+		if err := wait.Sleep(ctx, 100*time.Millisecond+rand.N(400*time.Millisecond)); err != nil {
 			return err
 		}
 		return f.reload(ctx)

@@ -18,6 +18,7 @@ import (
 	"github.com/tamp/tamp/internal/ledger"
 	"github.com/tamp/tamp/internal/record"
 	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -64,7 +65,7 @@ type tracker struct {
 }
 
 func (t *tracker) serve(ctx context.Context) error {
-	started := service.NewSignal()
+	started := wait.NewSignal()
 	sub, err := t.book.Conn().Subscribe(messages.EventsOfKind(messages.EventTakeover), func(*nats.Msg) { started.Set() })
 	if err != nil {
 		return err

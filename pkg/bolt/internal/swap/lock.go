@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -31,7 +31,7 @@ func Lock(ctx context.Context, f *os.File, exclusive bool) error {
 		case time.Now().After(deadline):
 			return ErrLocked
 		}
-		if err := pace.Sleep(ctx, 5*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
 	}

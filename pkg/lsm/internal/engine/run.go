@@ -8,7 +8,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -179,7 +179,7 @@ func (j *Job) nextRound(ctx context.Context, q *queue, flying []flight) ([]fligh
 			break
 		}
 		j.Meter.Wait(reason)
-		_ = pace.Sleep(ctx, pollEvery) // the loop tests ctx
+		_ = wait.Sleep(ctx, pollEvery) // the loop tests ctx
 	}
 	return nil, nil
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/tamp/tamp/internal/disk"
 	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -230,7 +231,7 @@ func (d *Disk) admit(n int) error {
 			d.full = true
 			return &store.NoSpaceError{Need: need, Free: free}
 		}
-		if err := pace.Sleep(d.ctx, 5*time.Millisecond); err != nil {
+		if err := wait.Sleep(d.ctx, 5*time.Millisecond); err != nil {
 			return err
 		}
 	}

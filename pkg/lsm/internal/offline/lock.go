@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -31,7 +31,7 @@ func lock(ctx context.Context, dir string, exclusive bool) (*os.File, error) {
 		if !errors.Is(err, errLocked) || time.Since(start) > lockPatience {
 			return f, err
 		}
-		if err := pace.Sleep(ctx, 20*time.Millisecond); err != nil {
+		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}

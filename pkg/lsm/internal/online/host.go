@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -49,7 +50,7 @@ func (h *host) attach(ctx context.Context, gates *Gates) (_ context.Context, det
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
 		_ = engine.Guard(func() error { // a closed database fails the job by itself
-			for pace.Sleep(ctx, 50*time.Millisecond) == nil {
+			for wait.Sleep(ctx, 50*time.Millisecond) == nil {
 				// Pacing an automatic compaction must not stall the owner.
 				h.gate.hurry.Store(h.Pressure() != "")
 				if free, reserve, err := h.Free(); err == nil && free < reserve/2 {
@@ -175,7 +176,7 @@ func (h *host) Compact(ctx context.Context, span engine.Span, need int64) error 
 	// Pebble's own compactions may be doing the next step's work. Queued behind
 	// them, that step would rewrite their tables just to add the newest writes.
 	for start := time.Now(); err == nil && h.giveWay.Load() && h.db.Stats().Compactions > 0 && time.Since(start) < time.Second; {
-		err = pace.Sleep(ctx, 5*time.Millisecond)
+		err = wait.Sleep(ctx, 5*time.Millisecond)
 	}
 	return context.Cause(ctx)
 }

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pace"
 	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/lsm/internal/engine"
 )
 
@@ -110,7 +110,7 @@ func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err e
 		if time.Since(start) > patience {
 			return used, dead, nil
 		}
-		if err := pace.Sleep(ctx, 2*time.Millisecond+time.Since(start)/4); err != nil {
+		if err := wait.Sleep(ctx, 2*time.Millisecond+time.Since(start)/4); err != nil {
 			return usage{}, 0, err
 		}
 	}

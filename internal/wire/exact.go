@@ -1,4 +1,4 @@
-package jsonl
+package wire
 
 import (
 	"bytes"
@@ -9,18 +9,16 @@ import (
 	"strconv"
 	"unicode/utf16"
 	"unicode/utf8"
-
-	"github.com/tamp/tamp/internal/wire"
 )
 
-// Decode reads a row or a request. It refuses what encoding/json would silently change,
+// DecodeExactJSON reads a row or a request. It refuses what encoding/json would silently change,
 // since different keys or names would become one: bytes that are not UTF-8, half a
 // surrogate pair, and a field that is given twice. A row's value is kept as it is.
-func Decode[T any](doc []byte) (v T, err error) {
+func DecodeExactJSON[T any](doc []byte) (v T, err error) {
 	if !utf8.Valid(doc) {
 		return v, errors.New("it is not UTF-8; use that encoding")
 	}
-	if v, err = wire.StrictJSON[T](doc); err != nil {
+	if v, err = StrictJSON[T](doc); err != nil {
 		return v, err
 	}
 	return v, checkFields(doc)
