@@ -100,7 +100,7 @@ dist:
 	set -e; for platform in $(PLATFORMS); do \
 		name='tamp_$(subst /,-,$(VERSION))'_$$platform; stage='$(DIST)'/$$name; \
 		CGO_ENABLED=0 GOOS=$${platform%_*} GOARCH=$${platform#*_} $(GO) build -trimpath -o "$$stage/tamp" \
-			-ldflags '-s -w -X github.com/tamp/tamp/internal/cli.release=$(VERSION)' ./cmd/tamp; \
+			-ldflags '-s -w -X github.com/tamp/tamp/internal/app/cli.release=$(VERSION)' ./cmd/tamp; \
 		cp -R LICENSE README.md docs deploy/nats deploy/systemd "$$stage"; \
 		COPYFILE_DISABLE=1 tar -C '$(DIST)' -czf "$$stage.tar.gz" "$$name"; \
 		rm -r "$$stage"; \

@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/embedded"
+	"github.com/tamp/tamp/internal/app/natsserver"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -57,7 +57,7 @@ type service struct {
 }
 
 func withCluster(ctx context.Context, b *bench, executors, buckets int, use func(*cluster) error) error {
-	server, err := embedded.Start(embedded.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, fmt.Sprint("nats", buckets))})
+	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, fmt.Sprint("nats", buckets))})
 	if err != nil {
 		return err
 	}

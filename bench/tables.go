@@ -16,10 +16,10 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/embedded"
-	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/app/natsserver"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/lease"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
@@ -53,7 +53,7 @@ type hostedTable struct {
 
 // run does without withCluster, whose sampling of memory would take a third of a core.
 func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) error) error {
-	server, err := embedded.Start(embedded.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, fmt.Sprint("nats", s.executors))})
+	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, fmt.Sprint("nats", s.executors))})
 	if err != nil {
 		return err
 	}
@@ -253,7 +253,7 @@ func tableFailover(ctx context.Context, b *bench) error {
 // awaitRenewal returns when an executor has its whole lease left, which is the worst
 // time for it to die.
 func (h *hostedTable) awaitRenewal(executor string) error {
-	renewals, err := h.nc.SubscribeSync("$KV." + streams.Cluster + "." + ledger.HostLease(executor))
+	renewals, err := h.nc.SubscribeSync("$KV." + streams.Cluster + "." + state.HostLease(executor))
 	if err != nil {
 		return err
 	}
@@ -262,5 +262,5 @@ func (h *hostedTable) awaitRenewal(executor string) error {
 }
 
 func (h *hostedTable) bucketOf(key string) int {
-	return tables.IndexOf([]byte(key), h.table.Definition().Buckets)
+	return catalog.IndexOf([]byte(key), h.table.Definition().Buckets)
 }

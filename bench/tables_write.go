@@ -12,7 +12,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -44,7 +44,7 @@ func writeRates(ctx context.Context, b *bench, executors int) (got rates, err er
 		var tamp, committed, bare [runs]time.Duration
 		var bytes int
 		for run := range runs {
-			rows, batches := make([][]messages.Row, writes), make([][]tables.Batch, writes)
+			rows, batches := make([][]messages.Row, writes), make([][]catalog.Batch, writes)
 			for i := range rows {
 				rows[i] = tableRows(run*writes+i, documentSize)
 				batches[i] = h.batchesOf(rows[i])
@@ -78,8 +78,8 @@ func writeRates(ctx context.Context, b *bench, executors int) (got rates, err er
 }
 
 // batchesOf gives the messages that Write makes of rows, while each bucket's fit in one.
-func (h *hostedTable) batchesOf(rows []messages.Row) []tables.Batch {
-	batches := make([]tables.Batch, h.table.Definition().Buckets)
+func (h *hostedTable) batchesOf(rows []messages.Row) []catalog.Batch {
+	batches := make([]catalog.Batch, h.table.Definition().Buckets)
 	for _, r := range rows {
 		bucket := h.bucketOf(r.Key)
 		batches[bucket] = batches[bucket].Add(row.Row{Key: []byte(r.Key), Value: r.Value})
@@ -88,7 +88,7 @@ func (h *hostedTable) batchesOf(rows []messages.Row) []tables.Batch {
 }
 
 // publishBare sends batches side by side, as Write does.
-func (h *hostedTable) publishBare(batches []tables.Batch) error {
+func (h *hostedTable) publishBare(batches []catalog.Batch) error {
 	var group errgroup.Group
 	for bucket, batch := range batches {
 		group.Go(func() error {

@@ -20,7 +20,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
 	"github.com/tamp/tamp/pkg/client"
 )
 

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
 )
 
 // A fault strikes about once a second. Services are often left to run for longer than

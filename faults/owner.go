@@ -18,7 +18,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/store"

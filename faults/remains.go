@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/app/demo"
 	"github.com/tamp/tamp/internal/blob"
-	"github.com/tamp/tamp/internal/demo"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
 )

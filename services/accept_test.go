@@ -13,6 +13,7 @@ import (
 	"github.com/nats-io/nats.go/micro"
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -69,7 +70,7 @@ func TestScopesGiveOrderedPlansAndAreListed(t *testing.T) {
 
 func (r *rig) request(subject, body string) *nats.Msg {
 	r.Helper()
-	return must(r.nc.Request(subject, []byte(body), time.Minute))(r)
+	return testutil.Value(r.nc.Request(subject, []byte(body), time.Minute))(r)
 }
 
 func TestBadRequestsAreRefusedWhole(t *testing.T) {
@@ -132,12 +133,12 @@ func TestMsgpackRequestGetsMsgpackReply(t *testing.T) {
 	}
 	ask := func(body []byte) {
 		msg := &nats.Msg{Subject: messages.SubjectCompact, Data: body, Header: nats.Header{"content-type": {messages.ContentTypeMsgpack}}}
-		r.check(msgpack.Unmarshal(must(r.nc.RequestMsg(msg, time.Minute))(r).Data, &reply))
+		r.check(msgpack.Unmarshal(testutil.Value(r.nc.RequestMsg(msg, time.Minute))(r).Data, &reply))
 	}
 	if ask([]byte{0xdd, 0xff, 0xff, 0xff, 0xff}); reply.Error.Code != "invalid" {
 		t.Fatalf("an array of 4 billion elements got %+v", reply)
 	}
-	ask(must(msgpack.Marshal(map[string]any{"mode": "Optimize", "scope": map[string]string{"database": "shop"}}))(r))
+	ask(testutil.Value(msgpack.Marshal(map[string]any{"mode": "Optimize", "scope": map[string]string{"database": "shop"}}))(r))
 	if reply.Mode != "optimize" || reply.Buckets.Total != 2 {
 		t.Fatalf("got %+v", reply)
 	}
@@ -196,7 +197,7 @@ func TestPlanLayoutAndDeadlineAreBoundAtSubmission(t *testing.T) {
 			return nil
 		}
 		a := r.executor(named("a"), stores[:2]...)
-		op := must(r.client.Compact(r.Context(), messages.CompactRequest{Scope: everything.Scope, Mode: store.Migrate, Rate: 7, Verify: true}))(r)
+		op := testutil.Value(r.client.Compact(r.Context(), messages.CompactRequest{Scope: everything.Scope, Mode: store.Migrate, Rate: 7, Verify: true}))(r)
 		r.awaitStart(stores[0], 1)
 
 		r.check(a.Add(stores[2].bucket, stores[2]))
@@ -221,7 +222,7 @@ func TestARepeatDoesNotAttachToAStoppingOperation(t *testing.T) {
 	r.executor(named("a"), stores...)
 	id := r.start(everything)
 	r.awaitStart(stores[0], 1)
-	must(r.client.Cancel(r.Context(), id))(r)
+	testutil.Value(r.client.Cancel(r.Context(), id))(r)
 	r.until(id, "the stop", func(op messages.Operation) bool { return op.State == messages.Stopping })
 	_, err := r.client.Compact(r.Context(), everything)
 	r.refused(err, store.CodeBusy)

@@ -5,11 +5,12 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/testnats"
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/jetstream/lease"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/services/executor"
 	"github.com/tamp/tamp/services/planner"
@@ -17,25 +18,25 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-func (r *rig) book() *ledger.Ledger {
+func (r *rig) clusterState() *state.State {
 	r.check(streams.Apply(r.Context(), r.js, streams.Options{}))
-	return must(ledger.Open(r.Context(), r.js))(r)
+	return testutil.Value(state.Open(r.Context(), r.js))(r)
 }
 
 // resurrect leaves a lease as a crashed server can: with no expiry.
-func (r *rig) resurrect(book *ledger.Ledger, key string, holder lease.Holder) {
+func (r *rig) resurrect(clusterState *state.State, key string, holder lease.Holder) {
 	holder.Incarnation = "dead"
-	must(book.Cluster.Commit(r.Context(), kv.Write{Key: key, Value: must(wire.Seal(1, holder))(r)}))(r)
+	testutil.Value(clusterState.Cluster.Commit(r.Context(), kv.Write{Key: key, Value: testutil.Value(codec.Seal(1, holder))(r)}))(r)
 }
 
 func TestLeasesThatTheServerNeverExpiresRunOutAllTheSame(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		book := r.book()
+		clusterState := r.clusterState()
 		for _, key := range []string{
-			ledger.PlannerLease, ledger.ExecutorLease("a"), ledger.ExecutorLease("gone"), ledger.HostLease("gone"),
-			ledger.ServiceLease(messages.Tracker, "gone"),
+			state.PlannerLease, state.ExecutorLease("a"), state.ExecutorLease("gone"), state.HostLease("gone"),
+			state.ServiceLease(messages.Tracker, "gone"),
 		} {
-			r.resurrect(book, key, lease.Holder{TTL: 2 * time.Second})
+			r.resurrect(clusterState, key, lease.Holder{TTL: 2 * time.Second})
 		}
 		start := time.Now()
 		r.planner(planner.Config{Lease: shortLease})
@@ -45,10 +46,10 @@ func TestLeasesThatTheServerNeverExpiresRunOutAllTheSame(t *testing.T) {
 			r.Errorf("the executor took a lease of 2s after %v", waited)
 		}
 		r.awaitPlanner()
-		testnats.Eventually(r.T, "only the living to be listed", func() bool {
-			holders := must(book.Holders(r.Context(), []string{"a", "gone"}))(r)
+		natstest.Eventually(r.T, "only the living to be listed", func() bool {
+			holders := testutil.Value(clusterState.Holders(r.Context(), []string{"a", "gone"}))(r)
 			_, up := holders["a"]
-			return up && len(holders) == 1 && len(must(book.Hosts(r.Context()))(r)) == 0 && len(must(book.Services(r.Context()))(r)) == 2
+			return up && len(holders) == 1 && len(testutil.Value(clusterState.Hosts(r.Context()))(r)) == 0 && len(testutil.Value(clusterState.Services(r.Context()))(r)) == 2
 		})
 		r.succeeds(r.start(everything), 1)
 	})
@@ -56,18 +57,18 @@ func TestLeasesThatTheServerNeverExpiresRunOutAllTheSame(t *testing.T) {
 
 func TestARenewedLeaseIsNeitherTakenNorReaped(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		book, key := r.book(), ledger.ExecutorLease("a")
-		held := must(lease.Acquire(r.Context(), book.Cluster, key, shortLease, func(lease.Holder) {}))(r)
+		clusterState, key := r.clusterState(), state.ExecutorLease("a")
+		held := testutil.Value(lease.Acquire(r.Context(), clusterState.Cluster, key, shortLease, func(lease.Holder) {}))(r)
 		defer held.Release()
-		ages := must(book.ReapLeases(r.Context(), nil))(r)
+		ages := testutil.Value(clusterState.ReapLeases(r.Context(), nil))(r)
 		ctx, cancel := context.WithTimeout(r.Context(), shortLease+time.Second)
 		defer cancel()
-		if rival, err := lease.Acquire(ctx, book.Cluster, key, shortLease, func(lease.Holder) {}); err == nil {
+		if rival, err := lease.Acquire(ctx, clusterState.Cluster, key, shortLease, func(lease.Holder) {}); err == nil {
 			rival.Release()
 			r.Fatal("a live lease was taken over")
 		}
-		must(book.ReapLeases(r.Context(), ages))(r)
-		if holder := must(book.Holders(r.Context(), []string{"a"}))(r)["a"]; holder.Epoch != held.Epoch() {
+		testutil.Value(clusterState.ReapLeases(r.Context(), ages))(r)
+		if holder := testutil.Value(clusterState.Holders(r.Context(), []string{"a"}))(r)["a"]; holder.Epoch != held.Epoch() {
 			r.Errorf("the lease of epoch %d became %+v", held.Epoch(), holder)
 		}
 	})
@@ -75,10 +76,10 @@ func TestARenewedLeaseIsNeitherTakenNorReaped(t *testing.T) {
 
 func TestAServiceTakesItsOwnKeyBackAtOnceUnderANewEpoch(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		book := r.book()
-		book.Cluster.Owner = "me"
-		r.resurrect(book, ledger.PlannerLease, lease.Holder{Owner: "me", TTL: time.Hour, Epoch: 1})
-		held := must(lease.Acquire(r.Context(), book.Cluster, ledger.PlannerLease, shortLease, func(lease.Holder) { r.Fatal("it waits for itself") }))(r)
+		clusterState := r.clusterState()
+		clusterState.Cluster.Owner = "me"
+		r.resurrect(clusterState, state.PlannerLease, lease.Holder{Owner: "me", TTL: time.Hour, Epoch: 1})
+		held := testutil.Value(lease.Acquire(r.Context(), clusterState.Cluster, state.PlannerLease, shortLease, func(lease.Holder) { r.Fatal("it waits for itself") }))(r)
 		defer held.Release()
 		if held.Epoch() <= 1 {
 			r.Errorf("the epoch is still %d", held.Epoch())
@@ -95,6 +96,6 @@ func TestARequestThatAFrozenPlannerSwallowedGoesToItsSuccessor(t *testing.T) {
 		// Less than the client's wait for one reply.
 		ctx, cancel := context.WithTimeout(r.Context(), 9500*time.Millisecond)
 		defer cancel()
-		must(r.client.Status(ctx))(r)
+		testutil.Value(r.client.Status(ctx))(r)
 	})
 }

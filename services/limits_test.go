@@ -12,8 +12,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -23,14 +24,14 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// starter is testnats.Single, Cluster or Leaf.
-type starter func(testing.TB, ...func(*server.Options)) *testnats.NATS
+// starter is natstest.Single, Cluster or Leaf.
+type starter func(testing.TB, ...func(*server.Options)) *natstest.NATS
 
 // limited gives a parallel test one NATS node with limits, and a planner and a tracker.
 func limited(t *testing.T, account, serverLimits string) *rig {
 	t.Helper()
 	t.Parallel()
-	r := newRig(t, testnats.Single(t, testnats.Limited(t, "jetstream {"+account+"}", serverLimits)))
+	r := newRig(t, natstest.Single(t, natstest.Limited(t, "jetstream {"+account+"}", serverLimits)))
 	r.control()
 	return r
 }
@@ -49,17 +50,17 @@ func (r *rig) wantServicesToExit(nc *nats.Conn, code store.Code, words string) {
 	defer cancel()
 	r.wantError("the planner", planner.Run(ctx, nc, planner.Config{}), code, words)
 	r.wantError("the tracker", tracker.Run(ctx, nc, tracker.Config{}), code, words)
-	r.wantError("the executor", must(executor.New(nc, named("a")))(r).Run(ctx), code, words)
+	r.wantError("the executor", testutil.Value(executor.New(nc, named("a")))(r).Run(ctx), code, words)
 }
 
 func TestEverythingWorksWithinTightLimits(t *testing.T) {
 	t.Parallel()
 	const account = `jetstream {max_streams: 9, max_consumers: 8, max_ack_pending: 1, max_mem: 0
 		max_bytes_required: true, max_file: 600MB, disk_max_stream_bytes: 32MB}`
-	for name, start := range map[string]starter{"one node": testnats.Single, "three nodes": testnats.Cluster, "leaf node": testnats.Leaf} {
+	for name, start := range map[string]starter{"one node": natstest.Single, "three nodes": natstest.Cluster, "leaf node": natstest.Leaf} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, start(t, testnats.Limited(t, account, "max_ack_pending: 1, max_request_batch: 2")))
+			r := newRig(t, start(t, natstest.Limited(t, account, "max_ack_pending: 1, max_request_batch: 2")))
 			r.control()
 			r.executor(named("e"), fakes("t", 3)...)
 			r.succeeds(r.start(everything), 3)
@@ -68,7 +69,7 @@ func TestEverythingWorksWithinTightLimits(t *testing.T) {
 			table.write(generation(50, 1)...)
 			table.wantScan()
 			table.wantChangelog()
-			log := must(r.js.Stream(r.Context(), streams.Log(table.Definition().ID)))(r)
+			log := testutil.Value(r.js.Stream(r.Context(), streams.Log(table.Definition().ID)))(r)
 			if got := log.CachedInfo().Config.Replicas; got != len(r.nats.Nodes) {
 				r.Errorf("the log has %d replicas, want %d", got, len(r.nats.Nodes))
 			}
@@ -84,20 +85,20 @@ func TestServicesExitOnLimitsThatTheyCannotKeep(t *testing.T) {
 		code    store.Code
 		words   string
 	}{
-		"streams":            {testnats.Single, "jetstream {max_streams: 5}", store.CodeUnsupported, "max_streams: tamp needs 7"},
-		"streams, clustered": {testnats.Cluster, "jetstream {max_streams: 5}", store.CodeUnsupported, "max_streams: tamp needs 7"},
-		"off":                {testnats.Single, "", store.CodeUnsupported, "JetStream is off"},
-		"off, clustered":     {testnats.Cluster, "", store.CodeUnsupported, "JetStream is off"},
-		"no files":           {testnats.Single, "jetstream {max_file: 0, max_mem: 1MB}", store.CodeUnsupported, "max_file"},
-		"full":               {testnats.Single, "jetstream {max_file: 100}", store.CodeNoSpace, "max_file"},
-		"reserved":           {testnats.Single, "jetstream {max_file: 3MB, max_bytes_required: true}", store.CodeUnsupported, "max_file"},
+		"streams":            {natstest.Single, "jetstream {max_streams: 5}", store.CodeUnsupported, "max_streams: tamp needs 7"},
+		"streams, clustered": {natstest.Cluster, "jetstream {max_streams: 5}", store.CodeUnsupported, "max_streams: tamp needs 7"},
+		"off":                {natstest.Single, "", store.CodeUnsupported, "JetStream is off"},
+		"off, clustered":     {natstest.Cluster, "", store.CodeUnsupported, "JetStream is off"},
+		"no files":           {natstest.Single, "jetstream {max_file: 0, max_mem: 1MB}", store.CodeUnsupported, "max_file"},
+		"full":               {natstest.Single, "jetstream {max_file: 100}", store.CodeNoSpace, "max_file"},
+		"reserved":           {natstest.Single, "jetstream {max_file: 3MB, max_bytes_required: true}", store.CodeUnsupported, "max_file"},
 		"small streams": {
-			testnats.Single, "jetstream {disk_max_stream_bytes: 1000, max_bytes_required: true}", store.CodeUnsupported, "disk_max_stream_bytes is 1000",
+			natstest.Single, "jetstream {disk_max_stream_bytes: 1000, max_bytes_required: true}", store.CodeUnsupported, "disk_max_stream_bytes is 1000",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, c.start(t, testnats.Limited(t, c.account, "")))
+			r := newRig(t, c.start(t, natstest.Limited(t, c.account, "")))
 			r.wantServicesToExit(r.nc, c.code, c.words)
 		})
 	}
@@ -109,16 +110,16 @@ func TestAnExecutorBeyondMaxConsumersExits(t *testing.T) {
 	r.succeeds(r.start(everything), 1)
 	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
 	defer cancel()
-	r.wantError("the second executor", must(executor.New(r.nc, named("second")))(r).Run(ctx), store.CodeUnsupported, "max_consumers")
+	r.wantError("the second executor", testutil.Value(executor.New(r.nc, named("second")))(r).Run(ctx), store.CodeUnsupported, "max_consumers")
 }
 
 func TestAnOldServerIsRefusedByServicesAndClients(t *testing.T) {
 	r := alone(t)
 	r.table(1, "")
-	nc := must(nats.Connect(r.nats.AsVersion(t, "2.12.0")))(r)
+	nc := testutil.Value(nats.Connect(r.nats.AsVersion(t, "2.12.0")))(r)
 	defer nc.Close()
 	r.wantServicesToExit(nc, store.CodeUnsupported, "2.12.1")
-	old := must(client.New(nc))(r)
+	old := testutil.Value(client.New(nc))(r)
 	_, err := old.Status(r.Context())
 	r.wantError("a request", err, store.CodeUnsupported, "2.12.1")
 	_, err = old.Table(r.Context(), orders)
@@ -140,7 +141,7 @@ func TestATableThatALimitForbidsIsRefusedAndLeavesNothing(t *testing.T) {
 			}
 			_, err := r.client.DescribeTable(r.Context(), orders)
 			r.refused(err, store.CodeNotFound)
-			if got := must(r.js.AccountInfo(r.Context()))(r).Streams; got != 7 {
+			if got := testutil.Value(r.js.AccountInfo(r.Context()))(r).Streams; got != 7 {
 				r.Errorf("the account has %d streams, want 7", got)
 			}
 			r.executor(named("e"), fakes("t", 2)...)
@@ -160,15 +161,15 @@ func TestAPartitionBeyondMaxConsumersIsRefused(t *testing.T) {
 func TestByteLimitsDropNoAcknowledgedRow(t *testing.T) {
 	t.Parallel()
 	const account = "jetstream {max_bytes_required: true, max_file: 96MB}"
-	for name, start := range map[string]starter{"one node": testnats.Single, "three nodes": testnats.Cluster} {
+	for name, start := range map[string]starter{"one node": natstest.Single, "three nodes": natstest.Cluster} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := newRig(t, start(t, testnats.Limited(t, account, "")))
+			r := newRig(t, start(t, natstest.Limited(t, account, "")))
 			r.control()
 			table := r.table(1, "changelog-producer=lookup commit.interval=100ms")
 			large := func(i int) messages.Row { return upsert(fmt.Sprint(i), `"`+strings.Repeat("x", 200_000)+`"`) }
 			id := table.Definition().ID
-			fitting := int(must(r.js.Stream(r.Context(), streams.Log(id)))(r).CachedInfo().Config.MaxBytes / 201_000)
+			fitting := int(testutil.Value(r.js.Stream(r.Context(), streams.Log(id)))(r).CachedInfo().Config.MaxBytes / 201_000)
 			for i := range fitting {
 				table.write(large(i))
 			}
@@ -183,13 +184,13 @@ func TestByteLimitsDropNoAcknowledgedRow(t *testing.T) {
 			table.wantScan()
 
 			// The rows are now more than the changelog holds. They wait until it has room.
-			testnats.Eventually(t, "the full changelog to be reported", func() bool {
+			natstest.Eventually(t, "the full changelog to be reported", func() bool {
 				return strings.Contains(table.describe()[0].Problem, "maximum bytes")
 			})
-			config := must(r.js.Stream(r.Context(), streams.Changelog(id)))(r).CachedInfo().Config
+			config := testutil.Value(r.js.Stream(r.Context(), streams.Changelog(id)))(r).CachedInfo().Config
 			config.MaxBytes *= 3
-			must(r.js.UpdateStream(r.Context(), config))(r)
-			testnats.Eventually(t, "the changelog to catch up", func() bool { return table.describe()[0].Problem == "" })
+			testutil.Value(r.js.UpdateStream(r.Context(), config))(r)
+			natstest.Eventually(t, "the changelog to catch up", func() bool { return table.describe()[0].Problem == "" })
 			table.wantChangelog()
 		})
 	}
@@ -201,7 +202,7 @@ func TestAChangelogReaderBeyondMaxConsumersIsToldSo(t *testing.T) {
 	table := r.table(1, "")
 	table.write(upsert("k", 1))
 	table.commit()
-	must(r.js.CreateConsumer(r.Context(), streams.Changelog(table.Definition().ID), jetstream.ConsumerConfig{Durable: "other"}))(r)
+	testutil.Value(r.js.CreateConsumer(r.Context(), streams.Changelog(table.Definition().ID), jetstream.ConsumerConfig{Durable: "other"}))(r)
 	err := firstError(table.Changelog(r.Context(), client.ChangelogOptions{FromStart: true}))
 	r.wantError("a second reader", err, store.CodeUnsupported, "max_consumers")
 }

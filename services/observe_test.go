@@ -15,7 +15,8 @@ import (
 	sdktrace "go.opentelemetry.io/otel/sdk/trace"
 	"go.opentelemetry.io/otel/sdk/trace/tracetest"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -40,12 +41,12 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 		a := r.executor(executor.Config{Name: "a", TracerProvider: tracing}, stores...)
 		traffic := make(chan *nats.Msg, 1024)
 		for _, subject := range []string{messages.AllWork, messages.AllEvents, "$KV.TAMP_OPS.op.>"} {
-			must(r.nc.ChanSubscribe(subject, traffic))(r)
+			testutil.Value(r.nc.ChanSubscribe(subject, traffic))(r)
 		}
 
 		ctx, root := tracing.Tracer("test").Start(r.Context(), "caller")
 		traceID := root.SpanContext().TraceID()
-		id := must(r.client.Compact(ctx, everything))(r).ID
+		id := testutil.Value(r.client.Compact(ctx, everything))(r).ID
 		r.awaitStart(stores[0], 1)
 		first.stop()
 		r.planner(planner.Config{TracerProvider: tracing})
@@ -100,10 +101,10 @@ func TestProgressIsCoalescedAndAHeartbeatIsNotProgress(t *testing.T) {
 			r.Errorf("got %+v", op)
 		}
 		r.lapse(3 * time.Second)
-		events := must(r.js.Stream(r.Context(), streams.Events))(r)
+		events := testutil.Value(r.js.Stream(r.Context(), streams.Events))(r)
 		subject := messages.EventSubject(id, messages.EventProgress)
-		count := must(events.Info(r.Context(), jetstream.WithSubjectFilter(subject)))(r).State.Subjects[subject]
-		if later := must(r.client.Get(r.Context(), id))(r); !later.Updated.Equal(op.Updated) || count > 3+uint64(op.Updated.Sub(op.Created).Seconds()) {
+		count := testutil.Value(events.Info(r.Context(), jetstream.WithSubjectFilter(subject)))(r).State.Subjects[subject]
+		if later := testutil.Value(r.client.Get(r.Context(), id))(r); !later.Updated.Equal(op.Updated) || count > 3+uint64(op.Updated.Sub(op.Created).Seconds()) {
 			r.Errorf("%d progress events; a job that stood still was updated from %v to %v", count, op.Updated, later.Updated)
 		}
 	})
@@ -111,7 +112,7 @@ func TestProgressIsCoalescedAndAHeartbeatIsNotProgress(t *testing.T) {
 
 func TestLargeStateFitsTheSmallestMaxPayload(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, testnats.Single(t, func(o *server.Options) { o.MaxPayload = 64 << 10 }))
+	r := newRig(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = 64 << 10 }))
 	r.control()
 	stores := fakes("orders", 300)
 	for _, s := range stores {
@@ -136,13 +137,13 @@ func TestEndedOperationsExpireWithAllThatIsTheirs(t *testing.T) {
 		id := r.succeeds(r.start(everything), 40).ID
 		keeper.stop()
 		r.planner(planner.Config{Retention: time.Second})
-		testnats.Eventually(r.T, "the record to expire", func() bool {
+		natstest.Eventually(r.T, "the record to expire", func() bool {
 			_, err := r.client.Get(r.Context(), id)
 			return errors.Is(err, store.CodeNotFound)
 		})
 		// What remains is the epoch, the freed slot, and the inventory's two messages.
 		for name, want := range map[string]uint64{"KV_" + streams.Ops: 2, streams.Events: 0, "OBJ_" + streams.Objects: 2} {
-			if got := must(r.js.Stream(r.Context(), name))(r).CachedInfo().State.Msgs; got != want {
+			if got := testutil.Value(r.js.Stream(r.Context(), name))(r).CachedInfo().State.Msgs; got != want {
 				r.Errorf("%s holds %d messages, want %d", name, got, want)
 			}
 		}
@@ -154,8 +155,8 @@ func TestStatusShowsWhoLeads(t *testing.T) {
 		r.planner(planner.Config{})
 		r.control()
 		var services []messages.ServiceStatus
-		testnats.Eventually(r.T, "three services", func() bool {
-			services = must(r.client.Status(r.Context()))(r).Services
+		natstest.Eventually(r.T, "three services", func() bool {
+			services = testutil.Value(r.client.Status(r.Context()))(r).Services
 			return len(services) == 3
 		})
 		leaders := slices.DeleteFunc(services, func(s messages.ServiceStatus) bool { return s.Epoch == 0 })
@@ -179,7 +180,7 @@ func (j *journal) Write(line []byte) (int, error) {
 
 func (j *journal) await(t *testing.T, phrase string) {
 	t.Helper()
-	testnats.Eventually(t, "the log to say "+phrase, func() bool {
+	natstest.Eventually(t, "the log to say "+phrase, func() bool {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		return strings.Contains(j.text.String(), phrase)

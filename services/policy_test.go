@@ -9,7 +9,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/planner"
@@ -18,7 +19,7 @@ import (
 
 func (r *rig) awaitPolicy(what string, holds func(messages.PolicyStatus) bool) (found messages.PolicyStatus) {
 	r.Helper()
-	testnats.Eventually(r.T, what, func() bool {
+	natstest.Eventually(r.T, what, func() bool {
 		for p, err := range r.client.Policies(r.Context()) {
 			found = p
 			return err == nil && holds(p)
@@ -36,7 +37,7 @@ func TestEachRunOfAPolicyFiresOnceWhoeverLeads(t *testing.T) {
 		r.executor(named("a"), fakes("orders", 1)...)
 		_, err := r.client.SetPolicy(r.Context(), messages.Policy{Name: "typo", Cron: "@daily", CompactRequest: messages.CompactRequest{Scope: messages.Scope{Database: "shpo"}}})
 		r.refused(err, store.CodeNotFound)
-		must(r.client.SetPolicy(r.Context(), messages.Policy{Name: "often *", Cron: "@every 2s", CompactRequest: everything}))(r)
+		testutil.Value(r.client.SetPolicy(r.Context(), messages.Policy{Name: "often *", Cron: "@every 2s", CompactRequest: everything}))(r)
 		r.awaitPolicy("a success", func(p messages.PolicyStatus) bool { return !p.LastSuccess.IsZero() })
 		first.Freeze()
 		r.lapse(2 * shortLease)
@@ -70,12 +71,12 @@ func TestAPolicyWaitsForTheSlotAndStopsWithItsWindow(t *testing.T) {
 		r.executor(named("a"), s)
 		manual := r.start(everything)
 		const window = 4 * time.Second
-		must(r.client.SetPolicy(r.Context(), messages.Policy{Name: "p", Cron: "@every 5s", Window: messages.Duration(window), CompactRequest: everything}))(r)
+		testutil.Value(r.client.SetPolicy(r.Context(), messages.Policy{Name: "p", Cron: "@every 5s", Window: messages.Duration(window), CompactRequest: everything}))(r)
 		p := r.awaitPolicy("a missed run and a waiting one", func(p messages.PolicyStatus) bool { return p.Missed > 0 && p.Waiting != "" })
 		if !strings.Contains(p.Runs[0].Missed, fmt.Sprint(manual)) {
 			r.Errorf("got %+v", p)
 		}
-		must(r.client.Cancel(r.Context(), manual))(r)
+		testutil.Value(r.client.Cancel(r.Context(), manual))(r)
 		run := r.awaitPolicy("a run", func(p messages.PolicyStatus) bool { return p.Runs[0].Operation != "" }).Runs[0]
 		op := r.ends(run.Operation, messages.Failed, messages.Counts{Total: 1, Failed: 1})
 		if op.StopReason != messages.StopDeadline || op.Deadline.Sub(run.Due.Add(window)).Abs() > time.Second {
@@ -100,7 +101,7 @@ func TestAThresholdPolicyRunsOnlyWhenThereIsGarbage(t *testing.T) {
 		r.executor(named("a"), s)
 		p := messages.Policy{Name: "p", Every: messages.Duration(time.Second), CompactRequest: everything}
 		p.MinGarbage = 0.4
-		must(r.client.SetPolicy(r.Context(), p))(r)
+		testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
 		for want, share := range []int64{39, 40} {
 			garbage.Store(share)
 			from := measured.Load()
@@ -128,22 +129,22 @@ func TestManyThresholdPoliciesAllMeasureAndLeaveDryRunsAlone(t *testing.T) {
 		return store.Estimate{Before: 100}, nil
 	}
 	r.executor(named("a"), s)
-	dry := must(r.client.DryRun(r.Context(), everything, nil))(r)
+	dry := testutil.Value(r.client.DryRun(r.Context(), everything, nil))(r)
 	for i := range policies {
 		p := messages.Policy{Name: fmt.Sprint(i), CompactRequest: everything}
 		p.MinGarbage = float64(i+1) / 10
-		must(r.client.SetPolicy(r.Context(), p))(r)
+		testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
 	}
 	r.lapse(time.Second) // for all of them to be due at once
 	close(proceed)
 	for p, err := range r.client.Policies(r.Context()) {
 		r.check(err)
-		testnats.Eventually(t, "the measurement of policy "+p.Name, func() bool {
+		natstest.Eventually(t, "the measurement of policy "+p.Name, func() bool {
 			_, done := measured.Load(p.MinGarbage)
 			return done
 		})
 	}
-	must(r.client.Get(r.Context(), dry.ID))(r)
+	testutil.Value(r.client.Get(r.Context(), dry.ID))(r)
 }
 
 func TestAThresholdPolicySaysThatItRanOutOfTime(t *testing.T) {
@@ -156,13 +157,13 @@ func TestAThresholdPolicySaysThatItRanOutOfTime(t *testing.T) {
 	r.executor(named("a"), s)
 	p := messages.Policy{Name: "p", CompactRequest: everything}
 	p.MinGarbage, p.Timeout = 0.4, messages.Duration(time.Second)
-	must(r.client.SetPolicy(r.Context(), p))(r)
+	testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
 	r.awaitPolicy("the reason", func(p messages.PolicyStatus) bool { return strings.Contains(p.Waiting, "timeout") })
 }
 
 func TestAThresholdPolicyThatCannotMeasureMissesRuns(t *testing.T) {
 	t.Parallel()
-	r, s := newRig(t, testnats.Single(t)), fakes("orders", 1)[0]
+	r, s := newRig(t, natstest.Single(t)), fakes("orders", 1)[0]
 	r.control()
 	s.estimate = func(context.Context, store.Request) (store.Estimate, error) {
 		return store.Estimate{}, store.CodeLocked
@@ -170,7 +171,7 @@ func TestAThresholdPolicyThatCannotMeasureMissesRuns(t *testing.T) {
 	r.executor(named("a"), s)
 	p := messages.Policy{Name: "p", CompactRequest: everything}
 	p.MinGarbage = 0.4
-	must(r.client.SetPolicy(r.Context(), p))(r)
+	testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
 	if got := r.awaitPolicy("a missed run", func(p messages.PolicyStatus) bool { return p.Missed > 0 }); !strings.Contains(got.Runs[0].Missed, "locked") {
 		t.Errorf("got %+v", got)
 	}

@@ -9,7 +9,8 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -53,7 +54,7 @@ func TestFrozenPlannerAndTrackerChangeNothingOnceReplaced(t *testing.T) {
 		r.executor(named("a"), stores...)
 		id := r.start(everything)
 		r.awaitStart(stores[1], 1)
-		oldEpoch := must(r.client.Get(r.Context(), id))(r).Fold.Epoch
+		oldEpoch := testutil.Value(r.client.Get(r.Context(), id))(r).Fold.Epoch
 		oldPlanner.Freeze()
 		oldTracker.Freeze()
 		// Only the frozen planner hears this, and only after the thaw.
@@ -85,13 +86,13 @@ func TestALongJobRunsOnceThroughDroppedConnections(t *testing.T) {
 		a.Cut()
 		r.lapse(time.Second)
 		a.Heal()
-		ackWait := must(r.js.Consumer(r.Context(), streams.Work, "a"))(r).CachedInfo().Config.AckWait
+		ackWait := testutil.Value(r.js.Consumer(r.Context(), streams.Work, "a"))(r).CachedInfo().Config.AckWait
 		r.lapse(5 * ackWait)
 
 		// The same work again, and the connection drops as the job ends.
-		job := must(r.client.Get(r.Context(), id))(r)
+		job := testutil.Value(r.client.Get(r.Context(), id))(r)
 		repeat := messages.Work{Operation: id, Epoch: job.Fold.Epoch, LeaderEpoch: job.Jobs[0].LeaderEpoch, Bucket: stores[0].bucket, TimeLeft: time.Hour}
-		must(r.js.PublishMsg(r.Context(), must(messages.Encode(r.Context(), messages.WorkSubject("a"), repeat))(r)))(r)
+		testutil.Value(r.js.PublishMsg(r.Context(), testutil.Value(messages.Encode(r.Context(), messages.WorkSubject("a"), repeat))(r)))(r)
 		a.Cut()
 		release()
 		r.lapse(time.Second)
@@ -116,7 +117,7 @@ func TestAnExecutorWithoutItsLeaseStopsAndItsLateSuccessCounts(t *testing.T) {
 		r.awaitStart(stores[0], 1)
 		a.Cut()
 		r.until(id, "the loss of the grant", func(op messages.Operation) bool { return len(op.Fold.Losses) == 1 })
-		testnats.Eventually(r.T, "the job to be stopped", func() bool { return stores[0].finished.Load() == 1 })
+		natstest.Eventually(r.T, "the job to be stopped", func() bool { return stores[0].finished.Load() == 1 })
 		a.Heal()
 		r.succeeds(id, 2)
 		r.ranOnce(stores...)
@@ -151,7 +152,7 @@ func TestAHostThatIsDownStaysInThePlanUntilForgotten(t *testing.T) {
 		r.executor(named("up"), fakes("orders", 2)...)
 		r.executor(named("down"), fakes("orders", 1500)...).stop()
 
-		status := must(r.client.Status(r.Context()))(r)
+		status := testutil.Value(r.client.Status(r.Context()))(r)
 		if e := status.Executors; len(e) != 2 || e[0].Up || e[0].Stores != 1500 || !e[1].Up || e[1].Tables[0].Table != "orders" {
 			r.Errorf("got %+v", e)
 		}
@@ -170,19 +171,19 @@ func TestNothingSticksOnGarbage(t *testing.T) {
 		r.planner(planner.Config{})
 		r.awaitPlanner()
 		r.executor(named("a"), fakes("orders", 2)...)
-		must(r.js.Publish(r.Context(), messages.WorkSubject("a"), []byte{0xc1}))(r)
-		work := must(r.js.Stream(r.Context(), streams.Work))(r)
-		testnats.Eventually(r.T, "undecodable work to be dropped", func() bool { return must(work.Info(r.Context()))(r).State.Msgs == 0 })
+		testutil.Value(r.js.Publish(r.Context(), messages.WorkSubject("a"), []byte{0xc1}))(r)
+		work := testutil.Value(r.js.Stream(r.Context(), streams.Work))(r)
+		natstest.Eventually(r.T, "undecodable work to be dropped", func() bool { return testutil.Value(work.Info(r.Context()))(r).State.Msgs == 0 })
 
 		id := r.start(everything)
-		must(r.js.Publish(r.Context(), messages.EventSubject(id, messages.EventSuccess), []byte{0xdb, 0xff, 0xff, 0xff, 0xff}))(r)
+		testutil.Value(r.js.Publish(r.Context(), messages.EventSubject(id, messages.EventSuccess), []byte{0xdb, 0xff, 0xff, 0xff, 0xff}))(r)
 		r.publish(messages.Event{Kind: messages.EventSuccess, Operation: id, Grant: messages.Grant{Index: 99, Executor: "a"}, Result: &store.Result{}})
 		folder := r.tracker(tracker.Config{})
 		r.succeeds(id, 2)
 
 		folder.stop()
 		id = r.start(everything)
-		must(must(r.js.ObjectStore(r.Context(), streams.Objects))(r).PutString(r.Context(), "plan."+string(id), "not the plan"))(r)
+		testutil.Value(testutil.Value(r.js.ObjectStore(r.Context(), streams.Objects))(r).PutString(r.Context(), "plan."+string(id), "not the plan"))(r)
 		r.tracker(tracker.Config{})
 		if op := r.ends(id, messages.Failed, messages.Counts{Total: 2, Failed: 2}); op.Errors[0].Code != store.CodeDamaged {
 			r.Errorf("got %+v", op.Errors)
@@ -209,7 +210,7 @@ func TestAnOperationOutlivesRestartsOfNATS(t *testing.T) {
 				r.awaitStart(stores[2*node+2], 1) // two nodes are enough
 			}
 			r.nats.Restart(r.T, node)
-			testnats.Eventually(r.T, "the node to catch up", func() bool {
+			natstest.Eventually(r.T, "the node to catch up", func() bool {
 				return r.nats.Nodes[node].Healthz(&server.HealthzOptions{}).Status == "ok"
 			})
 		}
@@ -226,8 +227,8 @@ func TestLostWorkAndALostQueueAreMadeUpFor(t *testing.T) {
 		a := r.executor(named("a"), stores...)
 		a.Cut()
 		id := r.start(everything)
-		work := must(r.js.Stream(r.Context(), streams.Work))(r)
-		testnats.Eventually(r.T, "the work to be queued", func() bool { return must(work.Info(r.Context()))(r).State.Msgs == 1 })
+		work := testutil.Value(r.js.Stream(r.Context(), streams.Work))(r)
+		natstest.Eventually(r.T, "the work to be queued", func() bool { return testutil.Value(work.Info(r.Context()))(r).State.Msgs == 1 })
 		r.check(work.Purge(r.Context()))
 		a.Heal()
 		r.awaitStart(stores[1], 1)

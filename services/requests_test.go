@@ -8,7 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -25,11 +26,11 @@ func (r *rig) sendFields(subject, fields string, packed bool) writtenReply {
 	msg.Data = []byte(`{"scope":{"cluster":true},` + fields + `}`)
 	if packed {
 		msg.Header.Set("Content-Type", messages.ContentTypeMsgpack)
-		msg.Data = must(wire.JSONToMsgpack(msg.Data))(r)
+		msg.Data = testutil.Value(codec.JSONToMsgpack(msg.Data))(r)
 	}
-	body := must(r.nc.RequestMsg(msg, time.Minute))(r).Data
+	body := testutil.Value(r.nc.RequestMsg(msg, time.Minute))(r).Data
 	if packed {
-		body = must(wire.MsgpackToJSON(body))(r)
+		body = testutil.Value(codec.MsgpackToJSON(body))(r)
 	}
 	var reply writtenReply
 	r.check(json.Unmarshal(body, &reply))

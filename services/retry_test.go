@@ -5,6 +5,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -21,7 +22,7 @@ func TestARetryFailsMissingStoresAndCountsThoseOfForgottenExecutors(t *testing.T
 		r.executor(named("gone"), fakes("users", 3)...).stop()
 		first := r.start(messages.CompactRequest{Scope: everything.Scope, Verify: true, Rate: 1e6})
 		r.awaitStart(stores[0], 1)
-		must(r.client.Cancel(r.Context(), first))(r)
+		testutil.Value(r.client.Cancel(r.Context(), first))(r)
 		r.ends(first, messages.Cancelled, messages.Counts{Total: 5, Cancelled: 5})
 
 		release()
@@ -67,7 +68,7 @@ func TestAStuckExecutorSaysSoAndLetsTheOthersGo(t *testing.T) {
 		r.executor(named("a"), stuck)
 		first := r.start(everything)
 		r.awaitStart(stuck, 1)
-		must(r.client.Cancel(r.Context(), first))(r)
+		testutil.Value(r.client.Cancel(r.Context(), first))(r)
 		r.ends(first, messages.Cancelled, messages.Counts{Total: 1, Cancelled: 1})
 
 		r.executor(named("b"), fakes("b", 3)...)
@@ -102,7 +103,7 @@ func TestRepliesSayWhenNoTrackerIsUp(t *testing.T) {
 		id := r.start(everything)
 		says := func(want bool) {
 			r.Helper()
-			paused, got, status := must(r.client.Pause(r.Context(), id))(r), must(r.client.Get(r.Context(), id))(r), must(r.client.Status(r.Context()))(r)
+			paused, got, status := testutil.Value(r.client.Pause(r.Context(), id))(r), testutil.Value(r.client.Get(r.Context(), id))(r), testutil.Value(r.client.Status(r.Context()))(r)
 			if paused.NoTracker != want || got.NoTracker != want || status.NoTracker != want {
 				r.Errorf("pause says %v, get %v and status %v; want %v", paused.NoTracker, got.NoTracker, status.NoTracker, want)
 			}

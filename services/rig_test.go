@@ -15,7 +15,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -38,7 +39,7 @@ func TestMain(m *testing.M) {
 // rig is a cluster under test.
 type rig struct {
 	*testing.T
-	nats   *testnats.NATS
+	nats   *natstest.NATS
 	nc     *nats.Conn
 	js     jetstream.JetStream
 	client *client.Client
@@ -48,31 +49,23 @@ type rig struct {
 // onBoth runs a test on one NATS node and on three, with no service started.
 func onBoth(t *testing.T, test func(*rig)) {
 	t.Helper()
-	testnats.Both(t, func(t *testing.T, n *testnats.NATS) { test(newRig(t, n)) })
+	natstest.Both(t, func(t *testing.T, n *natstest.NATS) { test(newRig(t, n)) })
 }
 
 // alone gives a parallel test one NATS node, with a planner and a tracker.
 func alone(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
-	r := newRig(t, testnats.Single(t))
+	r := newRig(t, natstest.Single(t))
 	r.control()
 	return r
 }
 
-func newRig(t *testing.T, n *testnats.NATS) *rig {
+func newRig(t *testing.T, n *natstest.NATS) *rig {
 	r := &rig{T: t, nats: n, nc: n.Connect(t), log: slog.New(slog.NewTextHandler(t.Output(), nil))}
-	r.js = must(jetstream.New(r.nc))(r)
-	r.client = must(client.New(r.nc))(r)
+	r.js = testutil.Value(jetstream.New(r.nc))(r)
+	r.client = testutil.Value(client.New(r.nc))(r)
 	return r
-}
-
-func must[T any](v T, err error) func(*rig) T {
-	return func(r *rig) T {
-		r.Helper()
-		r.check(err)
-		return v
-	}
 }
 
 func (r *rig) check(err error) {
@@ -93,14 +86,14 @@ func (r *rig) refused(err error, code store.Code) messages.Error {
 
 // process is a running service on a network link of its own.
 type process struct {
-	*testnats.Link
+	*natstest.Link
 	nc     *nats.Conn
 	cancel context.CancelFunc
 	done   chan struct{}
 }
 
 func (r *rig) spawn(prepare func(*nats.Conn) func(context.Context) error) *process {
-	p := &process{Link: testnats.NewLink(), done: make(chan struct{})}
+	p := &process{Link: natstest.NewLink(), done: make(chan struct{})}
 	p.nc = r.nats.Connect(r.T, p.Option())
 	run := prepare(p.nc)
 	var ctx context.Context
@@ -153,7 +146,7 @@ func (r *rig) control() {
 
 func (r *rig) awaitPlanner() {
 	r.Helper()
-	testnats.Eventually(r.T, "a planner", func() bool {
+	natstest.Eventually(r.T, "a planner", func() bool {
 		_, err := r.client.Status(r.Context())
 		return err == nil
 	})
@@ -170,7 +163,7 @@ func (r *rig) executor(cfg executor.Config, stores ...*fakeStore) host {
 	cfg.Logger = r.log
 	var h host
 	h.process = r.spawn(func(nc *nats.Conn) func(context.Context) error {
-		h.Executor = must(executor.New(nc, cfg))(r)
+		h.Executor = testutil.Value(executor.New(nc, cfg))(r)
 		for _, s := range stores {
 			r.check(h.Add(s.bucket, s, s.options...))
 		}
@@ -184,7 +177,7 @@ func named(name string) executor.Config { return executor.Config{Name: name} }
 
 func (r *rig) start(req messages.CompactRequest) messages.OperationID {
 	r.Helper()
-	return must(r.client.Compact(r.Context(), req))(r).ID
+	return testutil.Value(r.client.Compact(r.Context(), req))(r).ID
 }
 
 // until watches an operation, checking every record that it sees.
@@ -309,7 +302,7 @@ func (s *fakeStore) wedge() (release func()) {
 
 func (r *rig) awaitStart(s *fakeStore, times int32) {
 	r.Helper()
-	testnats.Eventually(r.T, s.bucket.String()+" to start", func() bool { return s.started.Load() >= times })
+	natstest.Eventually(r.T, s.bucket.String()+" to start", func() bool { return s.started.Load() >= times })
 }
 
 // overlap measures how many jobs run at once, and in which order they start.

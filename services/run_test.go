@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -64,21 +65,21 @@ func TestCancelIsIdempotentAndTheTerminalRecordStays(t *testing.T) {
 		id := r.start(everything)
 		r.awaitStart(stores[1], 1)
 		for range 2 {
-			must(r.client.Cancel(r.Context(), id))(r)
+			testutil.Value(r.client.Cancel(r.Context(), id))(r)
 		}
 		r.ends(id, messages.Cancelled, messages.Counts{Total: 4, Succeeded: 1, Cancelled: 3})
 		if states := r.buckets(id); states[0].State != messages.Succeeded || states[3].State != messages.Cancelled {
 			r.Errorf("got %+v", states)
 		}
 
-		ops := must(r.js.KeyValue(r.Context(), "TAMP_OPS"))(r)
-		before := must(ops.Get(r.Context(), "op."+string(id)))(r)
-		must(r.client.Cancel(r.Context(), id))(r)
+		ops := testutil.Value(r.js.KeyValue(r.Context(), "TAMP_OPS"))(r)
+		before := testutil.Value(ops.Get(r.Context(), "op."+string(id)))(r)
+		testutil.Value(r.client.Cancel(r.Context(), id))(r)
 		_, err := r.client.Resume(r.Context(), id)
 		r.refused(err, store.CodeInvalid)
 		r.publish(messages.Event{Kind: messages.EventSuccess, Operation: id, Grant: messages.Grant{Index: 2, Executor: "a"}, Result: &store.Result{}})
 		r.lapse(1500 * time.Millisecond)
-		if after := must(ops.Get(r.Context(), "op."+string(id)))(r); after.Revision() != before.Revision() {
+		if after := testutil.Value(ops.Get(r.Context(), "op."+string(id)))(r); after.Revision() != before.Revision() {
 			r.Errorf("the terminal record changed to %s", after.Value())
 		}
 	})
@@ -86,8 +87,8 @@ func TestCancelIsIdempotentAndTheTerminalRecordStays(t *testing.T) {
 
 func (r *rig) publish(event messages.Event) {
 	r.Helper()
-	msg := must(messages.Encode(r.Context(), messages.EventSubject(event.Operation, event.Kind), event))(r)
-	must(r.js.PublishMsg(r.Context(), msg))(r)
+	msg := testutil.Value(messages.Encode(r.Context(), messages.EventSubject(event.Operation, event.Kind), event))(r)
+	testutil.Value(r.js.PublishMsg(r.Context(), msg))(r)
 }
 
 func TestPauseFinishesTheRunningBucketAndStartsNoMore(t *testing.T) {
@@ -98,7 +99,7 @@ func TestPauseFinishesTheRunningBucketAndStartsNoMore(t *testing.T) {
 		r.executor(named("a"), stores...)
 		id := r.start(everything)
 		r.awaitStart(stores[0], 1)
-		must(r.client.Pause(r.Context(), id))(r)
+		testutil.Value(r.client.Pause(r.Context(), id))(r)
 		r.until(id, "the pause", func(op messages.Operation) bool { return op.State == messages.Paused })
 		release()
 		r.until(id, "a success", func(op messages.Operation) bool { return op.Buckets.Succeeded == 1 })
@@ -106,7 +107,7 @@ func TestPauseFinishesTheRunningBucketAndStartsNoMore(t *testing.T) {
 		if stores[1].started.Load() != 0 {
 			r.Fatal("a bucket started during the pause")
 		}
-		must(r.client.Resume(r.Context(), id))(r)
+		testutil.Value(r.client.Resume(r.Context(), id))(r)
 		r.succeeds(id, 3)
 	})
 }
@@ -163,7 +164,7 @@ func TestAnEngineThatWillNotReturnKeepsItsSlotAndGroup(t *testing.T) {
 
 		first := r.start(messages.CompactRequest{Scope: stuck.bucket.Scope()})
 		r.awaitStart(stuck, 1)
-		must(r.client.Cancel(r.Context(), first))(r)
+		testutil.Value(r.client.Cancel(r.Context(), first))(r)
 		r.ends(first, messages.Cancelled, messages.Counts{Total: 1, Cancelled: 1})
 
 		second := r.start(messages.CompactRequest{Scope: other.bucket.Scope()})

@@ -4,7 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/planner"
@@ -24,7 +25,7 @@ func TestATrackerThatStallsPastTheGraceCountsWhatCameInTime(t *testing.T) {
 		r.executor(named("a"), stores...)
 		id := r.start(everything)
 		r.awaitStart(stores[0], 1)
-		must(r.client.Cancel(r.Context(), id))(r)
+		testutil.Value(r.client.Cancel(r.Context(), id))(r)
 		op := r.until(id, "the stop", func(op messages.Operation) bool { return op.State == messages.Stopping })
 
 		// Progress is written late, so the tracker stalls in that write.
@@ -32,8 +33,8 @@ func TestATrackerThatStallsPastTheGraceCountsWhatCameInTime(t *testing.T) {
 		r.lapse(200 * time.Millisecond)
 		folder.Freeze()
 		release()
-		events := must(r.js.Stream(r.Context(), streams.Events))(r)
-		testnats.Eventually(r.T, "the success to be stored", func() bool {
+		events := testutil.Value(r.js.Stream(r.Context(), streams.Events))(r)
+		natstest.Eventually(r.T, "the success to be stored", func() bool {
 			_, err := events.GetLastMsgForSubject(r.Context(), messages.EventSubject(id, messages.EventSuccess))
 			return err == nil
 		})

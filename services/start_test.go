@@ -12,7 +12,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
 	"github.com/tamp/tamp/services/planner"
@@ -26,7 +27,7 @@ func TestAnExecutorWaitsAloudForItsName(t *testing.T) {
 		var log journal
 		var second *executor.Executor
 		r.spawn(func(nc *nats.Conn) func(context.Context) error {
-			second = must(executor.New(nc, executor.Config{Name: "a", Logger: slog.New(slog.NewTextHandler(&log, nil))}))(r)
+			second = testutil.Value(executor.New(nc, executor.Config{Name: "a", Logger: slog.New(slog.NewTextHandler(&log, nil))}))(r)
 			for _, s := range fakes("new", 2) {
 				r.check(second.Add(s.bucket, s))
 			}
@@ -42,7 +43,7 @@ func TestAnExecutorWaitsAloudForItsName(t *testing.T) {
 
 func TestAServerWithoutJetStreamIsRefused(t *testing.T) {
 	t.Parallel()
-	nc := testnats.Single(t, func(o *server.Options) { o.JetStream = false }).Connect(t)
+	nc := natstest.Single(t, func(o *server.Options) { o.JetStream = false }).Connect(t)
 	if err := tracker.Run(t.Context(), nc, tracker.Config{}); !errors.Is(err, store.CodeUnsupported) || !strings.Contains(err.Error(), "-js") {
 		t.Errorf("got %v", err)
 	}
@@ -50,7 +51,7 @@ func TestAServerWithoutJetStreamIsRefused(t *testing.T) {
 
 func TestWithoutAPlannerTheClientSaysHowToStartOne(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, testnats.Single(t))
+	r := newRig(t, natstest.Single(t))
 	if _, err := r.client.Compact(t.Context(), everything); !errors.Is(err, store.CodeUnavailable) || store.RemedyOf(err).Kind != store.RemedyStartPlanner {
 		t.Errorf("got %v", err)
 	}
@@ -72,7 +73,7 @@ func TestAServerThatDoesNotSyncGetsAWarning(t *testing.T) {
 		no_auth_user: tamp`), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	r := newRig(t, testnats.Single(t, func(o *server.Options) {
+	r := newRig(t, natstest.Single(t, func(o *server.Options) {
 		if err := o.ProcessConfigFile(config); err != nil {
 			t.Fatal(err)
 		}

@@ -10,8 +10,9 @@ import (
 	sdkmetric "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
@@ -29,7 +30,7 @@ func TestADryRunEstimatesEveryStoreAndStartsNothing(t *testing.T) {
 		}
 		r.executor(named("a"), stores[:3]...)
 		r.executor(named("b"), stores[3]).stop()
-		op := must(r.client.DryRun(r.Context(), everything, nil))(r)
+		op := testutil.Value(r.client.DryRun(r.Context(), everything, nil))(r)
 		want := messages.Bytes{Before: 1200, After: 180, Written: 60, Scratch: 70, LowerBound: true}
 		if !op.DryRun || op.Bytes != want || op.Buckets != (messages.Counts{Total: 4, Succeeded: 3, Failed: 1}) || op.Errors[0].Executor != "b" {
 			r.Fatalf("got %+v", op)
@@ -40,7 +41,7 @@ func TestADryRunEstimatesEveryStoreAndStartsNothing(t *testing.T) {
 		for listed, err := range r.client.List(r.Context(), messages.Scope{}) {
 			r.Errorf("the dry run left %+v, %v", listed, err)
 		}
-		fleet := must(r.client.Fleet(r.Context()))(r)
+		fleet := testutil.Value(r.client.Fleet(r.Context()))(r)
 		if fleet.Measured != 3 || fleet.Silent != 1 || fleet.Reclaimable != 1020 || fleet.Top[0].Bucket != "shop.orders:0" || stores[1].started.Load() > 0 {
 			r.Errorf("got %+v", fleet)
 		}
@@ -71,7 +72,7 @@ func TestAJobTakesItsStoreFromAnEstimate(t *testing.T) {
 		id := r.start(dry)
 		<-measuring
 		r.succeeds(r.start(everything), 1)
-		if op := must(r.client.Cancel(r.Context(), id))(r); !op.State.Terminal() || op.Buckets.Succeeded > 0 {
+		if op := testutil.Value(r.client.Cancel(r.Context(), id))(r); !op.State.Terminal() || op.Buckets.Succeeded > 0 {
 			r.Errorf("got %+v", op)
 		}
 	})
@@ -86,8 +87,8 @@ func TestAHostedTableIsEstimatedAndPictured(t *testing.T) {
 		tb.commit()
 	}
 	tb.commit() // which drops the changelog's files
-	estimate := must(r.client.DryRun(r.Context(), everything, nil))(r).Bytes
-	if top := must(r.client.Fleet(r.Context()))(r).Top; len(top) != 1 || top[0].Info.Levels[0].Tables != 3 {
+	estimate := testutil.Value(r.client.DryRun(r.Context(), everything, nil))(r).Bytes
+	if top := testutil.Value(r.client.Fleet(r.Context()))(r).Top; len(top) != 1 || top[0].Info.Levels[0].Tables != 3 {
 		t.Errorf("got %+v", top)
 	}
 	freed := r.resultsOf(r.start(everything), 1)[0].Result.Freed()
@@ -115,14 +116,14 @@ func (r *rig) gauge(reader sdkmetric.Reader, name string, labels ...attribute.Ke
 
 func TestGaugesFollowStoresExecutorsAndOperations(t *testing.T) {
 	t.Parallel()
-	r, reader := newRig(t, testnats.Single(t)), sdkmetric.NewManualReader()
+	r, reader := newRig(t, natstest.Single(t)), sdkmetric.NewManualReader()
 	meters := sdkmetric.NewMeterProvider(sdkmetric.WithReader(reader))
 	first := r.planner(planner.Config{MeterProvider: meters, SurveyEvery: 100 * time.Millisecond})
 	r.tracker(tracker.Config{})
 	stores := fakes("orders", 2)
 	a := r.executor(executor.Config{Name: "a", MeterProvider: meters}, stores...)
 	orders, up := attribute.String("table", "orders"), attribute.String("executor", "a")
-	testnats.Eventually(t, "the survey", func() bool { return r.gauge(reader, "tamp.reclaimable", orders) == 120 })
+	natstest.Eventually(t, "the survey", func() bool { return r.gauge(reader, "tamp.reclaimable", orders) == 120 })
 	first.stop()
 	second := r.planner(planner.Config{})
 	r.awaitPlanner()

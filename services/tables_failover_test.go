@@ -10,8 +10,9 @@ import (
 	"testing"
 	"time"
 
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -83,7 +84,7 @@ func TestALeaderThatFreezesBeforeItsCommitChangesNothing(t *testing.T) {
 		a.Heal()
 		tb.wantScan()
 		tb.wantChangelog()
-		testnats.Eventually(r.T, "the sweep", func() bool {
+		natstest.Eventually(r.T, "the sweep", func() bool {
 			_, err := os.Stat(filepath.Join(snapshots.path, orphan))
 			return err != nil && len(snapshots.files("*.snapshot")) == 2
 		})
@@ -102,7 +103,7 @@ func TestACommitWhoseReplyIsLostCountsOnce(t *testing.T) {
 			}
 		}))
 		id := r.start(everything)
-		testnats.Eventually(r.T, "the commit", func() bool { return tb.describe()[0].Snapshot == 1 })
+		natstest.Eventually(r.T, "the commit", func() bool { return tb.describe()[0].Snapshot == 1 })
 		a.Cut()
 		a.Heal()
 		if result := r.resultsOf(id, 1)[0].Result; result.Snapshot != 1 {
@@ -122,7 +123,7 @@ func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 	for i, c := range []struct{ pattern, words string }{{"*.data.sst", "lacks"}, {"*.data.sst", "is corrupt"}, {"*.snapshot", "lacks"}, {"*.snapshot", "is corrupt"}} {
 		host.stop()
 		path := snapshots.files(c.pattern)[0]
-		whole := must(os.ReadFile(path))(r)
+		whole := testutil.Value(os.ReadFile(path))(r)
 		if r.check(os.Remove(path)); c.words != "lacks" {
 			r.check(os.WriteFile(path, append([]byte{^whole[0]}, whole[1:]...), 0o600))
 		}
@@ -132,7 +133,7 @@ func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 			t.Errorf("the problem is %q", problem)
 		}
 		r.check(os.WriteFile(path, whole, 0o600))
-		testnats.Eventually(t, "the restore", func() bool { return firstError(tb.Scan(r.Context(), client.ScanOptions{})) == nil })
+		natstest.Eventually(t, "the restore", func() bool { return firstError(tb.Scan(r.Context(), client.ScanOptions{})) == nil })
 		tb.wantScan()
 	}
 }
@@ -150,10 +151,10 @@ func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
 	snapshots.listed.Store(new(sync.OnceFunc(func() { close(listed); <-resume })))
 	<-listed
 	for range 3 {
-		must(tb.Commit(r.Context(), "", messages.FullRound))(r)
+		testutil.Value(tb.Commit(r.Context(), "", messages.FullRound))(r)
 	}
 	close(resume)
-	testnats.Eventually(t, "the sweep", func() bool { return !slices.Contains(snapshots.files("*"), orphan) })
+	natstest.Eventually(t, "the sweep", func() bool { return !slices.Contains(snapshots.files("*"), orphan) })
 	if got := snapshots.files("*.sst"); !slices.Equal(got, append(data, later)) {
 		t.Errorf("got %v", got)
 	}
@@ -174,7 +175,7 @@ func TestADropWaitsForTheCompactionAndFailsIt(t *testing.T) {
 		<-uploading
 		dropped := make(chan error)
 		go func() { dropped <- r.client.DropTable(r.Context(), orders) }()
-		testnats.Eventually(r.T, "the drop", func() bool { _, err := r.client.Table(r.Context(), orders); return err != nil })
+		natstest.Eventually(r.T, "the drop", func() bool { _, err := r.client.Table(r.Context(), orders); return err != nil })
 		<-time.After(time.Second) // in which the host sees it
 		if len(a.files()) == 0 || len(snapshots.files("*")) == 0 {
 			r.Error("files were deleted under the job")

@@ -14,9 +14,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/tables"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -56,11 +57,11 @@ func TestACompactionWithoutItsSnapshotDoesNotSucceed(t *testing.T) {
 	tb.write(generation(100, 1)...)
 	tb.commit()
 	// The planner's move lands just before the leader's commit.
-	catalog := must(tables.OpenCatalog(r.Context(), r.js))(r)
+	tableCatalog := testutil.Value(catalog.OpenCatalog(r.Context(), r.js))(r)
 	move := sync.OnceFunc(func() {
-		head, errRead := catalog.Head(r.Context(), tables.Bucket{Table: tb.Definition().ID})
+		head, errRead := tableCatalog.Head(r.Context(), catalog.Bucket{Table: tb.Definition().ID})
 		head.Epoch, head.Assigned = head.Epoch+1, head.Epoch+1
-		if _, err := catalog.PutHead(r.Context(), head); errors.Join(errRead, err) != nil {
+		if _, err := tableCatalog.PutHead(r.Context(), head); errors.Join(errRead, err) != nil {
 			t.Error(errRead, err)
 		}
 	})
@@ -87,7 +88,7 @@ func TestAJobWaitsForARestoreThatFailsAtFirst(t *testing.T) {
 	a.stop()
 	snapshots.refuse.Store(new(func(call, _ string) bool { return call == "get" }))
 	r.hoster("b", snapshots.config())
-	testnats.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "the store is down") })
+	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "the store is down") })
 	id := r.start(everything)
 	r.lapse(time.Second)
 	snapshots.refuse.Store(nil)
@@ -98,21 +99,21 @@ func TestAChangelogThatCannotBePublishedSaysSoAndLosesNothing(t *testing.T) {
 	r := alone(t)
 	r.hoster("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup commit.interval=200ms")
-	config := must(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r).CachedInfo().Config
-	limit := func(size int32) { config.MaxMsgSize = size; must(r.js.UpdateStream(r.Context(), config))(r) }
+	config := testutil.Value(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r).CachedInfo().Config
+	limit := func(size int32) { config.MaxMsgSize = size; testutil.Value(r.js.UpdateStream(r.Context(), config))(r) }
 	limit(10)
 	tb.write(generation(100, 1)...)
-	testnats.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "publish the changelog") })
+	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "publish the changelog") })
 	// Busy would keep a client asking for ever.
-	query := must(tables.Encode(tables.Query{Verb: tables.Commit, ID: "one"}))(r)
-	testnats.Eventually(t, "the cause", func() bool {
-		reply := must(r.nc.Request(tables.Bucket{Table: tb.Definition().ID}.LeaderSubject(), query, time.Minute))(r)
-		failure := must(tables.Decode[tables.Answer](reply.Data))(r).Error
+	query := testutil.Value(catalog.Encode(catalog.Query{Verb: catalog.Commit, ID: "one"}))(r)
+	natstest.Eventually(t, "the cause", func() bool {
+		reply := testutil.Value(r.nc.Request(catalog.Bucket{Table: tb.Definition().ID}.LeaderSubject(), query, time.Minute))(r)
+		failure := testutil.Value(catalog.Decode[catalog.Answer](reply.Data))(r).Error
 		return failure != nil && failure.Code == store.CodeUnavailable && strings.Contains(failure.Message, "cannot publish the changelog")
 	})
 	limit(-1)
 	tb.wantChangelog()
-	testnats.Eventually(t, "no problem", func() bool { return tb.describe()[0].Problem == "" })
+	natstest.Eventually(t, "no problem", func() bool { return tb.describe()[0].Problem == "" })
 }
 
 func TestAChangelogBatchThatComesLateIsRefused(t *testing.T) {
@@ -121,7 +122,7 @@ func TestAChangelogBatchThatComesLateIsRefused(t *testing.T) {
 		r.hoster("a", tablehost.Config{})
 		tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
 		sent := make(chan *nats.Msg, 16)
-		tap := must(r.nc.ChanSubscribe("tamp.changelog.>", sent))(r)
+		tap := testutil.Value(r.nc.ChanSubscribe("tamp.changelog.>", sent))(r)
 		r.check(r.nc.Flush())
 		tb.write(generation(100, 1)...)
 		tb.commit()
@@ -164,14 +165,14 @@ func TestTheStartOfAChangelogIsWhateverHasNotAgedOut(t *testing.T) {
 		tb.commit()
 	}
 	// The first row goes while the reader's request for a consumer is on its way.
-	stream := must(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r)
+	stream := testutil.Value(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r)
 	nc := r.nats.Connect(t, nats.SetCustomDialer(tapDialer{"CONSUMER.CREATE", sync.OnceFunc(func() {
 		if err := stream.DeleteMsg(r.Context(), 1); err != nil {
 			t.Error(err)
 		}
 	})}))
 	var values []string
-	for each, err := range must(must(client.New(nc))(r).Table(r.Context(), orders))(r).Changelog(r.Context(), client.ChangelogOptions{FromStart: true}) {
+	for each, err := range testutil.Value(testutil.Value(client.New(nc))(r).Table(r.Context(), orders))(r).Changelog(r.Context(), client.ChangelogOptions{FromStart: true}) {
 		r.check(err)
 		values = append(values, string(each.Value))
 	}

@@ -7,8 +7,9 @@ import (
 	"sync"
 	"testing"
 
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -38,7 +39,7 @@ func TestReadersNameAPartitionAndAPositionThatExist(t *testing.T) {
 		}
 		followed <- err
 	}()
-	must(tb.Write(r.Context(), messages.Row{Key: "c", Value: []byte("3"), Partition: "p"}))(r)
+	testutil.Value(tb.Write(r.Context(), messages.Row{Key: "c", Value: []byte("3"), Partition: "p"}))(r)
 	tb.commit()
 	r.check(<-followed)
 	tb.wantAll("the scan", tb.Scan(r.Context(), client.ScanOptions{Unnamed: true}))
@@ -91,7 +92,7 @@ func TestAJobThatADropEndsSaysSo(t *testing.T) {
 	}
 	dropped := make(chan error, 1)
 	drop := sync.OnceFunc(func() { go func() { dropped <- r.client.DropTable(context.WithoutCancel(r.Context()), orders) }() })
-	bucket := a.host.Store(tb.Definition().ID, tables.Bucket{}.Named(orders))
+	bucket := a.host.Store(tb.Definition().ID, catalog.Bucket{}.Named(orders))
 	_, err := bucket.Compact(r.Context(), store.Request{Mode: store.Optimize, Rate: 100, OnProgress: func(store.Progress) { drop() }})
 	r.fails(err, store.CodeNotFound, "has been dropped")
 	r.check(<-dropped)

@@ -15,11 +15,12 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/blob"
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -44,20 +45,20 @@ func (r *rig) hoster(name string, cfg tablehost.Config) hoster {
 	}
 	var h *tablehost.Host
 	p := r.spawn(func(nc *nats.Conn) func(context.Context) error {
-		h = must(tablehost.New(nc, cfg))(r)
-		e := must(executor.New(nc, executor.Config{Name: name, Lease: cfg.Lease, Logger: r.log, Hosted: h.Store}))(r)
+		h = testutil.Value(tablehost.New(nc, cfg))(r)
+		e := testutil.Value(executor.New(nc, executor.Config{Name: name, Lease: cfg.Lease, Logger: r.log, Hosted: h.Store}))(r)
 		return func(ctx context.Context) error {
 			hosted := make(chan error)
 			go func() { hosted <- h.Run(ctx) }()
 			return errors.Join(e.Run(ctx), <-hosted)
 		}
 	})
-	testnats.Eventually(r.T, name+" to host tables", func() bool {
+	natstest.Eventually(r.T, name+" to host tables", func() bool {
 		cluster, err := kv.Open(r.Context(), r.js, streams.Cluster)
 		if err != nil {
 			return false
 		}
-		entry, _ := cluster.Get(r.Context(), ledger.HostLease(name))
+		entry, _ := cluster.Get(r.Context(), state.HostLease(name))
 		return entry.Value != nil
 	})
 	return hoster{process: p, dir: cfg.Dir, host: h}
@@ -85,8 +86,8 @@ func (r *rig) table(buckets int, options string) *table {
 		name, value, _ := strings.Cut(option, "=")
 		req.Options[name] = value
 	}
-	must(r.client.CreateTable(r.Context(), req))(r)
-	return &table{Table: must(r.client.Table(r.Context(), orders))(r), r: r, want: rows{}}
+	testutil.Value(r.client.CreateTable(r.Context(), req))(r)
+	return &table{Table: testutil.Value(r.client.Table(r.Context(), orders))(r), r: r, want: rows{}}
 }
 
 func upsert(key string, value any) messages.Row {
@@ -115,7 +116,7 @@ func (s rows) apply(each messages.Row) {
 
 func (t *table) write(all ...messages.Row) {
 	t.r.Helper()
-	if n := must(t.Write(t.r.Context(), all...))(t.r); n != len(all) {
+	if n := testutil.Value(t.Write(t.r.Context(), all...))(t.r); n != len(all) {
 		t.r.Fatalf("wrote %d of %d rows", n, len(all))
 	}
 	for _, each := range all {
@@ -123,15 +124,15 @@ func (t *table) write(all ...messages.Row) {
 	}
 }
 
-func (t *table) commit() { t.r.Helper(); must(t.Commit(t.r.Context(), "", ""))(t.r) }
+func (t *table) commit() { t.r.Helper(); testutil.Value(t.Commit(t.r.Context(), "", ""))(t.r) }
 
 func (t *table) describe() []messages.HostedStatus {
-	return must(t.r.client.DescribeTable(t.r.Context(), orders))(t.r).Hosted
+	return testutil.Value(t.r.client.DescribeTable(t.r.Context(), orders))(t.r).Hosted
 }
 
 func (t *table) awaitLeaders(want map[string]int) {
 	t.r.Helper()
-	testnats.Eventually(t.r.T, fmt.Sprint("the leaders ", want), func() bool {
+	natstest.Eventually(t.r.T, fmt.Sprint("the leaders ", want), func() bool {
 		got := map[string]int{}
 		for _, b := range t.describe() {
 			got[b.Leader]++

@@ -12,9 +12,10 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/tables"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -55,33 +56,33 @@ func TestAJoinMovesBucketsWhileWritesGoOn(t *testing.T) {
 		tb.commit()
 		r.hoster("b", tablehost.Config{})
 		version := 0
-		testnats.Eventually(r.T, "two buckets to leave", func() bool {
+		natstest.Eventually(r.T, "two buckets to leave", func() bool {
 			version++
 			tb.write(generation(100, version)...)
 			tb.wantScan()
-			return len(must(os.ReadDir(a.dir))(r)) == 2
+			return len(testutil.Value(os.ReadDir(a.dir))(r)) == 2
 		})
 		tb.awaitLeaders(map[string]int{"a": 2, "b": 2})
-		if all := must(r.client.Status(r.Context()))(r).Executors; len(all) != 2 || all[0].HostedBuckets != 2 || all[1].HostedBuckets != 2 {
+		if all := testutil.Value(r.client.Status(r.Context()))(r).Executors; len(all) != 2 || all[0].HostedBuckets != 2 || all[1].HostedBuckets != 2 {
 			r.Errorf("want 2 hosted buckets on each of %+v", all)
 		}
 		tb.wantChangelog()
-		log := must(r.js.Stream(r.Context(), streams.Log(tb.Definition().ID)))(r)
-		testnats.Eventually(r.T, "one consumer for each bucket", func() bool { return must(log.Info(r.Context()))(r).State.Consumers == 4 })
+		log := testutil.Value(r.js.Stream(r.Context(), streams.Log(tb.Definition().ID)))(r)
+		natstest.Eventually(r.T, "one consumer for each bucket", func() bool { return testutil.Value(log.Info(r.Context()))(r).State.Consumers == 4 })
 	})
 }
 
 func TestLargeRowsAndLongKeysPassASmallMaxPayload(t *testing.T) {
 	t.Parallel()
 	const maxPayload = 64 << 10
-	r := newRig(t, testnats.Single(t, func(o *server.Options) { o.MaxPayload = maxPayload }))
+	r := newRig(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = maxPayload }))
 	r.control()
 	r.hoster("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup")
 	for i := range 64 {
 		tb.write(upsert(fmt.Sprintf("%02d", i)+strings.Repeat("k", 4000), i))
 	}
-	largest := upsert("\x01", `"`+strings.Repeat("x", tables.Room(maxPayload)-6-2)+`"`)
+	largest := upsert("\x01", `"`+strings.Repeat("x", catalog.Room(maxPayload)-6-2)+`"`)
 	largest.Partition = strings.Repeat("é", messages.MaxNameLength/2)
 	tb.write(largest)
 	tb.wantScan()
@@ -89,7 +90,7 @@ func TestLargeRowsAndLongKeysPassASmallMaxPayload(t *testing.T) {
 	got, request := rows{}, messages.ScanRequest{Partition: messages.Partition{TableName: orders}}
 	for more := true; more; more = request.After.Key != "" {
 		var page messages.ScanReply
-		r.check(json.Unmarshal(must(r.nc.Request(messages.SubjectTableScan, must(json.Marshal(request))(r), 20*time.Second))(r).Data, &page))
+		r.check(json.Unmarshal(testutil.Value(r.nc.Request(messages.SubjectTableScan, testutil.Value(json.Marshal(request))(r), 20*time.Second))(r).Data, &page))
 		for _, each := range page.Rows {
 			got.apply(each)
 		}

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/blob"
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 )
 
 func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
@@ -22,15 +22,15 @@ func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
 	tb.commit()
 	data := snapshots.files("*.data.sst")[0]
 	back := func(path string) {
-		testnats.Eventually(t, path, func() bool { _, err := os.Stat(path); return err == nil })
+		natstest.Eventually(t, path, func() bool { _, err := os.Stat(path); return err == nil })
 	}
 
 	snapshots.refuse.Store(new(func(call, _ string) bool { return call == "put" }))
 	r.check(os.Remove(data))
-	testnats.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, filepath.Base(data)) })
+	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, filepath.Base(data)) })
 	snapshots.refuse.Store(nil)
 	back(data)
-	testnats.Eventually(t, "no problem", func() bool { return tb.describe()[0].Problem == "" })
+	natstest.Eventually(t, "no problem", func() bool { return tb.describe()[0].Problem == "" })
 
 	a.stop()
 	r.check(os.Remove(data))
@@ -74,7 +74,7 @@ func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
 	r.log = slog.New(slog.NewTextHandler(warning, nil))
 	r.hoster("0-odd", tablehost.Config{})
 	r.log = log
-	testnats.Eventually(t, "the warning", warning.Load)
+	natstest.Eventually(t, "the warning", warning.Load)
 	link := filepath.Join(t.TempDir(), "mounted-elsewhere")
 	r.check(os.Symlink(snapshots.path, link))
 	b := r.hoster("b", tablehost.Config{Snapshots: blob.Dir(link)})
@@ -83,6 +83,6 @@ func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
 
 	a.stop()
 	b.stop()
-	testnats.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "no executor that is up reads") })
+	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "no executor that is up reads") })
 	r.check(r.client.DropTable(r.Context(), orders))
 }

@@ -13,9 +13,10 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	tablehost "github.com/tamp/tamp/internal/host"
-	"github.com/tamp/tamp/internal/tables"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -68,11 +69,11 @@ func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 		r.fails(err, store.CodeNotFound, "dropped")
 		_, _, err = tb.Get(r.Context(), "", "k")
 		r.fails(err, store.CodeNotFound, "dropped")
-		snapshots := must(r.js.Stream(r.Context(), "OBJ_"+streams.Snapshots))(r).CachedInfo().State.Msgs
+		snapshots := testutil.Value(r.js.Stream(r.Context(), "OBJ_"+streams.Snapshots))(r).CachedInfo().State.Msgs
 		if _, err := r.js.Stream(r.Context(), streams.Log(tb.Definition().ID)); !errors.Is(err, jetstream.ErrStreamNotFound) || snapshots > 0 {
 			r.Errorf("the log gives %v, and %d messages of snapshots remain", err, snapshots)
 		}
-		testnats.Eventually(r.T, "no local files", func() bool { return len(a.files())+len(b.files()) == 0 })
+		natstest.Eventually(r.T, "no local files", func() bool { return len(a.files())+len(b.files()) == 0 })
 		again := r.table(1, "")
 		again.wantScan()
 		r.fails(firstError(again.Changelog(r.Context(), client.ChangelogOptions{After: position})), store.CodeNotFound, "another table")
@@ -122,8 +123,8 @@ func TestAReaderIsToldOnlyOfRowsThatItHasMissed(t *testing.T) {
 			tb.commit()
 			positions[i] = tb.replay(rows{}, tb.Changelog(r.Context(), client.ChangelogOptions{}))
 		}
-		stream := must(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r)
-		testnats.Eventually(r.T, "only the cursor", func() bool { return must(stream.Info(r.Context()))(r).State.Msgs == 1 })
+		stream := testutil.Value(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r)
+		natstest.Eventually(r.T, "only the cursor", func() bool { return testutil.Value(stream.Info(r.Context()))(r).State.Msgs == 1 })
 		r.fails(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: positions[0]})), store.CodeNotFound, "aged out")
 		r.fails(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: "7"})), store.CodeInvalid, "not a position")
 		r.check(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: positions[1]})))
@@ -136,7 +137,7 @@ func TestAFullLogHoldsWritersUntilAHostComes(t *testing.T) {
 	tb := r.table(1, "")
 	_, _, err := tb.Get(r.Context(), "", "k")
 	r.fails(err, store.CodeNotFound, "no executor hosts tables")
-	for i := range tables.MaxBacklog {
+	for i := range catalog.MaxBacklog {
 		tb.write(upsert(fmt.Sprint(i%100), i))
 	}
 	brief, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)
@@ -155,7 +156,7 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 		a := r.hoster("a", tablehost.Config{})
 		tb := r.table(1, "sequence.field=at")
 		tb.write(upsert("k", `{"n":0.10,"at":1700000000.123456789}`))
-		must(tb.Write(r.Context(), upsert("k", `{"at": 5}`)))(r) // which is late
+		testutil.Value(tb.Write(r.Context(), upsert("k", `{"at": 5}`)))(r) // which is late
 		for words, bad := range map[string]messages.Row{
 			"lacks": upsert("k", "{}"), "an object": upsert("k", 1), "not JSON": upsert("k", "{"), "no value": {Key: "k"}, "UTF-8": upsert("\xff", "{}"),
 			"split its value": upsert("k", `"`+strings.Repeat("x", 1<<20)+`"`), "wildcard": {Key: "k", Value: []byte(`{"at":1}`), Partition: "*"},
@@ -166,9 +167,9 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 				r.Errorf("got %v", err)
 			}
 		}
-		subject := tables.Bucket{Table: tb.Definition().ID}.LogSubject()
-		must(r.js.Publish(r.Context(), subject, []byte(`{"key":"k"}`)))(r)
-		must(r.js.Publish(r.Context(), subject, tables.Batch{}.Add(row.Row{Key: []byte("k"), Value: []byte("{}")})))(r)
+		subject := catalog.Bucket{Table: tb.Definition().ID}.LogSubject()
+		testutil.Value(r.js.Publish(r.Context(), subject, []byte(`{"key":"k"}`)))(r)
+		testutil.Value(r.js.Publish(r.Context(), subject, catalog.Batch{}.Add(row.Row{Key: []byte("k"), Value: []byte("{}")})))(r)
 		tb.wantScan()
 		a.stop()
 		r.hoster("b", tablehost.Config{})
@@ -183,7 +184,7 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 func TestPlainJSONRequestsDoEverything(t *testing.T) {
 	r := alone(t)
 	r.hoster("a", tablehost.Config{})
-	testnats.Eventually(t, "the host", func() bool { _, err := r.nc.Request("tamp.api.table.get", nil, time.Second); return err == nil })
+	natstest.Eventually(t, "the host", func() bool { _, err := r.nc.Request("tamp.api.table.get", nil, time.Second); return err == nil })
 	const write = `,"id":"once","rows":[{"key":"b","value":2},{"key":"a","value":{"n": 1}},{"key":"c","value":3,"partition":"p"}]`
 	for _, step := range [][3]string{
 		{"create", `,"buckets":0`, "use 1 to 4096"},
@@ -214,7 +215,7 @@ func TestPlainJSONRequestsDoEverything(t *testing.T) {
 		{"get", `,"key":"a"`, `"code":"not_found"`},
 	} {
 		body := `{"database":"shop","table":"orders"` + step[1] + "}"
-		if reply := must(r.nc.Request("tamp.api.table."+step[0], []byte(body), time.Minute))(r); !strings.Contains(string(reply.Data), step[2]) {
+		if reply := testutil.Value(r.nc.Request("tamp.api.table."+step[0], []byte(body), time.Minute))(r); !strings.Contains(string(reply.Data), step[2]) {
 			t.Fatalf("%s %s gives %s, want %s", step[0], body, reply.Data, step[2])
 		}
 	}
@@ -225,15 +226,15 @@ func TestAnIdleBucketCommitsByAgeAndCompactsOnceWhenDue(t *testing.T) {
 	a := r.hoster("a", tablehost.Config{})
 	tb := r.table(1, "commit.interval=100ms compaction.optimization-interval=6s")
 	tb.write(generation(100, 1)...)
-	testnats.Eventually(t, "a commit", func() bool { return tb.describe()[0].Snapshot > 0 })
+	natstest.Eventually(t, "a commit", func() bool { return tb.describe()[0].Snapshot > 0 })
 	before := time.Now()
-	must(tb.Commit(r.Context(), "", messages.FullRound))(r)
+	testutil.Value(tb.Commit(r.Context(), "", messages.FullRound))(r)
 	tb.write(generation(100, 2)...)
 	tb.commit()
 	a.stop()
 	r.hoster("b", tablehost.Config{})
 	var compacted messages.HostedStatus
-	testnats.Eventually(t, "the full compaction", func() bool {
+	natstest.Eventually(t, "the full compaction", func() bool {
 		compacted = tb.describe()[0]
 		return compacted.Files == 1 && compacted.Records == int64(len(tb.want))
 	})

@@ -9,13 +9,13 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 func TestALoneLeafNodeGetsOneReplica(t *testing.T) {
 	t.Parallel()
-	js := connect(t, testnats.Leaf(t))
+	js := connect(t, natstest.Leaf(t))
 	if js.Conn().ConnectedClusterName() == "" {
 		t.Fatal("the leaf node has no cluster name, and this test needs one")
 	}
@@ -45,7 +45,7 @@ func TestRequiredByteLimitsAreSharesOfTheAccount(t *testing.T) {
 		"max_file: 16MB":              {1 << 20, 4 << 20},
 		"disk_max_stream_bytes: 10MB": {10 << 20, 10 << 20},
 	} {
-		js := connect(t, testnats.Single(t, testnats.Limited(t, "jetstream {max_bytes_required: true\n"+limits+"}", "")))
+		js := connect(t, natstest.Single(t, natstest.Limited(t, "jetstream {max_bytes_required: true\n"+limits+"}", "")))
 		if err := Apply(t.Context(), js, Options{}); err != nil {
 			t.Fatalf("%q: %v", limits, err)
 		}
@@ -57,7 +57,7 @@ func TestRequiredByteLimitsAreSharesOfTheAccount(t *testing.T) {
 
 func TestExistingStreamsKeepTheirLimitsAndNeverDiscardOldRecords(t *testing.T) {
 	t.Parallel()
-	js := connect(t, testnats.Single(t))
+	js := connect(t, natstest.Single(t))
 	before := map[string]jetstream.StreamConfig{}
 	for _, stream := range declared() {
 		config := stream.StreamConfig

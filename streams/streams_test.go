@@ -10,11 +10,11 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-func connect(t *testing.T, n *testnats.NATS) jetstream.JetStream {
+func connect(t *testing.T, n *natstest.NATS) jetstream.JetStream {
 	t.Helper()
 	js, err := jetstream.New(n.Connect(t))
 	if err != nil {
@@ -33,7 +33,7 @@ func configOf(t *testing.T, js jetstream.JetStream, name string) jetstream.Strea
 }
 
 func TestServicesThatStartTogetherAgreeAndNeverLowerReplicas(t *testing.T) {
-	testnats.Both(t, func(t *testing.T, n *testnats.NATS) {
+	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
 		var services sync.WaitGroup
 		for range 6 {
 			js := connect(t, n)
@@ -58,7 +58,7 @@ func TestServicesThatStartTogetherAgreeAndNeverLowerReplicas(t *testing.T) {
 
 func TestReplicasAreRaisedOnlyOnRequest(t *testing.T) {
 	t.Parallel()
-	js := connect(t, testnats.Cluster(t))
+	js := connect(t, natstest.Cluster(t))
 	for _, c := range []struct{ ask, want int }{{1, 1}, {0, 1}, {3, 3}} {
 		if err := Apply(t.Context(), js, Options{Replicas: c.ask}); err != nil {
 			t.Fatal(err)
@@ -71,7 +71,7 @@ func TestReplicasAreRaisedOnlyOnRequest(t *testing.T) {
 
 func TestSettingsThatAKVToolUndoesAreRestored(t *testing.T) {
 	t.Parallel()
-	js := connect(t, testnats.Single(t))
+	js := connect(t, natstest.Single(t))
 	if err := Apply(t.Context(), js, Options{}); err != nil {
 		t.Fatal(err)
 	}
@@ -91,18 +91,18 @@ func TestSettingsThatAKVToolUndoesAreRestored(t *testing.T) {
 
 func TestUnfitServersAreRefused(t *testing.T) {
 	t.Parallel()
-	err := Apply(t.Context(), connect(t, testnats.Single(t)), Options{Replicas: 3})
+	err := Apply(t.Context(), connect(t, natstest.Single(t)), Options{Replicas: 3})
 	if !errors.Is(err, store.CodeInvalid) || !strings.Contains(err.Error(), "need a NATS cluster") {
 		t.Errorf("three replicas on one server: %v", err)
 	}
-	err = Apply(t.Context(), connect(t, testnats.Single(t, func(o *server.Options) { o.MaxPayload = 8 << 10 })), Options{})
+	err = Apply(t.Context(), connect(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = 8 << 10 })), Options{})
 	if !errors.Is(err, store.CodeUnsupported) || !strings.Contains(err.Error(), "max_payload") {
 		t.Errorf("a small max_payload: %v", err)
 	}
 }
 
 func TestAWriteOfOneKeyCannotEraseItsBucket(t *testing.T) {
-	js := connect(t, testnats.Single(t))
+	js := connect(t, natstest.Single(t))
 	if err := Apply(t.Context(), js, Options{}); err != nil {
 		t.Fatal(err)
 	}

@@ -7,7 +7,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 func TestALocalTimeoutOffersNoRetryByID(t *testing.T) {
@@ -22,7 +23,7 @@ func TestALocalFailureIsLoggedOnlyOnRequest(t *testing.T) {
 	for flag, logged := range map[string]bool{"--verify": false, "--log-level=error": true} {
 		p := tamp.start(t, "compact", slow, flag, bloated(t, demo.Pebble, t.TempDir(), "db"))
 		p.says(`db: compact`)
-		must(t, syscall.Kill(p.child(), syscall.SIGKILL))
+		testutil.Must(t, syscall.Kill(p.child(), syscall.SIGKILL))
 		equal(t, "logged with "+flag, strings.Contains(p.exits(1).stderr.String(), "level=ERROR"), logged)
 	}
 }

@@ -14,23 +14,24 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 // saveSnapshot writes the bbolt file at path to backup as `etcdctl snapshot save` does.
 func saveSnapshot(t *testing.T, path, backup string) {
 	t.Helper()
 	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
-	must(t, err)
+	testutil.Must(t, err)
 	var content bytes.Buffer
-	must(t, db.View(func(tx *bbolt.Tx) error {
+	testutil.Must(t, db.View(func(tx *bbolt.Tx) error {
 		_, err := tx.WriteTo(&content)
 		return err
 	}))
-	must(t, db.Close())
+	testutil.Must(t, db.Close())
 	sum := sha256.Sum256(content.Bytes())
-	must(t, os.WriteFile(backup, append(content.Bytes(), sum[:]...), 0o600))
+	testutil.Must(t, os.WriteFile(backup, append(content.Bytes(), sum[:]...), 0o600))
 }
 
 func TestAnEtcdSnapshotIsSkippedOrRefused(t *testing.T) {
@@ -38,21 +39,21 @@ func TestAnEtcdSnapshotIsSkippedOrRefused(t *testing.T) {
 	dir := t.TempDir()
 	backup := filepath.Join(dir, "snapshot.db")
 	saveSnapshot(t, bloated(t, demo.Bolt, dir, "db"), backup)
-	before := testdisk.Fingerprint(t, backup)
+	before := disktest.Fingerprint(t, backup)
 	env{}.run(t, 1, "compact", backup, "--verify").says("etcd snapshot")
 	env{}.run(t, 0, "compact", "-r", dir, "--verify").says("snapshot.db.*etcd snapshot")
-	equal(t, "the snapshot", testdisk.Fingerprint(t, backup), before)
+	equal(t, "the snapshot", disktest.Fingerprint(t, backup), before)
 }
 
 func TestARefusalThatCanBeKnownComesBeforeTheStop(t *testing.T) {
 	t.Parallel()
 	s := newSteered(t)
 	path := bloated(t, demo.Bolt, s.dir, "db")
-	must(t, os.Link(path, path+".bak"))
+	testutil.Must(t, os.Link(path, path+".bak"))
 	owner, err := bbolt.Open(path, 0, nil)
-	must(t, err)
+	testutil.Must(t, err)
 	s.run(t, 1, hooked(path)...).says("2 hard links")
-	must(t, owner.Close())
+	testutil.Must(t, owner.Close())
 	old := bloated(t, demo.PebbleV1, s.dir, "old")
 	s.run(t, 1, hooked(old, "--mode=migrate", "--compression=minlz")...).says("(?i)minlz")
 	equal(t, "steps", s.read("steps"), "")
@@ -65,14 +66,14 @@ func TestCommandsThatChangeNothingNeedOnlyReadAccess(t *testing.T) {
 	}
 	dir := t.TempDir()
 	binary, err := exec.LookPath("tamp")
-	must(t, err)
-	testdisk.Copy(t, binary, filepath.Join(dir, "tamp"))
+	testutil.Must(t, err)
+	disktest.Copy(t, binary, filepath.Join(dir, "tamp"))
 	stores := filepath.Join(dir, "stores")
-	must(t, os.Mkdir(stores, 0o700))
+	testutil.Must(t, os.Mkdir(stores, 0o700))
 	for _, kind := range []demo.Kind{demo.Pebble, demo.PebbleV1, demo.Bolt} {
 		bloated(t, kind, stores, string(kind))
 	}
-	must(t, exec.CommandContext(t.Context(), "chmod", "-R", "a+rx", filepath.Dir(dir)).Run())
+	testutil.Must(t, exec.CommandContext(t.Context(), "chmod", "-R", "a+rx", filepath.Dir(dir)).Run())
 	asReader := func(args ...string) string {
 		cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "tamp"), args...)
 		cmd.Env = isolated(dir)

@@ -10,9 +10,10 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testdisk"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -21,7 +22,7 @@ import (
 // as a process of its own.
 func separate(t *testing.T, dir string, executorFlags ...string) (cluster env, executor *process) {
 	t.Helper()
-	cluster = env{"NATS_URL=" + testnats.Single(t).URL()}
+	cluster = env{"NATS_URL=" + natstest.Single(t).URL()}
 	cluster.start(t, "serve", "planner")
 	cluster.start(t, "serve", "tracker")
 	executor = cluster.start(t, append([]string{
@@ -83,12 +84,12 @@ func TestAnExecutorOutlivesDamagedStoresAndFindsNewOnes(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	cut, zeroed := filepath.Join(dir, "cut"), filepath.Join(dir, "zeroed")
-	must(t, demo.Bloat(t.Context(), demo.Bolt, cut, 1000))
-	must(t, halve(cut))
-	must(t, demo.Bloat(t.Context(), demo.Bolt, zeroed, 1000))
+	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, cut, 1000))
+	testutil.Must(t, halve(cut))
+	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, zeroed, 1000))
 	zeroBranchPages(t, zeroed)
-	must(t, os.WriteFile(filepath.Join(dir, "notes.txt"), []byte("not a store"), 0o600))
-	before := testdisk.Fingerprint(t, dir)
+	testutil.Must(t, os.WriteFile(filepath.Join(dir, "notes.txt"), []byte("not a store"), 0o600))
+	before := disktest.Fingerprint(t, dir)
 	cluster, executor := separate(t, dir)
 	executor.says(`"left out".*notes.txt`)
 
@@ -97,11 +98,11 @@ func TestAnExecutorOutlivesDamagedStoresAndFindsNewOnes(t *testing.T) {
 	for _, result := range got.Results {
 		equal(t, result.Bucket, result.Error.Code, store.CodeDamaged)
 	}
-	equal(t, "the files", testdisk.Fingerprint(t, dir), before)
+	equal(t, "the files", disktest.Fingerprint(t, dir), before)
 
-	must(t, os.Symlink(bloated(t, demo.Pebble, t.TempDir(), "db"), filepath.Join(dir, "new")))
-	must(t, os.Remove(cut))
-	must(t, os.Remove(zeroed))
+	testutil.Must(t, os.Symlink(bloated(t, demo.Pebble, t.TempDir(), "db"), filepath.Join(dir, "new")))
+	testutil.Must(t, os.Remove(cut))
+	testutil.Must(t, os.Remove(zeroed))
 	eventually(t, "only the new store is registered", func() bool {
 		return decode[messages.Status](cluster.run(t, 0, "status", "--json")).Executors[0].Stores == 1
 	})
@@ -112,13 +113,13 @@ func zeroBranchPages(t *testing.T, path string) {
 	t.Helper()
 	const flagsOffset, branchFlag = 8, 1
 	content, err := os.ReadFile(path)
-	must(t, err)
+	testutil.Must(t, err)
 	for rest := content; len(rest) > 0; rest = rest[os.Getpagesize():] {
 		if rest[flagsOffset] == branchFlag && rest[flagsOffset+1] == 0 {
 			clear(rest[:os.Getpagesize()])
 		}
 	}
-	must(t, os.WriteFile(path, content, 0o600))
+	testutil.Must(t, os.WriteFile(path, content, 0o600))
 }
 
 func TestAnExecutorDrains(t *testing.T) {
@@ -174,8 +175,8 @@ func TestAWrongServerFailsWithoutShowingSecrets(t *testing.T) {
 	t.Parallel()
 	// The port stays ours, and hangs up on whoever calls.
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	defer func() { must(t, listener.Close()) }()
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, listener.Close()) }()
 	go func() {
 		for conn, err := listener.Accept(); err == nil; conn, err = listener.Accept() {
 			_ = conn.Close()

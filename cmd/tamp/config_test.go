@@ -8,8 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -17,10 +18,10 @@ func TestOneFileServesEveryRoleUnderVariablesAndFlags(t *testing.T) {
 	t.Parallel()
 	s := newSteered(t)
 	dir := filepath.Join(s.dir, "etc [1]")
-	must(t, os.Mkdir(dir, 0o700))
+	testutil.Must(t, os.Mkdir(dir, 0o700))
 	bloated(t, demo.Bolt, dir, "plain-1")
 	bloated(t, demo.Bolt, dir, "steered")
-	url := testnats.Single(t).URL()
+	url := natstest.Single(t).URL()
 	file := s.write(t, "etc [1]/tamp.yaml", "\ufeff"+strings.ReplaceAll(`Server: `+url+`
 id: from-file
 data: state
@@ -42,7 +43,7 @@ store:
 	append(served, "TAMP_ID=from-variable", "TAMP_STORE=a.b=/none").start(t, "serve", "executor").says(`"msg":"ready","executor":"from-variable"`)
 	append(served, "NATS_URL=nats://not a url").run(t, 1, "serve", "tracker").says("not a NATS URL")
 	_, err := os.Stat(filepath.Join(dir, "state", "tables"))
-	must(t, err)
+	testutil.Must(t, err)
 
 	caller := env{"TAMP_SERVER=" + url, "TAMP_JSON=yes", "TAMP_KEEP_GOING=1", "TAMP_DATABASE=other"}
 	eventually(t, "a planner answers", func() bool {

@@ -5,8 +5,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -14,13 +15,13 @@ func TestADryRunChangesNothingAndIsNearWhatIsThenFreed(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []demo.Kind{demo.Pebble, demo.PebbleV1, demo.Bolt} {
 		path := filepath.Join(t.TempDir(), "store")
-		must(t, demo.Bloat(t.Context(), kind, path, 10_000))
-		before := testdisk.Fingerprint(t, path)
+		testutil.Must(t, demo.Bloat(t.Context(), kind, path, 10_000))
+		before := disktest.Fingerprint(t, path)
 		compact := func(flags ...string) messages.Operation {
 			return decode[messages.Operation](env{}.run(t, 0, append([]string{"compact", path, "--json"}, flags...)...))
 		}
 		dry, picky := compact("--dry-run"), compact("--dry-run", "--min-garbage", "99%")
-		equal(t, "the files", testdisk.Fingerprint(t, path), before)
+		equal(t, "the files", disktest.Fingerprint(t, path), before)
 		equal(t, "what a picky run would free", picky.Bytes.After, picky.Bytes.Before)
 		done := compact().Bytes
 		off := float64(dry.Bytes.Before-dry.Bytes.After)/float64(done.Before-done.After) - 1

@@ -6,8 +6,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -17,7 +17,7 @@ func TestFrozenProcessesAreReplacedAndThawHarmlessly(t *testing.T) {
 	bloated(t, demo.Bolt, dir, "a")
 	bloated(t, demo.Pebble, dir, "b")
 	bloated(t, demo.Bolt, dir, "c")
-	cluster := env{"NATS_URL=" + testnats.Cluster(t).URL()}
+	cluster := env{"NATS_URL=" + natstest.Cluster(t).URL()}
 	// Twice shortLease, since the epochs below allow for no lease that is lost by accident.
 	planner, tracker := cluster.start(t, "serve", "planner", "--lease=6s"), cluster.start(t, "serve", "tracker")
 	executor := cluster.start(t, "serve", "executor", "--id=e1", "--store=shop.orders="+dir+"/*")

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -31,9 +32,9 @@ func TestTheFirstFormatsStillOpen(t *testing.T) {
 		t.Fatal("the sample was missing, and has been written by this version")
 	}
 	sample, err := zip.OpenReader(firstFormats)
-	must(t, err)
+	testutil.Must(t, err)
 	data := t.TempDir()
-	must(t, errors.Join(os.CopyFS(filepath.Join(data, "nats"), sample), sample.Close()))
+	testutil.Must(t, errors.Join(os.CopyFS(filepath.Join(data, "nats"), sample), sample.Close()))
 	_, cluster := serveFrom(t, data)
 
 	ops := decode[[]messages.Operation](cluster.run(t, 0, "list", "--json"))
@@ -62,9 +63,9 @@ func writeSample(t *testing.T, path string) {
 	cluster.run(t, 0, "policy", "set", "leap", "--cluster", "--cron=0 0 29 2 *", "--window=1s")
 	server.signal(syscall.SIGTERM).exits(0)
 
-	must(t, os.MkdirAll(filepath.Dir(path), 0o750))
+	testutil.Must(t, os.MkdirAll(filepath.Dir(path), 0o750))
 	file, err := os.Create(path)
-	must(t, err)
+	testutil.Must(t, err)
 	archive := zip.NewWriter(file)
-	must(t, errors.Join(archive.AddFS(os.DirFS(filepath.Join(data, "nats"))), archive.Close(), file.Close()))
+	testutil.Must(t, errors.Join(archive.AddFS(os.DirFS(filepath.Join(data, "nats"))), archive.Close(), file.Close()))
 }

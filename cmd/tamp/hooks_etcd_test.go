@@ -15,7 +15,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -42,8 +43,8 @@ store:
 func loopbackURL(t *testing.T) string {
 	t.Helper()
 	free, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
-	must(t, free.Close())
+	testutil.Must(t, err)
+	testutil.Must(t, free.Close())
 	return "http://" + free.Addr().String()
 }
 
@@ -61,13 +62,13 @@ func startEtcd(t *testing.T, dirs []string) (endpoints []string) {
 	}
 	for i, dir := range dirs {
 		name, peer, _ := strings.Cut(peers[i], "=")
-		must(t, os.Mkdir(dir, 0o700))
-		must(t, os.WriteFile(filepath.Join(dir, "etcd.sh"), fmt.Appendf(nil, "exec etcd --name %s --data-dir data --initial-cluster %s "+
+		testutil.Must(t, os.Mkdir(dir, 0o700))
+		testutil.Must(t, os.WriteFile(filepath.Join(dir, "etcd.sh"), fmt.Appendf(nil, "exec etcd --name %s --data-dir data --initial-cluster %s "+
 			"--listen-peer-urls %[3]s --initial-advertise-peer-urls %[3]s --listen-client-urls %[4]s --advertise-client-urls %[4]s",
 			name, strings.Join(peers, ","), peer, endpoints[i]), 0o600))
 		start := exec.Command("sh", "-c", etcdStart)
 		start.Dir = dir
-		must(t, start.Run())
+		testutil.Must(t, start.Run())
 		t.Cleanup(func() {
 			content, _ := os.ReadFile(filepath.Join(dir, "etcd.pid"))
 			if pid, err := strconv.Atoi(strings.TrimSpace(string(content))); err == nil {
@@ -98,7 +99,7 @@ func TestRollingCompactionOfEtcdUnderWrites(t *testing.T) {
 		})
 		return out
 	}
-	cluster := env{"NATS_URL=" + testnats.Single(t).URL()}
+	cluster := env{"NATS_URL=" + natstest.Single(t).URL()}
 	cluster.start(t, "serve", "planner")
 	cluster.start(t, "serve", "tracker")
 	ask(all, "endpoint", "health")
@@ -109,7 +110,7 @@ func TestRollingCompactionOfEtcdUnderWrites(t *testing.T) {
 	ask(all, "compact", "--physical", strconv.Itoa(revisions))
 	for i, dir := range dirs {
 		file := filepath.Join(dir, "tamp.yaml")
-		must(t, os.WriteFile(file, fmt.Appendf(nil, etcdConfig, filepath.Base(dir), endpoints[i], endpoints[i]), 0o600))
+		testutil.Must(t, os.WriteFile(file, fmt.Appendf(nil, etcdConfig, filepath.Base(dir), endpoints[i], endpoints[i]), 0o600))
 		cluster.start(t, "serve", "executor", "--config", file).says("msg=ready")
 	}
 	leader := slices.IndexFunc(endpoints, func(endpoint string) bool {
@@ -140,7 +141,7 @@ func TestRollingCompactionOfEtcdUnderWrites(t *testing.T) {
 		t.Errorf("want half the size, and writes meanwhile")
 	}
 	order, err := os.ReadFile(filepath.Join(root, "order"))
-	must(t, err)
+	testutil.Must(t, err)
 	if stops := strings.Fields(string(order)); len(stops) != 3 || filepath.Base(stops[2]) != filepath.Base(dirs[leader]) {
 		t.Errorf("stopped %v; want each once, and %s last", stops, dirs[leader])
 	}
@@ -152,7 +153,7 @@ func TestRollingCompactionOfEtcdUnderWrites(t *testing.T) {
 		}
 	}
 	var hashes []struct{ HashKV struct{ Hash uint32 } }
-	must(t, json.Unmarshal([]byte(ask(all, "endpoint", "hashkv", "-w", "json")), &hashes))
+	testutil.Must(t, json.Unmarshal([]byte(ask(all, "endpoint", "hashkv", "-w", "json")), &hashes))
 	if len(hashes) != 3 || hashes[0].HashKV.Hash == 0 || len(slices.Compact(slices.Clone(hashes))) != 1 {
 		t.Errorf("the members' hashes are %v", hashes)
 	}

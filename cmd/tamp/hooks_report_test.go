@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
 	"github.com/tamp/tamp/pkg/messages"
 )
 

@@ -13,7 +13,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -44,7 +45,7 @@ func (s steered) read(name string) string {
 func (s steered) write(t *testing.T, name, content string) string {
 	t.Helper()
 	path := filepath.Join(s.dir, name)
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	testutil.Must(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
@@ -60,10 +61,10 @@ func TestOneStopCoversAllPaths(t *testing.T) {
 	equal(t, "steps", s.read("steps"), "")
 
 	owner, err := bbolt.Open(b, 0o600, nil)
-	must(t, err)
+	testutil.Must(t, err)
 	p := s.start(t, hooked(a, b, "--min-garbage=30%")...)
 	eventually(t, "the stop has run", func() bool { return s.read("steps") == "stop" })
-	must(t, owner.Close())
+	testutil.Must(t, owner.Close())
 	equal(t, "counts", decode[record](p.exits(0)).Buckets, messages.Counts{Total: 2, Succeeded: 2})
 	equal(t, "steps", s.read("steps"), "stop start")
 }
@@ -136,7 +137,7 @@ func TestADaemonOutlivesTampAndItsCtrlC(t *testing.T) {
 	p := s.start(t, hooked(bloated(t, demo.Bolt, s.dir, "db"), "--start", daemon, `--ready=test -e "$D/go"`)...)
 	eventually(t, "the daemon runs", func() bool { return s.read("pid") != "" })
 	pid, err := strconv.Atoi(s.read("pid"))
-	must(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(func() { _ = syscall.Kill(pid, syscall.SIGKILL) })
 	p.signal(syscall.SIGINT).signal(syscall.SIGHUP)
 	s.write(t, "go", "")

@@ -5,6 +5,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 // TestImportRules keeps the parts apart as docs/architecture.md says, also through
@@ -20,7 +22,7 @@ func TestImportRules(t *testing.T) {
 		services = "^" + module + "services/"
 	)
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Deps " "}}`, module+"...").Output()
-	must(t, err)
+	testutil.Must(t, err)
 	for from, banned := range map[string]string{
 		"^pkg/(store|row|auto)$":                 nats + "|" + engines,
 		"^pkg/bolt":                              nats + "|" + pebble,

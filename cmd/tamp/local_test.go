@@ -11,8 +11,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -34,7 +35,7 @@ func TestASignalCancelsALocalJob(t *testing.T) {
 			equal(t, "state", got.State, messages.Cancelled)
 			equal(t, "counts", got.Buckets, messages.Counts{Total: 2, Cancelled: 2})
 			entries, err := os.ReadDir(dir)
-			must(t, err)
+			testutil.Must(t, err)
 			equal(t, "entries beside the stores", len(entries), 2)
 		})
 	}
@@ -47,7 +48,7 @@ func TestTheChildDiesWithItsParent(t *testing.T) {
 	p := tamp.start(t, "compact", "--rate=100B", path)
 	p.says(`db: compact`)
 	group, err := syscall.Getpgid(p.child())
-	must(t, err)
+	testutil.Must(t, err)
 	if group == p.cmd.Process.Pid {
 		t.Error("the child shares its parent's process group, and so its Ctrl-C")
 	}
@@ -63,7 +64,7 @@ func TestAKilledChildFailsItsBucket(t *testing.T) {
 	t.Parallel()
 	p := tamp.start(t, "compact", "--json", slow, bloated(t, demo.Pebble, t.TempDir(), "db"))
 	p.says(`db: compact`)
-	must(t, syscall.Kill(p.child(), syscall.SIGKILL))
+	testutil.Must(t, syscall.Kill(p.child(), syscall.SIGKILL))
 	got := decode[record](p.exits(1))
 	equal(t, "counts", got.Buckets, messages.Counts{Total: 1, Failed: 1})
 	equal(t, "code", got.Errors[0].Code, store.CodeInternal)
@@ -79,25 +80,25 @@ func TestAStoreInUseRefusesTheRun(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	lsm, err := pebble.Open(bloated(t, demo.Pebble, dir, "lsm"), &pebble.Options{ReadOnly: true})
-	must(t, err)
-	defer func() { must(t, lsm.Close()) }()
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, lsm.Close()) }()
 	file, err := bbolt.Open(bloated(t, demo.Bolt, dir, "file"), 0, nil)
-	must(t, err)
-	defer func() { must(t, file.Close()) }()
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, file.Close()) }()
 	idle := bloated(t, demo.Bolt, dir, "idle")
-	before := testdisk.Fingerprint(t, idle)
+	before := disktest.Fingerprint(t, idle)
 
 	p := tamp.run(t, 1, "compact", "--json", "-r", dir)
 	equal(t, "code", decode[record](p).Error.Code, store.CodeLocked)
 	p.says(`(?m)^tamp: .*/lsm: .*lsm\.Attach`)
 	p.says(`(?m)^tamp: .*/file: .*bolt\.Open`)
-	equal(t, "the idle store", testdisk.Fingerprint(t, idle), before)
+	equal(t, "the idle store", disktest.Fingerprint(t, idle), before)
 }
 
 func TestAFullTemporaryDirectoryIsNoObstacle(t *testing.T) {
 	t.Parallel()
-	full := testdisk.Small(t, 1<<20)
-	testdisk.Leave(t, full, 0)
+	full := disktest.Small(t, 1<<20)
+	disktest.Leave(t, full, 0)
 	dir := t.TempDir()
 	paths := []string{bloated(t, demo.Pebble, dir, "lsm"), bloated(t, demo.Bolt, dir, "file")}
 	got := decode[record](env{"TMPDIR=" + full, "HOME=" + full}.run(t, 0, "compact", "--json", paths[0], paths[1]))
@@ -125,7 +126,7 @@ func TestDemo(t *testing.T) {
 		t.Errorf("freed too little: %+v", got.Bytes)
 	}
 	left, err := os.ReadDir(dir)
-	must(t, err)
+	testutil.Must(t, err)
 	equal(t, "entries left behind", len(left), 0)
 }
 
@@ -138,7 +139,7 @@ func TestSamplesKeepTheirContent(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			path := testdisk.Sample(t, name)
+			path := disktest.Sample(t, name)
 			keeps(t, kind, path)
 			before := shapeOf(t, kind, path)
 			got := decode[record](tamp.run(t, 0, "compact", "--json", "--verify", path))
@@ -155,31 +156,31 @@ func shapeOf(t *testing.T, kind demo.Kind, path string) int {
 	t.Helper()
 	if kind == demo.Bolt {
 		db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
-		must(t, err)
-		defer func() { must(t, db.Close()) }()
+		testutil.Must(t, err)
+		defer func() { testutil.Must(t, db.Close()) }()
 		return db.Info().PageSize
 	}
 	db, err := pebble.Open(path, &pebble.Options{ReadOnly: true})
-	must(t, err)
-	defer func() { must(t, db.Close()) }()
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, db.Close()) }()
 	return int(db.FormatMajorVersion())
 }
 
 func TestTheSampleWithABadFreelistIsRefusedOrMadeSound(t *testing.T) {
 	t.Parallel()
-	path := testdisk.Sample(t, "bbolt/etcd-kubernetes.db")
+	path := disktest.Sample(t, "bbolt/etcd-kubernetes.db")
 	keeps(t, demo.Bolt, path)
-	before := testdisk.Fingerprint(t, filepath.Dir(path))
+	before := disktest.Fingerprint(t, filepath.Dir(path))
 	p := tamp.start(t, "compact", "--json", "--keep-going", path)
 	<-p.ended
 	if got := decode[record](p); got.State != messages.Succeeded {
 		equal(t, "code", got.Errors[0].Code, store.CodeDamaged)
-		equal(t, "the files", testdisk.Fingerprint(t, filepath.Dir(path)), before)
+		equal(t, "the files", disktest.Fingerprint(t, filepath.Dir(path)), before)
 		return
 	}
 	db, err := bbolt.Open(path, 0, nil) // this panics on the original
-	must(t, err)
-	must(t, db.Close())
+	testutil.Must(t, err)
+	testutil.Must(t, db.Close())
 }
 
 func TestSamplesThatAreNotUnderstoodAreRefused(t *testing.T) {
@@ -191,13 +192,13 @@ func TestSamplesThatAreNotUnderstoodAreRefused(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			path := testdisk.Sample(t, name)
-			before := testdisk.Fingerprint(t, path)
+			path := disktest.Sample(t, name)
+			before := disktest.Fingerprint(t, path)
 			p := tamp.run(t, 1, "compact", "--json", path)
 			equal(t, "code", decode[record](p).Error.Code, store.CodeUnsupported)
 			p.says(`(?m)^tamp: \S+: .*` + cause)
 			tamp.run(t, 1, "compact", "-r", filepath.Dir(path)).says(`(?m)^skipped \S+: .*` + cause)
-			equal(t, "the files", testdisk.Fingerprint(t, path), before)
+			equal(t, "the files", disktest.Fingerprint(t, path), before)
 		})
 	}
 }

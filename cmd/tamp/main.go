@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/tamp/tamp/internal/cli"
+	"github.com/tamp/tamp/internal/app/cli"
 )
 
 func main() { os.Exit(cli.Main(os.Args[1:])) }

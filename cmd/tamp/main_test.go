@@ -15,8 +15,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
 )
 
 func TestMain(m *testing.M) {
@@ -66,7 +66,7 @@ func TestScripts(t *testing.T) {
 			},
 			// fingerprint PATH prints a hash of every file under it.
 			"fingerprint": func(ts *testscript.TestScript, _ bool, args []string) {
-				fmt.Fprint(ts.Stdout(), testdisk.Fingerprint(t, ts.MkAbs(args[0])))
+				fmt.Fprint(ts.Stdout(), disktest.Fingerprint(t, ts.MkAbs(args[0])))
 			},
 			"mkfifo": func(ts *testscript.TestScript, _ bool, args []string) {
 				ts.Check(syscall.Mkfifo(ts.MkAbs(args[0]), 0o600))

@@ -14,8 +14,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 )
 
 // site is what a service serves at --http.
@@ -31,15 +32,15 @@ func siteOf(p *process) site { return site{p.t, p.says(`serving HTTP.* url=(\S+)
 func (s site) get(path string, changes ...func(*http.Request)) (status int, body string) {
 	s.t.Helper()
 	req, err := http.NewRequestWithContext(s.t.Context(), http.MethodGet, s.url+path, nil)
-	must(s.t, err)
+	testutil.Must(s.t, err)
 	for _, change := range changes {
 		change(req)
 	}
 	reply, err := http.DefaultClient.Do(req)
-	must(s.t, err)
+	testutil.Must(s.t, err)
 	defer reply.Body.Close() //nolint:errcheck // only read
 	content, err := io.ReadAll(reply.Body)
-	must(s.t, err)
+	testutil.Must(s.t, err)
 	return reply.StatusCode, string(content)
 }
 
@@ -60,7 +61,7 @@ func valueOf(t *testing.T, metrics, series string) int64 {
 		t.Fatalf("no %s in:\n%s", series, metrics)
 	}
 	value, err := strconv.ParseFloat(match[1], 64)
-	must(t, err)
+	testutil.Must(t, err)
 	return int64(value)
 }
 
@@ -81,7 +82,7 @@ func TestMetricsFollowTheStores(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	path := filepath.Join(dir, "a")
-	must(t, demo.Bloat(t.Context(), demo.Bolt, path, 1000))
+	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, path, 1000))
 	all := env{}.start(t, "serve", "all", "--listen=127.0.0.1:0", anyPort, "--store=shop.orders="+dir+"/*")
 	web, cluster := siteOf(all), env{"NATS_URL=" + all.says(`listening on (\S+) `)}
 	web.awaits("/readyz", http.StatusOK, "ok")
@@ -107,7 +108,7 @@ func TestMetricsFollowTheStores(t *testing.T) {
 	equal(t, "the size in the file", valueOf(t, contentOf(t, file), `tamp_store_bytes{file="shop.prom",store="`+op.Results[0].Bucket+` on local"}`), op.Bytes.After)
 	promtoolAccepts(t, metrics)
 
-	must(t, os.Remove(path))
+	testutil.Must(t, os.Remove(path))
 	eventually(t, "the store's series are gone", func() bool {
 		status, metrics := web.get("/metrics")
 		return status == http.StatusOK && !strings.Contains(metrics, orders)
@@ -117,7 +118,7 @@ func TestMetricsFollowTheStores(t *testing.T) {
 
 func TestOnlyTheLeaderHasClusterMetricsAndAllAreReadyWithNATS(t *testing.T) {
 	t.Parallel()
-	server := testnats.Single(t)
+	server := natstest.Single(t)
 	cluster := env{"NATS_URL=" + server.URL()}
 	first := cluster.start(t, "serve", "planner", "--lease=2s", anyPort)
 	first.says("leading")
@@ -153,7 +154,7 @@ func TestHTTPIsGuarded(t *testing.T) {
 	env{}.run(t, 2, "serve", "tracker", "--http=8080").says("HOST:PORT")
 	env{"TAMP_HTTP_PASSWORD=\n"}.run(t, 2, "serve", "tracker", anyPort).says("it is empty")
 
-	cluster := env{"NATS_URL=" + testnats.Single(t).URL()}
+	cluster := env{"NATS_URL=" + natstest.Single(t).URL()}
 	open := siteOf(cluster.start(t, "serve", "tracker", anyPort))
 	public := siteOf(cluster.start(t, "serve", "tracker", anyPort, "--http-no-auth"))
 	locked := siteOf(cluster.start(t, "serve", "tracker", anyPort, "--http-password=open: sesame"))
@@ -198,7 +199,7 @@ func TestHTTPIsGuarded(t *testing.T) {
 func contentOf(t *testing.T, path string) string {
 	t.Helper()
 	content, err := os.ReadFile(path)
-	must(t, err)
+	testutil.Must(t, err)
 	return string(content)
 }
 
@@ -225,14 +226,14 @@ func TestTheMetricsFileOutlastsAFailure(t *testing.T) {
 	}
 	promtoolAccepts(t, metrics)
 
-	must(t, os.WriteFile(file, []byte("# TYPE tamp_last_success_timestamp_seconds gauge\r\n"+success+" 1700000001"), 0o600))
+	testutil.Must(t, os.WriteFile(file, []byte("# TYPE tamp_last_success_timestamp_seconds gauge\r\n"+success+" 1700000001"), 0o600))
 	env{}.run(t, 1, "compact", path+"-missing", "--metrics-file", file)
 	equal(t, "the earlier success", valueOf(t, contentOf(t, file), success), 1700000001)
 	equal(t, "failed", valueOf(t, contentOf(t, file), failed), 1)
 	left, err := os.ReadDir(dir)
-	must(t, err)
+	testutil.Must(t, err)
 	equal(t, "files", len(left), 1)
 	info, err := os.Stat(file)
-	must(t, err)
+	testutil.Must(t, err)
 	equal(t, "mode", info.Mode(), 0o644)
 }

@@ -17,7 +17,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -57,7 +58,7 @@ func (e env) start(t *testing.T, args ...string) *process {
 	p.cmd.Env = slices.Concat(os.Environ(), isolated(t.TempDir()), e)
 	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	must(t, p.cmd.Start())
+	testutil.Must(t, p.cmd.Start())
 	go func() {
 		_ = p.cmd.Wait()
 		close(p.ended)
@@ -93,7 +94,7 @@ func (p *process) exits(status int) *process {
 // signal reaches the whole group, as the terminal's Ctrl-C does.
 func (p *process) signal(sig syscall.Signal) *process {
 	p.t.Helper()
-	must(p.t, syscall.Kill(-p.cmd.Process.Pid, sig))
+	testutil.Must(p.t, syscall.Kill(-p.cmd.Process.Pid, sig))
 	return p
 }
 
@@ -127,7 +128,7 @@ func (p *process) child() int {
 		p.t.Skip("pgrep is not installed")
 	}
 	pid, err := strconv.Atoi(strings.TrimSpace(string(out)))
-	must(p.t, err)
+	testutil.Must(p.t, err)
 	return pid
 }
 
@@ -139,7 +140,7 @@ type record struct {
 
 func decode[T any](p *process) (result T) {
 	p.t.Helper()
-	must(p.t, json.Unmarshal([]byte(p.stdout.String()), &result))
+	testutil.Must(p.t, json.Unmarshal([]byte(p.stdout.String()), &result))
 	return result
 }
 
@@ -157,7 +158,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 func bloated(t *testing.T, kind demo.Kind, path ...string) string {
 	t.Helper()
 	name := filepath.Join(path...)
-	must(t, demo.Bloat(t.Context(), kind, name, 4000))
+	testutil.Must(t, demo.Bloat(t.Context(), kind, name, 4000))
 	keeps(t, kind, name)
 	return name
 }
@@ -165,19 +166,12 @@ func bloated(t *testing.T, kind demo.Kind, path ...string) string {
 func keeps(t *testing.T, kind demo.Kind, path string) {
 	t.Helper()
 	before, err := demo.Read(kind, path)
-	must(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(func() {
 		if after, err := demo.Read(kind, path); err != nil || after != before {
 			t.Errorf("%s held %v, and now %v (%v)", path, before, after, err)
 		}
 	})
-}
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
 }
 
 func equal[T comparable](t *testing.T, what string, got, want T) {

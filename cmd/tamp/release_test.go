@@ -15,7 +15,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 const (
@@ -79,7 +80,7 @@ func (o outsider) compacts(t *testing.T, binary string) {
 
 func bytesUnder(t *testing.T, path string) (total int64) {
 	t.Helper()
-	must(t, filepath.Walk(path, func(_ string, info os.FileInfo, err error) error {
+	testutil.Must(t, filepath.Walk(path, func(_ string, info os.FileInfo, err error) error {
 		if err == nil && !info.IsDir() {
 			total += info.Size()
 		}
@@ -97,7 +98,7 @@ func (o outsider) builds(t *testing.T, packages ...string) (linked string) {
 	o.run(t, dir, "go", "mod", "tidy")
 	o.run(t, dir, "go", "build", "-o", "user", ".")
 	info, err := buildinfo.ReadFile(filepath.Join(dir, "user"))
-	must(t, err)
+	testutil.Must(t, err)
 	return info.String()
 }
 
@@ -115,16 +116,16 @@ func TestRelease(t *testing.T) {
 		o.run(t, o.clone, "make", "dist", "PLATFORMS="+platform, "DIST="+dir, "VERSION="+tag)
 		name := "tamp_" + tag + "_" + platform
 		archive, err := os.ReadFile(filepath.Join(dir, name+".tar.gz"))
-		must(t, err)
+		testutil.Must(t, err)
 		equal(t, "checksums", o.run(t, dir, "cat", "SHA256SUMS"), fmt.Sprintf("%x  %s.tar.gz\n", sha256.Sum256(archive), name))
 		o.run(t, dir, "tar", "-xzf", name+".tar.gz")
 		o.run(t, filepath.Join(dir, name), "ls", "LICENSE", "README.md", "nats/permissions.conf", "systemd/tamp-compact.timer")
 		binary := filepath.Join(dir, name, "tamp")
 		if runtime.GOOS == "linux" {
 			file, err := elf.Open(binary)
-			must(t, err)
+			testutil.Must(t, err)
 			equal(t, "needs a dynamic loader", file.Section(".interp") != nil, false)
-			must(t, file.Close())
+			testutil.Must(t, file.Close())
 		}
 		o.compacts(t, binary)
 	})

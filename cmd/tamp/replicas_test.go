@@ -11,8 +11,9 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -27,7 +28,7 @@ func newReplicas(t *testing.T, stores ...string) replicas {
 	t.Helper()
 	t.Parallel()
 	r := replicas{newSteered(t), t}
-	r.env = append(r.env, "NATS_URL="+testnats.Single(t).URL())
+	r.env = append(r.env, "NATS_URL="+natstest.Single(t).URL())
 	for _, name := range stores {
 		bloated(t, demo.Bolt, r.dir, name)
 	}
@@ -51,11 +52,11 @@ func (r replicas) serve(id, path string, keys ...string) *process {
 func (r replicas) hide(name string) (restore func()) {
 	r.t.Helper()
 	path, hidden := filepath.Join(r.dir, name), filepath.Join(r.dir, "hidden-"+name)
-	must(r.t, os.Rename(path, hidden))
+	testutil.Must(r.t, os.Rename(path, hidden))
 	restore = func() {
 		if _, err := os.Stat(hidden); err == nil {
-			must(r.t, os.RemoveAll(path))
-			must(r.t, os.Rename(hidden, path))
+			testutil.Must(r.t, os.RemoveAll(path))
+			testutil.Must(r.t, os.Rename(hidden, path))
 		}
 	}
 	r.t.Cleanup(restore)
@@ -99,7 +100,7 @@ func TestAMemberWhoseStoreVanishesHoldsItsGroup(t *testing.T) {
 	r.waits("m1 is down", "--cluster", "--executor=m2")
 	// This executor has never seen the store, and finds an empty mount point.
 	r.run(t, 0, "forget", "m1")
-	must(t, os.Mkdir(filepath.Join(r.dir, "one"), 0o700))
+	testutil.Must(t, os.Mkdir(filepath.Join(r.dir, "one"), 0o700))
 	r.serve("m1", "one")
 	r.waits(r.gone("one"), "--cluster", "--executor=m2")
 

@@ -24,23 +24,24 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nkeys"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 )
 
 // selfSigned makes a certificate for either end of a loopback connection, which is its own authority.
 func selfSigned(t *testing.T) (cert, key string) {
 	t.Helper()
 	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	must(t, err)
+	testutil.Must(t, err)
 	template := &x509.Certificate{
 		NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}, IsCA: true, BasicConstraintsValid: true,
 	}
 	template.Subject.CommonName = "tamp test"
 	certDER, err := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
-	must(t, err)
+	testutil.Must(t, err)
 	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
-	must(t, err)
+	testutil.Must(t, err)
 	dir := t.TempDir()
 	return saved(t, dir, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))),
 		saved(t, dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})))
@@ -88,7 +89,7 @@ func TestTokensAndTLS(t *testing.T) {
 	at.run(t, 0, "status", "--tlsca="+cert)
 	at.denied(t, "--tlsca", "status")
 	at.denied(t, "refused the login", "status", "--tlsca="+cert, "--token=wrong-"+secret)
-	at.denied(t, "offers no TLS", "status", "--tlsca="+cert, "--server="+testnats.Single(t).URL())
+	at.denied(t, "offers no TLS", "status", "--tlsca="+cert, "--server="+natstest.Single(t).URL())
 }
 
 func TestMutualTLS(t *testing.T) {
@@ -105,11 +106,11 @@ func TestMutualTLS(t *testing.T) {
 func keyPair(t *testing.T, kind nkeys.PrefixByte) (pair nkeys.KeyPair, public, seed string) {
 	t.Helper()
 	pair, err := nkeys.CreatePair(kind)
-	must(t, err)
+	testutil.Must(t, err)
 	public, err = pair.PublicKey()
-	must(t, err)
+	testutil.Must(t, err)
 	raw, err := pair.Seed()
-	must(t, err)
+	testutil.Must(t, err)
 	return pair, public, string(raw)
 }
 
@@ -119,7 +120,7 @@ func TestNKeysAndCredentialsFiles(t *testing.T) {
 	_, user, seed := keyPair(t, nkeys.PrefixByteUser)
 	_, _, otherSeed := keyPair(t, nkeys.PrefixByteUser)
 	seedFile := saved(t, dir, "user.nk", seed+"\r\n")
-	at := env{"NATS_URL=" + testnats.Single(t, func(opts *server.Options) { opts.Nkeys = []*server.NkeyUser{{Nkey: user}} }).URL()}
+	at := env{"NATS_URL=" + natstest.Single(t, func(opts *server.Options) { opts.Nkeys = []*server.NkeyUser{{Nkey: user}} }).URL()}
 	at.start(t, "serve", "planner", "--nkey="+seedFile)
 	eventually(t, "a planner answers", func() bool {
 		p := at.with("NATS_NKEY="+seedFile).start(t, "status")
@@ -139,15 +140,15 @@ func TestNKeysAndCredentialsFiles(t *testing.T) {
 			claims.Limits.DiskStorage, claims.Limits.MemoryStorage = jwt.NoLimit, jwt.NoLimit
 		}
 		token, err := claims.Encode(operatorPair)
-		must(t, err)
-		must(t, resolver.Store(name, token))
+		testutil.Must(t, err)
+		testutil.Must(t, resolver.Store(name, token))
 	}
 	token, err := jwt.NewUserClaims(user).Encode(accountPair)
-	must(t, err)
+	testutil.Must(t, err)
 	creds, err := jwt.FormatUserConfig(token, []byte(seed))
-	must(t, err)
+	testutil.Must(t, err)
 	credsFile := saved(t, dir, "user.creds", strings.ReplaceAll(string(creds), "\n", "\r\n"))
-	at = env{"NATS_URL=" + testnats.Single(t, func(opts *server.Options) {
+	at = env{"NATS_URL=" + natstest.Single(t, func(opts *server.Options) {
 		opts.TrustedKeys, opts.AccountResolver, opts.SystemAccount = []string{operator}, resolver, system
 	}).URL()}
 	at.with("NATS_CREDS="+credsFile).start(t, "serve", "executor", "--id=e1", "--no-tables").says("ready")
@@ -163,7 +164,7 @@ func TestServeAllRefusesAnOpenAddress(t *testing.T) {
 
 func TestMistakesGiveNoSecretAway(t *testing.T) {
 	t.Parallel()
-	address := strings.TrimPrefix(testnats.Single(t, func(opts *server.Options) { opts.Authorization = "other" }).URL(), "nats://")
+	address := strings.TrimPrefix(natstest.Single(t, func(opts *server.Options) { opts.Authorization = "other" }).URL(), "nats://")
 	file := saved(t, t.TempDir(), "file", secret)
 	mistakes := [][]string{{"--password=" + secret}, {"--tlscert=" + file, "--tlskey=" + secret}, {"--tlscert=" + file, "--tlskey=" + file}}
 	for _, flag := range []string{"--creds=", "--nkey=", "--tlsca="} {
@@ -203,7 +204,7 @@ func TestSecretsStayOutOfHintsRecordsAndTraces(t *testing.T) {
 	keepsSecret(t, all.signal(syscall.SIGTERM).exits(0))
 
 	var state output
-	must(t, fs.WalkDir(os.DirFS(data), ".", func(path string, entry fs.DirEntry, err error) error {
+	testutil.Must(t, fs.WalkDir(os.DirFS(data), ".", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || entry.IsDir() {
 			return err
 		}

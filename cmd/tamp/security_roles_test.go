@@ -16,9 +16,10 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/operation/execmsg"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -27,10 +28,10 @@ import (
 const secret = "hunter2-s3cret"
 
 // natsWithTeams gives each team an account, with a user TEAM-ROLE for each shipped role.
-func natsWithTeams(t *testing.T, teams ...string) *testnats.NATS {
+func natsWithTeams(t *testing.T, teams ...string) *natstest.NATS {
 	t.Helper()
 	shipped, err := os.ReadFile("../../deploy/nats/permissions.conf")
-	must(t, err)
+	testutil.Must(t, err)
 	dir, config := t.TempDir(), "include permissions.conf\naccounts {\n"
 	for _, team := range teams {
 		config += team + " { jetstream: enabled, users: [\n"
@@ -41,26 +42,26 @@ func natsWithTeams(t *testing.T, teams ...string) *testnats.NATS {
 	}
 	saved(t, dir, "permissions.conf", string(shipped))
 	path := saved(t, dir, "server.conf", config+"}\n")
-	return testnats.Single(t, func(opts *server.Options) { must(t, opts.ProcessConfigFile(path)) })
+	return natstest.Single(t, func(opts *server.Options) { testutil.Must(t, opts.ProcessConfigFile(path)) })
 }
 
 func saved(t *testing.T, dir, name, content string) string {
 	t.Helper()
 	path := filepath.Join(dir, name)
-	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
-	must(t, os.WriteFile(path, []byte(content), 0o600))
+	testutil.Must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	testutil.Must(t, os.WriteFile(path, []byte(content), 0o600))
 	return path
 }
 
 // as logs in through a context, which also has the role's inbox prefix.
-func as(t *testing.T, n *testnats.NATS, team, role string) env {
+func as(t *testing.T, n *natstest.NATS, team, role string) env {
 	t.Helper()
 	return env{"NATS_URL=", "NATS_CONTEXT=" + saved(t, t.TempDir(), "context.json",
 		fmt.Sprintf(`{"url":%q,"user":"%s-%s","password":%q,"inbox_prefix":"_INBOX.%s"}`, n.URL(), team, role, secret, role))}
 }
 
 // serveTeam runs every service under its role, with one store. None may meet a refusal.
-func serveTeam(t *testing.T, n *testnats.NATS, team string) (executor *process) {
+func serveTeam(t *testing.T, n *natstest.NATS, team string) (executor *process) {
 	t.Helper()
 	path := bloated(t, demo.Bolt, t.TempDir(), "a")
 	executor = as(t, n, team, "executor").start(t, "serve", "executor", "--id=e1", "--store=shop.orders="+path)
@@ -122,7 +123,7 @@ func TestEveryRoleCanDoItsWork(t *testing.T) {
 	works(application, "table", "changelog", "shop.prices", "--from-start").says("jam")
 	reply, err := n.Connect(t, nats.UserInfo("shop-application", secret), nats.CustomInboxPrefix("_INBOX.application")).
 		Request(messages.SubjectTableWrite, []byte(`{"database":"shop","table":"prices","rows":[{"key":"oil","value":3}]}`), patience)
-	must(t, err)
+	testutil.Must(t, err)
 	equal(t, "a plain write's reply", strings.TrimSpace(string(reply.Data)), `{"written":1}`)
 
 	equal(t, "a dry run", decode[record](works(operator, "compact", "--cluster", "--dry-run", "--json")).Buckets.Failed, 0)
@@ -158,14 +159,14 @@ func TestAViewerWatchesButCannotCancel(t *testing.T) {
 		nc := n.Connect(t, nats.UserInfo("shop-"+role, secret))
 		refused := func(subject string, err error) {
 			t.Helper()
-			must(t, errors.Join(err, nc.FlushTimeout(time.Minute)))
+			testutil.Must(t, errors.Join(err, nc.FlushTimeout(time.Minute)))
 			if err := nc.LastError(); !errors.Is(err, nats.ErrPermissionViolation) || !strings.Contains(err.Error(), subject) {
 				t.Errorf("the %s may use %s", role, subject)
 			}
 		}
 		for _, subject := range []string{
 			messages.SubjectCancel, messages.SubjectPause, messages.SubjectPolicySet, messages.SubjectTableDrop,
-			messages.EventSubject(id, messages.EventCancel), direct.NoticeSubject("e1"), messages.WorkSubject("e1"),
+			messages.EventSubject(id, messages.EventCancel), execmsg.NoticeSubject("e1"), messages.WorkSubject("e1"),
 			"$KV.TAMP_OPS." + messages.OperationKey(id), "$KV.TAMP_OPS.active", "$KV.TAMP_CLUSTER.lease.planner",
 			"$JS.API.STREAM.PURGE.KV_TAMP_OPS", "$JS.API.STREAM.DELETE.TAMP_EVENTS", "$JS.API.STREAM.UPDATE.KV_TAMP_OPS",
 		} {

@@ -15,9 +15,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/tables"
-	"github.com/tamp/tamp/internal/testnats"
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -74,7 +75,7 @@ func loseLeaderAndPlanner(t *testing.T, sig syscall.Signal) {
 	writers.advance()
 	writers.stopInto(want)
 	_, err := h.table.Commit(ctx, "", "")
-	must(t, err)
+	testutil.Must(t, err)
 	want.mustEqual(t, "the scan", h.table.Scan(ctx, client.ScanOptions{}))
 	want.mustEqual(t, "the whole changelog", h.table.Changelog(ctx, client.ChangelogOptions{FromStart: true}))
 	want.mustEqual(t, "the changelog from the snapshots", h.table.Changelog(ctx, client.ChangelogOptions{}))
@@ -113,7 +114,7 @@ type hosting struct {
 
 func startHosting(t *testing.T) *hosting {
 	t.Helper()
-	servers := testnats.Cluster(t)
+	servers := natstest.Cluster(t)
 	h := &hosting{env: env{"NATS_URL=" + servers.URL()}, t: t, nc: servers.Connect(t), executors: map[string]*process{}}
 	h.planner = h.start(t, "serve", "planner", shortLease)
 	h.planner.says("leading")
@@ -128,9 +129,9 @@ func startHosting(t *testing.T) *hosting {
 		"--option=commit.interval=1s", "--option=compaction.force-rewrite-all-files=true")
 	var err error
 	h.client, err = client.New(h.nc)
-	must(t, err)
+	testutil.Must(t, err)
 	h.table, err = h.client.Table(t.Context(), orders)
-	must(t, err)
+	testutil.Must(t, err)
 	h.awaitLeaders(3)
 	return h
 }
@@ -155,7 +156,7 @@ func (h *hosting) fillHeldBucket() content {
 	var rows []messages.Row
 	want := content{}
 	for i := 0; len(rows) < heldRows; i++ {
-		if key := fmt.Sprint("bulk ", i); tables.IndexOf([]byte(key), tableBuckets) == 0 {
+		if key := fmt.Sprint("bulk ", i); catalog.IndexOf([]byte(key), tableBuckets) == 0 {
 			var noise strings.Builder
 			for noise.Len() < 1000 {
 				noise.WriteString(rand.Text())
@@ -165,9 +166,9 @@ func (h *hosting) fillHeldBucket() content {
 		}
 	}
 	_, err := h.table.Write(h.t.Context(), rows...)
-	must(h.t, err)
+	testutil.Must(h.t, err)
 	_, err = h.table.Commit(h.t.Context(), "", "")
-	must(h.t, err)
+	testutil.Must(h.t, err)
 	return want
 }
 
@@ -175,7 +176,7 @@ func (h *hosting) fillHeldBucket() content {
 func (h *hosting) awaitHeldJob(id messages.OperationID) string {
 	h.t.Helper()
 	for op, err := range h.client.Watch(h.t.Context(), id) {
-		must(h.t, err)
+		testutil.Must(h.t, err)
 		for _, job := range op.Jobs {
 			if p := job.Progress; job.Bucket == heldBucket && p.Phase == store.PhaseCompact && p.Done > 0 && p.Done < p.Total {
 				return job.Executor
@@ -189,19 +190,19 @@ func (h *hosting) awaitHeldJob(id messages.OperationID) string {
 // headLog follows the writes to the buckets' heads.
 type headLog struct {
 	mu    sync.Mutex
-	heads map[int]tables.Head
+	heads map[int]catalog.Head
 }
 
 // watchHeads fails the test at any write that only a deposed leader or planner would make.
 func watchHeads(t *testing.T, nc *nats.Conn) *headLog {
 	t.Helper()
 	js, err := jetstream.New(nc)
-	must(t, err)
-	catalog, err := js.KeyValue(t.Context(), streams.Tables)
-	must(t, err)
-	watcher, err := catalog.Watch(t.Context(), "bucket.>")
-	must(t, err)
-	log := &headLog{heads: map[int]tables.Head{}}
+	testutil.Must(t, err)
+	tableCatalog, err := js.KeyValue(t.Context(), streams.Tables)
+	testutil.Must(t, err)
+	watcher, err := tableCatalog.Watch(t.Context(), "bucket.>")
+	testutil.Must(t, err)
+	log := &headLog{heads: map[int]catalog.Head{}}
 	var watching sync.WaitGroup
 	t.Cleanup(watching.Wait)
 	watching.Go(func() {
@@ -209,7 +210,7 @@ func watchHeads(t *testing.T, nc *nats.Conn) *headLog {
 			if entry == nil {
 				continue
 			}
-			next, err := wire.Unseal[tables.Head](1, entry.Value())
+			next, err := codec.Unseal[catalog.Head](1, entry.Value())
 			last := log.latest(next.Bucket.Index)
 			if err != nil || !follows(next, last) {
 				t.Errorf("the head went from\n%+v to\n%+v (%v)", last, next, err)
@@ -222,12 +223,12 @@ func watchHeads(t *testing.T, nc *nats.Conn) *headLog {
 	return log
 }
 
-func follows(next, last tables.Head) bool {
+func follows(next, last catalog.Head) bool {
 	sameOrLaterTerm := next.Epoch > last.Epoch || next.Epoch == last.Epoch && next.Leader == last.Leader
 	return sameOrLaterTerm && (next.Latest().ID > last.Latest().ID || next.Latest().Object == last.Latest().Object)
 }
 
-func (l *headLog) latest(bucket int) tables.Head {
+func (l *headLog) latest(bucket int) catalog.Head {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.heads[bucket]

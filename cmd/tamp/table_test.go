@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -18,7 +19,7 @@ import (
 func fileOf(t *testing.T, lines ...string) string {
 	t.Helper()
 	name := filepath.Join(t.TempDir(), "rows.jsonl")
-	must(t, os.WriteFile(name, []byte(strings.Join(lines, "\n")), 0o600))
+	testutil.Must(t, os.WriteFile(name, []byte(strings.Join(lines, "\n")), 0o600))
 	return name
 }
 
@@ -27,7 +28,7 @@ func printed(p *process) (rows, position string) {
 	p.t.Helper()
 	for line := range strings.Lines(p.stdout.String()) {
 		var r messages.Row
-		must(p.t, json.Unmarshal([]byte(line), &r))
+		testutil.Must(p.t, json.Unmarshal([]byte(line), &r))
 		rows, position = rows+fmt.Sprintf("%s %s %s;", r.Kind, r.Key, r.Value), r.Position
 	}
 	return rows, position

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -34,7 +35,7 @@ func (c content) mustEqual(t *testing.T, what string, rows iter.Seq2[messages.Ro
 	t.Helper()
 	got := content{}
 	for r, err := range rows {
-		must(t, err)
+		testutil.Must(t, err)
 		if old, there := got[r.Key]; there != r.Kind.Retracts() || there && old != string(r.Value) {
 			t.Fatalf("in %s, %s %q %.40s does not follow %.40q", what, r.Kind, r.Key, r.Value, old)
 		}

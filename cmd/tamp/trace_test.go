@@ -22,8 +22,9 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 )
 
 const (
@@ -125,7 +126,7 @@ func collect(t *testing.T, protocol string) (*collector, env) {
 		return c, exportTo(server.URL, protocol)
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testutil.Must(t, err)
 	server := grpc.NewServer()
 	tracepb.RegisterTraceServiceServer(server, spanService{collector: c})
 	metricspb.RegisterMetricsServiceServer(server, metricService{collector: c})
@@ -176,7 +177,7 @@ func TestATraceSurvivesThePlanner(t *testing.T) {
 	dir := t.TempDir()
 	bloated(t, demo.Bolt, dir, "a")
 	got, settings := collect(t, "grpc")
-	cluster := slices.Clip(append(settings, "NATS_URL="+testnats.Single(t).URL(), "OTEL_METRIC_EXPORT_INTERVAL=100"))
+	cluster := slices.Clip(append(settings, "NATS_URL="+natstest.Single(t).URL(), "OTEL_METRIC_EXPORT_INTERVAL=100"))
 	first := cluster.start(t, "serve", "planner", "--lease=2s")
 	cluster.start(t, "serve", "tracker")
 	startExecutor := func() *process {
@@ -204,7 +205,7 @@ func TestATraceSurvivesThePlanner(t *testing.T) {
 func TestACollectorThatNeverAnswersHoldsUpNoWork(t *testing.T) {
 	t.Parallel()
 	mute, err := net.Listen("tcp", "127.0.0.1:0")
-	must(t, err)
+	testutil.Must(t, err)
 	t.Cleanup(func() { _ = mute.Close() })
 	for _, protocol := range []string{"grpc", "http/protobuf"} {
 		t.Run(protocol, func(t *testing.T) {

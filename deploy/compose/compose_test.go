@@ -16,8 +16,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
@@ -106,11 +106,11 @@ func TestAnOperationOutlivesANATSNodeThePlannerAndAnExecutor(t *testing.T) {
 	c, err := client.New(nc)
 	p.check(err)
 	var status messages.Status
-	testnats.Eventually(t, "every service", func() bool {
+	natstest.Eventually(t, "every service", func() bool {
 		status, err = c.Status(t.Context())
 		return err == nil && len(status.Services) == 4 && len(status.Executors) == 3
 	})
-	testnats.Eventually(t, "the sample table, with a bucket on the executor to be killed", func() bool {
+	natstest.Eventually(t, "the sample table, with a bucket on the executor to be killed", func() bool {
 		table, err := c.DescribeTable(t.Context(), demo.Menu.TableName)
 		return err == nil && p.sampleTable(c) == sampleRows &&
 			slices.ContainsFunc(table.Hosted, func(b messages.HostedStatus) bool { return b.Leader == "executor-2" })

@@ -9,8 +9,9 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/services/planner"
@@ -18,12 +19,6 @@ import (
 )
 
 func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
-	must := func(err error) {
-		t.Helper()
-		if err != nil {
-			t.Fatal(err)
-		}
-	}
 	// background runs a service until stop, or the end of the test.
 	background := func(serve func(context.Context) error) (stop func()) {
 		ctx, cancel := context.WithCancel(t.Context())
@@ -31,14 +26,14 @@ func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
 		go func() { ended <- serve(ctx) }()
 		stop = sync.OnceFunc(func() {
 			cancel()
-			must(<-ended)
+			testutil.Must(t, <-ended)
 		})
 		t.Cleanup(stop)
 		return stop
 	}
-	dir, server := t.TempDir(), testnats.Single(t)
+	dir, server := t.TempDir(), natstest.Single(t)
 	server.Stop(0)
-	must(demo.Bloat(t.Context(), demo.Pebble, filepath.Join(dir, "eu"), 400))
+	testutil.Must(t, demo.Bloat(t.Context(), demo.Pebble, filepath.Join(dir, "eu"), 400))
 
 	commands := make(chan string)
 	output, input := io.Pipe()
@@ -64,18 +59,18 @@ func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
 	stopPlanner := background(func(ctx context.Context) error { return planner.Run(ctx, nc, planner.Config{}) })
 	stopTracker := background(func(ctx context.Context) error { return tracker.Run(ctx, nc, tracker.Config{}) })
 	c, err := client.New(nc)
-	must(err)
+	testutil.Must(t, err)
 	compacts := func(shards int) {
 		t.Helper()
 		// A plan made sooner could name a closed shard, for which the executor would wait.
-		testnats.Eventually(t, "the cluster to know the open shards", func() bool {
+		natstest.Eventually(t, "the cluster to know the open shards", func() bool {
 			status, err := c.Status(t.Context())
 			return err == nil && len(status.Executors) == 1 && status.Executors[0].Stores == shards
 		})
 		op, err := c.Compact(t.Context(), messages.CompactRequest{Scope: messages.Scope{Database: "shop"}})
-		must(err)
+		testutil.Must(t, err)
 		op, err = c.Wait(t.Context(), op.ID)
-		must(err)
+		testutil.Must(t, err)
 		if op.Buckets != (messages.Counts{Total: shards, Succeeded: shards}) {
 			t.Fatalf("with %d shards open, the operation ended with %+v", shards, op.Buckets)
 		}
@@ -92,7 +87,7 @@ func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
 	ask("get eu greeting", "hello")
 	stopService()
 	content, err := demo.Read(demo.Pebble, filepath.Join(dir, "eu"))
-	must(err)
+	testutil.Must(t, err)
 	if content.Records != 101 {
 		t.Errorf("the shard has %d records, want its 100 and the greeting", content.Records)
 	}

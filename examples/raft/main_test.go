@@ -20,22 +20,16 @@ import (
 	"go.etcd.io/bbolt"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/auto"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
 func TestExampleEndsAndSaysWhatWasFreed(t *testing.T) {
 	t.Parallel()
 	var out strings.Builder
-	must(t, run(t.Context(), t.TempDir(), &out, nil))
+	testutil.Must(t, run(t.Context(), t.TempDir(), &out, nil))
 	if !regexp.MustCompile(`^state: .* freed [\d.]+ MB\nlog: .* freed [\d.]+ MB\nrestored a snapshot with 20 of 200 events\n$`).MatchString(out.String()) {
 		t.Error(out.String())
 	}
@@ -64,19 +58,19 @@ func startCluster(t *testing.T, size int) *cluster {
 		config.LocalID, config.LogOutput, config.TrailingLogs = raft.ServerID(fmt.Sprint(i)), io.Discard, 10
 		config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = patience, patience, patience
 		n, err := startNode(t.TempDir(), config, transport, auto.Config{Check: -1})
-		must(t, err)
-		t.Cleanup(func() { must(t, n.close()) })
+		testutil.Must(t, err)
+		t.Cleanup(func() { testutil.Must(t, n.close()) })
 		c.nodes, c.transports = append(c.nodes, n), append(c.transports, transport)
 		members.Servers = append(members.Servers, raft.Server{ID: config.LocalID, Address: address})
 	}
 	c.connect()
 	for _, n := range c.nodes {
-		must(t, n.BootstrapCluster(members).Error())
+		testutil.Must(t, n.BootstrapCluster(members).Error())
 	}
 	// This starts the first election without waiting for a timeout.
 	hurry := raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
-	must(t, c.transports[0].TimeoutNow("0", c.transports[0].LocalAddr(), &hurry, &raft.TimeoutNowResponse{}))
-	must(t, await(ctx, "a leader", func() bool { return c.nodes[0].State() == raft.Leader }))
+	testutil.Must(t, c.transports[0].TimeoutNow("0", c.transports[0].LocalAddr(), &hurry, &raft.TimeoutNowResponse{}))
+	testutil.Must(t, await(ctx, "a leader", func() bool { return c.nodes[0].State() == raft.Leader }))
 	c.term = c.nodes[0].CurrentTerm()
 	return c
 }
@@ -97,11 +91,11 @@ func (c *cluster) round() (newest uint64) {
 	for range 30 {
 		event := bytes.Repeat(fmt.Append(nil, newest, " "), 500)
 		future := c.nodes[0].Apply(record(event), 0)
-		must(c.t, future.Error())
+		testutil.Must(c.t, future.Error())
 		newest = future.Index()
 		c.model[newest] = event
 	}
-	must(c.t, c.nodes[0].apply(retain(kept)))
+	testutil.Must(c.t, c.nodes[0].apply(retain(kept)))
 	maps.DeleteFunc(c.model, func(index uint64, _ []byte) bool { return index <= newest-kept })
 	return newest
 }
@@ -109,8 +103,8 @@ func (c *cluster) round() (newest uint64) {
 // awaitState waits until every node has applied the round that ended with newest.
 func (c *cluster) awaitState(newest uint64) {
 	for _, n := range c.nodes {
-		must(c.t, await(c.ctx, "a node to catch up", func() (done bool) {
-			must(c.t, n.state.View(func(tx *bbolt.Tx) error {
+		testutil.Must(c.t, await(c.ctx, "a node to catch up", func() (done bool) {
+			testutil.Must(c.t, n.state.View(func(tx *bbolt.Tx) error {
 				bucket := tx.Bucket(eventsBucket)
 				done = bucket != nil && bucket.Get(keyOf(newest)) != nil && bucket.Stats().KeyN == len(c.model)
 				return nil
@@ -132,11 +126,11 @@ func (c *cluster) judge() {
 	contents := map[demo.Content]bool{}
 	for i, n := range c.nodes {
 		path := n.state.Path()
-		must(t, n.close())
+		testutil.Must(t, n.close())
 		db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
-		must(t, err)
+		testutil.Must(t, err)
 		got := map[uint64][]byte{}
-		must(t, errors.Join(db.View(func(tx *bbolt.Tx) (err error) {
+		testutil.Must(t, errors.Join(db.View(func(tx *bbolt.Tx) (err error) {
 			for fault := range tx.Check() {
 				err = errors.Join(err, fault)
 			}
@@ -149,7 +143,7 @@ func (c *cluster) judge() {
 			t.Errorf("node %d's events differ from those acknowledged", i)
 		}
 		content, err := demo.Read(demo.Bolt, path)
-		must(t, err)
+		testutil.Must(t, err)
 		contents[content] = true
 		if files, _ := filepath.Glob(filepath.Join(filepath.Dir(path), "*")); len(files) != 3 {
 			t.Errorf("node %d has %v, want its state, log and snapshots", i, files)
@@ -211,7 +205,7 @@ func TestAppliesSnapshotsAndCompactionsCauseNoElection(t *testing.T) {
 				}
 			}
 			stop()
-			must(t, errors.Join(work.Wait(), c.ctx.Err()))
+			testutil.Must(t, errors.Join(work.Wait(), c.ctx.Err()))
 			t.Logf("%d rounds, and at least %d swaps of each file", rounds, fewest)
 			c.judge()
 		})
@@ -242,7 +236,7 @@ func TestFollowerIsRestoredDuringACompaction(t *testing.T) {
 		t.Fatalf("the compaction ended early: %v", err)
 	}
 	newest := c.round()
-	must(t, leader.Snapshot().Error()) // drops entries that the follower lacks
+	testutil.Must(t, leader.Snapshot().Error()) // drops entries that the follower lacks
 	c.connect()
 	if err := <-ended; store.CodeOf(err) != store.CodeCancelled || !strings.Contains(err.Error(), "replacement") {
 		t.Fatalf("the compaction ended with %v, want it to give way to the restore", err)

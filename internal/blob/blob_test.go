@@ -25,7 +25,7 @@ import (
 
 	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/blob/s3"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -60,8 +60,8 @@ func check(t *testing.T, err error) {
 func onAll(t *testing.T, test func(fixture)) {
 	t.Parallel()
 	for name, open := range map[string]func(*testing.T) fixture{
-		"one node":    func(t *testing.T) fixture { return onNATS(t, testnats.Single(t)).fixture },
-		"three nodes": func(t *testing.T) fixture { return onNATS(t, testnats.Cluster(t)).fixture },
+		"one node":    func(t *testing.T) fixture { return onNATS(t, natstest.Single(t)).fixture },
+		"three nodes": func(t *testing.T) fixture { return onNATS(t, natstest.Cluster(t)).fixture },
 		"directory":   func(t *testing.T) fixture { return onDir(t, t.TempDir()) },
 		"s3":          onS3,
 	} {
@@ -235,7 +235,7 @@ func TestTidyTakesOnlyUploadsThatStoodStillBeforeTheCutoff(t *testing.T) {
 
 		ctx, cancel := context.WithCancel(f.Context())
 		f.fails(f.Put(ctx, "a/b", interrupted(cancel), large), store.CodeCancelled)
-		testnats.Eventually(f, "nothing is left", func() bool { tidy(time.Hour)(); return f.traces() == 0 })
+		natstest.Eventually(f, "nothing is left", func() bool { tidy(time.Hour)(); return f.traces() == 0 })
 
 		check(f.T, f.Put(f.Context(), "a/b", interrupted(tidy(-time.Hour)), large))
 		f.holds("a/b", large)

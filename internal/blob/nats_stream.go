@@ -10,8 +10,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/blob/internal/call"
-	"github.com/tamp/tamp/internal/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 

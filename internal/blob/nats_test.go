@@ -14,7 +14,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/blob"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -24,11 +24,11 @@ type natsFixture struct {
 	stream jetstream.Stream
 }
 
-func onNATS(t *testing.T, n *testnats.NATS, opts ...nats.Option) natsFixture {
+func onNATS(t *testing.T, n *natstest.NATS, opts ...nats.Option) natsFixture {
 	js, err := jetstream.New(n.Connect(t, opts...))
 	check(t, err)
 	f := natsFixture{js: js}
-	testnats.Eventually(t, "the stream exists", func() bool {
+	natstest.Eventually(t, "the stream exists", func() bool {
 		f.stream, err = js.CreateStream(t.Context(), jetstream.StreamConfig{
 			Name: "OBJ_B", Subjects: []string{"$O.B.C.>", "$O.B.M.>"}, Discard: jetstream.DiscardNew, AllowRollup: true, Replicas: len(n.Nodes),
 		})
@@ -46,7 +46,7 @@ func (f natsFixture) info() *jetstream.StreamInfo {
 
 func TestObjectsFitASmallPayloadAndSuitOtherClients(t *testing.T) {
 	t.Parallel()
-	f := onNATS(t, testnats.Single(t, func(o *server.Options) { o.MaxPayload = 8 << 10 }))
+	f := onNATS(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = 8 << 10 }))
 	other, err := f.js.ObjectStore(t.Context(), "B")
 	check(t, err)
 	f.put("ours", 100_000)
@@ -64,7 +64,7 @@ func TestObjectsFitASmallPayloadAndSuitOtherClients(t *testing.T) {
 
 func TestDamageAFullStreamAndAMissingOneAreToldApart(t *testing.T) {
 	t.Parallel()
-	f, ctx := onNATS(t, testnats.Single(t)), t.Context()
+	f, ctx := onNATS(t, natstest.Single(t)), t.Context()
 	f.put("a", 1<<20)
 	chunk, err := f.stream.GetMsg(ctx, 2)
 	check(t, err)
@@ -89,8 +89,8 @@ func TestDamageAFullStreamAndAMissingOneAreToldApart(t *testing.T) {
 
 func TestCallsEndWhenNATSGoesSilent(t *testing.T) {
 	t.Parallel()
-	link := testnats.NewLink()
-	f, ctx := onNATS(t, testnats.Single(t), link.Option()), t.Context()
+	link := natstest.NewLink()
+	f, ctx := onNATS(t, natstest.Single(t), link.Option()), t.Context()
 	defer link.Heal()
 	f.put("old", large)
 	// Both calls are in the middle when the link freezes.
@@ -112,7 +112,7 @@ func TestCallsEndWhenNATSGoesSilent(t *testing.T) {
 
 func TestLosingTheLeaderMidwayLosesNothing(t *testing.T) {
 	t.Parallel()
-	n := testnats.Cluster(t)
+	n := natstest.Cluster(t)
 	f, ctx := onNATS(t, n), t.Context()
 	f.put("old", large)
 	name := f.info().Cluster.Leader
@@ -126,7 +126,7 @@ func TestLosingTheLeaderMidwayLosesNothing(t *testing.T) {
 	}
 	if errPut != nil {
 		f.fails(errPut, store.CodeUnavailable)
-		testnats.Eventually(t, "the repeat succeeds", func() bool { return f.Put(ctx, "new", noise(large), large) == nil })
+		natstest.Eventually(t, "the repeat succeeds", func() bool { return f.Put(ctx, "new", noise(large), large) == nil })
 	}
 	f.holds("old", large)
 	f.holds("new", large)
@@ -134,7 +134,7 @@ func TestLosingTheLeaderMidwayLosesNothing(t *testing.T) {
 
 // A restarted node replays its log, with the purges of Get, List, Delete and Tidy in it.
 func TestObjectsOutliveARestart(t *testing.T) {
-	testnats.Both(t, func(t *testing.T, n *testnats.NATS) {
+	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
 		f, ctx := onNATS(t, n), t.Context()
 		f.lists()
 		check(t, f.Delete(ctx, "a"))
@@ -145,7 +145,7 @@ func TestObjectsOutliveARestart(t *testing.T) {
 		for node := range n.Nodes {
 			n.Stop(node)
 			n.Restart(t, node)
-			testnats.Eventually(t, "the store answers", func() bool {
+			natstest.Eventually(t, "the store answers", func() bool {
 				return store.CodeOf(f.Get(ctx, "a", io.Discard)) != store.CodeUnavailable
 			})
 			f.holds("a", 1<<20)
@@ -155,7 +155,7 @@ func TestObjectsOutliveARestart(t *testing.T) {
 
 func TestALeaderWithoutAQuorumDoesNotSayNotFound(t *testing.T) {
 	t.Parallel()
-	n := testnats.Cluster(t)
+	n := natstest.Cluster(t)
 	f := onNATS(t, n)
 	leader := f.info().Cluster.Leader
 	for i, node := range n.Nodes {
@@ -169,7 +169,7 @@ func TestALeaderWithoutAQuorumDoesNotSayNotFound(t *testing.T) {
 // It is not parallel, because it measures the heap, which the server shares.
 func TestALargeObjectTakesLittleMemory(t *testing.T) {
 	const size = 200 << 20
-	f := onNATS(t, testnats.Single(t))
+	f := onNATS(t, natstest.Single(t))
 	var peak uint64
 	var calls int
 	measure := hook(func() {

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tamp/tamp/internal/fold"
-	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/internal/operation/fold"
+	"github.com/tamp/tamp/internal/operation/plan"
 	"github.com/tamp/tamp/pkg/messages"
 )
 

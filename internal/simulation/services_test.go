@@ -5,10 +5,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/dispatch"
-	"github.com/tamp/tamp/internal/fold"
-	"github.com/tamp/tamp/internal/plan"
+	"github.com/tamp/tamp/internal/operation/dispatch"
+	"github.com/tamp/tamp/internal/operation/execmsg"
+	"github.com/tamp/tamp/internal/operation/fold"
+	"github.com/tamp/tamp/internal/operation/plan"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -246,11 +246,11 @@ func (e *executor) work(j *job) {
 		e.finish(j)
 	case e.chance(0.7): // It reads the record only now and then.
 	case j.granted() && record.State == messages.Stopping:
-		e.hear(j.op, j.grant, direct.Revoked)
+		e.hear(j.op, j.grant, execmsg.Revoked)
 	case j.granted():
-		e.hear(j.op, j.grant, direct.Granted)
+		e.hear(j.op, j.grant, execmsg.Granted)
 	case record.State.Terminal() || record.Fold.Sequence >= j.sequence:
-		e.hear(j.op, j.grant, direct.Refused)
+		e.hear(j.op, j.grant, execmsg.Refused)
 	}
 }
 
@@ -269,15 +269,15 @@ func (e *executor) finish(j *job) {
 	}
 }
 
-func (e *executor) hear(op *operation, grant messages.Grant, verdict direct.Verdict) {
+func (e *executor) hear(op *operation, grant messages.Grant, verdict execmsg.Verdict) {
 	j := e.claim
 	switch {
 	case j == nil || j.op != op || j.grant != grant || j.pending.Kind != "" || !e.awake() || !e.held():
-	case verdict == direct.Granted && j.ends.IsZero():
+	case verdict == execmsg.Granted && j.ends.IsZero():
 		j.ends = e.now.Add(e.within(2 * time.Second))
-	case verdict == direct.Refused && j.ends.IsZero():
+	case verdict == execmsg.Refused && j.ends.IsZero():
 		e.claim = nil
-	case verdict != direct.Granted:
+	case verdict != execmsg.Granted:
 		e.end(j, messages.EventRelease)
 	}
 }

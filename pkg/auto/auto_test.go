@@ -17,18 +17,12 @@ import (
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 	"go.opentelemetry.io/otel/sdk/metric/metricdata"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/auto"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 const mib = 1 << 20
-
-func must(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
 
 // fake is a store of 400 MiB whose garbage comes back at once. It notes when it is called.
 type fake struct {
@@ -62,13 +56,13 @@ func (f *fake) Compact(context.Context, store.Request) (store.Result, error) {
 func start(t *testing.T, inner store.Store, cfg auto.Config) (_ *auto.Store, stop func()) {
 	t.Helper()
 	s, err := auto.New(inner, cfg)
-	must(t, err)
+	testutil.Must(t, err)
 	ctx, cancel := context.WithCancel(t.Context())
 	ended := make(chan error, 1)
 	go func() { ended <- s.Run(ctx) }()
 	stop = sync.OnceFunc(func() {
 		cancel()
-		must(t, <-ended)
+		testutil.Must(t, <-ended)
 	})
 	t.Cleanup(stop)
 	return s, stop
@@ -78,7 +72,7 @@ func start(t *testing.T, inner store.Store, cfg auto.Config) (_ *auto.Store, sto
 func measured(t *testing.T, reader sdk.Reader) map[string]float64 {
 	t.Helper()
 	var all metricdata.ResourceMetrics
-	must(t, reader.Collect(t.Context(), &all))
+	testutil.Must(t, reader.Collect(t.Context(), &all))
 	series := map[string]float64{}
 	for _, scope := range all.ScopeMetrics {
 		for _, m := range scope.Metrics {
@@ -153,7 +147,7 @@ func TestWhenTheStoreIsEstimatedAndCompacted(t *testing.T) {
 func TestRunEndsWithTheStoreAndRunsOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s, err := auto.New(&fake{errEstimate: store.CodeClosed}, auto.Config{})
-		must(t, err)
+		testutil.Must(t, err)
 		first := make(chan error)
 		go func() { first <- s.Run(t.Context()) }()
 		synctest.Wait()
@@ -172,7 +166,7 @@ func TestLogsAndMetrics(t *testing.T) {
 		})
 		s.AfterSnapshot() // comes due during the request
 		_, err := s.Compact(t.Context(), store.Request{})
-		must(t, err)
+		testutil.Must(t, err)
 		if got := measured(t, reader)["tamp.store.file_size db"]; got != 100*mib {
 			t.Errorf("the file size after a compaction is %v", got)
 		}

@@ -8,8 +8,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	sdk "go.opentelemetry.io/otel/sdk/metric"
 
-	"github.com/tamp/tamp/internal/demo"
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/auto"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/lsm"
@@ -20,14 +21,14 @@ func open(t *testing.T, kind demo.Kind, path string) (_ store.Store, closeStore 
 	t.Helper()
 	if kind == demo.Bolt {
 		db, err := bolt.Open(path, 0o600, nil, bolt.WithPause(time.Second))
-		must(t, err)
+		testutil.Must(t, err)
 		return db, db.Close
 	}
 	opts := lsm.Prepare(&pebble.Options{DisableAutomaticCompactions: true})
 	db, err := pebble.Open(path, opts)
-	must(t, err)
+	testutil.Must(t, err)
 	shard, err := lsm.Attach(db, opts)
-	must(t, err)
+	testutil.Must(t, err)
 	return shard, db.Close
 }
 
@@ -42,9 +43,9 @@ func TestEachTriggerShrinksRealStores(t *testing.T) {
 			t.Run(string(kind)+"/"+string(trigger), func(t *testing.T) {
 				t.Parallel()
 				path := filepath.Join(t.TempDir(), "store")
-				must(t, demo.Bloat(t.Context(), kind, path, 3000))
+				testutil.Must(t, demo.Bloat(t.Context(), kind, path, 3000))
 				want, err := demo.Read(kind, path)
-				must(t, err)
+				testutil.Must(t, err)
 				inner, closeStore := open(t, kind, path)
 				reader := sdk.NewManualReader()
 				cfg.Name, cfg.MeterProvider = "db", sdk.NewMeterProvider(sdk.WithReader(reader))
@@ -55,14 +56,14 @@ func TestEachTriggerShrinksRealStores(t *testing.T) {
 					s.AfterSnapshot()
 				case auto.TriggerRequest:
 					_, err := s.Compact(t.Context(), store.Request{})
-					must(t, err)
+					testutil.Must(t, err)
 				default:
 				}
-				testnats.Eventually(t, "a compaction", func() bool {
+				natstest.Eventually(t, "a compaction", func() bool {
 					return measured(t, reader)["tamp.compaction.runs compacted db "+string(trigger)] > 0
 				})
 				stop()
-				must(t, closeStore())
+				testutil.Must(t, closeStore())
 				if got := measured(t, reader); got["tamp.compaction.ratio db "+string(trigger)] < 2 {
 					t.Errorf("the store did not halve: %v", got)
 				}

@@ -12,6 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/store"
@@ -23,10 +24,10 @@ func withTail(t *testing.T, tail func(snapshot []byte) []byte) string {
 	var snapshot bytes.Buffer
 	bolttest.View(t, bloated(t), func(tx *bbolt.Tx) {
 		_, err := tx.WriteTo(&snapshot)
-		must(t, err)
+		testutil.Must(t, err)
 	})
 	path := filepath.Join(t.TempDir(), "snapshot.db")
-	must(t, os.WriteFile(path, slices.Concat(snapshot.Bytes(), tail(snapshot.Bytes())), 0o600))
+	testutil.Must(t, os.WriteFile(path, slices.Concat(snapshot.Bytes(), tail(snapshot.Bytes())), 0o600))
 	return path
 }
 
@@ -95,7 +96,7 @@ func TestWhatAnUnfinishedCommitLeftIsGarbage(t *testing.T) {
 func TestAnEstimateSaysWhyTheJobWouldBeRefused(t *testing.T) {
 	t.Run("a hard link", func(t *testing.T) {
 		path := bloated(t)
-		must(t, os.Link(path, path+".bak"))
+		testutil.Must(t, os.Link(path, path+".bak"))
 		wantRefusalWithFigures(t, path, store.CodeUnsupported, "2 hard links")
 	})
 	t.Run("a reader", func(t *testing.T) {
@@ -107,9 +108,9 @@ func TestAnEstimateSaysWhyTheJobWouldBeRefused(t *testing.T) {
 func TestPreflightSeesPastTheOwnersLock(t *testing.T) {
 	path := bloated(t)
 	db, err := bbolt.Open(path, 0, nil)
-	must(t, err)
-	defer func() { must(t, db.Close()) }()
-	must(t, bolt.Closed(path).Preflight(t.Context(), store.Request{}))
-	must(t, os.Link(path, path+".bak"))
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, db.Close()) }()
+	testutil.Must(t, bolt.Closed(path).Preflight(t.Context(), store.Request{}))
+	testutil.Must(t, os.Link(path, path+".bak"))
 	wantError(t, bolt.Closed(path).Preflight(t.Context(), store.Request{}), store.CodeUnsupported, "2 hard links")
 }

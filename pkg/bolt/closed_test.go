@@ -12,7 +12,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
@@ -22,7 +23,6 @@ import (
 const pageSize = 4096
 
 var (
-	must  = bolttest.Must
 	small = bbolt.Options{PageSize: pageSize}
 )
 
@@ -38,7 +38,7 @@ func compact(t *testing.T, path string, req store.Request) store.Result {
 	t.Helper()
 	want := bolttest.Content(t, path)
 	result, err := bolt.Closed(path).Compact(t.Context(), req)
-	must(t, err)
+	testutil.Must(t, err)
 	if bolttest.Content(t, path) != want {
 		t.Fatal("the content changed")
 	}
@@ -58,9 +58,9 @@ func wantError(t *testing.T, err error, code store.Code, text string) {
 // unchanged fails the test if path's directory is different when it ends.
 func unchanged(t *testing.T, path string) {
 	t.Helper()
-	before := testdisk.Fingerprint(t, filepath.Dir(path))
+	before := disktest.Fingerprint(t, filepath.Dir(path))
 	t.Cleanup(func() {
-		if after := testdisk.Fingerprint(t, filepath.Dir(path)); after != before {
+		if after := disktest.Fingerprint(t, filepath.Dir(path)); after != before {
 			t.Errorf("the directory changed from\n%sto\n%s", before, after)
 		}
 	})
@@ -69,7 +69,7 @@ func unchanged(t *testing.T, path string) {
 func wantAlone(t *testing.T, path string) {
 	t.Helper()
 	entries, err := os.ReadDir(filepath.Dir(path))
-	must(t, err)
+	testutil.Must(t, err)
 	if len(entries) != 1 {
 		t.Fatalf("the directory holds %v", entries)
 	}
@@ -77,13 +77,13 @@ func wantAlone(t *testing.T, path string) {
 
 func TestFiguresAgree(t *testing.T) {
 	path := bloated(t)
-	before := testdisk.Fingerprint(t, filepath.Dir(path))
-	must(t, bolt.Closed(path).Check(t.Context()))
+	before := disktest.Fingerprint(t, filepath.Dir(path))
+	testutil.Must(t, bolt.Closed(path).Check(t.Context()))
 	info, err := bolt.Closed(path).Inspect(t.Context(), false)
-	must(t, err)
+	testutil.Must(t, err)
 	estimate, err := bolt.Closed(path).Estimate(t.Context(), store.Request{})
-	must(t, err)
-	if testdisk.Fingerprint(t, filepath.Dir(path)) != before {
+	testutil.Must(t, err)
+	if disktest.Fingerprint(t, filepath.Dir(path)) != before {
 		t.Fatal("looking changed the directory")
 	}
 	var stats bbolt.BucketStats
@@ -128,7 +128,7 @@ func TestLeftAlone(t *testing.T) {
 		bolttest.Update(t, path, small, bolttest.Fill(0, 9000, 100, 1))
 		var size int64
 		bolttest.View(t, path, func(tx *bbolt.Tx) { size = tx.Size() })
-		must(t, os.Truncate(path, size))
+		testutil.Must(t, os.Truncate(path, size))
 		return path
 	}
 	compacted := func(t *testing.T) string {
@@ -138,7 +138,7 @@ func TestLeftAlone(t *testing.T) {
 	}
 	withHole := func(t *testing.T) string {
 		path := dense(t)
-		must(t, os.Truncate(path, 4<<20))
+		testutil.Must(t, os.Truncate(path, 4<<20))
 		if info, err := os.Stat(path); err != nil || swap.Allocated(info) >= 4<<20 {
 			t.Skip("this file system makes no holes")
 		}
@@ -195,15 +195,15 @@ func TestOnlyMigrateChangesThePageSize(t *testing.T) {
 
 func TestRefusals(t *testing.T) {
 	replace := func(content []byte) func(*testing.T, string) {
-		return func(t *testing.T, path string) { must(t, os.WriteFile(path, content, 0o600)) }
+		return func(t *testing.T, path string) { testutil.Must(t, os.WriteFile(path, content, 0o600)) }
 	}
 	patch := func(offset int64, b []byte) func(*testing.T, string) {
 		return func(t *testing.T, path string) { bolttest.Patch(t, path, offset, b) }
 	}
 	open := func(t *testing.T, path string) {
 		db, err := bbolt.Open(path, 0, nil)
-		must(t, err)
-		t.Cleanup(func() { must(t, db.Close()) })
+		testutil.Must(t, err)
+		t.Cleanup(func() { testutil.Must(t, db.Close()) })
 	}
 	for name, c := range map[string]struct {
 		spoil      func(*testing.T, string)
@@ -215,9 +215,9 @@ func TestRefusals(t *testing.T) {
 		"empty":   {replace(nil), store.CodeUnsupported, "empty file", false, false},
 		"foreign": {replace(bytes.Repeat([]byte("SQLite format 3\x00"), 999)), store.CodeUnsupported, "not a bbolt", false, false},
 		"owned":   {open, store.CodeLocked, "online", true, false},
-		"cut in half": {func(t *testing.T, path string) { must(t, os.Truncate(path, bolttest.Size(t, path)/2)) },
+		"cut in half": {func(t *testing.T, path string) { testutil.Must(t, os.Truncate(path, bolttest.Size(t, path)/2)) },
 			store.CodeDamaged, "truncated", true, false},
-		"cut to a header": {func(t *testing.T, path string) { must(t, os.Truncate(path, 100)) },
+		"cut to a header": {func(t *testing.T, path string) { testutil.Must(t, os.Truncate(path, 100)) },
 			store.CodeDamaged, "truncated", true, false},
 		"first meta zeroed": {patch(0, make([]byte, pageSize)), store.CodeDamaged, "meta page 0", true, false},
 		"newest meta torn":  {patch(pageSize+64, []byte{0}), store.CodeDamaged, "meta page 1", true, false},
@@ -267,7 +267,7 @@ func TestFileCutShortDuringTheJob(t *testing.T) {
 func TestSamples(t *testing.T) {
 	for _, name := range []string{"lnd-sphinxreplay", "lnd-watchtower", "containerd-meta-small", "containerd-snapshotter-long-lived"} {
 		for _, mode := range []store.Mode{store.Reclaim, store.Optimize} {
-			path := testdisk.Sample(t, "bbolt/"+name+".db")
+			path := disktest.Sample(t, "bbolt/"+name+".db")
 			before := header(t, path)
 			if result := compact(t, path, store.Request{Mode: mode, Verify: true}); result.Freed() < 0 || header(t, path) != before {
 				t.Errorf("%s: %+v; header %+v, was %+v", name, result, header(t, path), before)
@@ -275,32 +275,32 @@ func TestSamples(t *testing.T) {
 			bolttest.Check(t, path)
 		}
 	}
-	path := testdisk.Sample(t, "bbolt/etcd-kubernetes.db")
+	path := disktest.Sample(t, "bbolt/etcd-kubernetes.db")
 	unchanged(t, path)
 	_, err := bolt.Closed(path).Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeDamaged, "freelist")
 }
 
 func TestNearlyFullDisk(t *testing.T) {
-	dir := testdisk.Small(t, 140<<20)
+	dir := disktest.Small(t, 140<<20)
 	path := filepath.Join(dir, "store.db")
 	bolttest.Update(t, path, small, bolttest.Fill(0, 1000, 100_000, 1), bolttest.Thin(0, 1000, 20))
 	size := bolttest.Size(t, path)
 
-	testdisk.Leave(t, dir, 1<<20)
+	disktest.Leave(t, dir, 1<<20)
 	_, err := bolt.At(path, swap.StepCreate, func() error { return errors.New("began to write") }).Compact(t.Context(), store.Request{})
 	if refusal, ok := errors.AsType[*store.NoSpaceError](err); !ok || refusal.Free != 1<<20 || refusal.Need < 5e6 || refusal.Need > 6e6 {
 		t.Fatalf("got %v", err)
 	}
 
-	testdisk.Leave(t, dir, 30<<20)
-	_, err = bolt.At(path, swap.StepCopy, func() error { testdisk.Leave(t, dir, 1<<20); return nil }).Compact(t.Context(), store.Request{})
+	disktest.Leave(t, dir, 30<<20)
+	_, err = bolt.At(path, swap.StepCopy, func() error { disktest.Leave(t, dir, 1<<20); return nil }).Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeNoSpace, "write the copy")
 	if _, err := os.Stat(swap.TempPath(path)); err == nil {
 		t.Fatal("the copy was left behind")
 	}
 
-	testdisk.Leave(t, dir, 30<<20)
+	disktest.Leave(t, dir, 30<<20)
 	if result := compact(t, path, store.Request{}); result.Before != size || result.After > 6e6 {
 		t.Errorf("result = %+v", result)
 	}
@@ -348,7 +348,7 @@ func TestSecondCallIsBusy(t *testing.T) {
 		return nil
 	})
 	_, err := s.Compact(t.Context(), store.Request{})
-	must(t, err)
+	testutil.Must(t, err)
 	wantError(t, second, store.CodeBusy, "being compacted")
-	must(t, s.Check(t.Context()))
+	testutil.Must(t, s.Check(t.Context()))
 }

@@ -11,8 +11,8 @@ import (
 
 	"go.etcd.io/bbolt"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/ratelimit"
 	"github.com/tamp/tamp/pkg/bolt/internal/compare"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
@@ -128,7 +128,7 @@ func (j *job) copy(ctx context.Context, dst *os.File) error {
 }
 
 func copyOptions(req store.Request, plan pack.Plan, onWrite func(int64)) pack.Options {
-	opts := pack.Options{PageSize: plan.Meta.PageSize, Pacer: pace.New(req.Rate), OnWrite: onWrite}
+	opts := pack.Options{PageSize: plan.Meta.PageSize, Pacer: ratelimit.New(req.Rate), OnWrite: onWrite}
 	opts.Chunk = int(min(plan.Meta.Size(), pack.MaxChunk))
 	if req.Rate > 0 { // about ten writes a second, so that progress is steady
 		opts.Chunk = int(min(max(req.Rate/10, 4<<10), int64(opts.Chunk)))

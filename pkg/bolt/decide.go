@@ -7,7 +7,7 @@ import (
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"

@@ -20,6 +20,7 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
@@ -48,10 +49,10 @@ func TestAnErrorAtEachOnlineStepLeavesItServing(t *testing.T) {
 			wantAlone(t, path)
 			twin := bloated(t)
 			bolttest.Update(t, twin, small, bolttest.Fill(0, 50, 10, 1))
-			must(t, db.Update(bolttest.Fill(0, 50, 10, 1)))
+			testutil.Must(t, db.Update(bolttest.Fill(0, 50, 10, 1)))
 			broken.Store(false)
 			_, err := db.Compact(t.Context(), rewrite(db))
-			if must(t, errors.Join(err, db.Close())); bolttest.Content(t, path) != bolttest.Content(t, twin) {
+			if testutil.Must(t, errors.Join(err, db.Close())); bolttest.Content(t, path) != bolttest.Content(t, twin) {
 				t.Error("the content differs from its twin's")
 			}
 		})
@@ -95,7 +96,7 @@ func TestAKillAtEachOnlineStepLosesNoCommit(t *testing.T) {
 				}
 			}
 		})
-		must(t, open(t, path, small).Close())
+		testutil.Must(t, open(t, path, small).Close())
 		wantAlone(t, path)
 	}
 }
@@ -116,8 +117,8 @@ func TestASpoiltCopyIsNeverSwappedInOnline(t *testing.T) {
 
 func TestAProcessWaitingOnAnOpenStoreNeverGetsTheOldFile(t *testing.T) {
 	db, path := serve(t)
-	must(t, db.Update(bolttest.Fill(0, 30, 1<<20, 1))) // large enough to be freed in steps
-	must(t, db.Update(bolttest.Thin(0, 30, 100)))
+	testutil.Must(t, db.Update(bolttest.Fill(0, 30, 1<<20, 1))) // large enough to be freed in steps
+	testutil.Must(t, db.Update(bolttest.Thin(0, 30, 100)))
 	opened, outcome := make(chan struct{}), make(chan error, 1)
 	go func() {
 		_, err := bbolt.Open(path, 0, &bbolt.Options{OpenFile: func(name string, flag int, mode fs.FileMode) (*os.File, error) {
@@ -128,24 +129,24 @@ func TestAProcessWaitingOnAnOpenStoreNeverGetsTheOldFile(t *testing.T) {
 	}()
 	<-opened
 	_, err := db.Compact(t.Context(), store.Request{})
-	if must(t, err); !errors.Is(<-outcome, bolterrors.ErrInvalid) {
+	if testutil.Must(t, err); !errors.Is(<-outcome, bolterrors.ErrInvalid) {
 		t.Fatal("the waiting process could open the replaced file")
 	}
 }
 
 func TestAFileThatCannotBeReplacedIsRefusedOnline(t *testing.T) {
 	db, path := serve(t)
-	must(t, os.Link(path, path+".backup"))
+	testutil.Must(t, os.Link(path, path+".backup"))
 	_, err := db.Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeUnsupported, "hard links")
-	must(t, os.Remove(path))
+	testutil.Must(t, os.Remove(path))
 	_, err = db.Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeUnsupported, "no longer at")
 
 	reader := open(t, bloated(t), bbolt.Options{ReadOnly: true})
 	_, err = reader.Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeInvalid, "read-only")
-	must(t, reader.Close())
+	testutil.Must(t, reader.Close())
 }
 
 func TestBoltOpenTakesTheNewFileEvenWithoutTheLockOut(t *testing.T) {
@@ -171,9 +172,9 @@ func TestBoltOpenTakesTheNewFileEvenWithoutTheLockOut(t *testing.T) {
 		<-time.After(time.Millisecond)
 	}
 	_, _ = db.Compact(t.Context(), store.Request{})
-	must(t, db.Close())
+	testutil.Must(t, db.Close())
 	waiter := <-second
-	must(t, errors.Join(waiter.Update(bolttest.Fill(9000, 9001, 10, 1)), waiter.Close()))
+	testutil.Must(t, errors.Join(waiter.Update(bolttest.Fill(9000, 9001, 10, 1)), waiter.Close()))
 	bolttest.View(t, path, func(tx *bbolt.Tx) {
 		if tx.Bucket([]byte("data")).Get(bolttest.Key(9000)) == nil {
 			t.Error("the waiter wrote to the nameless file")
@@ -186,7 +187,7 @@ func TestACommitThatTampCannotVouchForEndsTheCompaction(t *testing.T) {
 	var raw *bbolt.DB
 	// To tamp this looks as a commit does whose last sync has failed.
 	db, path := serve(t, during(swap.StepSync, func() error { return raw.Update(bolttest.Fill(0, 1, 10, 1)) }), bolt.WithPause(time.Second))
-	must(t, db.View(func(tx *bbolt.Tx) error { raw = tx.DB(); return nil }))
+	testutil.Must(t, db.View(func(tx *bbolt.Tx) error { raw = tx.DB(); return nil }))
 	_, err := db.Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeInternal, "failed half way")
 	wantAlone(t, path)
@@ -209,7 +210,7 @@ func TestARemapWhileTwoStatesArePinned(t *testing.T) {
 	db.Unblock()
 	_, err := db.Compact(t.Context(), store.Request{Mode: store.Optimize})
 	writer.Wait()
-	must(t, errors.Join(err, db.Close()))
+	testutil.Must(t, errors.Join(err, db.Close()))
 }
 
 func TestMaxSizeMeansWhatItDoesInBbolt(t *testing.T) {
@@ -223,23 +224,23 @@ func TestMaxSizeMeansWhatItDoesInBbolt(t *testing.T) {
 		return err
 	}))
 	_, err := db.Compact(t.Context(), store.Request{})
-	must(t, err)
+	testutil.Must(t, err)
 	for i := 0; err == nil; i++ {
 		err = db.Update(bolttest.Fill(10_000+i, 10_001+i, 10_000, 1))
 	}
 	if size := bolttest.Size(t, path); !errors.Is(err, bolterrors.ErrMaxSizeReached) || size > limit || size < limit*9/10 {
 		t.Errorf("got %v at %d bytes", err, size)
 	}
-	must(t, db.Close())
+	testutil.Must(t, db.Close())
 }
 
 func TestWhatIsDeletedDuringTheCopyIsFreedToo(t *testing.T) {
 	var db *bolt.DB
 	retention := sync.OnceValue(func() error { return db.Update(bolttest.Thin(0, 30_000, 100)) })
 	db, path := serve(t, during(swap.StepCopy, retention))
-	must(t, db.Update(bolttest.Fill(0, 30_000, 100, 0.5)))
+	testutil.Must(t, db.Update(bolttest.Fill(0, 30_000, 100, 0.5)))
 	result, err := db.Compact(t.Context(), store.Request{})
-	if must(t, err); result.After != bolttest.Size(t, path) || result.After > 200<<10 {
+	if testutil.Must(t, err); result.After != bolttest.Size(t, path) || result.After > 200<<10 {
 		t.Errorf("got %+v", result)
 	}
 }

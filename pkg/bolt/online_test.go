@@ -20,7 +20,8 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 	"pgregory.net/rapid"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
@@ -37,14 +38,14 @@ func open(t bolttest.T, path string, opts bbolt.Options, more ...bolt.Option) *b
 	t.Helper()
 	opts.NoSync = true
 	db, err := bolt.Open(path, 0o600, &opts, append([]bolt.Option{bolt.WithPause(time.Minute)}, more...)...)
-	must(t, err)
+	testutil.Must(t, err)
 	return db
 }
 
 func serve(t *testing.T, more ...bolt.Option) (*bolt.DB, string) {
 	path := bloated(t)
 	db := open(t, path, small, more...)
-	t.Cleanup(func() { must(t, db.Close()) })
+	t.Cleanup(func() { testutil.Must(t, db.Close()) })
 	return db, path
 }
 
@@ -62,7 +63,7 @@ func during(step swap.Step, do func() error) bolt.Option {
 func content(t *testing.T, db *bolt.DB) string {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "snapshot.db")
-	must(t, db.View(func(tx *bbolt.Tx) error { return tx.CopyFile(path, 0o600) }))
+	testutil.Must(t, db.View(func(tx *bbolt.Tx) error { return tx.CopyFile(path, 0o600) }))
 	return bolttest.Content(t, path)
 }
 
@@ -112,12 +113,12 @@ func TestWritesDuringACompactionMatchATwin(t *testing.T) {
 	dir := t.TempDir()
 	path, twinPath := filepath.Join(dir, "store.db"), filepath.Join(dir, "twin.db")
 	rapid.Check(t, func(rt *rapid.T) {
-		must(rt, errors.Join(os.RemoveAll(path), os.RemoveAll(twinPath)))
+		testutil.Must(rt, errors.Join(os.RemoveAll(path), os.RemoveAll(twinPath)))
 		opts := bbolt.Options{
 			PageSize: rapid.SampledFrom([]int{1024, 4096, 65536}).Draw(rt, "page size"), NoFreelistSync: rapid.Bool().Draw(rt, "no freelist"), NoSync: true,
 		}
 		twin, err := bbolt.Open(twinPath, 0o600, &opts)
-		must(rt, err)
+		testutil.Must(rt, err)
 		defer twin.Close() //nolint:errcheck // closed before it is judged
 		var db *bolt.DB
 		write := func() error {
@@ -137,13 +138,13 @@ func TestWritesDuringACompactionMatchATwin(t *testing.T) {
 			return nil
 		}))
 		defer db.Close() //nolint:errcheck // closed before it is judged
-		must(rt, write())
+		testutil.Must(rt, write())
 		req := store.Request{Mode: store.Optimize, Verify: rapid.Bool().Draw(rt, "verify")}
 		if rapid.Bool().Draw(rt, "migrate") {
 			req.Mode, req.Layout.PageSize = store.Migrate, 2048
 		}
 		_, err = db.Compact(t.Context(), req)
-		must(rt, errors.Join(err, write(), db.Close(), twin.Close()))
+		testutil.Must(rt, errors.Join(err, write(), db.Close(), twin.Close()))
 		if bolttest.Content(rt, path) != bolttest.Content(rt, twinPath) || header(rt, path).txID < header(rt, twinPath).txID {
 			rt.Fatalf("the store differs from its twin, or its transaction id went back")
 		}
@@ -154,7 +155,7 @@ func TestFourWritersAndALongReaderLoseNothing(t *testing.T) {
 	t.Parallel()
 	db, path := serve(t)
 	reader, err := db.Begin(false)
-	must(t, err)
+	testutil.Must(t, err)
 	before := content(t, db)
 
 	write := []func(func(*bbolt.Tx) error) error{db.Update, db.Update, db.Batch, func(fn func(*bbolt.Tx) error) error {
@@ -194,7 +195,7 @@ func TestFourWritersAndALongReaderLoseNothing(t *testing.T) {
 	}
 	for i := range 12 {
 		result, err := db.Compact(t.Context(), rewrite(db))
-		must(t, err)
+		testutil.Must(t, err)
 		if i == 0 && (result.Pinned == 0 || result.After < result.Pinned) || result.Written == 0 {
 			t.Errorf("compaction %d gave %+v", i, result)
 		}
@@ -203,14 +204,14 @@ func TestFourWritersAndALongReaderLoseNothing(t *testing.T) {
 	writers.Wait()
 
 	snapshot := filepath.Join(t.TempDir(), "snapshot.db")
-	must(t, reader.CopyFile(snapshot, 0o600))
+	testutil.Must(t, reader.CopyFile(snapshot, 0o600))
 	if bolttest.Content(t, snapshot) != before || db.Stats().OpenTxN != 1 {
 		t.Errorf("the long reader's state changed, or %d transactions are open", db.Stats().OpenTxN)
 	}
 	if err := reader.DB().Update(bolttest.Fill(0, 1, 1, 1)); err == nil {
 		t.Error("a write to the replaced file was acknowledged")
 	}
-	must(t, errors.Join(reader.Rollback(), db.Close()))
+	testutil.Must(t, errors.Join(reader.Rollback(), db.Close()))
 	bolttest.Check(t, path)
 	wantAlone(t, path)
 	bolttest.View(t, path, func(tx *bbolt.Tx) {
@@ -232,24 +233,24 @@ func TestFourWritersAndALongReaderLoseNothing(t *testing.T) {
 func TestItStaysTheDatabaseThatWasOpened(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
-	must(t, errors.Join(os.Mkdir("real", 0o700), os.Symlink("real/store.db", "link.db")))
+	testutil.Must(t, errors.Join(os.Mkdir("real", 0o700), os.Symlink("real/store.db", "link.db")))
 	db := open(t, "link.db", bbolt.Options{PageSize: 16 << 10, FreelistType: bbolt.FreelistMapType, NoFreelistSync: true})
 	db.MaxBatchSize, db.StrictMode = 7, true
 	t.Chdir(t.TempDir())
-	must(t, errors.Join(db.Update(bolttest.Fill(0, 9000, 100, 0.5)), db.Batch(bolttest.Thin(0, 9000, 10))))
+	testutil.Must(t, errors.Join(db.Update(bolttest.Fill(0, 9000, 100, 0.5)), db.Batch(bolttest.Thin(0, 9000, 10))))
 	path, stats := filepath.Join(dir, "real/store.db"), db.Stats()
 
 	estimate, err := db.Estimate(t.Context(), store.Request{})
-	must(t, err)
+	testutil.Must(t, err)
 	result, err := db.Compact(t.Context(), store.Request{})
-	must(t, err)
+	testutil.Must(t, err)
 	if result.After != bolttest.Size(t, path) || result.Freed() != estimate.Freed || result.After != estimate.Live || result.Pause == 0 {
 		t.Errorf("got %+v after the estimate %+v", result, estimate)
 	}
 	if now := db.Stats(); now.TxN != stats.TxN || now.OpenTxN != 0 || now.TxStats.GetWrite() != stats.TxStats.GetWrite() {
 		t.Errorf("the statistics went from %+v to %+v", stats, now)
 	}
-	must(t, db.Batch(func(tx *bbolt.Tx) error {
+	testutil.Must(t, db.Batch(func(tx *bbolt.Tx) error {
 		if raw := tx.DB(); raw.Path() != "link.db" || db.Path() != "link.db" || raw.FreelistType != bbolt.FreelistMapType ||
 			!raw.NoFreelistSync || !raw.NoSync || raw.NoGrowSync || !raw.StrictMode || raw.MaxBatchSize != 7 || tx.ID() != 4 {
 			t.Errorf("transaction %d is on %#v", tx.ID(), raw)
@@ -262,7 +263,7 @@ func TestItStaysTheDatabaseThatWasOpened(t *testing.T) {
 	if _, err := bbolt.Open(path, 0, &bbolt.Options{Timeout: time.Nanosecond}); !errors.Is(err, bolterrors.ErrTimeout) {
 		t.Errorf("the new file is not locked: %v", err)
 	}
-	must(t, errors.Join(db.Sync(), db.Close(), db.Close()))
+	testutil.Must(t, errors.Join(db.Sync(), db.Close(), db.Close()))
 	if got := header(t, path); got.pageSize != 16<<10 || got.storesFreelist {
 		t.Errorf("got %+v", got)
 	}
@@ -287,7 +288,7 @@ func TestAPinnedFileWithoutFreePagesDoesNotBalloon(t *testing.T) {
 	}))
 	_, err := db.Compact(t.Context(), rewrite(db))
 	wantError(t, err, store.CodeInternal, "enough")
-	must(t, errors.Join(db.Update(bolttest.Fill(0, 1, 10, 0.5)), db.Close()))
+	testutil.Must(t, errors.Join(db.Update(bolttest.Fill(0, 1, 10, 0.5)), db.Close()))
 	if grown > 64<<20 || !header(t, path).storesFreelist {
 		t.Errorf("2000 commits took it to %d bytes, or the freelist is no longer stored", grown)
 	}
@@ -315,7 +316,7 @@ func TestAWriterThatMustRemapIsNotDeadlocked(t *testing.T) {
 	db.Unblock()
 	_, err := db.Compact(t.Context(), rewrite(db))
 	writer.Wait()
-	must(t, errors.Join(err, db.Close()))
+	testutil.Must(t, errors.Join(err, db.Close()))
 	bolttest.View(t, path, func(tx *bbolt.Tx) {
 		if len(tx.Bucket([]byte("data")).Get(bolttest.Key(5003))) != int(size) || tx.DB().Info().PageSize != 8192 {
 			t.Error("the write or the compaction is missing")
@@ -354,7 +355,7 @@ func TestItFinishesUnderAWriterThatNeverRests(t *testing.T) {
 	_, err := db.Compact(t.Context(), rewrite(db))
 	stop.Store(true)
 	writer.Wait()
-	must(t, err)
+	testutil.Must(t, err)
 }
 
 func TestRateCancelBusyAndClose(t *testing.T) {
@@ -378,7 +379,7 @@ func TestRateCancelBusyAndClose(t *testing.T) {
 		}})
 		cancel()
 		closer.Wait()
-		must(t, db.Close())
+		testutil.Must(t, db.Close())
 		if store.CodeOf(err) != code || !errors.Is(second, store.CodeBusy) || bolttest.Content(t, path) != want {
 			t.Errorf("got %v, and meanwhile %v", err, second)
 		}
@@ -387,16 +388,16 @@ func TestRateCancelBusyAndClose(t *testing.T) {
 }
 
 func TestTooLittleDiskLeavesItServing(t *testing.T) {
-	root := testdisk.Small(t, 16<<20)
+	root := disktest.Small(t, 16<<20)
 	path := filepath.Join(root, "db", "store.db")
-	must(t, os.Mkdir(filepath.Dir(path), 0o700))
-	testdisk.Copy(t, bloated(t), path)
+	testutil.Must(t, os.Mkdir(filepath.Dir(path), 0o700))
+	disktest.Copy(t, bloated(t), path)
 	db := open(t, path, small)
 	defer db.Close() //nolint:errcheck // the test is over
-	testdisk.Leave(t, root, 200<<10)
+	disktest.Leave(t, root, 200<<10)
 	_, err := db.Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeNoSpace, "free 205 kB")
-	must(t, db.Update(bolttest.Fill(0, 1, 10, 1)))
+	testutil.Must(t, db.Update(bolttest.Fill(0, 1, 10, 1)))
 	wantAlone(t, path)
 }
 
@@ -404,7 +405,7 @@ func TestReplaceAlsoDuringACompaction(t *testing.T) {
 	other := filepath.Join(t.TempDir(), "other.db")
 	bolttest.Update(t, other, bbolt.Options{PageSize: 8192}, bolttest.Fill(7000, 7500, 10, 1))
 	snapshot, err := os.ReadFile(other)
-	must(t, err)
+	testutil.Must(t, err)
 	for _, more := range [][]bolt.Option{nil, {bolt.Blocking()}} {
 		db, path := serve(t, more...)
 		before := content(t, db)
@@ -416,10 +417,10 @@ func TestReplaceAlsoDuringACompaction(t *testing.T) {
 		replaced := make(chan error, 1)
 		replace := sync.OnceFunc(func() { go func() { replaced <- db.Replace(t.Context(), bytes.NewReader(snapshot)) }() })
 		_, err = db.Compact(t.Context(), store.Request{Rate: 1, OnProgress: func(store.Progress) { replace() }})
-		if must(t, <-replaced); store.CodeOf(err) != store.CodeCancelled || content(t, db) != bolttest.Content(t, other) {
+		if testutil.Must(t, <-replaced); store.CodeOf(err) != store.CodeCancelled || content(t, db) != bolttest.Content(t, other) {
 			t.Errorf("the compaction gave %v, or the content is not the snapshot's", err)
 		}
-		must(t, db.Update(bolttest.Thin(7000, 7500, 2)))
+		testutil.Must(t, db.Update(bolttest.Thin(7000, 7500, 2)))
 		wantAlone(t, path)
 	}
 }
@@ -437,7 +438,7 @@ func TestTheBlockingSwapKeepsWritesToo(t *testing.T) {
 	})
 	result, err := db.Compact(t.Context(), store.Request{})
 	writer.Wait()
-	must(t, errors.Join(err, db.Close()))
+	testutil.Must(t, errors.Join(err, db.Close()))
 	bolttest.Update(t, twin, small, bolttest.Fill(0, 300, 10, 1))
 	if result.Freed() <= 0 || len(result.Notes) != 1 || bolttest.Content(t, path) != bolttest.Content(t, twin) {
 		t.Errorf("got %+v, or a write is missing", result)

@@ -13,7 +13,8 @@ import (
 	"go.etcd.io/bbolt"
 	"pgregory.net/rapid"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
@@ -29,7 +30,7 @@ type kept struct {
 func header(t bolttest.T, path string) (k kept) {
 	bolttest.View(t, path, func(tx *bbolt.Tx) { k.pageSize, k.txID = tx.DB().Info().PageSize, tx.ID() })
 	raw, err := os.ReadFile(path)
-	must(t, err)
+	testutil.Must(t, err)
 	k.storesFreelist = binary.NativeEndian.Uint64(raw[k.txID%2*k.pageSize+48:]) != math.MaxUint64
 	return k
 }
@@ -91,7 +92,7 @@ func TestRandomContentMatchesItsTwin(t *testing.T) {
 	path, twin := filepath.Join(t.TempDir(), "store.db"), filepath.Join(t.TempDir(), "twin.db")
 	pageSizes := rapid.SampledFrom([]int{1024, 2048, 4096, 16384, 65536})
 	rapid.Check(t, func(rt *rapid.T) {
-		must(rt, os.RemoveAll(path))
+		testutil.Must(rt, os.RemoveAll(path))
 		opts := bbolt.Options{PageSize: pageSizes.Draw(rt, "page size"), NoFreelistSync: rapid.Bool().Draw(rt, "no freelist")}
 		changes := func(label string, least int) (all []func(*bbolt.Tx) error) {
 			for _, seed := range rapid.SliceOfN(rapid.Uint64(), least, 3).Draw(rt, label) {
@@ -100,8 +101,8 @@ func TestRandomContentMatchesItsTwin(t *testing.T) {
 			return all
 		}
 		bolttest.Update(rt, path, opts, changes("before", 0)...)
-		must(rt, os.Truncate(path, 2*bolttest.Size(rt, path))) // so that optimize is never skipped
-		testdisk.Copy(t, path, twin)
+		testutil.Must(rt, os.Truncate(path, 2*bolttest.Size(rt, path))) // so that optimize is never skipped
+		disktest.Copy(t, path, twin)
 		want := header(rt, path)
 
 		req := store.Request{Mode: store.Optimize}
@@ -109,7 +110,7 @@ func TestRandomContentMatchesItsTwin(t *testing.T) {
 			req, want.pageSize = store.Request{Mode: store.Migrate, Layout: store.Layout{PageSize: target}}, target
 		}
 		result, err := bolt.Closed(path).Compact(t.Context(), req)
-		must(rt, err)
+		testutil.Must(rt, err)
 		if got := header(rt, path); got != want || result.Skipped != "" {
 			rt.Fatalf("header %+v, want %+v; result %+v", got, want, result)
 		}
@@ -166,7 +167,7 @@ func TestExtremeShapes(t *testing.T) {
 			return err
 		},
 		"a huge value before a bucket": func(tx *bbolt.Tx) error {
-			must(t, bolttest.Fill(0, 1, 9<<20, 1)(tx))
+			testutil.Must(t, bolttest.Fill(0, 1, 9<<20, 1)(tx))
 			_, err := tx.Bucket([]byte("data")).CreateBucket([]byte("z"))
 			return err
 		},
@@ -187,9 +188,9 @@ func TestExtremeShapes(t *testing.T) {
 func TestRootSequenceIsKept(t *testing.T) {
 	path := bloated(t)
 	raw, err := os.ReadFile(path)
-	must(t, err)
+	testutil.Must(t, err)
 	meta, err := page.ReadMeta(bytes.NewReader(raw), int64(len(raw)))
-	must(t, err)
+	testutil.Must(t, err)
 	meta.Sequence = 77
 	slot := page.ID(meta.TxID % 2)
 	bolttest.Patch(t, path, int64(slot)*pageSize, meta.Encode(slot))

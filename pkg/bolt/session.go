@@ -11,8 +11,8 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/store"
 )

@@ -20,8 +20,9 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
@@ -59,7 +60,7 @@ func TestMain(m *testing.M) {
 func child(t *testing.T, path, setting string) (string, error) {
 	t.Helper()
 	self, err := os.Executable()
-	must(t, err)
+	testutil.Must(t, err)
 	cmd := exec.CommandContext(t.Context(), self)
 	cmd.Env = append(os.Environ(), "TAMP_TEST_CHILD_STORE="+path, setting)
 	out, err := cmd.CombinedOutput()
@@ -108,15 +109,15 @@ func TestKillAtEachStep(t *testing.T) {
 func TestOnlyItsOwnLeftoverIsRemoved(t *testing.T) {
 	path := bloated(t)
 	for _, name := range []string{path + ".tmp", path + ".tamp", swap.TempPath(path + "2")} {
-		must(t, os.WriteFile(name, []byte("not this store's"), 0o600))
+		testutil.Must(t, os.WriteFile(name, []byte("not this store's"), 0o600))
 	}
 	unchanged(t, path)
-	must(t, os.Symlink(path+".tmp", swap.TempPath(path)))
+	testutil.Must(t, os.Symlink(path+".tmp", swap.TempPath(path)))
 	_, err := bolt.Closed(path).Compact(t.Context(), store.Request{})
 	wantError(t, err, store.CodeUnsupported, "in the way")
-	must(t, os.Remove(swap.TempPath(path)))
+	testutil.Must(t, os.Remove(swap.TempPath(path)))
 
-	testdisk.Copy(t, path, swap.TempPath(path))
+	disktest.Copy(t, path, swap.TempPath(path))
 	compact(t, path, store.Request{MinGarbage: 1}) // even a run that rewrites nothing cleans up
 }
 
@@ -147,7 +148,7 @@ func TestWaitingOwnerNeverGetsTheOldFile(t *testing.T) {
 		outcome <- err
 	}
 	_, err := bolt.At(path, swap.StepRename, func() error { go owner(); <-opened; return nil }).Compact(t.Context(), store.Request{})
-	must(t, err)
+	testutil.Must(t, err)
 	if err := <-outcome; !errors.Is(err, bolterrors.ErrInvalid) {
 		t.Fatalf("the waiting owner's open gave %v", err)
 	}
@@ -163,7 +164,7 @@ func TestNobodyOpensTheStoreDuringTheJob(t *testing.T) {
 			}
 			return nil
 		}).Compact(t.Context(), store.Request{})
-		must(t, err)
+		testutil.Must(t, err)
 	}
 }
 
@@ -189,8 +190,8 @@ func TestRacingTampsAndOwnerLoseNothing(t *testing.T) {
 		if errors.Is(err, bolterrors.ErrInvalid) || errors.Is(err, bolterrors.ErrTimeout) {
 			continue
 		}
-		must(t, err)
-		must(t, errors.Join(db.Update(bolttest.Fill(i, i+1, 10, 1)), db.Close()))
+		testutil.Must(t, err)
+		testutil.Must(t, errors.Join(db.Update(bolttest.Fill(i, i+1, 10, 1)), db.Close()))
 		i++
 		time.Sleep(5 * time.Millisecond) // and the tamps too
 	}
@@ -217,19 +218,19 @@ func TestLinkMadeDuringTheJobIsKeptWhole(t *testing.T) {
 
 func TestOwnerModeAndSymlinkAreKept(t *testing.T) {
 	path := filepath.Join(t.TempDir(), strings.Repeat("n", 255))
-	must(t, os.Rename(bloated(t), path))
+	testutil.Must(t, os.Rename(bloated(t), path))
 	if os.Geteuid() == 0 {
-		must(t, os.Chown(path, 1000, 1001))
+		testutil.Must(t, os.Chown(path, 1000, 1001))
 	}
-	must(t, os.Chmod(path, 0o640|fs.ModeSetgid))
+	testutil.Must(t, os.Chmod(path, 0o640|fs.ModeSetgid))
 	before, err := os.Stat(path)
-	must(t, err)
+	testutil.Must(t, err)
 	link := filepath.Join(t.TempDir(), "link.db")
-	must(t, os.Symlink(path, link))
+	testutil.Must(t, os.Symlink(path, link))
 
 	compact(t, link, store.Request{})
 	after, err := os.Stat(path)
-	must(t, err)
+	testutil.Must(t, err)
 	if disk.OwnerOf(after) != disk.OwnerOf(before) || after.Mode() != before.Mode() || after.Size() >= before.Size() {
 		t.Errorf("got %v %v, %d bytes", disk.OwnerOf(after), after.Mode(), after.Size())
 	}
@@ -255,7 +256,7 @@ func TestOrdinaryUser(t *testing.T) {
 	} {
 		path := bloated(t)
 		dir := filepath.Dir(path)
-		must(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), os.Chown(dir, c.dirUID, 0),
+		testutil.Must(t, errors.Join(os.Chmod(filepath.Dir(dir), 0o755), os.Chmod(dir, 0o755), os.Chown(dir, c.dirUID, 0),
 			os.Chmod(path, 0o666), os.Chown(path, c.uid, c.gid)))
 		if out, err := child(t, path, "TAMP_TEST_CHILD_USER=1"); err != nil || !strings.HasPrefix(out, c.want) {
 			t.Errorf("%+v: %v: %s", c, err, out)
@@ -266,7 +267,7 @@ func TestOrdinaryUser(t *testing.T) {
 
 func TestPipeDoesNotBlock(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "pipe")
-	must(t, syscall.Mkfifo(path, 0o600))
+	testutil.Must(t, syscall.Mkfifo(path, 0o600))
 	if found, err := bolt.Recognize(path); found || err != nil {
 		t.Errorf("Recognize = %v, %v", found, err)
 	}
@@ -276,9 +277,9 @@ func TestPipeDoesNotBlock(t *testing.T) {
 
 func TestTheMinimumGoesByTheShareThatAnEstimateShows(t *testing.T) {
 	path := bloated(t)
-	must(t, os.Truncate(path, 4*bolttest.Size(t, path))) // a hole
+	testutil.Must(t, os.Truncate(path, 4*bolttest.Size(t, path))) // a hole
 	estimate, err := bolt.Closed(path).Estimate(t.Context(), store.Request{})
-	must(t, err)
+	testutil.Must(t, err)
 	share := float64(estimate.Freed) / float64(estimate.Before)
 	above, below := compact(t, path, store.Request{MinGarbage: share + 0.001}), compact(t, path, store.Request{MinGarbage: share - 0.001})
 	if above.Skipped == "" || below.Skipped != "" {

@@ -10,11 +10,11 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"github.com/nats-io/nats.go/micro"
 
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/provision"
-	"github.com/tamp/tamp/internal/wait"
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -37,7 +37,7 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 	msg := nats.NewMsg(subject)
 	messages.InjectTrace(ctx, msg.Header)
 	var err error
-	if msg.Data, err = wire.ExactJSON(req); err != nil {
+	if msg.Data, err = codec.ExactJSON(req); err != nil {
 		return reply, store.Errorf(store.CodeInvalid, "bad request: %w", err)
 	}
 	ctx, cancel := context.WithCancel(ctx)
@@ -159,6 +159,6 @@ func (c *Client) plannerExpected(ctx context.Context) bool {
 			c.js.Conn().IsConnected() && c.js.Conn().ConnectedClusterName() == ""
 		return !never
 	}
-	entry, err := cluster.Get(ctx, ledger.PlannerLease)
+	entry, err := cluster.Get(ctx, state.PlannerLease)
 	return err != nil || entry.Value != nil
 }

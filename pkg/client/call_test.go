@@ -10,7 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
-	"github.com/tamp/tamp/internal/testnats"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -18,7 +18,7 @@ import (
 // A planner that is slower than one attempt only ever answers those that were given up.
 func TestALateReplyCounts(t *testing.T) {
 	t.Parallel()
-	nc := testnats.Single(t).Connect(t)
+	nc := natstest.Single(t).Connect(t)
 	var pings int
 	var first *nats.Msg
 	for subject, handle := range map[string]nats.MsgHandler{

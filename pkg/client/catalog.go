@@ -5,7 +5,7 @@ import (
 	"iter"
 	"time"
 
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )

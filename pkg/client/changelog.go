@@ -14,8 +14,8 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -147,7 +147,7 @@ func (r *changelogReader) unlessDropped(ctx context.Context, err error) error {
 
 // end is the sequence of the next rows to be published. Every batch ends with a cursor.
 func (r *changelogReader) end(ctx context.Context) (uint64, error) {
-	last, err := kv.Last(ctx, r.stream, tables.AllCursors(r.definition.ID))
+	last, err := kv.Last(ctx, r.stream, catalog.AllCursors(r.definition.ID))
 	return last.Revision + 1, err
 }
 
@@ -177,9 +177,9 @@ func (r *changelogReader) noPosition() error {
 // startFromSnapshots gives each bucket's base, and then the rows that bring all buckets
 // to one place in the stream, from which a single position can tell the rest.
 func (r *changelogReader) startFromSnapshots(ctx context.Context, partitions []string) (err error) {
-	joined, query := r.at.sequence, tables.Query{Verb: tables.Base, ID: rand.Text(), Snapshot: tables.Latest, Room: pageSize}
+	joined, query := r.at.sequence, catalog.Query{Verb: catalog.Base, ID: rand.Text(), Snapshot: catalog.Latest, Room: pageSize}
 	r.told = map[string]uint64{}
-	for _, b := range tables.Buckets(r.definition, partitions...) {
+	for _, b := range catalog.Buckets(r.definition, partitions...) {
 		p := pager{table: r.Table, bucket: b, query: query}
 		for err = p.fetch(ctx); err == nil && len(p.rows) > 0; {
 			if err = r.hold(p.row()); err == nil {
@@ -207,7 +207,7 @@ func (r *changelogReader) hold(next messages.Row) error {
 }
 
 func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(messages.Row) error) error {
-	feed := tables.Feed{Stream: streams.Changelog(r.definition.ID), Subjects: []string{tables.AllChangelog(r.definition.ID)}, Idle: 30 * time.Second}
+	feed := catalog.Feed{Stream: streams.Changelog(r.definition.ID), Subjects: []string{catalog.AllChangelog(r.definition.ID)}, Idle: 30 * time.Second}
 	for r.at.sequence < end {
 		if err := r.patiently(ctx, r.checkRetained); err != nil {
 			return err
@@ -223,7 +223,7 @@ func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(m
 				}
 				return errCaughtUp
 			})
-			if errors.Is(err, tables.ErrInterrupted) && (feed.Next > from || time.Since(began) > 5*time.Second) {
+			if errors.Is(err, catalog.ErrInterrupted) && (feed.Next > from || time.Since(began) > 5*time.Second) {
 				return nil // it has worked, so patience starts afresh
 			}
 			return r.unlessDropped(ctx, err)
@@ -241,7 +241,7 @@ func (r *changelogReader) checkRetained(ctx context.Context) error {
 		return err
 	}
 	if r.seeking {
-		_, err = r.stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(tables.AllChangelog(r.definition.ID)))
+		_, err = r.stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(catalog.AllChangelog(r.definition.ID)))
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			r.at.sequence, r.seeking, err = end, false, nil
 		}
@@ -265,12 +265,12 @@ func (r *changelogReader) take(msg jetstream.Msg, sequence uint64, emit func(mes
 	if sequence != r.at.sequence {
 		return r.agedOut()
 	}
-	first, err := strconv.ParseUint(msg.Headers().Get(tables.FirstHeader), 10, 64)
-	if err != nil || msg.Headers().Get(tables.VersionHeader) != tables.Version {
+	first, err := strconv.ParseUint(msg.Headers().Get(catalog.FirstHeader), 10, 64)
+	if err != nil || msg.Headers().Get(catalog.VersionHeader) != catalog.Version {
 		return store.Errorf(store.CodeUnsupported, "message %d of the changelog is not in a format that this client reads; upgrade it", sequence)
 	}
 	after := position{sequence: sequence + 1}
-	if msg.Headers().Get(tables.LastHeader) != "" {
+	if msg.Headers().Get(catalog.LastHeader) != "" {
 		after.sequence++
 	}
 	lines := bytes.Split(bytes.TrimSuffix(msg.Data(), []byte("\n")), []byte("\n"))

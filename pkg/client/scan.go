@@ -7,7 +7,7 @@ import (
 	"iter"
 	"slices"
 
-	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
 )
@@ -37,7 +37,7 @@ func (t *Table) Scan(ctx context.Context, opts ScanOptions) iter.Seq2[messages.R
 	return func(yield func(messages.Row, error) bool) {
 		partitions, err := t.partitionsOf(ctx, opts.Partition, opts.Unnamed)
 		for more := true; err == nil && more && len(partitions) > 0; partitions = partitions[1:] {
-			query := tables.Query{Verb: tables.Scan, Room: min(scanMemory/t.definition.Buckets, pageSize), Limit: max(opts.PageRows, 0)}
+			query := catalog.Query{Verb: catalog.Scan, Room: min(scanMemory/t.definition.Buckets, pageSize), Limit: max(opts.PageRows, 0)}
 			if partitions[0] == opts.After.Partition {
 				query.Key = []byte(opts.After.Key)
 			}
@@ -51,9 +51,9 @@ func (t *Table) Scan(ctx context.Context, opts ScanOptions) iter.Seq2[messages.R
 	}
 }
 
-func (t *Table) scanPartition(ctx context.Context, partition string, query tables.Query, yield func(messages.Row) bool) (more bool, err error) {
+func (t *Table) scanPartition(ctx context.Context, partition string, query catalog.Query, yield func(messages.Row) bool) (more bool, err error) {
 	var all pagers
-	for _, b := range tables.Buckets(t.definition, partition) {
+	for _, b := range catalog.Buckets(t.definition, partition) {
 		all = append(all, &pager{table: t, bucket: b, query: query})
 	}
 	if err := inParallel(ctx, all, func(ctx context.Context, p *pager) error { return p.fetch(ctx) }); err != nil {
@@ -79,9 +79,9 @@ func (t *Table) scanPartition(ctx context.Context, partition string, query table
 // pager reads one bucket. It has no rows only at the end.
 type pager struct {
 	table  *Table
-	bucket tables.Bucket
-	query  tables.Query
-	answer tables.Answer
+	bucket catalog.Bucket
+	query  catalog.Query
+	answer catalog.Answer
 	rows   []row.Row
 }
 

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/messages"
 )
 

@@ -12,12 +12,12 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/provision"
-	"github.com/tamp/tamp/internal/schema"
-	"github.com/tamp/tamp/internal/tables"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
@@ -33,48 +33,48 @@ var tableSubjects = []string{"tamp.log.", "tamp.bucket.", "$KV." + streams.Table
 // Table reads and writes one hosted table. It is safe for concurrent use, and needs no
 // closing. Its calls ride out a failover, and need a planner only to create a partition.
 type Table struct {
-	client     *Client
-	catalog    tables.Catalog
-	definition messages.Table
-	codec      tables.Codec
+	client       *Client
+	tableCatalog catalog.Catalog
+	definition   messages.Table
+	codec        catalog.Codec
 	// partitions holds the names that are known to exist.
 	partitions sync.Map
 }
 
 // Table opens a hosted table.
 func (c *Client) Table(ctx context.Context, name messages.TableName) (*Table, error) {
-	catalog, definition, err := c.lookUp(ctx, name)
+	tableCatalog, definition, err := c.lookUp(ctx, name)
 	switch {
 	case err != nil:
 		return nil, err
 	case definition.State == messages.TableDropping:
-		return nil, tables.Dropped(name)
+		return nil, catalog.Dropped(name)
 	case definition.State != messages.TableReady:
 		return nil, store.Errorf(store.CodeNotFound, "table %s is still being created; create it again to wait for that", name)
 	}
-	options, err := schema.ParseHosted(definition.Options)
+	options, err := tableopts.ParseHosted(definition.Options)
 	if err != nil {
 		return nil, store.Errorf(store.CodeUnsupported, "table %s needs a newer client: %w", name, err)
 	}
-	t := &Table{client: c, catalog: catalog, definition: definition, codec: tables.NewCodec(&options.Options)}
+	t := &Table{client: c, tableCatalog: tableCatalog, definition: definition, codec: catalog.NewCodec(&options.Options)}
 	t.partitions.Store("", true)
 	return t, nil
 }
 
-func (c *Client) lookUp(ctx context.Context, name messages.TableName) (catalog tables.Catalog, table messages.Table, err error) {
+func (c *Client) lookUp(ctx context.Context, name messages.TableName) (tableCatalog catalog.Catalog, table messages.Table, err error) {
 	if err := name.Validate(); err != nil {
-		return catalog, table, err
+		return tableCatalog, table, err
 	}
 	err = c.persist(ctx, func() (err error) {
-		if catalog, err = tables.OpenCatalog(ctx, c.js); err == nil {
-			table, _, err = catalog.Table(ctx, name)
+		if tableCatalog, err = catalog.OpenCatalog(ctx, c.js); err == nil {
+			table, _, err = tableCatalog.Table(ctx, name)
 		}
 		if errors.Is(err, jetstream.ErrStreamNotFound) || err == nil && table.ID == "" {
-			return tables.NoSuchTable(name)
+			return catalog.NoSuchTable(name)
 		}
 		return err
 	})
-	return catalog, table, err
+	return tableCatalog, table, err
 }
 
 // persist repeats an attempt through a failover, and for as long as it is told that the
@@ -115,9 +115,9 @@ func (t *Table) Definition() messages.Table { return t.definition }
 
 // checkAlive fails if the table is known to have been dropped.
 func (t *Table) checkAlive(ctx context.Context) error {
-	now, _, err := t.catalog.Table(ctx, t.definition.TableName)
+	now, _, err := t.tableCatalog.Table(ctx, t.definition.TableName)
 	if err == nil && (now.ID != t.definition.ID || now.State == messages.TableDropping) {
-		return tables.Dropped(t.definition.TableName)
+		return catalog.Dropped(t.definition.TableName)
 	}
 	return nil
 }
@@ -130,7 +130,7 @@ func (t *Table) hasPartition(ctx context.Context, name string) (exists bool, err
 		return false, err
 	}
 	err = t.client.persist(ctx, func() (err error) {
-		exists, err = t.catalog.HasPartition(ctx, t.definition.ID, name)
+		exists, err = t.tableCatalog.HasPartition(ctx, t.definition.ID, name)
 		return err
 	})
 	if exists {
@@ -157,21 +157,21 @@ func (t *Table) partitionsOf(ctx context.Context, name string, unnamed bool) (na
 		return []string{name}, err
 	}
 	err = t.client.persist(ctx, func() (err error) {
-		if names, err = t.catalog.Partitions(ctx, t.definition.ID); err == nil && len(names) == 0 {
-			return tables.Dropped(t.definition.TableName)
+		if names, err = t.tableCatalog.Partitions(ctx, t.definition.ID); err == nil && len(names) == 0 {
+			return catalog.Dropped(t.definition.TableName)
 		}
 		return err
 	})
 	return names, err
 }
 
-func (t *Table) bucketOf(partition string, key []byte) tables.Bucket {
-	return tables.Bucket{Table: t.definition.ID, Partition: partition, Index: tables.IndexOf(key, t.definition.Buckets)}
+func (t *Table) bucketOf(partition string, key []byte) catalog.Bucket {
+	return catalog.Bucket{Table: t.definition.ID, Partition: partition, Index: catalog.IndexOf(key, t.definition.Buckets)}
 }
 
 // ask repeats a query until the bucket's leader answers it.
-func (t *Table) ask(ctx context.Context, b tables.Bucket, query tables.Query) (answer tables.Answer, err error) {
-	data, err := tables.Encode(query)
+func (t *Table) ask(ctx context.Context, b catalog.Bucket, query catalog.Query) (answer catalog.Answer, err error) {
+	data, err := catalog.Encode(query)
 	if err != nil {
 		return answer, err
 	}
@@ -194,7 +194,7 @@ func (t *Table) ask(ctx context.Context, b tables.Bucket, query tables.Query) (a
 		if err != nil {
 			return t.explainSilence(ctx, b, time.Since(start))
 		}
-		if answer, err = tables.Decode[tables.Answer](reply.Data); err == nil && answer.Error != nil && !answer.Final {
+		if answer, err = catalog.Decode[catalog.Answer](reply.Data); err == nil && answer.Error != nil && !answer.Final {
 			return answer.Error
 		}
 		start = time.Now()
@@ -206,7 +206,7 @@ func (t *Table) ask(ctx context.Context, b tables.Bucket, query tables.Query) (a
 	return answer, err
 }
 
-func (t *Table) explainSilence(ctx context.Context, b tables.Bucket, waited time.Duration) error {
+func (t *Table) explainSilence(ctx context.Context, b catalog.Bucket, waited time.Duration) error {
 	if err := t.checkAlive(ctx); err != nil {
 		return err
 	}
@@ -220,15 +220,15 @@ func (t *Table) explainSilence(ctx context.Context, b tables.Bucket, waited time
 }
 
 // hostExpected is false for a bucket that nobody has ever led, or could.
-func (t *Table) hostExpected(ctx context.Context, b tables.Bucket) bool {
-	if head, err := t.catalog.Head(ctx, b); err != nil || head.Leader != "" {
+func (t *Table) hostExpected(ctx context.Context, b catalog.Bucket) bool {
+	if head, err := t.tableCatalog.Head(ctx, b); err != nil || head.Leader != "" {
 		return true
 	}
 	cluster, err := kv.Open(ctx, t.client.js, streams.Cluster)
 	if err != nil {
 		return true
 	}
-	hosts, err := cluster.Keys(ctx, ledger.HostLeases)
+	hosts, err := cluster.Keys(ctx, state.HostLeases)
 	return err != nil || len(hosts) > 0
 }
 
@@ -240,7 +240,7 @@ func (t *Table) Get(ctx context.Context, partition, key string) (value json.RawM
 	if exists, err := t.hasPartition(ctx, partition); !exists {
 		return nil, false, err
 	}
-	answer, err := t.ask(ctx, t.bucketOf(partition, []byte(key)), tables.Query{Verb: tables.Get, Key: []byte(key)})
+	answer, err := t.ask(ctx, t.bucketOf(partition, []byte(key)), catalog.Query{Verb: catalog.Get, Key: []byte(key)})
 	if err != nil {
 		return nil, false, err
 	}
@@ -261,8 +261,8 @@ func (t *Table) Commit(ctx context.Context, partition string, round messages.Rou
 	if err != nil {
 		return 0, err
 	}
-	buckets, query := tables.Buckets(t.definition, partitions...), tables.Query{Verb: tables.Commit, ID: rand.Text(), Round: round}
-	return len(buckets), inParallel(ctx, buckets, func(ctx context.Context, b tables.Bucket) error {
+	buckets, query := catalog.Buckets(t.definition, partitions...), catalog.Query{Verb: catalog.Commit, ID: rand.Text(), Round: round}
+	return len(buckets), inParallel(ctx, buckets, func(ctx context.Context, b catalog.Bucket) error {
 		_, err := t.ask(ctx, b, query)
 		return err
 	})

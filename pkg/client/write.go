@@ -13,8 +13,8 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/provision"
-	"github.com/tamp/tamp/internal/tables"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
@@ -72,18 +72,18 @@ func (t *Table) WriteOnce(ctx context.Context, id string, rows ...messages.Row) 
 
 // parcel is one bucket's share of a write.
 type parcel struct {
-	bucket  tables.Bucket
-	batches []tables.Batch
+	bucket  catalog.Bucket
+	batches []catalog.Batch
 	counts  []int64
 }
 
 func (t *Table) sort(rows []messages.Row) (parcels []*parcel, err error) {
-	room, byBucket := tables.Room(t.client.js.Conn().MaxPayload()), map[tables.Bucket]*parcel{}
+	room, byBucket := catalog.Room(t.client.js.Conn().MaxPayload()), map[catalog.Bucket]*parcel{}
 	var key []byte
 	for i, given := range rows {
 		key = append(key[:0], given.Key...)
 		r, bucket := row.Row{Kind: given.Kind, Key: key, Value: given.Value}, t.bucketOf(given.Partition, key)
-		if err = tables.CheckSize(r, room); err == nil {
+		if err = catalog.CheckSize(r, room); err == nil {
 			_, err = t.codec.ToTree(r)
 		}
 		p := byBucket[bucket]
@@ -94,10 +94,10 @@ func (t *Table) sort(rows []messages.Row) (parcels []*parcel, err error) {
 		if err != nil {
 			return nil, &RowError{Index: i, Cause: err}
 		}
-		if len(p.batches) == 0 || !p.batches[len(p.batches)-1].Fits(r, min(room, tables.BatchSize)) {
+		if len(p.batches) == 0 || !p.batches[len(p.batches)-1].Fits(r, min(room, catalog.BatchSize)) {
 			// As large as the rest would be if all rows were like this one, and spread evenly.
 			likely := (len(r.Key) + len(r.Value) + 8) * (1 + (len(rows)-i)/t.definition.Buckets)
-			p.batches, p.counts = append(p.batches, make(tables.Batch, 0, min(likely, tables.BatchSize))), append(p.counts, 0)
+			p.batches, p.counts = append(p.batches, make(catalog.Batch, 0, min(likely, catalog.BatchSize))), append(p.counts, 0)
 		}
 		last := len(p.batches) - 1
 		p.batches[last], p.counts[last] = p.batches[last].Add(r), p.counts[last]+1
@@ -119,7 +119,7 @@ func (t *Table) ensurePartition(ctx context.Context, name string) error {
 
 // publish repeats a batch under one id. It gives up well within the time for which the
 // stream remembers that id.
-func (t *Table) publish(ctx context.Context, subject, id string, batch tables.Batch) error {
+func (t *Table) publish(ctx context.Context, subject, id string, batch catalog.Batch) error {
 	return t.client.persist(ctx, func() error {
 		attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()

@@ -9,7 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/objstorage"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -31,7 +31,7 @@ func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	if o.EventListener = nil; o.FS == nil {
 		o.FS = vfs.Default
 	}
-	if err := engine.Guard(func() error { o.EnsureDefaults(); return nil }); err != nil {
+	if err := compactor.Guard(func() error { o.EnsureDefaults(); return nil }); err != nil {
 		return nil, store.Errorf(store.CodeInvalid, "these options cannot have opened a database: %w", err)
 	}
 	shard, err := online.New(serving{database{db: db, options: o, stoppable: true}}, o.Comparer.Name, gatesOf(o.FS), online.NewCloseGuard(db))
@@ -66,7 +66,7 @@ func (s *Shard) Close() error {
 type serving struct{ database }
 
 func (s serving) Ready() error {
-	err := engine.Guard(func() error { return s.db.NewSnapshot().Close() })
+	err := compactor.Guard(func() error { return s.db.NewSnapshot().Close() })
 	switch {
 	case errors.Is(err, pebble.ErrClosed):
 		return online.ErrClosed
@@ -78,7 +78,7 @@ func (s serving) Ready() error {
 
 // Tables leaves out the garbage in blob files: an owner's compaction keeps its
 // references to them.
-func (s serving) Tables() ([]engine.Table, error) {
+func (s serving) Tables() ([]compactor.Table, error) {
 	tables, err := s.database.Tables()
 	for i, t := range tables {
 		tables[i].Size, tables[i].SharedGarbage = t.Size-t.SharedGarbage, 0
@@ -109,7 +109,7 @@ func (s serving) Stats() online.Stats {
 
 func (s serving) StartFlush() (<-chan struct{}, error) { return s.db.AsyncFlush() }
 
-func (s serving) NoMarkers(tables []engine.Table) string {
+func (s serving) NoMarkers(tables []compactor.Table) string {
 	return online.WhyNoMarkers(s.options.Comparer.Name, s.options.Comparer.Split, len(s.options.BlockPropertyCollectors), tables)
 }
 
@@ -122,7 +122,7 @@ func (s serving) Mark(keys [][]byte) error {
 	return batch.Commit(pebble.NoSync)
 }
 
-func (s serving) Snapshot() (engine.Source, func() error) {
+func (s serving) Snapshot() (compactor.Source, func() error) {
 	snapshot := s.db.NewSnapshot()
 	return content{snapshot}, snapshot.Close
 }

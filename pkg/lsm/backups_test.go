@@ -12,8 +12,9 @@ import (
 	v1 "github.com/cockroachdb/pebble"
 	v2 "github.com/cockroachdb/pebble/v2"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -35,8 +36,8 @@ func awaitClockTick(t *testing.T) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "clock")
 	now := func() time.Time {
-		must(t, os.RemoveAll(path))
-		must(t, os.WriteFile(path, nil, 0o600))
+		testutil.Must(t, os.RemoveAll(path))
+		testutil.Must(t, os.WriteFile(path, nil, 0o600))
 		created, known := disk.Created(path)
 		if !known {
 			t.Skip("this file system does not record when files were created")
@@ -53,10 +54,10 @@ func copyOpenStore(t *testing.T, dir, backup string) {
 	t.Helper()
 	err := os.CopyFS(backup, os.DirFS(dir))
 	for tries := 0; errors.Is(err, fs.ErrNotExist) && tries < 100; tries++ {
-		must(t, os.RemoveAll(backup))
+		testutil.Must(t, os.RemoveAll(backup))
 		err = os.CopyFS(backup, os.DirFS(dir))
 	}
-	must(t, err)
+	testutil.Must(t, err)
 }
 
 func TestABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
@@ -127,7 +128,7 @@ func TestACopyOfABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 		d.delete(key(0))
 		d.close()
 		awaitClockTick(t)
-		testdisk.Copy(t, first, second)
+		disktest.Copy(t, first, second)
 		refuses(t, o.closed(second), second, store.CodeUnsupported, "older than this store's files")
 	}, libraryFormats...)
 }
@@ -140,11 +141,11 @@ func TestACheckpointWithoutASeparateWALKeepsItsContent(t *testing.T) {
 		d.merge([]byte("newest"), []byte("write"))
 		d.checkpoint(backup)
 		d.close()
-		original := testdisk.Fingerprint(t, dir)
+		original := disktest.Fingerprint(t, dir)
 		if result := o.compact(t, backup, store.Request{Mode: store.Optimize, Verify: true}); result.Written == 0 {
 			t.Errorf("got %+v, want a rewrite", result)
 		}
-		if testdisk.Fingerprint(t, dir) != original {
+		if disktest.Fingerprint(t, dir) != original {
 			t.Error("compacting the checkpoint changed its original")
 		}
 	}, libraryFormats...)
@@ -186,15 +187,15 @@ func TestFiguresAreThoseOfTheDiskWhenTablesAreLinked(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		for kind, link := range links {
 			t.Run(kind, func(t *testing.T) {
-				root := testdisk.Small(t, 64<<20)
+				root := disktest.Small(t, 64<<20)
 				dir, others := filepath.Join(root, "db"), filepath.Join(root, "others")
 				o.bloat(t, dir, 20_000)
 				o.tidy(t, dir)
-				must(t, os.Mkdir(others, 0o700))
+				testutil.Must(t, os.Mkdir(others, 0o700))
 				for _, table := range glob(t, dir, "*.sst") {
-					must(t, link(table, filepath.Join(others, filepath.Base(table))))
+					testutil.Must(t, link(table, filepath.Join(others, filepath.Base(table))))
 				}
-				s, kept := o.closed(dir), testdisk.Fingerprint(t, others)
+				s, kept := o.closed(dir), disktest.Fingerprint(t, others)
 
 				result := o.compact(t, dir, store.Request{})
 				if result.Written != 0 || !strings.Contains(result.Skipped, "hard links") {
@@ -207,16 +208,16 @@ func TestFiguresAreThoseOfTheDiskWhenTablesAreLinked(t *testing.T) {
 
 				optimize := store.Request{Mode: store.Optimize}
 				estimate, err := s.Estimate(t.Context(), optimize)
-				must(t, err)
-				testdisk.Leave(t, root, estimate.Scratch/2)
+				testutil.Must(t, err)
+				disktest.Leave(t, root, estimate.Scratch/2)
 				_, err = s.Compact(t.Context(), optimize)
 				if store.CodeOf(err) != store.CodeNoSpace || !strings.Contains(err.Error(), "hard links") {
 					t.Errorf("with half the stated need: got %v, want no_space with the links named", err)
 				}
-				testdisk.Leave(t, root, estimate.Scratch+4096)
+				disktest.Leave(t, root, estimate.Scratch+4096)
 				result = o.compact(t, dir, optimize)
 				free, err := disk.Free(root)
-				must(t, err)
+				testutil.Must(t, err)
 				// The figures are lengths, and the disk rounds each file up to a block.
 				rounding := 4096 * int64(len(glob(t, dir, "*")))
 				if gained := free - estimate.Scratch; gained > result.Freed()+rounding || gained < result.Freed()-rounding {
@@ -226,7 +227,7 @@ func TestFiguresAreThoseOfTheDiskWhenTablesAreLinked(t *testing.T) {
 				if !strings.Contains(strings.Join(result.Notes, " "), "hard links") {
 					t.Errorf("the notes are %q, want the links named", result.Notes)
 				}
-				if testdisk.Fingerprint(t, others) != kept {
+				if disktest.Fingerprint(t, others) != kept {
 					t.Error("the linked files changed")
 				}
 			})

@@ -15,6 +15,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	vfsv1 "github.com/cockroachdb/pebble/vfs"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -48,7 +49,7 @@ func (o owner) openWithGarbage(t *testing.T) (owner, db) {
 	snapshot := d.snapshot()
 	d.deleteRange(key(0), key(keys/4))
 	d.compact()
-	must(t, snapshot.Close())
+	testutil.Must(t, snapshot.Close())
 	for i := keys / 2; i < keys; i += 2 {
 		d.set(key(i), nil)
 	}
@@ -117,7 +118,7 @@ func TestClosingTheDatabaseEndsAPacedJob(t *testing.T) {
 		o, d := o.openWithGarbage(t)
 		content := d.content(nil)
 		job := d.startCrawling(t, d.shard())
-		must(t, background(t, "db.Close", d.closer().Close)())
+		testutil.Must(t, background(t, "db.Close", d.closer().Close)())
 		wantClosed(t, "Compact", job())
 		if o.content(t, "db") != content {
 			t.Error("the content changed, want it as before the job")
@@ -192,7 +193,7 @@ func TestClosingFromTheProgressCallback(t *testing.T) {
 			return err
 		})
 		wantClosed(t, "Compact", job())
-		must(t, closeErr)
+		testutil.Must(t, closeErr)
 	})
 }
 
@@ -203,7 +204,7 @@ func TestClosingAShardEndsItsCallsAndLeavesTheDatabaseOpen(t *testing.T) {
 		content, shard := d.content(nil), d.shard()
 		job := d.startCrawling(t, shard)
 		for range 2 {
-			must(t, background(t, "Shard.Close", shard.(io.Closer).Close)())
+			testutil.Must(t, background(t, "Shard.Close", shard.(io.Closer).Close)())
 		}
 		if running := d.compactions(); o.prepared && running != 0 {
 			t.Errorf("%d compactions run after Close, want none", running)

@@ -17,7 +17,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"pgregory.net/rapid"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -44,10 +45,10 @@ func TestEveryFormatGoesBackToItsOwner(t *testing.T) {
 			t.Errorf("%+v for %d bytes of new tables", result, tables)
 		}
 
-		before := testdisk.Fingerprint(t, dir)
+		before := disktest.Fingerprint(t, dir)
 		for _, mode := range []store.Mode{store.Reclaim, store.Optimize} {
 			again := o.compact(t, dir, store.Request{Mode: mode, Verify: true})
-			if again.Skipped == "" || again.Digest != result.Digest || testdisk.Fingerprint(t, dir) != before {
+			if again.Skipped == "" || again.Digest != result.Digest || disktest.Fingerprint(t, dir) != before {
 				t.Errorf("a second %s was not a no-op: %+v", mode, again)
 			}
 		}
@@ -100,7 +101,7 @@ func TestDeletesStillInTheWAL(t *testing.T) {
 		d.close()
 		for _, deleted := range []int{n, n * 9 / 10} {
 			dir := filepath.Join(t.TempDir(), "db")
-			testdisk.Copy(t, full, dir)
+			disktest.Copy(t, full, dir)
 			d := o.open(t, dir)
 			if deleted == n {
 				d.deleteRange(key(0), key(n))
@@ -129,7 +130,7 @@ func TestGarbageThatASnapshotOncePinned(t *testing.T) {
 			snapshot := d.snapshot()
 			spoil(d)
 			d.compact()
-			must(t, snapshot.Close())
+			testutil.Must(t, snapshot.Close())
 			tables := glob(t, dir, "*.sst")
 			d.compact()
 			d.close()
@@ -269,7 +270,7 @@ func TestBottomLevelWithoutFiltersGetsNone(t *testing.T) {
 	o.bloat(t, dir, 3000)
 	o.compact(t, dir, store.Request{})
 	info, err := o.closed(dir).Inspect(t.Context(), false)
-	must(t, err)
+	testutil.Must(t, err)
 	if info.Layout.BloomBits != store.NoBloom {
 		t.Errorf("layout %v", info.Layout)
 	}
@@ -301,7 +302,7 @@ func TestFileBehindVirtualTablesShrinks(t *testing.T) {
 	d := newOwner.open(t, dir)
 	d.fill(1000)
 	d.compact()
-	must(t, d.v2.Excise(t.Context(), v2.KeyRange{Start: key(200), End: key(700)}))
+	testutil.Must(t, d.v2.Excise(t.Context(), v2.KeyRange{Start: key(200), End: key(700)}))
 	d.close()
 	before := sizeOf(t, dir, "*.sst")
 	newOwner.compact(t, dir, store.Request{})
@@ -314,18 +315,18 @@ func TestInspectAndEstimateOnlyRead(t *testing.T) {
 		dir := t.TempDir()
 		o.bloat(t, dir, 10_000)
 		size := sizeOf(t, dir, "*")
-		must(t, os.Remove(filepath.Join(dir, "LOCK")))
-		must(t, os.Mkdir(filepath.Join(dir, "ancient"), 0o700))
-		must(t, os.WriteFile(filepath.Join(dir, "ancient", "000001.sst"), make([]byte, 123), 0o600))
-		before := testdisk.Fingerprint(t, dir)
+		testutil.Must(t, os.Remove(filepath.Join(dir, "LOCK")))
+		testutil.Must(t, os.Mkdir(filepath.Join(dir, "ancient"), 0o700))
+		testutil.Must(t, os.WriteFile(filepath.Join(dir, "ancient", "000001.sst"), make([]byte, 123), 0o600))
+		before := disktest.Fingerprint(t, dir)
 
 		s := o.closed(dir)
-		must(t, s.Check(t.Context()))
+		testutil.Must(t, s.Check(t.Context()))
 		info, err := s.Inspect(t.Context(), true)
-		must(t, err)
+		testutil.Must(t, err)
 		estimate, err := s.Estimate(t.Context(), store.Request{})
-		must(t, err)
-		if testdisk.Fingerprint(t, dir) != before {
+		testutil.Must(t, err)
+		if disktest.Fingerprint(t, dir) != before {
 			t.Error("the directory changed")
 		}
 		if info.Format != o.format || info.Size != size || info.Other != 123 || !info.Exact || len(info.Levels) != 2 ||
@@ -333,7 +334,7 @@ func TestInspectAndEstimateOnlyRead(t *testing.T) {
 			t.Errorf("info %+v", info)
 		}
 		result, err := s.Compact(t.Context(), store.Request{})
-		must(t, err)
+		testutil.Must(t, err)
 		wantShare(t, "reclaimable", info.Reclaimable, result.Freed(), 0.9, 1.1)
 		wantShare(t, "estimated freed", estimate.Freed, result.Freed(), 0.9, 1.1)
 		wantShare(t, "estimated written", estimate.Written, result.Written, 0.9, 1.1)
@@ -370,7 +371,7 @@ func TestRandomHistories(t *testing.T) {
 			}
 		}
 		for _, snapshot := range snapshots {
-			must(r, snapshot.Close())
+			testutil.Must(r, snapshot.Close())
 		}
 		d.close()
 		mode := rapid.SampledFrom([]store.Mode{store.Reclaim, store.Optimize}).Draw(r, "mode")
@@ -382,9 +383,9 @@ func TestRandomHistories(t *testing.T) {
 
 func TestEachPackageLinksOnePebble(t *testing.T) {
 	const pebble = "github.com/cockroachdb/pebble"
-	for pkg, want := range map[string][]string{".": {pebble + "/v2"}, "./lsmv1": {pebble}, "../../internal/pebbledir": nil} {
+	for pkg, want := range map[string][]string{".": {pebble + "/v2"}, "./lsmv1": {pebble}, "../../internal/format/pebbledir": nil} {
 		out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", pkg).Output()
-		must(t, err)
+		testutil.Must(t, err)
 		got := slices.DeleteFunc(strings.Fields(string(out)), func(dep string) bool { return dep != pebble && dep != pebble+"/v2" })
 		if !slices.Equal(got, want) {
 			t.Errorf("%s links %v, want %v", pkg, got, want)

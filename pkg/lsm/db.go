@@ -8,14 +8,14 @@ import (
 	"github.com/cockroachdb/pebble/v2/objstorage"
 	"github.com/cockroachdb/pebble/v2/sstable"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 // tableFileType is Pebble's number for a table, whose constant is not exported.
 const tableFileType = 2
 
-// database adapts an open database, whoever opened it, to engine.DB.
+// database adapts an open database, whoever opened it, to compactor.DB.
 type database struct {
 	db *pebble.DB
 	// options have their defaults filled in.
@@ -26,12 +26,12 @@ type database struct {
 
 func (d database) Compare(a, b []byte) int { return d.options.Comparer.Compare(a, b) }
 
-func (d database) Tables() ([]engine.Table, error) {
+func (d database) Tables() ([]compactor.Table, error) {
 	levels, err := d.db.SSTables(pebble.WithProperties())
 	if err != nil {
 		return nil, err
 	}
-	var tables []engine.Table
+	var tables []compactor.Table
 	var blobValues []uint64
 	for level, infos := range levels {
 		for _, info := range infos {
@@ -47,7 +47,7 @@ func (d database) Tables() ([]engine.Table, error) {
 
 // shareOutBlobs adds the blob files to the tables, by the number of values that
 // each keeps there.
-func (d database) shareOutBlobs(tables []engine.Table, values []uint64) {
+func (d database) shareOutBlobs(tables []compactor.Table, values []uint64) {
 	var total uint64
 	for _, n := range values {
 		total += n
@@ -67,9 +67,9 @@ func (d database) shareOutBlobs(tables []engine.Table, values []uint64) {
 	}
 }
 
-func (d database) Outline() ([]engine.Table, error) {
+func (d database) Outline() ([]compactor.Table, error) {
 	levels, err := d.db.SSTables()
-	var tables []engine.Table
+	var tables []compactor.Table
 	for level, infos := range levels {
 		for _, info := range infos {
 			tables = append(tables, d.outline(level, info))
@@ -78,54 +78,54 @@ func (d database) Outline() ([]engine.Table, error) {
 	return tables, err
 }
 
-func (d database) outline(level int, info pebble.SSTableInfo) engine.Table {
+func (d database) outline(level int, info pebble.SSTableInfo) compactor.Table {
 	file := info.BackingSSTNum
-	return engine.Table{
+	return compactor.Table{
 		ID: uint64(info.FileNum), File: uint64(info.BackingSSTNum), Level: level, Size: int64(info.Size),
-		Span:        engine.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
+		Span:        compactor.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
 		EndExcluded: info.Largest.IsExclusiveSentinel(),
 		OldestSeq:   uint64(info.SmallestSeqNum), NewestSeq: uint64(info.LargestSeqNum),
-		Open: func() (engine.TableFile, error) {
+		Open: func() (compactor.TableFile, error) {
 			return d.readTable(d.db.ObjProvider().OpenForReading(context.Background(), tableFileType, file, objstorage.OpenOptions{}))
 		},
 	}
 }
 
-func describe(t *engine.Table, p *sstable.Properties) {
+func describe(t *compactor.Table, p *sstable.Properties) {
 	t.RangeKeySize, t.ValueSize = int64(p.RawRangeKeyKeySize+p.RawRangeKeyValueSize), int64(p.RawValueSize)
 	t.RawSize = int64(p.RawKeySize+p.RawValueSize) + t.RangeKeySize
 	t.Entries, t.Tombstones = int64(p.NumEntries-p.NumRangeDeletions), int64(p.NumDeletions-p.NumRangeDeletions)
-	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + engine.TrailerSize*t.Tombstones
+	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + compactor.TrailerSize*t.Tombstones
 	t.Pinned, t.PinnedSize = int64(p.SnapshotPinnedKeys), int64(p.SnapshotPinnedKeySize+p.SnapshotPinnedValueSize)
 	t.RangeDeletes, t.RangeKeyDeletes = int64(p.NumRangeDeletions), int64(p.NumRangeKeyDels+p.NumRangeKeyUnsets)
 	t.ValuesApart, t.DataBlocks = p.NumValuesInValueBlocks+p.NumValuesInBlobFiles > 0, int64(p.NumDataBlocks)
-	t.Compression, t.FilterSize = engine.CompressionNamed(p.CompressionName), int64(p.FilterSize)
+	t.Compression, t.FilterSize = compactor.CompressionNamed(p.CompressionName), int64(p.FilterSize)
 	t.Partitioned, t.IndexSize = p.IndexPartitions > 0, int64(p.IndexSize)
-	t.Collectors = engine.ForeignCollectors(p.PropertyCollectorNames)
+	t.Collectors = compactor.ForeignCollectors(p.PropertyCollectorNames)
 }
 
 // Compact keeps the context from Pebble unless its work can be stopped, since it
 // would return at a cancel and work on.
-func (d database) Compact(ctx context.Context, span engine.Span) error {
+func (d database) Compact(ctx context.Context, span compactor.Span) error {
 	if !d.stoppable {
 		ctx = context.Background()
 	}
-	span, err := engine.Widen(d, span, d.options.Comparer.Name)
+	span, err := compactor.Widen(d, span, d.options.Comparer.Name)
 	if err != nil || d.Compare(span.Start, span.End) == 0 { // the store holds one key
 		return err
 	}
 	return d.db.Compact(ctx, span.Start, span.End, false)
 }
 
-func (d database) Shape() engine.Shape {
+func (d database) Shape() compactor.Shape {
 	o := d.options
 	_, slots := o.CompactionConcurrencyRange()
-	shape := engine.Shape{
+	shape := compactor.Shape{
 		Slots: max(slots, 1), BaseSize: o.LBaseMaxBytes, TableSizes: o.TargetFileSizes,
-		WholeKeys: o.Comparer.Name == engine.Bytewise, MinLZ: d.db.TableFormat() >= sstable.TableFormatPebblev6,
+		WholeKeys: o.Comparer.Name == compactor.Bytewise, MinLZ: d.db.TableFormat() >= sstable.TableFormatPebblev6,
 	}
 	for i, level := range o.Levels {
-		compression, bits := level.Compression(), engine.CustomFilter
+		compression, bits := level.Compression(), compactor.CustomFilter
 		if compression.UsesMinLZ() && !shape.MinLZ {
 			compression = sstable.SnappyCompression
 		}
@@ -134,7 +134,7 @@ func (d database) Shape() engine.Shape {
 		} else if level.FilterPolicy == nil || level.FilterPolicy == pebble.NoFilterPolicy {
 			bits = store.NoBloom
 		}
-		shape.Layouts[i] = engine.NewLevelLayout(compression.Name, bits,
+		shape.Layouts[i] = compactor.NewLevelLayout(compression.Name, bits,
 			level.BlockSize, level.IndexBlockSize, level.BlockSizeThreshold, len(o.AllocatorSizeClasses) > 0)
 	}
 	return shape

@@ -17,7 +17,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -30,7 +31,7 @@ func (d db) deleteHalf(n int) {
 
 func TestANearlyFullDiskIsCompactedOnline(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
-		root := testdisk.Small(t, 64<<20)
+		root := disktest.Small(t, 64<<20)
 		dir := filepath.Join(root, "db")
 		o.v1 = func(options *v1.Options) {
 			options.LBaseMaxBytes, options.MemTableSize, options.Levels[0].TargetFileSize = 4<<20, 512<<10, 32<<10
@@ -44,13 +45,13 @@ func TestANearlyFullDiskIsCompactedOnline(t *testing.T) {
 		d.deleteHalf(150_000)
 		before := sizeOf(t, dir, "*.sst")
 
-		testdisk.Leave(t, root, 100<<10)
+		disktest.Leave(t, root, 100<<10)
 		var waited string
 		_, err := d.shard().Compact(t.Context(), store.Request{OnProgress: func(p store.Progress) { waited += p.Waiting }})
 		if full, ok := errors.AsType[*store.NoSpaceError](err); !ok || full.Need <= full.Free || !strings.Contains(waited, "disk space") {
 			t.Errorf("got %v after waiting for %q", err, waited)
 		}
-		testdisk.Leave(t, root, before/5)
+		disktest.Leave(t, root, before/5)
 		d.tamp(store.Request{})
 		wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0.4, 0.55)
 	})
@@ -183,12 +184,12 @@ func spoiled(t *testing.T, fs vfs.FS) (owner, db) {
 	d.deleteRange(key(0), key(300))
 	d.setRange(key(100), key(1400), []byte("range"))
 	d.compact()
-	must(t, snapshot.Close())
+	testutil.Must(t, snapshot.Close())
 	for i := 900; i < 1500; i += 2 {
 		d.delete(key(i))
 		d.merge(key(i+1), []byte("more"))
 	}
-	must(t, d.v2.LogData(nil, v2.Sync))
+	testutil.Must(t, d.v2.LogData(nil, v2.Sync))
 	return o, d
 }
 

@@ -16,7 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"pgregory.net/rapid"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -81,10 +81,10 @@ func TestEachPartOfALayoutMigratesOnceInAClosedStore(t *testing.T) {
 				t.Fatalf("to %v: %+v", step.ask, result)
 			}
 			// The target has become the store's own layout.
-			files := testdisk.Fingerprint(t, dir)
+			files := disktest.Fingerprint(t, dir)
 			o.compact(t, dir, store.Request{Mode: store.Migrate, Layout: step.ask})
 			o.compact(t, dir, store.Request{Mode: store.Migrate})
-			if testdisk.Fingerprint(t, dir) != files {
+			if disktest.Fingerprint(t, dir) != files {
 				t.Fatalf("to %v: another run changed the store", step.ask)
 			}
 			reader := o
@@ -139,13 +139,13 @@ func TestMinLZNeedsAFormatThatHoldsIt(t *testing.T) {
 		dir := t.TempDir()
 		o.v2 = func(options *v2.Options) { options.Experimental.EnableColumnarBlocks = func() bool { return true } }
 		o.bloat(t, dir, 3000)
-		files := testdisk.Fingerprint(t, dir)
+		files := disktest.Fingerprint(t, dir)
 		result, err := o.closed(dir).Compact(t.Context(), req)
 		if o.format == 24 {
 			if again := o.compact(t, dir, req); err != nil || result.Written == 0 || again.Written != 0 {
 				t.Errorf("got %+v, %v, and then %+v", result, err, again)
 			}
-		} else if !errors.Is(err, store.CodeUnsupported) || testdisk.Fingerprint(t, dir) != files {
+		} else if !errors.Is(err, store.CodeUnsupported) || disktest.Fingerprint(t, dir) != files {
 			t.Errorf("got %v", err)
 		}
 	}, oldOwner, owner{version: 2, format: 13}, newOwner)

@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -42,7 +43,7 @@ func (o owner) serve(t *testing.T) (db, string) {
 func (d db) shard() store.Store {
 	d.t.Helper()
 	shard, err := d.attach()
-	must(d.t, err)
+	testutil.Must(d.t, err)
 	return shard
 }
 
@@ -51,7 +52,7 @@ func (d db) tamp(req store.Request) store.Result {
 	d.t.Helper()
 	content := d.content(nil)
 	result, err := d.shard().Compact(context.Background(), req)
-	must(d.t, err)
+	testutil.Must(d.t, err)
 	if d.content(nil) != content {
 		d.t.Fatalf("the content changed")
 	}
@@ -105,7 +106,7 @@ func TestReclaimRewritesOnlyWhereGarbageIs(t *testing.T) {
 					d.set(append(key(i), '+'), nil)
 				}
 				estimate, err := d.shard().Estimate(t.Context(), store.Request{})
-				must(t, err)
+				testutil.Must(t, err)
 				result := d.tamp(store.Request{})
 				freed := before - sizeOf(t, dir, "*.sst")
 				wantShare(t, "the space freed", freed, before, 0.08, 0.11)
@@ -163,7 +164,7 @@ func TestWhatASnapshotPinsIsReportedAndThenReclaimed(t *testing.T) {
 				t.Errorf("under the snapshot: %+v", result)
 			}
 		}
-		must(t, snapshot.Close())
+		testutil.Must(t, snapshot.Close())
 		result := d.tamp(store.Request{Verify: true})
 		if wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0.45, 0.56); result.Pinned != 0 || result.Digest == "" {
 			t.Errorf("got %+v", result)
@@ -186,7 +187,7 @@ func TestWhatAnIteratorHoldsIsPinnedAndNotFreed(t *testing.T) {
 		if result.Freed() > 0 || result.Pinned != before || result.After != sizeOf(t, dir, "*") {
 			t.Errorf("%+v, with %d bytes of old tables", result, before)
 		}
-		must(t, iter.Close())
+		testutil.Must(t, iter.Close())
 	})
 }
 
@@ -215,7 +216,7 @@ func TestAnOldFormatSaysWhatItSkips(t *testing.T) {
 	snapshot := d.snapshot()
 	d.fill(5000)
 	d.compact()
-	must(t, snapshot.Close())
+	testutil.Must(t, snapshot.Close())
 	if result := d.tamp(store.Request{}); result.Written != 0 || len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "while it is closed") {
 		t.Errorf("got %+v", result)
 	}
@@ -280,7 +281,7 @@ func TestTheOwnersComparerAndMergerAreUsed(t *testing.T) {
 		d.delete(key(i))
 	}
 	d.do(nil, func(p *v2.DB) error { return p.Compact(t.Context(), key(10_000), key(0), false) })
-	must(t, snapshot.Close())
+	testutil.Must(t, snapshot.Close())
 	if result := d.tamp(store.Request{}); len(result.Notes) != 1 || !strings.Contains(result.Notes[0], `"backwards"`) {
 		t.Errorf("got %+v", result)
 	}
@@ -292,7 +293,7 @@ func TestTheOwnersComparerAndMergerAreUsed(t *testing.T) {
 func TestNilOptionsMemoryAndAClosedDatabase(t *testing.T) {
 	for _, options := range []*v2.Options{nil, {FS: vfs.NewMem()}} {
 		opened, err := v2.Open(t.TempDir(), options)
-		must(t, err)
+		testutil.Must(t, err)
 		d := db{t: t, v2: opened, attach: func() (store.Store, error) { return lsm.Attach(opened, options) }}
 		if result := d.tamp(store.Request{}); result.Skipped == "" {
 			t.Errorf("an empty store gave %+v", result)
@@ -344,7 +345,7 @@ func TestWritesGoOnAndAllSurvive(t *testing.T) {
 		})
 		for _, mode := range []store.Mode{store.Optimize, store.Reclaim, store.Migrate, store.Optimize} {
 			_, err := d.shard().Compact(t.Context(), store.Request{Mode: mode, Verify: true})
-			must(t, err)
+			testutil.Must(t, err)
 		}
 		close(stop)
 		writer.Wait()
@@ -389,7 +390,7 @@ func TestDeletedRangeKeysAreReclaimed(t *testing.T) {
 	}
 	d.ground(100)
 	before := sizeOf(t, dir, "*.sst")
-	must(t, d.v2.RangeKeyDelete(key(0), key(4000), nil))
+	testutil.Must(t, d.v2.RangeKeyDelete(key(0), key(4000), nil))
 	d.tamp(store.Request{})
 	wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0, 0.5)
 }
@@ -410,7 +411,7 @@ func TestNoMarkerIsWrittenWhereItCouldBeRejected(t *testing.T) {
 		snapshot := d.snapshot()
 		d.fill(2000)
 		d.compact()
-		must(t, snapshot.Close())
+		testutil.Must(t, snapshot.Close())
 		if result := d.tamp(store.Request{}); len(result.Notes) != 1 || !strings.Contains(result.Notes[0], words) {
 			t.Errorf("%s: got %+v", words, result)
 		}

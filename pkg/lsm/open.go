@@ -12,8 +12,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/wal"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/lsm/internal/offline"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -119,7 +119,7 @@ func (o opened) CheckTable(path string) error {
 }
 
 // allBlocks leaves out those that opening the table and reading its layout have checked.
-func allBlocks(layout *sstable.Layout) (blocks []engine.Block) {
+func allBlocks(layout *sstable.Layout) (blocks []compactor.Block) {
 	handles := append(slices.Clone(layout.ValueBlock), layout.RangeDel, layout.RangeKey, layout.BlobReferenceIndex)
 	for _, filter := range layout.Filter {
 		handles = append(handles, filter.Handle)
@@ -128,7 +128,7 @@ func allBlocks(layout *sstable.Layout) (blocks []engine.Block) {
 		handles = append(handles, data.Handle)
 	}
 	for _, handle := range handles {
-		blocks = append(blocks, engine.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)})
+		blocks = append(blocks, compactor.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)})
 	}
 	return blocks
 }

@@ -19,7 +19,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/lsm/lsmv1"
 	"github.com/tamp/tamp/pkg/store"
@@ -73,13 +74,6 @@ func (o owner) closed(dir string) closedStore {
 type failer interface {
 	Helper()
 	Fatalf(string, ...any)
-}
-
-func must(t failer, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
 }
 
 type quiet struct{}
@@ -146,16 +140,16 @@ func (o owner) open(t failer, dir string) db {
 		d.v2, err = v2.Open(dir, options)
 		d.attach = func() (store.Store, error) { return lsm.Attach(d.v2, options) }
 	}
-	must(t, err)
+	testutil.Must(t, err)
 	return d
 }
 
 func (d db) do(old func(*v1.DB) error, current func(*v2.DB) error) {
 	d.t.Helper()
 	if d.v1 != nil {
-		must(d.t, old(d.v1))
+		testutil.Must(d.t, old(d.v1))
 	} else {
-		must(d.t, current(d.v2))
+		testutil.Must(d.t, current(d.v2))
 	}
 }
 
@@ -266,7 +260,7 @@ func (d db) list(text io.Writer, snapshot io.Closer) {
 			reader = snapshot.(v1.Reader)
 		}
 		iter, err := reader.NewIter(options)
-		must(d.t, err)
+		testutil.Must(d.t, err)
 		list(text, uint64(p.FormatMajorVersion()), iter)
 		return iter.Close()
 	}, func(p *v2.DB) error {
@@ -275,7 +269,7 @@ func (d db) list(text io.Writer, snapshot io.Closer) {
 			reader = snapshot.(v2.Reader)
 		}
 		iter, err := reader.NewIter(&v2.IterOptions{KeyTypes: v2.IterKeyTypePointsAndRanges})
-		must(d.t, err)
+		testutil.Must(d.t, err)
 		list(text, uint64(p.FormatMajorVersion()), iter)
 		return iter.Close()
 	})
@@ -310,7 +304,7 @@ func (o owner) compact(t failer, dir string, req store.Request) store.Result {
 	t.Helper()
 	content, options, size := o.content(t, dir), optionsText(t, dir), sizeOf(t, dir, "*")
 	result, err := o.closed(dir).Compact(context.Background(), req)
-	must(t, err)
+	testutil.Must(t, err)
 	if after := sizeOf(t, dir, "*"); o.walDir == "" && (result.Before != size || result.After-result.Linked != after) {
 		t.Fatalf("reported %d to %d bytes, want %d to %d", result.Before, result.After, size, after)
 	}
@@ -325,20 +319,20 @@ func (o owner) compact(t failer, dir string, req store.Request) store.Result {
 
 func glob(t failer, dir, pattern string) []string {
 	paths, err := filepath.Glob(filepath.Join(dir, pattern))
-	must(t, err)
+	testutil.Must(t, err)
 	return paths
 }
 
 func optionsText(t failer, dir string) string {
 	text, err := os.ReadFile(slices.Max(glob(t, dir, "OPTIONS-*")))
-	must(t, err)
+	testutil.Must(t, err)
 	return string(text)
 }
 
 func sizeOf(t failer, dir, pattern string) (size int64) {
 	for _, path := range glob(t, dir, pattern) {
 		info, err := os.Stat(path)
-		must(t, err)
+		testutil.Must(t, err)
 		size += info.Size()
 	}
 	return size
@@ -347,12 +341,12 @@ func sizeOf(t failer, dir, pattern string) (size int64) {
 // refuses wants Compact to fail with a code and words, and to change no byte.
 func refuses(t *testing.T, s closedStore, dir string, code store.Code, words string) {
 	t.Helper()
-	before := testdisk.Fingerprint(t, dir)
+	before := disktest.Fingerprint(t, dir)
 	_, err := s.Compact(t.Context(), store.Request{})
 	if store.CodeOf(err) != code || !strings.Contains(err.Error(), words) {
 		t.Errorf("got %q (%v), want %q with %q", store.CodeOf(err), err, code, words)
 	}
-	if testdisk.Fingerprint(t, dir) != before {
+	if disktest.Fingerprint(t, dir) != before {
 		t.Error("the refusal changed the directory")
 	}
 }

@@ -4,9 +4,9 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 )
 
@@ -82,7 +82,7 @@ type gatedFile struct {
 // Write refuses with the one error that Pebble does not hold against the span:
 // after any other, it keeps automatic compactions off it for 30 seconds.
 func (f *gatedFile) Write(p []byte) (int, error) {
-	if !f.gate.Admit(len(p)) && engine.MayRefuse(f.kind, len(p)) {
+	if !f.gate.Admit(len(p)) && compactor.MayRefuse(f.kind, len(p)) {
 		return 0, pebble.ErrCancelledCompaction
 	}
 	n, err := f.File.Write(p)

@@ -13,7 +13,8 @@ import (
 	v2 "github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
 
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/lsm/lsmv1"
 	"github.com/tamp/tamp/pkg/store"
@@ -21,14 +22,14 @@ import (
 
 func TestSamples(t *testing.T) {
 	for _, name := range []string{"pebble/fmv13-stage-2", "pebble/fmv13-stage-4"} {
-		owner{version: 1, format: 13}.compact(t, testdisk.Sample(t, name), store.Request{Verify: true})
+		owner{version: 1, format: 13}.compact(t, disktest.Sample(t, name), store.Request{Verify: true})
 	}
 	for name, words := range map[string]string{
 		"pebble/fmv11-mixed": "pebble.internal.testkeys", "pebble/fmv16-mixed": "pebble.internal.testkeys",
 		"pebble/fmv20-cockroach-schema": "cockroach_comparator", "pebble/fmv24-blob-files": "crdb1",
 		"foreign/leveldb": "a LevelDB store", "foreign/leveldb-log-only": "a LevelDB store", "foreign/rocksdb": "a RocksDB store",
 	} {
-		dir := testdisk.Sample(t, name)
+		dir := disktest.Sample(t, name)
 		refuses(t, lsm.Closed(dir), dir, store.CodeUnsupported, words)
 		refuses(t, lsmv1.Closed(dir), dir, store.CodeUnsupported, words)
 	}
@@ -91,8 +92,8 @@ func TestZstdOnV1NeedsABuildWithoutCgo(t *testing.T) {
 func TestDamageIsFoundBeforeAnyWrite(t *testing.T) {
 	edit := func(t *testing.T, path string, change func([]byte) []byte) {
 		content, err := os.ReadFile(path)
-		must(t, err)
-		must(t, os.WriteFile(path, change(content), 0o600))
+		testutil.Must(t, err)
+		testutil.Must(t, os.WriteFile(path, change(content), 0o600))
 	}
 	flip := func(b []byte) []byte { b[len(b)/2] ^= 0xff; return b }
 	halve := func(b []byte) []byte { return b[:len(b)/2] }
@@ -111,16 +112,16 @@ func TestDamageIsFoundBeforeAnyWrite(t *testing.T) {
 		} {
 			t.Run(name, func(t *testing.T) {
 				dir := filepath.Join(t.TempDir(), "db")
-				testdisk.Copy(t, sound, dir)
+				disktest.Copy(t, sound, dir)
 				path := slices.Min(glob(t, dir, damage.files))
 				if name == "short manifest" { // the log that the lost record replaced is gone
 					logs := glob(t, dir, "*.log")
 					for _, log := range logs[:len(logs)-1] {
-						must(t, os.Remove(log))
+						testutil.Must(t, os.Remove(log))
 					}
 				}
 				if damage.change == nil {
-					must(t, os.Remove(path))
+					testutil.Must(t, os.Remove(path))
 				} else {
 					edit(t, path, damage.change)
 				}
@@ -138,11 +139,11 @@ func TestCorruptLogIsRefusedAndTornLogIsNot(t *testing.T) {
 		d.close()
 		path := slices.Max(glob(t, dir, "*.log"))
 		log, err := os.ReadFile(path)
-		must(t, err)
+		testutil.Must(t, err)
 		log[len(log)/2] ^= 0xff
-		must(t, os.WriteFile(path, log, 0o600))
+		testutil.Must(t, os.WriteFile(path, log, 0o600))
 		refuses(t, o.closed(dir), dir, store.CodeDamaged, "corrupt record")
-		must(t, os.WriteFile(path, log[:len(log)/2], 0o600))
+		testutil.Must(t, os.WriteFile(path, log[:len(log)/2], 0o600))
 		o.compact(t, dir, store.Request{Mode: store.Optimize})
 	})
 }
@@ -161,23 +162,23 @@ func TestSeparateWAL(t *testing.T) {
 		o.walDir = filepath.Join(t.TempDir(), "wal")
 		o.writeToWAL(t, dir)
 
-		must(t, os.Rename(o.walDir, o.walDir+".away"))
+		testutil.Must(t, os.Rename(o.walDir, o.walDir+".away"))
 		refuses(t, o.closed(dir), dir, store.CodeNotFound, o.walDir)
-		must(t, os.Mkdir(o.walDir, 0o700)) // as a mount point without its disk
+		testutil.Must(t, os.Mkdir(o.walDir, 0o700)) // as a mount point without its disk
 		refuses(t, o.closed(dir), dir, store.CodeNotFound, o.walDir)
-		must(t, os.Remove(o.walDir))
-		must(t, os.Rename(o.walDir+".away", o.walDir))
+		testutil.Must(t, os.Remove(o.walDir))
+		testutil.Must(t, os.Rename(o.walDir+".away", o.walDir))
 
 		// A copy names the same WAL, and must leave it to the original.
-		copied, logs := filepath.Join(t.TempDir(), "copy"), testdisk.Fingerprint(t, o.walDir)
+		copied, logs := filepath.Join(t.TempDir(), "copy"), disktest.Fingerprint(t, o.walDir)
 		stale := filepath.Join(t.TempDir(), "stale")
 		awaitClockTick(t)
-		testdisk.Copy(t, dir, copied)
-		testdisk.Copy(t, dir, stale)
+		disktest.Copy(t, dir, copied)
+		disktest.Copy(t, dir, stale)
 		refuses(t, o.closed(copied), copied, store.CodeUnsupported, "may be another store's")
 
 		result := o.compact(t, dir, store.Request{Verify: true})
-		if testdisk.Fingerprint(t, o.walDir) != logs {
+		if disktest.Fingerprint(t, o.walDir) != logs {
 			t.Error("the WAL directory changed")
 		}
 		if want := sizeOf(t, dir, "*") + sizeOf(t, o.walDir, "*"); result.After != want || result.Written == 0 {
@@ -208,7 +209,7 @@ func TestRelativeWAL(t *testing.T) {
 			content := o.content(t, "data/db")
 			t.Chdir(t.TempDir())
 			_, err := o.closed(filepath.Join(home, "data/db")).Compact(t.Context(), store.Request{})
-			must(t, err)
+			testutil.Must(t, err)
 			t.Chdir(home)
 			if o.content(t, "data/db") != content {
 				t.Errorf("%v with its WAL in %s: the content changed", o, o.walDir)
@@ -221,7 +222,7 @@ func TestCopyWhoseWALIsInsideTheOriginal(t *testing.T) {
 	o, dir, copied := newOwner, t.TempDir(), filepath.Join(t.TempDir(), "copy")
 	o.walDir = filepath.Join(dir, "wal")
 	o.writeToWAL(t, dir)
-	testdisk.Copy(t, dir, copied)
+	disktest.Copy(t, dir, copied)
 	refuses(t, o.closed(copied), copied, store.CodeUnsupported, "another store")
 }
 
@@ -236,9 +237,9 @@ func TestWALRelativeToTheStoreWithFailover(t *testing.T) {
 	}
 	o.writeToWAL(t, dir)
 	o.compact(t, dir, store.Request{})
-	must(t, os.RemoveAll(spare))
+	testutil.Must(t, os.RemoveAll(spare))
 	refuses(t, o.closed(dir), dir, store.CodeNotFound, spare)
-	must(t, os.Mkdir(spare, 0o700)) // as a mount point without its disk
+	testutil.Must(t, os.Mkdir(spare, 0o700)) // as a mount point without its disk
 	refuses(t, o.closed(dir), dir, store.CodeNotFound, spare)
 }
 
@@ -256,9 +257,9 @@ func TestLogsThatFailedOverAreReplayed(t *testing.T) {
 		o.writeToWAL(t, dir)
 		// As if the primary had stalled before the first write.
 		log := slices.Max(glob(t, o.walDir, "*.log"))
-		must(t, os.Rename(log, filepath.Join(spare, strings.TrimSuffix(filepath.Base(log), ".log")+"-001.log")))
-		must(t, os.WriteFile(log, nil, 0o600))
-		testdisk.Copy(t, dir, stale)
+		testutil.Must(t, os.Rename(log, filepath.Join(spare, strings.TrimSuffix(filepath.Base(log), ".log")+"-001.log")))
+		testutil.Must(t, os.WriteFile(log, nil, 0o600))
+		disktest.Copy(t, dir, stale)
 		reader := o.openReadOnly(t, dir)
 		if !strings.Contains(reader.listing(), hex.EncodeToString([]byte("newest"))) {
 			t.Fatal("the owner does not see its own write")

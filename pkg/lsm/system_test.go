@@ -18,8 +18,9 @@ import (
 	v1 "github.com/cockroachdb/pebble"
 	v2 "github.com/cockroachdb/pebble/v2"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/testdisk"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -46,10 +47,10 @@ func (o owner) compactElsewhere(t *testing.T, dir string) (firstLine string, kil
 	child := exec.CommandContext(t.Context(), os.Args[0])
 	child.Env = append(os.Environ(), "TAMP_TEST_COMPACT="+dir, fmt.Sprint("TAMP_TEST_FORMAT=", o.format))
 	out, err := child.StdoutPipe()
-	must(t, err)
-	must(t, child.Start())
+	testutil.Must(t, err)
+	testutil.Must(t, child.Start())
 	line, err := bufio.NewReader(out).ReadString('\n')
-	must(t, err)
+	testutil.Must(t, err)
 	return strings.TrimSpace(line), func() { _, _ = child.Process.Kill(), child.Wait() }
 }
 
@@ -61,7 +62,7 @@ func TestOwnerInThisProcessKeepsItsLock(t *testing.T) {
 		if err := o.closed(dir).Check(t.Context()); !errors.Is(err, store.CodeLocked) || !strings.Contains(err.Error(), "lsm.Attach") {
 			t.Errorf("got %v", err)
 		}
-		must(t, o.closed(dir).Preflight(t.Context(), store.Request{}))
+		testutil.Must(t, o.closed(dir).Preflight(t.Context(), store.Request{}))
 		line, kill := o.compactElsewhere(t, dir)
 		if kill(); line != "locked" {
 			t.Errorf("another process got %q", line)
@@ -72,21 +73,21 @@ func TestOwnerInThisProcessKeepsItsLock(t *testing.T) {
 func TestKilledJobLeavesTheStoreItsOwners(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		dir, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
-		must(t, os.Symlink(dir, link))
+		testutil.Must(t, os.Symlink(dir, link))
 		o.writeToWAL(t, dir)
 		content, options := o.content(t, dir), optionsText(t, dir)
 		want := disk.Owner{UID: os.Geteuid(), GID: os.Getegid(), Mode: 0o660}
 		if want.UID == 0 {
 			want.UID, want.GID = 1000, 1001
 		}
-		must(t, os.Remove(filepath.Join(dir, "LOCK")))
+		testutil.Must(t, os.Remove(filepath.Join(dir, "LOCK")))
 		for _, path := range glob(t, dir, "*") {
-			must(t, errors.Join(os.Chown(path, want.UID, want.GID), os.Chmod(path, want.Mode)))
+			testutil.Must(t, errors.Join(os.Chown(path, want.UID, want.GID), os.Chmod(path, want.Mode)))
 		}
 		check := func() {
 			for _, path := range glob(t, dir, "*") {
 				info, err := os.Stat(path)
-				must(t, err)
+				testutil.Must(t, err)
 				if got := disk.OwnerOf(info); got != want && !strings.HasSuffix(path, ".dbtmp") {
 					t.Errorf("%s belongs to %v", path, got)
 				}
@@ -103,7 +104,7 @@ func TestKilledJobLeavesTheStoreItsOwners(t *testing.T) {
 		}
 		check()
 		_, err = o.closed(link).Compact(t.Context(), store.Request{})
-		must(t, err)
+		testutil.Must(t, err)
 		check()
 	})
 }
@@ -147,7 +148,7 @@ func TestNearlyFullDisk(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		// One table of deletes spans the store, on level 0 or just above the bottom.
 		for _, lowered := range []bool{false, true} {
-			root := testdisk.Small(t, 64<<20)
+			root := disktest.Small(t, 64<<20)
 			dir := filepath.Join(root, "db")
 			o.v1, o.v2 = nil, nil
 			d := o.open(t, dir)
@@ -169,16 +170,16 @@ func TestNearlyFullDisk(t *testing.T) {
 			}
 			d.close()
 			info, err := o.closed(dir).Inspect(t.Context(), false)
-			must(t, err)
+			testutil.Must(t, err)
 			if level := info.Levels[0].Level; lowered != (level == 5) {
 				t.Fatalf("the deletes are on level %d", level)
 			}
 			o.tidy(t, dir)
 			before := sizeOf(t, dir, "*.sst")
 
-			testdisk.Leave(t, root, 100<<10)
+			disktest.Leave(t, root, 100<<10)
 			refuses(t, o.closed(dir), dir, store.CodeNoSpace, "free 102 kB")
-			testdisk.Leave(t, root, before/4)
+			disktest.Leave(t, root, before/4)
 			o.compact(t, dir, store.Request{Verify: true})
 			wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0.4, 0.55)
 		}
@@ -191,7 +192,7 @@ func (o owner) tidy(t *testing.T, dir string) { o.open(t, dir).close() }
 func TestDiskFillsInMidJob(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		for phase, left := range map[store.Phase]int64{store.PhaseFlush: 0, store.PhaseCompact: 200 << 10} {
-			root := testdisk.Small(t, 32<<20)
+			root := disktest.Small(t, 32<<20)
 			dir := filepath.Join(root, "db")
 			o.bloat(t, dir, 20_000)
 			d := o.open(t, dir)
@@ -209,13 +210,13 @@ func TestDiskFillsInMidJob(t *testing.T) {
 							break
 						}
 					}
-					testdisk.Leave(t, root, left)
+					disktest.Leave(t, root, left)
 				}
 			}})
 			if store.CodeOf(err) != store.CodeNoSpace {
 				t.Errorf("full at %s: got %v", phase, err)
 			}
-			must(t, os.Remove(filepath.Join(root, "ballast")))
+			testutil.Must(t, os.Remove(filepath.Join(root, "ballast")))
 			if o.content(t, dir) != content {
 				t.Errorf("full at %s: the content changed", phase)
 			}

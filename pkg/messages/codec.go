@@ -5,7 +5,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -20,7 +20,7 @@ const MaxMessageSize = 63 << 10
 // Encode makes the NATS message that carries the trace of ctx and, as msgpack,
 // a body such as a Work or an Event.
 func Encode(ctx context.Context, subject string, body any) (*nats.Msg, error) {
-	data, err := wire.Seal(Version, body)
+	data, err := codec.Seal(Version, body)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +38,7 @@ func Decode[T any](data []byte) (T, error) {
 	if len(data) > MaxMessageSize {
 		return *new(T), tooLarge(data)
 	}
-	return wire.Unseal[T](Version, data)
+	return codec.Unseal[T](Version, data)
 }
 
 func tooLarge(data []byte) error {

@@ -3,7 +3,7 @@ package messages
 import (
 	"errors"
 
-	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/pkg/store"
 )
 

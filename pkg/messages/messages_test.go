@@ -8,7 +8,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"pgregory.net/rapid"
 
-	"github.com/tamp/tamp/internal/direct"
+	"github.com/tamp/tamp/internal/operation/execmsg"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -53,7 +53,7 @@ func FuzzDecode(f *testing.F) {
 	f.Fuzz(func(t *testing.T, data []byte) {
 		stable[messages.Event](t, data)
 		stable[messages.Work](t, data)
-		stable[direct.Notice](t, data)
+		stable[execmsg.Notice](t, data)
 	})
 }
 

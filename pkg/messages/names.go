@@ -6,7 +6,7 @@ import (
 	"cmp"
 	"strings"
 
-	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/pkg/store"
 )
 

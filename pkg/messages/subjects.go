@@ -1,6 +1,6 @@
 package messages
 
-import "github.com/tamp/tamp/internal/text"
+import "github.com/tamp/tamp/internal/base/text"
 
 // The subjects of the request API, which the leading planner serves.
 const (

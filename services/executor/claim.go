@@ -10,9 +10,9 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/record"
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/operation/execmsg"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -47,9 +47,9 @@ func (s *session) handle(taking context.Context, work messages.Work) {
 		attribute.String("tamp.executor", s.name), attribute.String("tamp.bucket", record.Bucket(work.Bucket)))
 	var last messages.Event
 	switch verdict, err := c.ask(taking); {
-	case err != nil || verdict == direct.Revoked || !s.lease.Held():
+	case err != nil || verdict == execmsg.Revoked || !s.lease.Held():
 		last = c.event(messages.EventRelease) // in case it is granted after all
-	case verdict == direct.Refused:
+	case verdict == execmsg.Refused:
 		span.SetAttributes(attribute.String("tamp.outcome", string(verdict)))
 		span.End()
 		c.leaveIfFenced(taking)
@@ -73,23 +73,23 @@ func (c *claim) event(kind messages.EventKind) messages.Event {
 }
 
 // ask publishes the claim and waits for the record's answer.
-func (c *claim) ask(ctx context.Context) (verdict direct.Verdict, err error) {
+func (c *claim) ask(ctx context.Context) (verdict execmsg.Verdict, err error) {
 	if _, err := messages.ParseOperationID(string(c.work.Operation)); err != nil {
-		return direct.Refused, nil //nolint:nilerr // no record could grant it
+		return execmsg.Refused, nil //nolint:nilerr // no record could grant it
 	}
-	if c.sequence, err = c.book.Publish(ctx, c.event(messages.EventClaim)); err != nil {
+	if c.sequence, err = c.clusterState.Publish(ctx, c.event(messages.EventClaim)); err != nil {
 		return "", err
 	}
-	return c.await(ctx, firstLook, func(direct.Verdict) bool { return true })
+	return c.await(ctx, firstLook, func(execmsg.Verdict) bool { return true })
 }
 
 // await gives the first verdict that settles the matter, from a notice or, as
 // notices can be lost, from the record.
-func (c *claim) await(ctx context.Context, wait time.Duration, settles func(direct.Verdict) bool) (direct.Verdict, error) {
+func (c *claim) await(ctx context.Context, wait time.Duration, settles func(execmsg.Verdict) bool) (execmsg.Verdict, error) {
 	look := time.NewTimer(wait)
 	defer look.Stop()
 	for {
-		var verdict direct.Verdict
+		var verdict execmsg.Verdict
 		select {
 		case <-ctx.Done():
 			return "", ctx.Err()
@@ -97,7 +97,7 @@ func (c *claim) await(ctx context.Context, wait time.Duration, settles func(dire
 			verdict = c.hear(msg)
 		case <-look.C:
 			verdict = c.look(ctx)
-			look.Reset(service.Cycle)
+			look.Reset(service.PollInterval)
 		}
 		if verdict != "" && settles(verdict) {
 			return verdict, nil
@@ -105,28 +105,28 @@ func (c *claim) await(ctx context.Context, wait time.Duration, settles func(dire
 	}
 }
 
-func (c *claim) hear(msg *nats.Msg) direct.Verdict {
-	notice, err := messages.Decode[direct.Notice](msg.Data)
+func (c *claim) hear(msg *nats.Msg) execmsg.Verdict {
+	notice, err := messages.Decode[execmsg.Notice](msg.Data)
 	if err != nil || notice.Operation != c.work.Operation || notice.Grant != c.grant {
 		return ""
 	}
 	return notice.Verdict
 }
 
-func (c *claim) look(ctx context.Context) direct.Verdict {
-	op, _, err := c.book.Record(ctx, c.work.Operation)
+func (c *claim) look(ctx context.Context) execmsg.Verdict {
+	op, _, err := c.clusterState.Record(ctx, c.work.Operation)
 	granted := slices.ContainsFunc(op.Jobs, func(job messages.Job) bool { return job.Grant == c.grant })
 	switch {
 	case errors.Is(err, store.CodeNotFound) || errors.Is(err, store.CodeDamaged):
-		return direct.Revoked
+		return execmsg.Revoked
 	case err != nil:
 		return ""
 	case granted && op.State == messages.Stopping:
-		return direct.Revoked
+		return execmsg.Revoked
 	case granted:
-		return direct.Granted
+		return execmsg.Granted
 	case op.State.Terminal() || op.Fold.Sequence >= c.sequence:
-		return direct.Refused
+		return execmsg.Refused
 	}
 	return ""
 }
@@ -134,7 +134,7 @@ func (c *claim) look(ctx context.Context) direct.Verdict {
 // leaveIfFenced gives up a lease that the record takes for ended, as it may
 // after a stale read. Only a new lease can be granted the bucket again.
 func (c *claim) leaveIfFenced(ctx context.Context) {
-	op, _, err := c.book.Record(ctx, c.work.Operation)
+	op, _, err := c.clusterState.Record(ctx, c.work.Operation)
 	if err == nil && slices.ContainsFunc(op.Fold.Losses, func(loss messages.Loss) bool {
 		return loss.Index == c.grant.Index && loss.Fence > c.grant.LeaderEpoch
 	}) {
@@ -160,7 +160,7 @@ func (c *claim) report(ctx context.Context, last messages.Event) {
 	defer context.AfterFunc(c.alive, giveUpAfter(lastWords))()
 	// A drain is in no hurry, and a lease's time outlasts a NATS election.
 	defer context.AfterFunc(c.draining, giveUpAfter(max(c.ttl, lastWords)))()
-	if _, err := c.book.Publish(ctx, last); err != nil {
+	if _, err := c.clusterState.Publish(ctx, last); err != nil {
 		c.svc.Log.WarnContext(ctx, "could not report; the bucket will be sent again",
 			"operation", c.work.Operation, "bucket", c.work.Bucket.String(), "outcome", last.Kind, "error", err)
 	}

@@ -23,9 +23,9 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/lease"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -158,7 +158,7 @@ func (e *Executor) Run(ctx context.Context) error {
 	taking, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(e.draining, cancel)()
-	e.failure = e.svc.Run(taking, func(book *ledger.Ledger) error { return e.serve(ctx, taking, book) })
+	e.failure = e.svc.Run(taking, func(clusterState *state.State) error { return e.serve(ctx, taking, clusterState) })
 	return e.failure
 }
 

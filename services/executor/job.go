@@ -8,9 +8,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/record"
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/operation/execmsg"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -36,8 +36,8 @@ func (c *claim) run(ctx context.Context) messages.Event {
 	progress := newReporter(watching, c)
 	watchers.Go(progress.publishPeriodically)
 	watchers.Go(func() {
-		ended := func(v direct.Verdict) bool { return v != direct.Granted }
-		if _, err := c.await(watching, service.Cycle, ended); err == nil {
+		ended := func(v execmsg.Verdict) bool { return v != execmsg.Granted }
+		if _, err := c.await(watching, service.PollInterval, ended); err == nil {
 			stop(errRevoked)
 		}
 		// The job may outlast its operation, and the next one must know.

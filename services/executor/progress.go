@@ -7,9 +7,9 @@ import (
 
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tamp/tamp/internal/record"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -52,7 +52,7 @@ func (r *reporter) endPhase() {
 // publishPeriodically publishes only changes: a job that stands still must look so.
 func (r *reporter) publishPeriodically() {
 	var published store.Progress
-	for delay := firstProgress; wait.Sleep(r.ctx, delay) == nil; delay = service.Cycle {
+	for delay := firstProgress; wait.Sleep(r.ctx, delay) == nil; delay = service.PollInterval {
 		r.mu.Lock()
 		latest := r.latest
 		r.mu.Unlock()
@@ -61,8 +61,8 @@ func (r *reporter) publishPeriodically() {
 		}
 		event := r.claim.event(messages.EventProgress)
 		event.Progress = new(record.Progress(latest))
-		ctx, cancel := context.WithTimeout(r.ctx, service.Cycle)
-		if _, err := r.claim.book.Publish(ctx, event); err == nil {
+		ctx, cancel := context.WithTimeout(r.ctx, service.PollInterval)
+		if _, err := r.claim.clusterState.Publish(ctx, event); err == nil {
 			published = latest
 		}
 		cancel()

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tamp/tamp/internal/plan"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/operation/plan"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )

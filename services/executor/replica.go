@@ -9,8 +9,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/operation/execmsg"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -56,7 +56,7 @@ func (s *session) recallMembers(ctx context.Context) error {
 	if s.recall == nil {
 		return nil
 	}
-	members, err := s.book.GroupMembers(ctx, s.name)
+	members, err := s.clusterState.GroupMembers(ctx, s.name)
 	if errors.Is(err, store.CodeDamaged) { // only a new list mends that
 		s.svc.Log.WarnContext(ctx, "the earlier list of stores is unreadable, so a member that is missing now may leave its replica group", "error", err)
 	} else if err != nil {
@@ -96,8 +96,8 @@ func (c *claim) checkGroup(lent *loan) (warning string, err error) {
 		}
 	}
 	for _, peer := range c.work.Peers {
-		probe := direct.Probe{Group: group, AskLeader: leaderless}
-		var reply direct.ProbeReply
+		probe := execmsg.Probe{Group: group, AskLeader: leaderless}
+		var reply execmsg.ProbeReply
 		if peer == c.name {
 			reply = c.examine(lent.ctx, probe, lent.bucket)
 		} else {
@@ -115,30 +115,30 @@ func (c *claim) checkGroup(lent *loan) (warning string, err error) {
 	return "", nil
 }
 
-func (c *claim) probe(ctx context.Context, peer string, probe direct.Probe) direct.ProbeReply {
+func (c *claim) probe(ctx context.Context, peer string, probe execmsg.Probe) execmsg.ProbeReply {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout+time.Second)
 	defer cancel()
-	msg, err := messages.Encode(ctx, direct.ProbeSubject(peer), probe)
+	msg, err := messages.Encode(ctx, execmsg.ProbeSubject(peer), probe)
 	if err == nil {
-		msg, err = c.book.Conn().RequestMsgWithContext(ctx, msg)
+		msg, err = c.clusterState.Conn().RequestMsgWithContext(ctx, msg)
 	}
 	if err != nil {
-		return direct.ProbeReply{Obstacle: "is down"}
+		return execmsg.ProbeReply{Obstacle: "is down"}
 	}
-	reply, err := messages.Decode[direct.ProbeReply](msg.Data)
+	reply, err := messages.Decode[execmsg.ProbeReply](msg.Data)
 	if err != nil {
-		return direct.ProbeReply{Obstacle: "gave an unreadable answer: " + err.Error()}
+		return execmsg.ProbeReply{Obstacle: "gave an unreadable answer: " + err.Error()}
 	}
 	return reply
 }
 
 func (s *session) answerProbe(msg *nats.Msg) {
-	probe, err := messages.Decode[direct.Probe](msg.Data)
+	probe, err := messages.Decode[execmsg.Probe](msg.Data)
 	if err != nil {
 		return
 	}
 	ctx := messages.ExtractTrace(s.lease.Context(), msg.Header)
-	var reply direct.ProbeReply
+	var reply execmsg.ProbeReply
 	switch busy := s.busyGroup.Load(); {
 	case busy != nil && *busy == probe.Group:
 		reply.Obstacle = "is still being compacted"
@@ -153,7 +153,7 @@ func (s *session) answerProbe(msg *nats.Msg) {
 }
 
 // examine answers a probe for this executor's members of the group, but for one.
-func (s *session) examine(ctx context.Context, probe direct.Probe, except Bucket) direct.ProbeReply {
+func (s *session) examine(ctx context.Context, probe execmsg.Probe, except Bucket) execmsg.ProbeReply {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
 	members := slices.DeleteFunc(s.stores.members(probe.Group), func(bucket Bucket) bool { return bucket == except })
@@ -162,7 +162,7 @@ func (s *session) examine(ctx context.Context, probe direct.Probe, except Bucket
 	if probe.AskLeader {
 		go func() { led <- slices.ContainsFunc(members, func(bucket Bucket) bool { return s.leads(ctx, bucket) }) }()
 	}
-	reply := direct.ProbeReply{Obstacle: s.obstacle(ctx, members)}
+	reply := execmsg.ProbeReply{Obstacle: s.obstacle(ctx, members)}
 	if probe.AskLeader && reply.Obstacle == "" {
 		select {
 		case found := <-led:

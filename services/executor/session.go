@@ -10,13 +10,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/provision"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/text"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/lease"
+	"github.com/tamp/tamp/internal/jetstream/provision"
+	"github.com/tamp/tamp/internal/operation/execmsg"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -27,8 +27,8 @@ const listEvery = 200 * time.Millisecond
 // session is an executor under one lease.
 type session struct {
 	*Executor
-	book  *ledger.Ledger
-	lease *lease.Lease
+	clusterState *state.State
+	lease        *lease.Lease
 	// alive is Run's context, which outlasts the lease.
 	alive    context.Context
 	notices  chan *nats.Msg
@@ -40,12 +40,12 @@ type session struct {
 }
 
 // serve runs one session. Taking ends with alive, or earlier in a drain.
-func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) error {
+func (e *Executor) serve(alive, taking context.Context, clusterState *state.State) error {
 	// A drain ends the wait for the lease, but not the lease itself.
 	holding, release := context.WithCancel(alive)
 	defer release()
 	keep := context.AfterFunc(taking, release)
-	held, err := lease.Acquire(holding, book.Cluster, ledger.ExecutorLease(e.name), e.ttl, func(other lease.Holder) {
+	held, err := lease.Acquire(holding, clusterState.Cluster, state.ExecutorLease(e.name), e.ttl, func(other lease.Holder) {
 		e.svc.Log.WarnContext(alive, "waiting while another process holds this executor's name; one that died frees it within its lease",
 			"host", other.Host, "since", other.Started)
 	})
@@ -54,18 +54,18 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 		return err
 	}
 	defer held.Release()
-	s := &session{Executor: e, book: book, lease: held, alive: alive, notices: make(chan *nats.Msg, 64), failures: service.Failures{Log: e.svc.Log}}
+	s := &session{Executor: e, clusterState: clusterState, lease: held, alive: alive, notices: make(chan *nats.Msg, 64), failures: service.Failures{Log: e.svc.Log}}
 	if err := s.recallMembers(held.Context()); err != nil {
 		return err
 	}
 
-	notices, err := book.Conn().ChanSubscribe(direct.NoticeSubject(e.name), s.notices)
+	notices, err := clusterState.Conn().ChanSubscribe(execmsg.NoticeSubject(e.name), s.notices)
 	if err != nil {
 		return err
 	}
 	defer service.Unsubscribe(notices)
-	for subject, answer := range map[string]nats.MsgHandler{direct.ProbeSubject(e.name): s.answerProbe, direct.SurveySubject(e.name): s.answerSurvey} {
-		sub, err := book.Conn().Subscribe(subject, sideBySide(answer))
+	for subject, answer := range map[string]nats.MsgHandler{execmsg.ProbeSubject(e.name): s.answerProbe, execmsg.SurveySubject(e.name): s.answerSurvey} {
+		sub, err := clusterState.Conn().Subscribe(subject, sideBySide(answer))
 		if err != nil {
 			return err
 		}
@@ -86,7 +86,7 @@ func (e *Executor) serve(alive, taking context.Context, book *ledger.Ledger) err
 			return err
 		}
 		s.failures.Note(ctx, "cannot take work; trying again", err)
-		_ = wait.Sleep(ctx, service.Cycle/4) // the loop tests ctx
+		_ = wait.Sleep(ctx, service.PollInterval/4) // the loop tests ctx
 	}
 	return context.Cause(ctx)
 }
@@ -112,7 +112,7 @@ func (s *session) keepListed(ctx context.Context) {
 		case <-s.stores.changed:
 		}
 		stores, stored := s.stores.list(s.name)
-		if err := s.book.PutInventory(ctx, s.name, s.lease, stores); err != nil {
+		if err := s.clusterState.PutInventory(ctx, s.name, s.lease, stores); err != nil {
 			s.failures.Note(ctx, "cannot register the stores; trying again", err)
 			s.stores.changed.Set()
 		} else {
@@ -127,7 +127,7 @@ func (s *session) keepListed(ctx context.Context) {
 func (s *session) takeWork(ctx context.Context) error {
 	opening, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	consumer, err := s.book.JS.CreateOrUpdateConsumer(opening, streams.Work, jetstream.ConsumerConfig{
+	consumer, err := s.clusterState.JS.CreateOrUpdateConsumer(opening, streams.Work, jetstream.ConsumerConfig{
 		Durable:       text.Token(s.name),
 		FilterSubject: messages.WorkSubject(s.name),
 		AckPolicy:     jetstream.AckExplicitPolicy,

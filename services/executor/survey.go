@@ -8,8 +8,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/record"
+	"github.com/tamp/tamp/internal/operation/execmsg"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -32,11 +32,11 @@ type surveyor struct {
 }
 
 type estimation struct {
-	survey direct.Survey
+	survey execmsg.Survey
 	cancel context.CancelCauseFunc
 	lapse  *time.Timer
 	done   chan struct{}
-	reply  direct.SurveyReply
+	reply  execmsg.SurveyReply
 }
 
 func (e *estimation) ended() bool {
@@ -67,7 +67,7 @@ func (v *surveyor) makeWay(s subject) (resume func()) {
 }
 
 // join gives the estimation to wait for, which may be another's.
-func (v *surveyor) join(ctx context.Context, survey direct.Survey, estimate func(context.Context) (store.Estimate, error)) (*estimation, error) {
+func (v *surveyor) join(ctx context.Context, survey execmsg.Survey, estimate func(context.Context) (store.Estimate, error)) (*estimation, error) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.working != nil && *v.working == (subject{survey.Bucket, survey.Hosted}) {
@@ -98,12 +98,12 @@ func (v *surveyor) join(ctx context.Context, survey direct.Survey, estimate func
 }
 
 func (s *session) answerSurvey(msg *nats.Msg) {
-	survey, err := messages.Decode[direct.Survey](msg.Data)
+	survey, err := messages.Decode[execmsg.Survey](msg.Data)
 	if err != nil {
 		return
 	}
 	ctx := messages.ExtractTrace(s.lease.Context(), msg.Header)
-	reply := direct.SurveyReply{}
+	reply := execmsg.SurveyReply{}
 	if survey.Bucket == (Bucket{}) {
 		reply.Fleet = s.figures.fleet()
 	} else {
@@ -114,17 +114,17 @@ func (s *session) answerSurvey(msg *nats.Msg) {
 	}
 }
 
-func (s *session) awaitEstimate(ctx context.Context, survey direct.Survey) direct.SurveyReply {
+func (s *session) awaitEstimate(ctx context.Context, survey execmsg.Survey) execmsg.SurveyReply {
 	patience := time.NewTimer(surveyPatience)
 	defer patience.Stop()
 	for {
 		e, err := s.surveyor.join(ctx, survey, func(ctx context.Context) (store.Estimate, error) { return s.estimate(ctx, survey) })
 		if err != nil {
-			return direct.SurveyReply{Error: messages.ErrorOf(err)}
+			return execmsg.SurveyReply{Error: messages.ErrorOf(err)}
 		}
 		select {
 		case <-patience.C:
-			return direct.SurveyReply{}
+			return execmsg.SurveyReply{}
 		case <-e.done:
 		}
 		if e.survey == survey {
@@ -134,7 +134,7 @@ func (s *session) awaitEstimate(ctx context.Context, survey direct.Survey) direc
 	}
 }
 
-func (s *session) estimate(ctx context.Context, survey direct.Survey) (estimate store.Estimate, err error) {
+func (s *session) estimate(ctx context.Context, survey execmsg.Survey) (estimate store.Estimate, err error) {
 	which := subject{survey.Bucket, survey.Hosted}
 	err = s.withStore(ctx, which, func(ctx context.Context, target store.Store, _ *loan) error {
 		estimate, err = target.Estimate(ctx, store.Request{Mode: survey.Mode, Layout: survey.Layout, MinGarbage: survey.MinGarbage})

@@ -13,11 +13,11 @@ import (
 	"github.com/oklog/ulid/v2"
 	"go.opentelemetry.io/otel/attribute"
 
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/plan"
-	"github.com/tamp/tamp/internal/record"
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/operation/plan"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -34,12 +34,12 @@ func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messa
 	}
 	// A conflict or an ended operation means that the slot has just changed.
 	for range 3 {
-		slot, err := l.book.Active(ctx)
+		slot, err := l.clusterState.Active(ctx)
 		if err != nil {
 			return messages.Operation{}, err
 		}
 		if slot.ID != "" {
-			active, _, err := l.book.Record(ctx, slot.ID)
+			active, _, err := l.clusterState.Record(ctx, slot.ID)
 			switch {
 			case errors.Is(err, store.CodeNotFound), errors.Is(err, store.CodeDamaged), err == nil && active.State.Terminal():
 				continue
@@ -55,7 +55,7 @@ func (l *leader) accept(ctx context.Context, req messages.CompactRequest) (messa
 		if !errors.Is(err, kv.ErrConflict) {
 			return op, err
 		}
-		if err := l.book.CheckTerm(ctx, l.term); err != nil {
+		if err := l.clusterState.CheckTerm(ctx, l.term); err != nil {
 			return messages.Operation{}, err
 		}
 	}
@@ -80,8 +80,8 @@ func (l *leader) resolve(ctx context.Context, req messages.CompactRequest) (_ me
 		if req.Retry, err = messages.ParseOperationID(string(req.Retry)); err != nil {
 			return req, nil, err
 		}
-		var old ledger.View
-		if err := l.book.Refresh(ctx, req.Retry, &old); err != nil {
+		var old state.View
+		if err := l.clusterState.Refresh(ctx, req.Retry, &old); err != nil {
 			return req, nil, err
 		}
 		if req, err = inherit(req, old.Record); err != nil {
@@ -136,7 +136,7 @@ func (l *leader) buildPlan(ctx context.Context, op *messages.Operation, only []p
 	return p, err
 }
 
-func (l *leader) create(ctx context.Context, free ledger.Slot, op messages.Operation, only []plan.Entry, also ...kv.Write) (_ messages.Operation, err error) {
+func (l *leader) create(ctx context.Context, free state.Slot, op messages.Operation, only []plan.Entry, also ...kv.Write) (_ messages.Operation, err error) {
 	ctx, span := l.Start(ctx, "tamp.plan", op.ID, attribute.String("tamp.mode", string(op.Mode)), attribute.Stringer("tamp.scope", op.Scope))
 	defer func() { service.End(span, err) }()
 	p, err := l.buildPlan(ctx, &op, only)
@@ -144,10 +144,10 @@ func (l *leader) create(ctx context.Context, free ledger.Slot, op messages.Opera
 		return op, err
 	}
 	// A plan whose record is never written is left to the sweep.
-	if op.Fold.PlanDigest, err = l.book.PutPlan(ctx, op.ID, p); err != nil {
+	if op.Fold.PlanDigest, err = l.clusterState.PutPlan(ctx, op.ID, p); err != nil {
 		return op, err
 	}
-	if err := l.book.Create(ctx, l.term, free, op, also...); err != nil {
+	if err := l.clusterState.Create(ctx, l.term, free, op, also...); err != nil {
 		return op, err
 	}
 	l.changed.Set()
@@ -168,7 +168,7 @@ func (l *leader) plan(ctx context.Context, req messages.CompactRequest, only []p
 	for _, entry := range only {
 		executors[entry.Executor] = true
 	}
-	forgotten, err := l.book.Forgotten(ctx, slices.Collect(maps.Keys(executors)))
+	forgotten, err := l.clusterState.Forgotten(ctx, slices.Collect(maps.Keys(executors)))
 	if err != nil {
 		return nil, 0, err
 	}

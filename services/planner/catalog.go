@@ -14,31 +14,31 @@ import (
 
 	"github.com/oklog/ulid/v2"
 
-	"github.com/tamp/tamp/internal/api"
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/provision"
-	"github.com/tamp/tamp/internal/schema"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/tables"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
 )
 
-// catalog is the leading planner's hold on the hosted tables.
-type catalog struct {
-	tables.Catalog
+// tableCatalog is the leading planner's hold on the hosted tables.
+type tableCatalog struct {
+	catalog.Catalog
 	// changing is held while a table or partition is created or dropped.
 	changing sync.Mutex
 	changed  wait.Signal
 
 	mu     sync.Mutex
-	mirror *tables.Mirror
+	mirror *catalog.Mirror
 }
 
 // inspect gives look the catalog as it is now.
-func (c *catalog) inspect(ctx context.Context, look func(*tables.Mirror) error) error {
+func (c *tableCatalog) inspect(ctx context.Context, look func(*catalog.Mirror) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.mirror.Refresh(ctx); err != nil {
@@ -52,9 +52,9 @@ func (l *leader) changeTable(ctx context.Context, name messages.TableName, chang
 	if err := name.Validate(); err != nil {
 		return messages.Table{}, err
 	}
-	l.catalog.changing.Lock()
-	defer l.catalog.changing.Unlock()
-	table, revision, err := l.catalog.Table(ctx, name)
+	l.tableCatalog.changing.Lock()
+	defer l.tableCatalog.changing.Unlock()
+	table, revision, err := l.tableCatalog.Table(ctx, name)
 	if err == nil && !l.lease.Held() {
 		err = kv.ErrConflict
 	}
@@ -71,7 +71,7 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 	if err := checkDefinition(req); err != nil {
 		return messages.Table{}, err
 	}
-	defer l.catalog.changed.Set()
+	defer l.tableCatalog.changed.Set()
 	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
 		switch {
 		case table.State == messages.TableDropping:
@@ -79,7 +79,7 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 				store.Remedy{Kind: store.RemedyWaitForDrop})
 		case table.ID == "":
 			if *table, err = l.newTable(ctx, req); err == nil {
-				revision, err = l.catalog.PutTable(ctx, *table, revision)
+				revision, err = l.tableCatalog.PutTable(ctx, *table, revision)
 			}
 		case table.Buckets != req.Buckets || !sameOptions(table.Options, req.Options):
 			return store.Errorf(store.CodeInvalid, "table %s exists with other buckets or options, which cannot change; choose another name", req.TableName)
@@ -93,8 +93,8 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 
 // sameOptions compares what options mean, not how they are spelled.
 func sameOptions(a, b map[string]string) bool {
-	first, errFirst := schema.ParseHosted(a)
-	second, errSecond := schema.ParseHosted(b)
+	first, errFirst := tableopts.ParseHosted(a)
+	second, errSecond := tableopts.ParseHosted(b)
 	first.Tree, second.Tree = nil, nil
 	return errFirst == nil && errSecond == nil && reflect.DeepEqual(first, second)
 }
@@ -116,7 +116,7 @@ func checkDefinition(req messages.CreateTableRequest) error {
 	if size > maxOptionsSize {
 		return store.Errorf(store.CodeInvalid, "the options have %d bytes; use at most %d", size, maxOptionsSize)
 	}
-	_, err := schema.ParseHosted(req.Options)
+	_, err := tableopts.ParseHosted(req.Options)
 	return err
 }
 
@@ -127,7 +127,7 @@ func (l *leader) newTable(ctx context.Context, req messages.CreateTableRequest) 
 		return messages.Table{}, err
 	}
 	table := messages.Table{CreateTableRequest: req, ID: messages.TableID(id.String()), State: messages.TableCreating, Created: now}
-	return table, l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+	return table, l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
 		if len(m.Tables) >= messages.MaxTables {
 			return store.Errorf(store.CodeInvalid, "a cluster hosts at most %d tables; drop one, or use partitions", messages.MaxTables)
 		}
@@ -141,20 +141,20 @@ func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revi
 	if table.State != messages.TableCreating {
 		return nil
 	}
-	options, err := schema.ParseHosted(table.Options)
+	options, err := tableopts.ParseHosted(table.Options)
 	if err == nil {
-		err = tables.CreateStreams(ctx, l.book.JS, *table, options.ChangelogAge, l.cfg.Streams)
+		err = catalog.CreateStreams(ctx, l.clusterState.JS, *table, options.ChangelogAge, l.cfg.Streams)
 		if errors.Is(err, store.CodeUnsupported) || errors.Is(err, store.CodeInvalid) {
 			l.failures.Note(ctx, "cannot remove a table that NATS refused", l.undoCreating(ctx, *table, revision))
 			return err
 		}
 	}
 	if err == nil {
-		err = l.catalog.AddPartition(ctx, table.ID, "")
+		err = l.tableCatalog.AddPartition(ctx, table.ID, "")
 	}
 	if err == nil {
 		table.State = messages.TableReady
-		_, err = l.catalog.PutTable(ctx, *table, revision)
+		_, err = l.tableCatalog.PutTable(ctx, *table, revision)
 	}
 	return err
 }
@@ -163,27 +163,27 @@ func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revi
 // nor a stream. The checked write comes first, and shows that no other planner has made it ready.
 func (l *leader) undoCreating(ctx context.Context, table messages.Table, revision uint64) error {
 	table.State = messages.TableDropping
-	revision, err := l.catalog.PutTable(ctx, table, revision)
+	revision, err := l.tableCatalog.PutTable(ctx, table, revision)
 	if err != nil {
 		return err
 	}
 	if err := l.deleteStreams(ctx, table.ID); err != nil {
 		return err
 	}
-	return l.catalog.RemoveTable(ctx, table, revision)
+	return l.tableCatalog.RemoveTable(ctx, table, revision)
 }
 
 func (l *leader) dropTable(ctx context.Context, req messages.DropTableRequest) (messages.Table, error) {
-	defer l.catalog.changed.Set()
+	defer l.tableCatalog.changed.Set()
 	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
 		switch {
 		case table.ID == "":
-			return tables.NoSuchTable(req.TableName)
+			return catalog.NoSuchTable(req.TableName)
 		case req.ID != "" && req.ID != table.ID:
 			return store.Errorf(store.CodeNotFound, "table %s has the id %s, not %.40q, and stays", req.TableName, table.ID, req.ID)
 		case table.State != messages.TableDropping:
 			table.State = messages.TableDropping
-			if _, err = l.catalog.PutTable(ctx, *table, revision); err != nil {
+			if _, err = l.tableCatalog.PutTable(ctx, *table, revision); err != nil {
 				return err
 			}
 			l.Log.InfoContext(ctx, "dropping", "table", table.String())
@@ -193,21 +193,21 @@ func (l *leader) dropTable(ctx context.Context, req messages.DropTableRequest) (
 }
 
 func (l *leader) deleteStreams(ctx context.Context, id messages.TableID) error {
-	ctx, cancel := context.WithTimeout(ctx, 5*service.Cycle)
+	ctx, cancel := context.WithTimeout(ctx, 5*service.PollInterval)
 	defer cancel()
-	return tables.DeleteStreams(ctx, l.book.JS, id)
+	return catalog.DeleteStreams(ctx, l.clusterState.JS, id)
 }
 
 func (l *leader) addPartition(ctx context.Context, req messages.Partition) (messages.Partition, error) {
 	if err := req.Validate(); err != nil {
 		return req, err
 	}
-	defer l.catalog.changed.Set()
+	defer l.tableCatalog.changed.Set()
 	_, err := l.changeTable(ctx, req.TableName, func(table *messages.Table, _ uint64) error {
 		if table.State != messages.TableReady {
-			return tables.NoSuchTable(req.TableName)
+			return catalog.NoSuchTable(req.TableName)
 		}
-		return l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+		return l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
 			if m.HasPartition(table.ID, req.Partition) {
 				return nil
 			}
@@ -216,10 +216,10 @@ func (l *leader) addPartition(ctx context.Context, req messages.Partition) (mess
 				return store.Errorf(store.CodeInvalid, "table %s has %d partitions of %d buckets, and at most %d buckets in all; write to another table",
 					req.TableName, buckets/table.Buckets, table.Buckets, messages.MaxPartitionedBuckets)
 			}
-			if err := provision.CheckConsumers(ctx, l.book.JS, streams.Log(table.ID), buckets+table.Buckets); err != nil {
+			if err := provision.CheckConsumers(ctx, l.clusterState.JS, streams.Log(table.ID), buckets+table.Buckets); err != nil {
 				return err
 			}
-			return l.catalog.AddPartition(ctx, table.ID, req.Partition)
+			return l.tableCatalog.AddPartition(ctx, table.ID, req.Partition)
 		})
 	})
 	return req, err
@@ -229,13 +229,13 @@ func compareNames(a, b messages.TableName) int {
 	return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.Table, b.Table))
 }
 
-func sortedTables(m *tables.Mirror) []messages.Table {
+func sortedTables(m *catalog.Mirror) []messages.Table {
 	return slices.SortedFunc(maps.Values(m.Tables), func(a, b messages.Table) int { return compareNames(a.TableName, b.TableName) })
 }
 
 func (l *leader) listTables(ctx context.Context, req messages.ListTablesRequest) (reply messages.ListTablesReply, err error) {
-	page := api.NewPage[messages.Table](l.book.Conn(), 4*messages.MaxNameLength)
-	err = l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+	page := endpoint.NewPage[messages.Table](l.clusterState.Conn(), 4*messages.MaxNameLength)
+	err = l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
 		for _, table := range sortedTables(m) {
 			if compareNames(table.TableName, req.From) >= 0 && !page.Add(table) {
 				reply.Next = table.TableName
@@ -252,18 +252,18 @@ func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRe
 	if err := cmp.Or(req.Validate(), notNegative("from", req.From)); err != nil {
 		return status, err
 	}
-	hosts, err := l.book.Hosts(ctx)
+	hosts, err := l.clusterState.Hosts(ctx)
 	if err != nil {
 		return status, err
 	}
 	const definitionSize = 40 << 10 // with the longest options
-	page := api.NewPage[messages.HostedStatus](l.book.Conn(), definitionSize)
-	err = l.catalog.inspect(ctx, func(m *tables.Mirror) error {
+	page := endpoint.NewPage[messages.HostedStatus](l.clusterState.Conn(), definitionSize)
+	err = l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
 		table, ok := m.Named(req.TableName)
 		if !ok {
-			return tables.NoSuchTable(req.TableName)
+			return catalog.NoSuchTable(req.TableName)
 		}
-		status = messages.TableStatus{Table: table, ChangelogStream: streams.Changelog(table.ID), ChangelogSubject: tables.AllChangelog(table.ID)}
+		status = messages.TableStatus{Table: table, ChangelogStream: streams.Changelog(table.ID), ChangelogSubject: catalog.AllChangelog(table.ID)}
 		heads := m.HeadsOf(table)
 		for i := req.From; i < len(heads) && status.Next == 0; i++ {
 			if len(hosts) == 0 {

@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/state"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -32,7 +32,7 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 		}
 		publishing, cancel := context.WithTimeout(ctx, 8*time.Second)
 		defer cancel()
-		sequence, err := l.book.Publish(publishing, messages.Event{Kind: kind, Operation: op.ID, Epoch: l.term.Epoch})
+		sequence, err := l.clusterState.Publish(publishing, messages.Event{Kind: kind, Operation: op.ID, Epoch: l.term.Epoch})
 		if err != nil {
 			return op, err
 		}
@@ -47,9 +47,9 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 func (l *leader) awaitFold(ctx context.Context, id messages.OperationID, sequence uint64) (messages.Operation, error) {
 	giveUp := time.Now().Add(foldPatience)
 	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
-		op, _, err := l.book.Record(ctx, id)
+		op, _, err := l.clusterState.Record(ctx, id)
 		if op.Fold.Epoch > l.term.Epoch {
-			return op, ledger.ErrDeposed
+			return op, state.ErrDeposed
 		}
 		if err != nil || op.Fold.Sequence >= sequence || op.State.Terminal() || time.Now().After(giveUp) {
 			return op, err
@@ -65,5 +65,5 @@ func (l *leader) forget(ctx context.Context, req messages.ForgetRequest) (messag
 		return req, err
 	}
 	defer l.changed.Set()
-	return req, l.book.Forget(ctx, req.Executor)
+	return req, l.clusterState.Forget(ctx, req.Executor)
 }

@@ -8,9 +8,9 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/attribute"
 
-	"github.com/tamp/tamp/internal/dispatch"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/operation/dispatch"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -18,7 +18,7 @@ import (
 type dispatcher struct {
 	*leader
 	id    messages.OperationID
-	view  ledger.View
+	view  state.View
 	board *dispatch.Board // nil while no operation is active
 }
 
@@ -27,14 +27,14 @@ func (l *leader) coordinate(ctx context.Context) error {
 	// Each executor ends one grant at a time, so this never fills.
 	overheard := make(chan *nats.Msg, 8*messages.MaxParallel)
 	for _, kind := range []messages.EventKind{messages.EventSuccess, messages.EventFailure, messages.EventDeferral, messages.EventRelease} {
-		sub, err := l.book.Conn().ChanSubscribe(messages.EventsOfKind(kind), overheard)
+		sub, err := l.clusterState.Conn().ChanSubscribe(messages.EventsOfKind(kind), overheard)
 		if err != nil {
 			return err
 		}
 		defer service.Unsubscribe(sub)
 	}
 	d := &dispatcher{leader: l}
-	ticker := time.NewTicker(service.Cycle)
+	ticker := time.NewTicker(service.PollInterval)
 	defer ticker.Stop()
 	for l.changed.Set(); ; {
 		var err error
@@ -48,7 +48,7 @@ func (l *leader) coordinate(ctx context.Context) error {
 		case msg := <-overheard:
 			d.overhear(msg)
 		}
-		if errors.Is(err, ledger.ErrDeposed) {
+		if errors.Is(err, state.ErrDeposed) {
 			return err
 		}
 		for len(overheard) > 0 {
@@ -69,20 +69,20 @@ func (d *dispatcher) overhear(msg *nats.Msg) {
 
 // reconcile replaces the board's guesses with the stored truth.
 func (d *dispatcher) reconcile(ctx context.Context) error {
-	if err := d.book.CheckTerm(ctx, d.term); err != nil {
+	if err := d.clusterState.CheckTerm(ctx, d.term); err != nil {
 		return err
 	}
-	slot, err := d.book.Active(ctx)
+	slot, err := d.clusterState.Active(ctx)
 	if err != nil {
 		return err
 	}
 	if slot.ID != d.id {
-		d.id, d.view, d.board = slot.ID, ledger.View{}, nil
+		d.id, d.view, d.board = slot.ID, state.View{}, nil
 	}
 	if d.id == "" {
 		return nil
 	}
-	if err := d.book.Refresh(ctx, d.id, &d.view); err != nil {
+	if err := d.clusterState.Refresh(ctx, d.id, &d.view); err != nil {
 		return err
 	}
 	ctx = service.ResumeTrace(ctx, d.view.Record)
@@ -98,7 +98,7 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 		return err
 	}
 	d.board.Reroute(leaders, d.view.Record.Jobs)
-	holders, err := d.book.Holders(ctx, d.board.Executors())
+	holders, err := d.clusterState.Holders(ctx, d.board.Executors())
 	if err != nil {
 		return err
 	}
@@ -108,7 +108,7 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 	}
 	now := time.Now()
 	d.board.Observe(d.view.Record, d.view.Outcomes, leases, now)
-	forgotten, err := d.book.Forgotten(ctx, d.board.Down())
+	forgotten, err := d.clusterState.Forgotten(ctx, d.board.Down())
 	if err != nil {
 		return err
 	}
@@ -124,9 +124,9 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 }
 
 func (d *dispatcher) publish(ctx context.Context, event messages.Event) (uint64, error) {
-	ctx, cancel := context.WithTimeout(ctx, 2*service.Cycle)
+	ctx, cancel := context.WithTimeout(ctx, 2*service.PollInterval)
 	defer cancel()
-	return d.book.Publish(ctx, event)
+	return d.clusterState.Publish(ctx, event)
 }
 
 // send waits for no acknowledgement: work that is lost, here or anywhere after,
@@ -140,7 +140,7 @@ func (d *dispatcher) send(ctx context.Context) error {
 			attribute.String("tamp.executor", order.Executor), attribute.Int("tamp.index", order.Work.Index))
 		msg, err := messages.Encode(ctx, messages.WorkSubject(order.Executor), order.Work)
 		if err == nil {
-			err = d.book.Conn().PublishMsg(msg)
+			err = d.clusterState.Conn().PublishMsg(msg)
 		}
 		if service.End(span, err); err != nil {
 			return err

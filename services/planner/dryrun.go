@@ -6,8 +6,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/tamp/tamp/internal/plan"
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/operation/plan"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/tamp/tamp/internal/service"
+	"github.com/tamp/tamp/internal/cluster/service"
 )
 
 // warnUnlessSynced asks the server whether it syncs every write. By default it

@@ -8,15 +8,15 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/api"
-	"github.com/tamp/tamp/internal/direct"
+	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/operation/execmsg"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
 // fleet adds up what the executors remember of their stores.
 func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, err error) {
 	const mostNamed = 100
-	inventories, err := l.book.Inventories(ctx)
+	inventories, err := l.clusterState.Inventories(ctx)
 	if err != nil {
 		return fleet, err
 	}
@@ -25,7 +25,7 @@ func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, e
 	executors.SetLimit(messages.MaxParallel)
 	for _, inventory := range inventories {
 		executors.Go(func() error {
-			reply, _ := l.askOnce(ctx, inventory.Executor, direct.Survey{})
+			reply, _ := l.askOnce(ctx, inventory.Executor, execmsg.Survey{})
 			mu.Lock()
 			defer mu.Unlock()
 			if reply.Fleet == nil {
@@ -44,7 +44,7 @@ func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, e
 		})
 	}
 	_ = executors.Wait() // silence is counted
-	page := api.NewPage[messages.Measurement](l.book.Conn(), 0)
+	page := endpoint.NewPage[messages.Measurement](l.clusterState.Conn(), 0)
 	for _, m := range fleet.Top {
 		if !page.Add(m) {
 			break

@@ -82,14 +82,14 @@ func (g *gauges) executors(ctx context.Context, o metric.Observer) error {
 func (g *gauges) operations(ctx context.Context, o metric.Observer) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	ids, err := g.book.OperationIDs(ctx)
+	ids, err := g.clusterState.OperationIDs(ctx)
 	if err != nil {
 		return err
 	}
 	var active messages.Counts
 	first, known := slices.BinarySearch(ids, g.seen)
 	for _, id := range ids[max(first+int(oneIf(known)), len(ids)-maxLookBack):] {
-		switch op, _, err := g.book.Record(ctx, id); {
+		switch op, _, err := g.clusterState.Record(ctx, id); {
 		case ctx.Err() != nil:
 			return ctx.Err()
 		case err != nil:
@@ -113,7 +113,7 @@ func (g *gauges) operations(ctx context.Context, o metric.Observer) error {
 }
 
 func (g *gauges) policies(ctx context.Context, o metric.Observer) error {
-	all, err := g.book.Policies(ctx)
+	all, err := g.clusterState.Policies(ctx)
 	for _, p := range all {
 		if o.ObserveInt64(g.missed, int64(p.Missed), label("policy", p.Name)); !p.LastSuccess.IsZero() {
 			o.ObserveInt64(g.success, p.LastSuccess.Unix(), label("policy", p.Name))

@@ -15,11 +15,11 @@ import (
 	"go.opentelemetry.io/otel/metric"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/tables"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/lease"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -76,28 +76,28 @@ func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	var warning sync.WaitGroup
 	defer warning.Wait()
 	warnOnce := sync.OnceFunc(func() { warning.Go(func() { warnUnlessSynced(ctx, nc, svc.Log) }) })
-	return svc.Run(ctx, func(book *ledger.Ledger) error {
+	return svc.Run(ctx, func(clusterState *state.State) error {
 		warnOnce()
-		return svc.Present(ctx, book, cfg.Lease, func(ctx context.Context) error { return campaign(ctx, svc, book, cfg) })
+		return svc.Present(ctx, clusterState, cfg.Lease, func(ctx context.Context) error { return campaign(ctx, svc, clusterState, cfg) })
 	})
 }
 
 // leader is a planner during its term.
 type leader struct {
 	*service.Service
-	cfg   Config
-	book  *ledger.Ledger
-	lease *lease.Lease
-	term  ledger.Term
+	cfg          Config
+	clusterState *state.State
+	lease        *lease.Lease
+	term         state.Term
 	// changed makes the dispatcher read the record ahead of its cycle.
-	changed  wait.Signal
-	failures service.Failures
-	catalog  catalog
-	surveys  surveys
+	changed      wait.Signal
+	failures     service.Failures
+	tableCatalog tableCatalog
+	surveys      surveys
 }
 
-func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cfg Config) error {
-	held, err := lease.Acquire(ctx, book.Cluster, ledger.PlannerLease, cfg.Lease, func(other lease.Holder) {
+func campaign(ctx context.Context, svc *service.Service, clusterState *state.State, cfg Config) error {
+	held, err := lease.Acquire(ctx, clusterState.Cluster, state.PlannerLease, cfg.Lease, func(other lease.Holder) {
 		svc.Log.InfoContext(ctx, "standing by while another planner holds the lease", "id", svc.ID, "host", other.Host)
 	})
 	if err != nil {
@@ -106,14 +106,14 @@ func campaign(ctx context.Context, svc *service.Service, book *ledger.Ledger, cf
 	defer held.Release()
 	ctx, cancel := context.WithCancel(held.Context())
 	defer cancel()
-	l := &leader{Service: svc, cfg: cfg, book: book, lease: held, changed: wait.NewSignal(), failures: service.Failures{Log: svc.Log}}
-	if l.term, err = book.BeginTerm(ctx, svc.ID, held); err != nil {
+	l := &leader{Service: svc, cfg: cfg, clusterState: clusterState, lease: held, changed: wait.NewSignal(), failures: service.Failures{Log: svc.Log}}
+	if l.term, err = clusterState.BeginTerm(ctx, svc.ID, held); err != nil {
 		return err
 	}
-	if l.catalog.Catalog, err = tables.OpenCatalog(ctx, book.JS); err != nil {
+	if l.tableCatalog.Catalog, err = catalog.OpenCatalog(ctx, clusterState.JS); err != nil {
 		return err
 	}
-	l.catalog.mirror, l.catalog.changed = tables.NewMirror(l.catalog.Catalog), wait.NewSignal()
+	l.tableCatalog.mirror, l.tableCatalog.changed = catalog.NewMirror(l.tableCatalog.Catalog), wait.NewSignal()
 	l.surveys.term = ctx
 	if cfg.MeterProvider != nil {
 		gauges, err := l.observe(cfg.MeterProvider.Meter("github.com/tamp/tamp/services/planner"))

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/api"
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/policy"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/operation/policy"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -36,11 +36,11 @@ func (l *leader) replacePolicy(ctx context.Context, given messages.Policy) (mess
 	if err != nil {
 		return messages.PolicyStatus{}, err
 	}
-	p, err := l.book.Policy(ctx, wanted.Name)
+	p, err := l.clusterState.Policy(ctx, wanted.Name)
 	if err != nil && !errors.Is(err, store.CodeDamaged) {
 		return p.PolicyStatus, err
 	}
-	if others, _ := l.book.Policies(ctx); p.Name == "" && len(others) >= messages.MaxPolicies {
+	if others, _ := l.clusterState.Policies(ctx); p.Name == "" && len(others) >= messages.MaxPolicies {
 		return p.PolicyStatus, store.Errorf(store.CodeInvalid, "a cluster keeps at most %d policies; delete one", messages.MaxPolicies)
 	}
 	// A mistyped scope should show now, and not at two in the morning.
@@ -48,7 +48,7 @@ func (l *leader) replacePolicy(ctx context.Context, given messages.Policy) (mess
 		return p.PolicyStatus, err
 	}
 	if p.PolicyStatus, err = policy.Set(p.PolicyStatus, wanted, now); err == nil {
-		p, err = l.book.PutPolicy(ctx, p)
+		p, err = l.clusterState.PutPolicy(ctx, p)
 	}
 	return p.PolicyStatus, err
 }
@@ -58,7 +58,7 @@ func (l *leader) deletePolicy(ctx context.Context, req messages.PolicyRequest) (
 		return req, err
 	}
 	for found := false; ; found = true {
-		p, err := l.book.Policy(ctx, req.Name)
+		p, err := l.clusterState.Policy(ctx, req.Name)
 		switch {
 		case err == nil && p.Name == "" && found: // by our own write, whose reply was lost
 			return req, nil
@@ -68,15 +68,15 @@ func (l *leader) deletePolicy(ctx context.Context, req messages.PolicyRequest) (
 		case err != nil && !errors.Is(err, store.CodeDamaged):
 			return req, err
 		}
-		if err := l.book.RemovePolicy(ctx, req.Name, p); !errors.Is(err, kv.ErrConflict) {
+		if err := l.clusterState.RemovePolicy(ctx, req.Name, p); !errors.Is(err, kv.ErrConflict) {
 			return req, err
 		}
 	}
 }
 
 func (l *leader) listPolicies(ctx context.Context, req messages.ListPoliciesRequest) (reply messages.ListPoliciesReply, err error) {
-	all, err := l.book.Policies(ctx)
-	page := api.NewPage[messages.PolicyStatus](l.book.Conn(), 0)
+	all, err := l.clusterState.Policies(ctx)
+	page := endpoint.NewPage[messages.PolicyStatus](l.clusterState.Conn(), 0)
 	for _, p := range all {
 		if p.Name >= req.From && !page.Add(p.PolicyStatus) {
 			reply.Next = p.Name
@@ -94,12 +94,12 @@ func (l *leader) runPolicies(ctx context.Context) {
 	background.SetLimit(maxSurveys)
 	defer background.Wait() //nolint:errcheck // the errors are logged
 	var measuring sync.Map
-	for wait.Sleep(ctx, service.Cycle/2) == nil {
+	for wait.Sleep(ctx, service.PollInterval/2) == nil {
 		l.surveys.expire(0)
-		all, err := l.book.Policies(ctx)
+		all, err := l.clusterState.Policies(ctx)
 		l.failures.Note(ctx, "cannot read the policies; trying again", err)
 		// The one that has waited longest gets the first chance at the slot.
-		slices.SortStableFunc(all, func(a, b ledger.Policy) int { return a.Due.Compare(b.Due) })
+		slices.SortStableFunc(all, func(a, b state.Policy) int { return a.Due.Compare(b.Due) })
 		for _, p := range all {
 			now := time.Now().UTC()
 			tend := func() {
@@ -123,7 +123,7 @@ func (l *leader) runPolicies(ctx context.Context) {
 	}
 }
 
-func (l *leader) tend(ctx context.Context, p ledger.Policy, now time.Time) error {
+func (l *leader) tend(ctx context.Context, p state.Policy, now time.Time) error {
 	status, err := l.withOutcome(ctx, p.PolicyStatus)
 	if err != nil {
 		return err
@@ -151,14 +151,14 @@ func (l *leader) tend(ctx context.Context, p ledger.Policy, now time.Time) error
 	return err
 }
 
-func (l *leader) updatePolicy(ctx context.Context, p ledger.Policy, status messages.PolicyStatus) (ledger.Policy, error) {
+func (l *leader) updatePolicy(ctx context.Context, p state.Policy, status messages.PolicyStatus) (state.Policy, error) {
 	if reflect.DeepEqual(p.PolicyStatus, status) {
 		return p, nil
 	}
 	if p.PolicyStatus = status; !l.lease.Held() {
 		return p, kv.ErrConflict
 	}
-	return l.book.PutPolicy(ctx, p)
+	return l.clusterState.PutPolicy(ctx, p)
 }
 
 // withOutcome notes how the policy's operations have ended.
@@ -168,7 +168,7 @@ func (l *leader) withOutcome(ctx context.Context, s messages.PolicyStatus) (mess
 		if run.State != messages.Running {
 			continue
 		}
-		switch op, _, err := l.book.Record(ctx, run.Operation); {
+		switch op, _, err := l.clusterState.Record(ctx, run.Operation); {
 		case errors.Is(err, store.CodeNotFound), errors.Is(err, store.CodeDamaged):
 			if time.Since(run.Due) > l.cfg.Retention {
 				s.Runs[i].State = ""
@@ -186,7 +186,7 @@ func (l *leader) withOutcome(ctx context.Context, s messages.PolicyStatus) (mess
 
 // attempt gives what remains to be written of the status. Starting an operation writes the
 // policy in the same atomic batch, which is why a run fires once whoever leads.
-func (l *leader) attempt(ctx context.Context, p ledger.Policy, req messages.CompactRequest) (messages.PolicyStatus, error) {
+func (l *leader) attempt(ctx context.Context, p state.Policy, req messages.CompactRequest) (messages.PolicyStatus, error) {
 	unchanged := p.PolicyStatus
 	slot, err := l.freeSlot(ctx)
 	if err != nil {
@@ -221,8 +221,8 @@ func (l *leader) attempt(ctx context.Context, p ledger.Policy, req messages.Comp
 	return unchanged, err
 }
 
-func (l *leader) freeSlot(ctx context.Context) (ledger.Slot, error) {
-	slot, err := l.book.Active(ctx)
+func (l *leader) freeSlot(ctx context.Context) (state.Slot, error) {
+	slot, err := l.clusterState.Active(ctx)
 	if err == nil && slot.ID != "" {
 		err = &messages.Error{Code: store.CodeBusy, Operation: slot.ID}
 	}

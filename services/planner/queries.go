@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tamp/tamp/internal/api"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -29,12 +29,12 @@ func (l *leader) get(ctx context.Context, req messages.OperationRequest) (messag
 	if s := l.surveys.byID(id); s != nil {
 		return s.record(), nil
 	}
-	op, _, err := l.book.Record(ctx, id)
+	op, _, err := l.clusterState.Record(ctx, id)
 	if err != nil || op.State.Terminal() {
 		return op, err
 	}
 	// The record is worth having even when the services cannot be listed.
-	if services, err := l.book.Services(ctx); err == nil {
+	if services, err := l.clusterState.Services(ctx); err == nil {
 		op.NoTracker = noTracker(services)
 	}
 	return op, nil
@@ -56,7 +56,7 @@ func (l *leader) list(ctx context.Context, req messages.ListRequest) (reply mess
 	if err := cmp.Or(scope.Validate(), notNegative("limit", req.Limit)); err != nil {
 		return reply, err
 	}
-	ids, err := l.book.OperationIDs(ctx)
+	ids, err := l.clusterState.OperationIDs(ctx)
 	if err != nil {
 		return reply, err
 	}
@@ -69,13 +69,13 @@ func (l *leader) list(ctx context.Context, req messages.ListRequest) (reply mess
 		ids = ids[:end]
 	}
 	slices.Reverse(ids)
-	found := api.NewPage[messages.Operation](l.book.Conn(), 0)
+	found := endpoint.NewPage[messages.Operation](l.clusterState.Conn(), 0)
 	for i, id := range ids {
 		if i == maxListReads || len(found.Items) == cmp.Or(req.Limit, defaultListLimit) {
 			reply.Next = ids[i-1]
 			break
 		}
-		op, _, err := l.book.Record(ctx, id)
+		op, _, err := l.clusterState.Record(ctx, id)
 		if errors.Is(err, store.CodeNotFound) || errors.Is(err, store.CodeDamaged) {
 			continue
 		}
@@ -100,9 +100,9 @@ func notNegative(field string, n int) error {
 }
 
 func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messages.Status, error) {
-	slot, errSlot := l.book.Active(ctx)
-	services, errServices := l.book.Services(ctx)
-	inventories, errInventories := l.book.Inventories(ctx)
+	slot, errSlot := l.clusterState.Active(ctx)
+	services, errServices := l.clusterState.Services(ctx)
+	inventories, errInventories := l.clusterState.Inventories(ctx)
 	led, errLed := l.bucketsLed(ctx)
 	if err := cmp.Or(errSlot, errServices, errInventories, errLed); err != nil {
 		return messages.Status{}, err
@@ -113,22 +113,22 @@ func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messag
 		}
 	}
 	status := messages.Status{Active: slot.ID, Layout: l.cfg.Layout, Services: services[:min(len(services), maxServices)], NoTracker: noTracker(services)}
-	head, err := wire.JSON(status)
+	head, err := codec.JSON(status)
 	if err != nil {
 		return status, err
 	}
 
-	inventories = slices.DeleteFunc(inventories, func(inv ledger.Inventory) bool { return inv.Executor <= req.After })
-	slices.SortFunc(inventories, func(a, b ledger.Inventory) int { return strings.Compare(a.Executor, b.Executor) })
+	inventories = slices.DeleteFunc(inventories, func(inv state.Inventory) bool { return inv.Executor <= req.After })
+	slices.SortFunc(inventories, func(a, b state.Inventory) int { return strings.Compare(a.Executor, b.Executor) })
 	names := make([]string, len(inventories))
 	for i, inv := range inventories {
 		names[i] = inv.Executor
 	}
-	holders, err := l.book.Holders(ctx, names)
+	holders, err := l.clusterState.Holders(ctx, names)
 	if err != nil {
 		return status, err
 	}
-	executors := api.NewPage[messages.ExecutorStatus](l.book.Conn(), len(head))
+	executors := endpoint.NewPage[messages.ExecutorStatus](l.clusterState.Conn(), len(head))
 	for i, inv := range inventories {
 		holder, up := holders[inv.Executor]
 		if !executors.Add(messages.ExecutorStatus{

@@ -5,9 +5,9 @@ import (
 	"context"
 	"sync"
 
-	"github.com/tamp/tamp/internal/api"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/text"
+	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/cluster/state"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -23,7 +23,7 @@ type resultPager struct {
 // results is what is known of one operation's buckets.
 type results struct {
 	id       messages.OperationID
-	view     ledger.View
+	view     state.View
 	finished map[int]messages.BucketStatus
 	running  map[int]bool
 }
@@ -52,7 +52,7 @@ func (r *resultPager) with(ctx context.Context, id messages.OperationID, use fun
 		r.latest.view.OnResult = r.latest.note
 	}
 	known := r.latest
-	if err := r.book.Refresh(ctx, id, &known.view); err != nil {
+	if err := r.clusterState.Refresh(ctx, id, &known.view); err != nil {
 		return err
 	}
 	clear(known.running)
@@ -64,7 +64,7 @@ func (r *resultPager) with(ctx context.Context, id messages.OperationID, use fun
 }
 
 func (r *resultPager) fill(req messages.BucketsRequest, total int, status func(int) messages.BucketStatus) (reply messages.BucketsReply) {
-	buckets := api.NewPage[messages.BucketStatus](r.book.Conn(), 0)
+	buckets := endpoint.NewPage[messages.BucketStatus](r.clusterState.Conn(), 0)
 	for index := req.From; index < total; index++ {
 		if req.Limit > 0 && len(buckets.Items) == req.Limit || !buckets.Add(status(index)) {
 			reply.Next = index

@@ -9,12 +9,12 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/plan"
-	"github.com/tamp/tamp/internal/record"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/text"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/operation/execmsg"
+	"github.com/tamp/tamp/internal/operation/plan"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -31,7 +31,7 @@ type survey struct {
 
 	mu      sync.Mutex
 	op      messages.Operation
-	replies []direct.SurveyReply
+	replies []execmsg.SurveyReply
 }
 
 func (l *leader) newSurvey(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (*survey, error) {
@@ -44,7 +44,7 @@ func (l *leader) newSurvey(ctx context.Context, req messages.CompactRequest, onl
 		return nil, err
 	}
 	op.State = messages.Running
-	return &survey{plan: p, op: op, replies: make([]direct.SurveyReply, len(p.Entries)), done: make(chan struct{})}, nil
+	return &survey{plan: p, op: op, replies: make([]execmsg.SurveyReply, len(p.Entries)), done: make(chan struct{})}, nil
 }
 
 // conduct asks each executor about its buckets, one after another.
@@ -71,9 +71,9 @@ func (l *leader) conduct(ctx context.Context, s *survey, op messages.Operation) 
 func (l *leader) askAbout(ctx context.Context, s *survey, op messages.Operation, executor string, indexes []int) {
 	var silence error
 	for _, index := range indexes {
-		entry, reply := s.plan.Entries[index], direct.SurveyReply{}
+		entry, reply := s.plan.Entries[index], execmsg.SurveyReply{}
 		if silence == nil {
-			reply, silence = l.ask(ctx, executor, direct.Survey{
+			reply, silence = l.ask(ctx, executor, execmsg.Survey{
 				Bucket: entry.Bucket, Hosted: entry.Hosted, Mode: op.Mode, Layout: op.Layout, MinGarbage: op.MinGarbage,
 			})
 		}
@@ -88,11 +88,11 @@ func (l *leader) askAbout(ctx context.Context, s *survey, op messages.Operation,
 }
 
 // ask repeats a survey until it has an answer, or the executor has been silent thrice.
-func (l *leader) ask(ctx context.Context, executor string, question direct.Survey) (reply direct.SurveyReply, err error) {
-	for silences := 0; reply == (direct.SurveyReply{}); {
+func (l *leader) ask(ctx context.Context, executor string, question execmsg.Survey) (reply execmsg.SurveyReply, err error) {
+	for silences := 0; reply == (execmsg.SurveyReply{}); {
 		if reply, err = l.askOnce(ctx, executor, question); err == nil {
 			silences = 0
-		} else if silences++; silences == 3 || wait.Sleep(ctx, service.Cycle/4) != nil {
+		} else if silences++; silences == 3 || wait.Sleep(ctx, service.PollInterval/4) != nil {
 			return reply, store.WithRemedy(store.Errorf(store.CodeUnavailable, "executor %s does not answer", executor),
 				store.Remedy{Kind: store.RemedySeeStatus})
 		}
@@ -100,20 +100,20 @@ func (l *leader) ask(ctx context.Context, executor string, question direct.Surve
 	return reply, nil
 }
 
-func (l *leader) askOnce(ctx context.Context, executor string, question direct.Survey) (direct.SurveyReply, error) {
-	ctx, cancel := context.WithTimeout(ctx, 3*service.Cycle)
+func (l *leader) askOnce(ctx context.Context, executor string, question execmsg.Survey) (execmsg.SurveyReply, error) {
+	ctx, cancel := context.WithTimeout(ctx, 3*service.PollInterval)
 	defer cancel()
-	msg, err := messages.Encode(ctx, direct.SurveySubject(executor), question)
+	msg, err := messages.Encode(ctx, execmsg.SurveySubject(executor), question)
 	if err == nil {
-		msg, err = l.book.Conn().RequestMsgWithContext(ctx, msg)
+		msg, err = l.clusterState.Conn().RequestMsgWithContext(ctx, msg)
 	}
 	if err != nil {
-		return direct.SurveyReply{}, err
+		return execmsg.SurveyReply{}, err
 	}
-	return messages.Decode[direct.SurveyReply](msg.Data)
+	return messages.Decode[execmsg.SurveyReply](msg.Data)
 }
 
-func (s *survey) note(index int, reply direct.SurveyReply) {
+func (s *survey) note(index int, reply execmsg.SurveyReply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	op, entry := &s.op, s.plan.Entries[index]

@@ -7,8 +7,8 @@ import (
 
 	"github.com/oklog/ulid/v2"
 
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/state"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -26,10 +26,10 @@ func (l *leader) sweepPeriodically(ctx context.Context) {
 }
 
 func (l *leader) reapPeriodically(ctx context.Context) {
-	var ages ledger.LeaseAges
+	var ages state.LeaseAges
 	for ctx.Err() == nil {
 		var err error
-		ages, err = l.book.ReapLeases(ctx, ages)
+		ages, err = l.clusterState.ReapLeases(ctx, ages)
 		l.failures.Note(ctx, "cannot remove leases that have run out; trying again", err)
 		_ = wait.Sleep(ctx, l.cfg.Lease/3) // the loop tests ctx
 	}
@@ -38,11 +38,11 @@ func (l *leader) reapPeriodically(ctx context.Context) {
 func (l *leader) sweep(ctx context.Context, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()
-	ids, err := l.book.OperationIDs(ctx)
+	ids, err := l.clusterState.OperationIDs(ctx)
 	if err != nil {
 		return err
 	}
-	active, err := l.book.Active(ctx) // after the ids, so none of them can become active later
+	active, err := l.clusterState.Active(ctx) // after the ids, so none of them can become active later
 	if err != nil {
 		return err
 	}
@@ -53,16 +53,16 @@ func (l *leader) sweep(ctx context.Context, now time.Time) error {
 		if parsed, err := ulid.Parse(string(id)); err != nil || !surplus && parsed.Timestamp().After(cutoff) {
 			continue
 		}
-		op, _, err := l.book.Record(ctx, id)
+		op, _, err := l.clusterState.Record(ctx, id)
 		unreadable := errors.Is(err, store.CodeDamaged) || errors.Is(err, store.CodeNotFound)
 		// An early revision of a removed record can come back after a crash of NATS.
 		ended := op.State.Terminal() || id != active.ID
 		if unreadable || err == nil && ended && (surplus || op.Ended.Before(cutoff)) {
-			err = l.book.Remove(ctx, id)
+			err = l.clusterState.Remove(ctx, id)
 		}
 		if err != nil {
 			return err
 		}
 	}
-	return l.book.SweepOrphans(ctx, now.Add(-orphanAge))
+	return l.clusterState.SweepOrphans(ctx, now.Add(-orphanAge))
 }

@@ -6,7 +6,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/provision"
+	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -25,7 +25,7 @@ func (t *tracker) openFeed(ctx context.Context, id messages.OperationID, after u
 	defer cancel()
 	// An ordered consumer would hide its failures, and retry past ctx's end.
 	// This one is replaced by its reader, who checks for gaps.
-	consumer, err := t.book.JS.CreateConsumer(opening, streams.Events, jetstream.ConsumerConfig{
+	consumer, err := t.clusterState.JS.CreateConsumer(opening, streams.Events, jetstream.ConsumerConfig{
 		FilterSubject:     messages.EventsOf(id),
 		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
 		OptStartSeq:       after + 1,
@@ -51,6 +51,6 @@ func (t *tracker) openFeed(ctx context.Context, id messages.OperationID, after u
 		close(stopped)
 		consuming.Stop()
 		// Not waited for: the server also removes a consumer that is idle.
-		_ = t.book.Conn().PublishRequest("$JS.API.CONSUMER.DELETE."+streams.Events+"."+consumer.CachedInfo().Name, t.book.Conn().NewInbox(), nil)
+		_ = t.clusterState.Conn().PublishRequest("$JS.API.CONSUMER.DELETE."+streams.Events+"."+consumer.CachedInfo().Name, t.clusterState.Conn().NewInbox(), nil)
 	}}, nil
 }

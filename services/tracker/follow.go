@@ -11,13 +11,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.opentelemetry.io/otel/attribute"
 
-	"github.com/tamp/tamp/internal/direct"
-	"github.com/tamp/tamp/internal/fold"
-	"github.com/tamp/tamp/internal/kv"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/record"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/operation/execmsg"
+	"github.com/tamp/tamp/internal/operation/fold"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -38,8 +38,8 @@ var errFeedBroken = errors.New("events went missing on their way")
 // follower folds one operation's events until it ends.
 type follower struct {
 	*tracker
-	slot ledger.Slot
-	view ledger.View
+	slot state.Slot
+	view state.View
 
 	// unfolded are the events after the record's sequence, without a gap.
 	unfolded []fold.Entry
@@ -55,14 +55,14 @@ type follower struct {
 	untrimmed      int
 }
 
-func (t *tracker) follow(ctx context.Context, slot ledger.Slot) error {
+func (t *tracker) follow(ctx context.Context, slot state.Slot) error {
 	f := &follower{tracker: t, slot: slot}
 	if err := f.reload(ctx); err != nil {
 		return err
 	}
 	if f.view.Record.State.Terminal() {
 		// The slot was read just before the end, unless someone wrote it by hand.
-		if now, err := t.book.Active(ctx); err != nil || now != slot {
+		if now, err := t.clusterState.Active(ctx); err != nil || now != slot {
 			return err
 		}
 		return store.Errorf(store.CodeDamaged, "operation %s has ended but is still marked active", slot.ID)
@@ -76,7 +76,7 @@ func (t *tracker) follow(ctx context.Context, slot ledger.Slot) error {
 }
 
 func (f *follower) reload(ctx context.Context) error {
-	err := f.book.Refresh(ctx, f.slot.ID, &f.view)
+	err := f.clusterState.Refresh(ctx, f.slot.ID, &f.view)
 	f.dropFolded()
 	return err
 }
@@ -159,14 +159,14 @@ func (f *follower) receive(ctx context.Context, msg jetstream.Msg) error {
 
 // tick makes sure that a quiet feed is not a dead one.
 func (f *follower) tick(ctx context.Context) error {
-	if time.Since(f.heard) < service.Cycle {
+	if time.Since(f.heard) < service.PollInterval {
 		return nil
 	}
 	f.heard = time.Now()
 	if err := f.reload(ctx); err != nil {
 		return err
 	}
-	last, err := f.book.LastEvent(ctx, f.slot.ID)
+	last, err := f.clusterState.LastEvent(ctx, f.slot.ID)
 	if err == nil && last > f.received {
 		return errFeedBroken // or the event is on its way; a new feed has it too
 	}
@@ -178,7 +178,7 @@ func (f *follower) tick(ctx context.Context) error {
 func (f *follower) settle(ctx context.Context) error {
 	// Asked once: executors that report progress could keep the stream ahead for ever.
 	if f.cutoff == nil {
-		last, err := f.book.LastEvent(ctx, f.slot.ID)
+		last, err := f.clusterState.LastEvent(ctx, f.slot.ID)
 		if err != nil {
 			return err
 		}
@@ -206,7 +206,7 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	if err != nil {
 		return err
 	}
-	revision, err := f.book.Advance(ctx, f.slot, f.view.Revision, packed)
+	revision, err := f.clusterState.Advance(ctx, f.slot, f.view.Revision, packed)
 	f.written = time.Now()
 	if errors.Is(err, kv.ErrConflict) {
 		// Standing back leaves the work to one tracker, which is fastest.
@@ -224,16 +224,16 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	f.announce(ctx, prev.State, notices)
 	if f.untrimmed >= trimEvery {
 		f.untrimmed = 0
-		return f.book.TrimEvents(ctx, f.view.Record)
+		return f.clusterState.TrimEvents(ctx, f.view.Record)
 	}
 	return nil
 }
 
-func (f *follower) announce(ctx context.Context, before messages.State, notices []direct.Notice) {
+func (f *follower) announce(ctx context.Context, before messages.State, notices []execmsg.Notice) {
 	for _, notice := range notices {
 		// A notice that is lost costs its executor one read of the record.
-		if msg, err := messages.Encode(ctx, direct.NoticeSubject(notice.Grant.Executor), notice); err == nil {
-			_ = f.book.Conn().PublishMsg(msg)
+		if msg, err := messages.Encode(ctx, execmsg.NoticeSubject(notice.Grant.Executor), notice); err == nil {
+			_ = f.clusterState.Conn().PublishMsg(msg)
 		}
 	}
 	if op := f.view.Record; op.State != before {

@@ -13,12 +13,12 @@ import (
 	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/trace"
 
-	"github.com/tamp/tamp/internal/fold"
-	"github.com/tamp/tamp/internal/lease"
-	"github.com/tamp/tamp/internal/ledger"
-	"github.com/tamp/tamp/internal/record"
-	"github.com/tamp/tamp/internal/service"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/cluster/state"
+	"github.com/tamp/tamp/internal/jetstream/lease"
+	"github.com/tamp/tamp/internal/operation/fold"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -52,21 +52,21 @@ func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	if err != nil {
 		return err
 	}
-	return svc.Run(ctx, func(book *ledger.Ledger) error {
-		t := &tracker{Service: svc, book: book, grace: cmp.Or(cfg.Grace, time.Minute)}
-		return svc.Present(ctx, book, lease.DefaultTTL, t.serve)
+	return svc.Run(ctx, func(clusterState *state.State) error {
+		t := &tracker{Service: svc, clusterState: clusterState, grace: cmp.Or(cfg.Grace, time.Minute)}
+		return svc.Present(ctx, clusterState, lease.DefaultTTL, t.serve)
 	})
 }
 
 type tracker struct {
 	*service.Service
-	book  *ledger.Ledger
-	grace time.Duration
+	clusterState *state.State
+	grace        time.Duration
 }
 
 func (t *tracker) serve(ctx context.Context) error {
 	started := wait.NewSignal()
-	sub, err := t.book.Conn().Subscribe(messages.EventsOfKind(messages.EventTakeover), func(*nats.Msg) { started.Set() })
+	sub, err := t.clusterState.Conn().Subscribe(messages.EventsOfKind(messages.EventTakeover), func(*nats.Msg) { started.Set() })
 	if err != nil {
 		return err
 	}
@@ -74,16 +74,16 @@ func (t *tracker) serve(ctx context.Context) error {
 	t.Log.InfoContext(ctx, "tracking", "id", t.ID)
 
 	failures := service.Failures{Log: t.Log}
-	var damaged ledger.Slot
+	var damaged state.Slot
 	var damagedSince time.Time
 	for {
-		slot, err := t.book.Active(ctx)
+		slot, err := t.clusterState.Active(ctx)
 		if err == nil && slot.ID != "" {
 			err = t.follow(ctx, slot)
 		}
 		switch {
 		case !errors.Is(err, store.CodeDamaged) && !errors.Is(err, store.CodeNotFound):
-			damaged = ledger.Slot{}
+			damaged = state.Slot{}
 		case damaged != slot:
 			damaged, damagedSince = slot, time.Now()
 		case time.Since(damagedSince) >= damagePatience:
@@ -94,24 +94,24 @@ func (t *tracker) serve(ctx context.Context) error {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-started:
-		case <-time.After(service.Cycle):
+		case <-time.After(service.PollInterval):
 		}
 	}
 }
 
 // abandon frees the cluster of an operation whose state is unreadable.
-func (t *tracker) abandon(ctx context.Context, slot ledger.Slot, cause error) error {
+func (t *tracker) abandon(ctx context.Context, slot state.Slot, cause error) error {
 	t.Log.ErrorContext(ctx, "giving up on the operation", "operation", slot.ID, "error", cause)
-	op, revision, err := t.book.Record(ctx, slot.ID)
+	op, revision, err := t.clusterState.Record(ctx, slot.ID)
 	if errors.Is(err, store.CodeDamaged) || errors.Is(err, store.CodeNotFound) || err == nil && op.State.Terminal() {
-		return t.book.Vacate(ctx, slot)
+		return t.clusterState.Vacate(ctx, slot)
 	}
 	if err != nil {
 		return err
 	}
 	packed, err := record.Pack(fold.Abandon(op, cause, time.Now().UTC()))
 	if err == nil {
-		_, err = t.book.Advance(service.ResumeTrace(ctx, op), slot, revision, packed)
+		_, err = t.clusterState.Advance(service.ResumeTrace(ctx, op), slot, revision, packed)
 	}
 	return err
 }

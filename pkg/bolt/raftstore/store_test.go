@@ -17,16 +17,12 @@ import (
 	"go.etcd.io/bbolt"
 	"pgregory.net/rapid"
 
-	"github.com/tamp/tamp/internal/demo"
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/bolt/raftstore"
 	"github.com/tamp/tamp/pkg/store"
 )
-
-type failer interface {
-	Helper()
-	Fatal(...any)
-}
 
 type raftStore interface {
 	raft.LogStore
@@ -34,22 +30,15 @@ type raftStore interface {
 	io.Closer
 }
 
-func must(t failer, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func ours(t failer, path string) *raftstore.Store {
+func ours(t testutil.T, path string) *raftstore.Store {
 	s, err := raftstore.Open(path, &bbolt.Options{NoSync: true}, bolt.WithPause(time.Second))
-	must(t, err)
+	testutil.Must(t, err)
 	return s
 }
 
-func theirs(t failer, path string, newTime bool) raftStore {
+func theirs(t testutil.T, path string, newTime bool) raftStore {
 	s, err := raftboltdb.New(raftboltdb.Options{Path: path, NoSync: true, MsgpackUseNewTimeFormat: newTime})
-	must(t, err)
+	testutil.Must(t, err)
 	return s
 }
 
@@ -78,7 +67,7 @@ func TestEachReadsAndExtendsTheOthersFile(t *testing.T) {
 			}
 			for _, want := range entries(1, turn*each, 300)[min(turn, 1)*each/2:] {
 				var got raft.Log
-				must(t, s.GetLog(want.Index, &got))
+				testutil.Must(t, s.GetLog(want.Index, &got))
 				if got.AppendedAt.Equal(want.AppendedAt) {
 					got.AppendedAt = want.AppendedAt
 				}
@@ -89,14 +78,14 @@ func TestEachReadsAndExtendsTheOthersFile(t *testing.T) {
 			if term, err := s.GetUint64([]byte("term")); term != turn || (turn == 0) != (fmt.Sprint(err) == "not found") {
 				t.Fatalf("turn %d: the term is %d (%v)", turn, term, err)
 			}
-			must(t, errors.Join(s.StoreLogs(entries(turn*each+1, each, 300)), s.DeleteRange(0, each/2), s.SetUint64([]byte("term"), turn+1)))
+			testutil.Must(t, errors.Join(s.StoreLogs(entries(turn*each+1, each, 300)), s.DeleteRange(0, each/2), s.SetUint64([]byte("term"), turn+1)))
 			if s, ok := s.(*raftstore.Store); ok {
 				result, err := s.DB().Compact(t.Context(), store.Request{})
 				if err != nil || result.Skipped != "" {
 					t.Fatalf("not compacted: %+v, %v", result, err)
 				}
 			}
-			must(t, s.Close())
+			testutil.Must(t, s.Close())
 		}
 	}
 }
@@ -132,10 +121,10 @@ func TestAnswersAndBytesEqualRaftBoltDBs(t *testing.T) {
 			})
 		}
 		_, err := a.DB().Compact(ctx, store.Request{})
-		must(t, errors.Join(err, a.Close(), b.Close()))
+		testutil.Must(t, errors.Join(err, a.Close(), b.Close()))
 		got, errA := demo.Read(demo.Bolt, pathA)
 		want, errB := demo.Read(demo.Bolt, pathB)
-		if must(t, errors.Join(errA, errB, os.RemoveAll(dir))); got != want {
+		if testutil.Must(t, errors.Join(errA, errB, os.RemoveAll(dir))); got != want {
 			t.Fatalf("the files differ: %v and %v", got, want)
 		}
 	})
@@ -144,8 +133,8 @@ func TestAnswersAndBytesEqualRaftBoltDBs(t *testing.T) {
 func TestBadFilesGiveErrors(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "raft.db")
 	s := ours(t, path)
-	must(t, s.Set([]byte("term"), []byte("x")))
-	must(t, s.DB().Update(func(tx *bbolt.Tx) error {
+	testutil.Must(t, s.Set([]byte("term"), []byte("x")))
+	testutil.Must(t, s.DB().Update(func(tx *bbolt.Tx) error {
 		logs := tx.Bucket([]byte("logs"))
 		return errors.Join(logs.Put([]byte("short"), nil), logs.Put(make([]byte, 8), []byte{0x86, 0xc1}))
 	}))
@@ -163,12 +152,12 @@ func TestBadFilesGiveErrors(t *testing.T) {
 	_, err = raftstore.Open(path, &bbolt.Options{Timeout: time.Millisecond})
 	want(store.CodeLocked, err)
 
-	must(t, errors.Join(s.DB().Update(func(tx *bbolt.Tx) error { return tx.DeleteBucket([]byte("logs")) }), s.Close()))
+	testutil.Must(t, errors.Join(s.DB().Update(func(tx *bbolt.Tx) error { return tx.DeleteBucket([]byte("logs")) }), s.Close()))
 	s, err = raftstore.Open(path, &bbolt.Options{ReadOnly: true})
-	must(t, err)
+	testutil.Must(t, err)
 	_, err = s.FirstIndex()
 	want(store.CodeUnsupported, err)
-	must(t, s.Close())
+	testutil.Must(t, s.Close())
 }
 
 func TestOnlyAStoredSnapshotNotifiesAndOnlyOnce(t *testing.T) {
@@ -182,11 +171,11 @@ func TestOnlyAStoredSnapshotNotifiesAndOnlyOnce(t *testing.T) {
 	} {
 		dir, calls := t.TempDir(), 0
 		files, err := raft.NewFileSnapshotStore(dir, 1, io.Discard)
-		must(t, err)
+		testutil.Must(t, err)
 		snapshots := raftstore.NotifySnapshots(files, func() { calls++ })
 		sink, err := snapshots.Create(1, 5, 1, raft.Configuration{}, 1, nil)
-		must(t, err)
-		must(t, c.before(sink, dir))
+		testutil.Must(t, err)
+		testutil.Must(t, c.before(sink, dir))
 		if err := errors.Join(sink.Close(), sink.Close()); (err != nil) != (name == "failed") || calls != c.want {
 			t.Errorf("%s: %d calls and %v, want %d calls", name, calls, err, c.want)
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/objstorage"
 	"github.com/cockroachdb/pebble/vfs"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -34,7 +34,7 @@ func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	if o.EventListener = nil; o.FS == nil {
 		o.FS = vfs.Default
 	}
-	if err := engine.Guard(func() error { o.EnsureDefaults(); return nil }); err != nil {
+	if err := compactor.Guard(func() error { o.EnsureDefaults(); return nil }); err != nil {
 		return nil, store.Errorf(store.CodeInvalid, "these options cannot have opened a database: %w", err)
 	}
 	shard, err := online.New(serving{database{db: db, options: o}}, o.Comparer.Name, gatesOf(o.FS), online.NewCloseGuard(db))
@@ -67,7 +67,7 @@ func (s *Shard) Close() error {
 type serving struct{ database }
 
 func (s serving) Ready() error {
-	err := engine.Guard(func() error { return s.db.NewSnapshot().Close() })
+	err := compactor.Guard(func() error { return s.db.NewSnapshot().Close() })
 	switch {
 	case errors.Is(err, pebble.ErrClosed):
 		return online.ErrClosed
@@ -96,7 +96,7 @@ func (s serving) Stats() online.Stats {
 
 func (s serving) StartFlush() (<-chan struct{}, error) { return s.db.AsyncFlush() }
 
-func (s serving) NoMarkers(tables []engine.Table) string {
+func (s serving) NoMarkers(tables []compactor.Table) string {
 	if !s.hasRangeKeys() {
 		return fmt.Sprintf("rewriting a bottom table online takes format %d and a comparer with Split; compact the store while it is closed",
 			pebble.FormatRangeKeys)
@@ -113,7 +113,7 @@ func (s serving) Mark(keys [][]byte) error {
 	return batch.Commit(pebble.NoSync)
 }
 
-func (s serving) Snapshot() (engine.Source, func() error) {
+func (s serving) Snapshot() (compactor.Source, func() error) {
 	snapshot := s.db.NewSnapshot()
 	return content{snapshot, s.hasRangeKeys()}, snapshot.Close
 }

@@ -8,14 +8,14 @@ import (
 	"github.com/cockroachdb/pebble/objstorage"
 	"github.com/cockroachdb/pebble/sstable"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 // tableFileType is Pebble's number for a table, whose constant is not exported.
 const tableFileType = 2
 
-// database adapts an open database, whoever opened it, to engine.DB.
+// database adapts an open database, whoever opened it, to compactor.DB.
 type database struct {
 	db *pebble.DB
 	// options have their defaults filled in.
@@ -24,12 +24,12 @@ type database struct {
 
 func (d database) Compare(a, b []byte) int { return d.options.Comparer.Compare(a, b) }
 
-func (d database) Tables() ([]engine.Table, error) {
+func (d database) Tables() ([]compactor.Table, error) {
 	levels, err := d.db.SSTables(pebble.WithProperties())
 	if err != nil {
 		return nil, err
 	}
-	var tables []engine.Table
+	var tables []compactor.Table
 	for level, infos := range levels {
 		for _, info := range infos {
 			t := d.outline(level, info)
@@ -40,9 +40,9 @@ func (d database) Tables() ([]engine.Table, error) {
 	return tables, nil
 }
 
-func (d database) Outline() ([]engine.Table, error) {
+func (d database) Outline() ([]compactor.Table, error) {
 	levels, err := d.db.SSTables()
-	var tables []engine.Table
+	var tables []compactor.Table
 	for level, infos := range levels {
 		for _, info := range infos {
 			tables = append(tables, d.outline(level, info))
@@ -51,52 +51,52 @@ func (d database) Outline() ([]engine.Table, error) {
 	return tables, err
 }
 
-func (d database) outline(level int, info pebble.SSTableInfo) engine.Table {
+func (d database) outline(level int, info pebble.SSTableInfo) compactor.Table {
 	file := info.BackingSSTNum.DiskFileNum()
-	return engine.Table{
+	return compactor.Table{
 		ID: uint64(info.FileNum), File: uint64(info.BackingSSTNum), Level: level, Size: int64(info.Size),
-		Span:        engine.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
+		Span:        compactor.Span{Start: info.Smallest.UserKey, End: info.Largest.UserKey},
 		EndExcluded: info.Largest.IsExclusiveSentinel(),
 		OldestSeq:   info.SmallestSeqNum, NewestSeq: info.LargestSeqNum,
-		Open: func() (engine.TableFile, error) {
+		Open: func() (compactor.TableFile, error) {
 			return d.readTable(d.db.ObjProvider().OpenForReading(context.Background(), tableFileType, file, objstorage.OpenOptions{}))
 		},
 	}
 }
 
-func describe(t *engine.Table, p *sstable.Properties) {
+func describe(t *compactor.Table, p *sstable.Properties) {
 	t.RangeKeySize, t.ValueSize = int64(p.RawRangeKeyKeySize+p.RawRangeKeyValueSize), int64(p.RawValueSize)
 	t.RawSize = int64(p.RawKeySize+p.RawValueSize) + t.RangeKeySize
 	t.Entries, t.Tombstones = int64(p.NumEntries-p.NumRangeDeletions), int64(p.NumDeletions-p.NumRangeDeletions)
-	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + engine.TrailerSize*t.Tombstones
+	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + compactor.TrailerSize*t.Tombstones
 	t.Pinned, t.PinnedSize = int64(p.SnapshotPinnedKeys), int64(p.SnapshotPinnedKeySize+p.SnapshotPinnedValueSize)
 	t.RangeDeletes, t.RangeKeyDeletes = int64(p.NumRangeDeletions), int64(p.NumRangeKeyDels+p.NumRangeKeyUnsets)
 	t.ValuesApart, t.DataBlocks = p.NumValuesInValueBlocks > 0, int64(p.NumDataBlocks)
-	t.Compression, t.FilterSize = engine.CompressionNamed(p.CompressionName), int64(p.FilterSize)
+	t.Compression, t.FilterSize = compactor.CompressionNamed(p.CompressionName), int64(p.FilterSize)
 	t.Partitioned, t.IndexSize = p.IndexPartitions > 0, int64(p.IndexSize)
-	t.Collectors = engine.ForeignCollectors(p.PropertyCollectorNames)
+	t.Collectors = compactor.ForeignCollectors(p.PropertyCollectorNames)
 }
 
-func (d database) Compact(_ context.Context, span engine.Span) error {
-	span, err := engine.Widen(d, span, d.options.Comparer.Name)
+func (d database) Compact(_ context.Context, span compactor.Span) error {
+	span, err := compactor.Widen(d, span, d.options.Comparer.Name)
 	if err != nil || d.Compare(span.Start, span.End) == 0 { // the store holds one key
 		return err
 	}
 	return d.db.Compact(span.Start, span.End, false)
 }
 
-func (d database) Shape() engine.Shape {
+func (d database) Shape() compactor.Shape {
 	o := d.options
-	shape := engine.Shape{Slots: max(o.MaxConcurrentCompactions(), 1), BaseSize: o.LBaseMaxBytes, WholeKeys: o.Comparer.Name == engine.Bytewise}
+	shape := compactor.Shape{Slots: max(o.MaxConcurrentCompactions(), 1), BaseSize: o.LBaseMaxBytes, WholeKeys: o.Comparer.Name == compactor.Bytewise}
 	for i := range shape.Layouts {
-		level, bits := o.Level(i), engine.CustomFilter
+		level, bits := o.Level(i), compactor.CustomFilter
 		if policy, ok := level.FilterPolicy.(bloom.FilterPolicy); ok {
 			bits = int(policy)
 		} else if level.FilterPolicy == nil {
 			bits = store.NoBloom
 		}
 		shape.TableSizes[i] = level.TargetFileSize
-		shape.Layouts[i] = engine.NewLevelLayout(level.Compression.String(), bits,
+		shape.Layouts[i] = compactor.NewLevelLayout(level.Compression.String(), bits,
 			level.BlockSize, level.IndexBlockSize, level.BlockSizeThreshold, false)
 	}
 	return shape

@@ -9,8 +9,8 @@ import (
 	"github.com/cockroachdb/pebble/sstable"
 	"github.com/cockroachdb/pebble/vfs"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/lsm/internal/offline"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -109,13 +109,13 @@ func (o opened) CheckTable(path string) error {
 }
 
 // allBlocks leaves out those that opening the table and reading its layout have checked.
-func allBlocks(layout *sstable.Layout) (blocks []engine.Block) {
+func allBlocks(layout *sstable.Layout) (blocks []compactor.Block) {
 	handles := append(slices.Clone(layout.ValueBlock), layout.RangeDel, layout.RangeKey, layout.Filter)
 	for _, data := range layout.Data {
 		handles = append(handles, data.BlockHandle)
 	}
 	for _, handle := range handles {
-		blocks = append(blocks, engine.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)})
+		blocks = append(blocks, compactor.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)})
 	}
 	return blocks
 }

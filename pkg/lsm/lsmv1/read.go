@@ -8,22 +8,22 @@ import (
 	"github.com/cockroachdb/pebble/objstorage"
 	"github.com/cockroachdb/pebble/sstable"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
-// content adapts a database or a snapshot to engine.Source.
+// content adapts a database or a snapshot to compactor.Source.
 type content struct {
 	reader pebble.Reader
 	// rangeKeys is set where the store can hold any.
 	rangeKeys bool
 }
 
-func (d database) NewIterator(rangeKeys bool) (engine.Iterator, error) {
+func (d database) NewIterator(rangeKeys bool) (compactor.Iterator, error) {
 	return content{d.db, d.hasRangeKeys()}.NewIterator(rangeKeys)
 }
 
-func (c content) NewIterator(rangeKeys bool) (engine.Iterator, error) {
+func (c content) NewIterator(rangeKeys bool) (compactor.Iterator, error) {
 	options := &pebble.IterOptions{UseL6Filters: true}
 	if rangeKeys && c.rangeKeys {
 		options.KeyTypes = pebble.IterKeyTypePointsAndRanges
@@ -47,10 +47,10 @@ func (i iterator) ValueLen() int {
 
 func (i iterator) Passed() int64 {
 	s := i.Stats().InternalStats
-	return int64(s.KeyBytes + s.ValueBytes + engine.TrailerSize*s.PointCount)
+	return int64(s.KeyBytes + s.ValueBytes + compactor.TrailerSize*s.PointCount)
 }
 
-// tableFile is engine.TableFile. It shares no cache with the database.
+// tableFile is compactor.TableFile. It shares no cache with the database.
 type tableFile struct {
 	*sstable.Reader
 	file objstorage.Readable
@@ -60,7 +60,7 @@ func (d database) hasRangeKeys() bool {
 	return d.db.FormatMajorVersion() >= pebble.FormatRangeKeys && d.options.Comparer.Split != nil
 }
 
-func (d database) readTable(file objstorage.Readable, err error) (engine.TableFile, error) {
+func (d database) readTable(file objstorage.Readable, err error) (compactor.TableFile, error) {
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +73,7 @@ func (d database) readTable(file objstorage.Readable, err error) (engine.TableFi
 	return tableFile{reader, file}, nil
 }
 
-func (t tableFile) BytesWithin(span engine.Span) (int64, error) {
+func (t tableFile) BytesWithin(span compactor.Span) (int64, error) {
 	size, err := t.EstimateDiskUsage(span.Start, span.End)
 	return int64(size), err
 }
@@ -102,14 +102,14 @@ func (t tableFile) EachRangeDelete(visit func(pebbledir.Write)) error {
 	return errors.Join(iter.Error(), iter.Close())
 }
 
-func (t tableFile) Blocks() ([]engine.Block, error) {
+func (t tableFile) Blocks() ([]compactor.Block, error) {
 	layout, err := t.Layout()
 	if err != nil {
 		return nil, err
 	}
-	blocks := make([]engine.Block, len(layout.Data))
+	blocks := make([]compactor.Block, len(layout.Data))
 	for i, handle := range layout.Data {
-		blocks[i] = engine.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)}
+		blocks[i] = compactor.Block{Offset: int64(handle.Offset), Length: int64(handle.Length)}
 	}
 	return blocks, nil
 }

@@ -5,7 +5,7 @@ import (
 	"io"
 	"iter"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/row"
@@ -34,7 +34,7 @@ func (t *Tree) Committed() (*Commit, error) {
 func (c *Commit) Base(ctx context.Context, lower []byte) iter.Seq2[row.Row, error] {
 	return rows(func(yield func(row.Row) error) error {
 		return c.with(func(held *version) error {
-			level := map[schema.Producer]int{schema.FullCompaction: held.Top, schema.Lookup: 1}[c.options.Producer]
+			level := map[tableopts.Producer]int{tableopts.FullCompaction: held.Top, tableopts.Lookup: 1}[c.options.Producer]
 			return c.scan(ctx, held, level, lower, nil, yield)
 		})
 	})

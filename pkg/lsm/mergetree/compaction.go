@@ -6,7 +6,7 @@ import (
 
 	"github.com/RoaringBitmap/roaring/v2"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
@@ -65,9 +65,9 @@ func (c *compaction) step(step levels.Step) error {
 func (c *compaction) key(step *levels.Step, records []merge.Record) (err error) {
 	var outcome merge.Outcome
 	switch o := &c.tree.options; {
-	case o.Producer == schema.FullCompaction && step.Changelog:
+	case o.Producer == tableopts.FullCompaction && step.Changelog:
 		outcome, err = c.merger.Full(records, c.spec.Level)
-	case o.LookupMode() && o.Producer != schema.FullCompaction:
+	case o.LookupMode() && o.Producer != tableopts.FullCompaction:
 		outcome, err = c.merger.Lookup(records, c.deeper)
 	default:
 		outcome.Result = c.merger.Merge(records)

@@ -3,7 +3,7 @@ package mergetree
 import (
 	"context"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/buffer"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
@@ -44,7 +44,7 @@ func (t *Tree) flushFrozen(ctx context.Context) error {
 	}
 	out := t.newOutput(ctx, t.spec(0))
 	defer out.discard()
-	merger, tellsInput := merge.New(&t.options), t.options.Producer == schema.Input
+	merger, tellsInput := merge.New(&t.options), t.options.Producer == tableopts.Input
 	err := merge.Each(merge.Union(t.frozen.View().Cursors(nil)), func(records []merge.Record) error {
 		result := merger.Merge(records)
 		for i := 0; tellsInput && i < len(records); i++ {
@@ -62,7 +62,7 @@ func (t *Tree) flushFrozen(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if t.options.Producer == schema.None && t.config.FollowFlushes {
+	if t.options.Producer == tableopts.None && t.config.FollowFlushes {
 		out.edit.changelog = out.edit.added
 	}
 	return t.install(&out.edit, func() { t.frozen, t.flushed = nil, t.frozenAt })

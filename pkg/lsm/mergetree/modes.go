@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/base/ratelimit"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/store"
@@ -32,7 +32,7 @@ func (t *Tree) Compact(ctx context.Context, req store.Request) (result store.Res
 	defer t.working.Store(false)
 	start := time.Now()
 	err = t.asJob(ctx, func(ctx context.Context) error {
-		j := job{tree: t, req: req, meter: meter{report: req.OnProgress}, pacer: pace.New(req.Rate)}
+		j := job{tree: t, req: req, meter: meter{report: req.OnProgress}, pacer: ratelimit.New(req.Rate)}
 		defer func() { result = j.result }()
 		return j.run(ctx)
 	})
@@ -66,7 +66,7 @@ type job struct {
 	tree   *Tree
 	req    store.Request
 	meter  meter
-	pacer  *pace.Pacer
+	pacer  *ratelimit.Pacer
 	result store.Result
 }
 

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -80,7 +80,7 @@ func TestDamageIsAnErrorAndNeverAnEmptyTable(t *testing.T) {
 		data[len(data)/2] ^= 1
 		return os.WriteFile(name, data, 0o600)
 	}
-	newer, _ := wire.Seal(2, "anything")
+	newer, _ := codec.Seal(2, "anything")
 	for _, c := range []struct {
 		file  string
 		spoil func(string) error

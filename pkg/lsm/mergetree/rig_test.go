@@ -16,7 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.uber.org/goleak"
 
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
@@ -123,7 +123,7 @@ func put(key, value string) row.Row { return row.Row{Key: []byte(key), Value: []
 func del(key string) row.Row        { return row.Row{Kind: row.Delete, Key: []byte(key)} }
 
 func doc(fields ...int64) string {
-	data, _ := wire.Pack(struct{ S, N int64 }{fields[0], fields[len(fields)-1]})
+	data, _ := codec.Pack(struct{ S, N int64 }{fields[0], fields[len(fields)-1]})
 	return string(data)
 }
 

@@ -7,7 +7,7 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/store"
@@ -82,7 +82,7 @@ func (s Snapshot) Files() (files []File) {
 
 // MarshalBinary gives versioned msgpack, followed by its CRC-32C.
 func (s Snapshot) MarshalBinary() ([]byte, error) {
-	data, err := wire.Seal(snapshotVersion, s.m)
+	data, err := codec.Seal(snapshotVersion, s.m)
 	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, table.Castagnoli)), err
 }
 
@@ -92,7 +92,7 @@ func (s *Snapshot) UnmarshalBinary(data []byte) error {
 	if end < 0 || binary.BigEndian.Uint32(data[end:]) != crc32.Checksum(data[:end], table.Castagnoli) {
 		return store.Errorf(store.CodeDamaged, "the snapshot fails its checksum")
 	}
-	m, err := wire.Unseal[manifest](snapshotVersion, data[:end])
+	m, err := codec.Unseal[manifest](snapshotVersion, data[:end])
 	if err == nil {
 		err = m.check()
 	}

@@ -3,7 +3,7 @@ package mergetree
 import (
 	"context"
 
-	"github.com/tamp/tamp/internal/document"
+	"github.com/tamp/tamp/internal/format/document"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"

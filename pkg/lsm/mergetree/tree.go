@@ -21,7 +21,7 @@ import (
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/buffer"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
@@ -54,7 +54,7 @@ type Config struct {
 // Tree is one open table. All its methods, and its Writer's, are safe for concurrent use.
 type Tree struct {
 	config  Config
-	options schema.Options
+	options tableopts.Options
 	home    *home
 	// alive ends when Close begins.
 	alive context.Context
@@ -131,7 +131,7 @@ func (c Config) check(dir string) error {
 	if !table.ValidName(c.FilePrefix + "0000000000000000.data.sst") {
 		return store.Errorf(store.CodeInvalid, "file prefix %.80q is not up to 64 letters, digits, - and _", c.FilePrefix)
 	}
-	if _, err := schema.Parse(c.Options); err != nil {
+	if _, err := tableopts.Parse(c.Options); err != nil {
 		return err
 	}
 	return c.Layout.Validate()
@@ -180,14 +180,14 @@ func (t *Tree) start(from *Snapshot) (err error) {
 
 // configure gives s with the options and layout that the tree is opened with.
 func (t *Tree) configure(s Snapshot) (Snapshot, error) {
-	old, err := schema.Parse(s.m.Options)
+	old, err := tableopts.Parse(s.m.Options)
 	if err != nil {
 		return s, err
 	}
 	if t.config.Options != nil {
 		s.m.Options = t.config.Options
 	}
-	if t.options, err = schema.Parse(s.m.Options); err != nil {
+	if t.options, err = tableopts.Parse(s.m.Options); err != nil {
 		return s, err
 	}
 	s.m.Layout = table.Overlay(t.config.Layout, s.m.Layout)

@@ -12,8 +12,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tamp/tamp/internal/schema"
-	"github.com/tamp/tamp/internal/wire"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/row"
@@ -65,8 +65,8 @@ func agree[T any](t *testing.T, got T, answer json.RawMessage) {
 
 type object = map[string]any
 
-func resolved(t *testing.T, given map[string]string) *schema.Options {
-	o, err := schema.Resolve(given)
+func resolved(t *testing.T, given map[string]string) *tableopts.Options {
+	o, err := tableopts.Resolve(given)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -87,7 +87,7 @@ type strategyVector struct {
 	Levels int `json:"num_levels"`
 }
 
-func (v strategyVector) options(t *testing.T) *schema.Options {
+func (v strategyVector) options(t *testing.T) *tableopts.Options {
 	o, given := resolved(t, nil), v.Options
 	o.MaxSizeAmplification, o.SizeRatio, o.Trigger, o.TotalSizeThreshold = given.Amplification, given.Ratio, given.Trigger, given.Total
 	o.ForceUpLevel0, o.ForceRewriteAllFiles = v.Strategy == "force_up_level0", given.RewriteAll
@@ -252,7 +252,7 @@ type recordVector struct {
 }
 
 func (v recordVector) record() merge.Record {
-	value, _ := wire.Pack(map[string]int64{"v": v.Value})
+	value, _ := codec.Pack(map[string]int64{"v": v.Value})
 	return merge.Record{Row: row.Row{Kind: v.Kind, Key: []byte("k"), Value: value}, Sequence: v.Sequence, Level: v.Level}
 }
 
@@ -264,7 +264,7 @@ type keyVector struct {
 }
 
 // input gives the records backwards, so that their order is tested too.
-func (v keyVector) input(t *testing.T) (o *schema.Options, records []merge.Record) {
+func (v keyVector) input(t *testing.T) (o *tableopts.Options, records []merge.Record) {
 	o = resolved(t, nil)
 	if o.RowDeduplicate = v.Deduplicate; v.Sequenced {
 		o.SequenceFields = []string{"v"}
@@ -280,7 +280,7 @@ func outcome(t *testing.T, out merge.Outcome, err error) object {
 		t.Fatal(err)
 	}
 	vector := func(r merge.Record) recordVector {
-		value, _ := wire.Unpack[map[string]int64](r.Value)
+		value, _ := codec.Unpack[map[string]int64](r.Value)
 		return recordVector{Sequence: r.Sequence, Kind: r.Kind, Value: value["v"]}
 	}
 	rows := []recordVector{}
@@ -325,7 +325,7 @@ func checkLookup(t *testing.T, v struct {
 }) {
 	o, records := v.input(t)
 	if o.DeletionVectors = v.Vectors; v.Changelog {
-		o.Producer = schema.Lookup
+		o.Producer = tableopts.Lookup
 	}
 	merger, search := merge.New(o), recordedSearch{hit: v.Deeper}
 	out, err := merger.Lookup(records, &search)
@@ -365,7 +365,7 @@ func checkLevels(t *testing.T, v struct {
 	Files  []fileVector
 	Expect json.RawMessage
 }) {
-	l, o, runs := levels.Arrange(files(v.Files), v.Levels), &schema.Options{StopTrigger: v.Stop, ForceLookup: v.Lookup}, []object{}
+	l, o, runs := levels.Arrange(files(v.Files), v.Levels), &tableopts.Options{StopTrigger: v.Stop, ForceLookup: v.Lookup}, []object{}
 	for _, run := range l.Runs {
 		runs = append(runs, object{"level": run.Level(), "files": names(run)})
 	}

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/buffer"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
@@ -20,7 +20,7 @@ import (
 // is safe for concurrent use. The rows of its iterators are valid for one turn of the
 // loop, and their bytes must not be changed; an error is the last thing that they yield.
 type View struct {
-	options *schema.Options
+	options *tableopts.Options
 	// buffers go from newer to older.
 	buffers [2]buffer.View
 

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 // T is what testing.TB and rapid.T have in common.
@@ -17,23 +19,15 @@ type T interface {
 	Fatalf(format string, args ...any)
 }
 
-// Must ends the test on an error.
-func Must(t T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatalf("%v", err)
-	}
-}
-
 // Update opens or creates a file, commits each change in turn, and closes it.
 func Update(t T, path string, opts bbolt.Options, changes ...func(*bbolt.Tx) error) {
 	t.Helper()
 	opts.NoSync, opts.NoGrowSync, opts.Timeout = true, true, time.Minute
 	db, err := bbolt.Open(path, 0o600, &opts)
-	Must(t, err)
-	defer func() { Must(t, db.Close()) }()
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, db.Close()) }()
 	for _, change := range changes {
-		Must(t, db.Update(change))
+		testutil.Must(t, db.Update(change))
 	}
 }
 
@@ -41,9 +35,9 @@ func Update(t T, path string, opts bbolt.Options, changes ...func(*bbolt.Tx) err
 func View(t T, path string, read func(*bbolt.Tx)) {
 	t.Helper()
 	db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: time.Minute})
-	Must(t, err)
-	defer func() { Must(t, db.Close()) }()
-	Must(t, db.View(func(tx *bbolt.Tx) error { read(tx); return nil }))
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, db.Close()) }()
+	testutil.Must(t, db.View(func(tx *bbolt.Tx) error { read(tx); return nil }))
 }
 
 // Key is the i-th key of Fill.
@@ -100,7 +94,7 @@ func Content(t T, path string) string {
 			return nil
 		})
 	}
-	View(t, path, func(tx *bbolt.Tx) { Must(t, list(tx.Cursor().Bucket())) })
+	View(t, path, func(tx *bbolt.Tx) { testutil.Must(t, list(tx.Cursor().Bucket())) })
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
@@ -115,14 +109,14 @@ func Check(t T, path string) {
 			}
 		}
 	})
-	Must(t, first)
+	testutil.Must(t, first)
 }
 
 // Size is a file's length.
 func Size(t T, path string) int64 {
 	t.Helper()
 	info, err := os.Stat(path)
-	Must(t, err)
+	testutil.Must(t, err)
 	return info.Size()
 }
 
@@ -130,8 +124,8 @@ func Size(t T, path string) int64 {
 func Patch(t T, path string, offset int64, b []byte) {
 	t.Helper()
 	f, err := os.OpenFile(path, os.O_WRONLY, 0)
-	Must(t, err)
+	testutil.Must(t, err)
 	_, err = f.WriteAt(b, offset)
-	Must(t, err)
-	Must(t, f.Close())
+	testutil.Must(t, err)
+	testutil.Must(t, f.Close())
 }

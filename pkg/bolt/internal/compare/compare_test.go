@@ -13,6 +13,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/compare"
 	"github.com/tamp/tamp/pkg/store"
@@ -46,7 +47,7 @@ func digest(t *testing.T, path string) (sum string) {
 	bolttest.View(t, path, func(tx *bbolt.Tx) {
 		var err error
 		sum, err = compare.Digest(t.Context(), tx, func(int64) {})
-		bolttest.Must(t, err)
+		testutil.Must(t, err)
 	})
 	return sum
 }
@@ -63,7 +64,7 @@ func TestEveryDifferenceIsFound(t *testing.T) {
 		"no last key": func(b *bbolt.Bucket) error { return b.Delete(bolttest.Key(499)) },
 		"sequence":    func(b *bbolt.Bucket) error { return b.SetSequence(1) },
 		"bucket for an empty value": func(b *bbolt.Bucket) error {
-			bolttest.Must(t, b.Delete(bolttest.Key(7)))
+			testutil.Must(t, b.Delete(bolttest.Key(7)))
 			_, err := b.CreateBucket(bolttest.Key(7))
 			return err
 		},
@@ -81,7 +82,7 @@ func TestDifferenceIsFoundInEverySpan(t *testing.T) {
 	const keys, size = 14, 300 << 10
 	fill := bolttest.Fill(0, keys, size, 0.5)
 	source := create(t, fill)
-	bolttest.Must(t, equal(t, source, create(t, fill)))
+	testutil.Must(t, equal(t, source, create(t, fill)))
 	for i := range keys {
 		for name, change := range map[string]func(*bbolt.Bucket) error{
 			"changed": func(b *bbolt.Bucket) error { return b.Put(bolttest.Key(i), make([]byte, size)) },
@@ -91,7 +92,7 @@ func TestDifferenceIsFoundInEverySpan(t *testing.T) {
 			if !errors.Is(equal(t, source, other), store.CodeMismatch) || !errors.Is(equal(t, other, source), store.CodeMismatch) {
 				t.Errorf("key %d %s: not found", i, name)
 			}
-			bolttest.Must(t, os.Remove(other))
+			testutil.Must(t, os.Remove(other))
 		}
 	}
 }
@@ -107,7 +108,7 @@ func TestFileCutShortIsAnErrorOnEveryCore(t *testing.T) {
 		bolttest.View(t, copied, func(b *bbolt.Tx) {
 			value := a.Bucket([]byte("data")).Get(bolttest.Key(0))
 			end := uintptr(unsafe.Pointer(&value[len(value)-1])) - a.DB().Info().Data
-			bolttest.Must(t, os.Truncate(source, int64(end)-1<<20))
+			testutil.Must(t, os.Truncate(source, int64(end)-1<<20))
 			for cores := 1; cores <= 4; cores++ {
 				if err := compare.Equal(t.Context(), cores, a, b, func(int64) {}); !errors.Is(err, store.CodeDamaged) {
 					t.Errorf("on %d cores: got %v", cores, err)
@@ -124,11 +125,11 @@ func TestWrongBranchKeyIsFound(t *testing.T) {
 		var root int
 		bolttest.View(t, path, func(tx *bbolt.Tx) { root = int(tx.Bucket([]byte("data")).Root()) * 4096 })
 		raw, err := os.ReadFile(path)
-		bolttest.Must(t, err)
+		testutil.Must(t, err)
 		second := root + bytes.Index(raw[root:], bolttest.Key(0)) + len(bolttest.Key(0))
 		var n int
 		_, err = fmt.Sscanf(string(raw[second:second+13]), "key-%d", &n)
-		bolttest.Must(t, err)
+		testutil.Must(t, err)
 		bolttest.Patch(t, path, int64(second), bolttest.Key(n+shift))
 		if err := equal(t, create(t, fill), path); !errors.Is(err, store.CodeMismatch) {
 			t.Errorf("shifted by %d: got %v", shift, err)

@@ -8,7 +8,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/base/ratelimit"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 )
 
@@ -16,7 +16,7 @@ import (
 // speed.
 type Options struct {
 	PageSize int
-	Pacer    *pace.Pacer
+	Pacer    *ratelimit.Pacer
 	// Chunk is the most bytes in one write, and so between two calls of Pacer
 	// and OnWrite. It defaults to MaxChunk.
 	Chunk int

@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
@@ -38,21 +39,21 @@ func TestTouchingAheadChangesNoOutcome(t *testing.T) {
 			var root int
 			bolttest.View(t, path, func(tx *bbolt.Tx) { root = int(tx.Bucket([]byte("data")).Root()) * pageSize })
 			raw, err := os.ReadFile(path)
-			bolttest.Must(t, err)
+			testutil.Must(t, err)
 			second := int64(binary.NativeEndian.Uint64(raw[root+page.HeaderSize+page.ElementSize+8:])) * pageSize
 			if page.Page(raw[second:]).Kind() != page.Branch {
 				t.Fatal("the tree is too low for anything to be touched ahead")
 			}
 			f, err := os.OpenFile(path, os.O_RDWR, 0)
-			bolttest.Must(t, err)
+			testutil.Must(t, err)
 			meta, err := page.ReadMeta(f, int64(len(raw)))
-			bolttest.Must(t, err)
+			testutil.Must(t, err)
 			tree, err := page.Map(f, meta)
-			bolttest.Must(t, err)
-			defer func() { bolttest.Must(t, errors.Join(tree.Close(), f.Close())) }()
+			testutil.Must(t, err)
+			defer func() { testutil.Must(t, errors.Join(tree.Close(), f.Close())) }()
 			var wantErr error
 			if harm != nil {
-				bolttest.Must(t, harm(f, second))
+				testutil.Must(t, harm(f, second))
 				wantErr = store.CodeDamaged
 			}
 
@@ -71,27 +72,27 @@ func TestAFailedWriteFailsTheCopy(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "store.db")
 	bolttest.Update(t, path, bbolt.Options{}, bolttest.Fill(0, 500, 100, 0.9))
 	f, err := os.Open(path)
-	bolttest.Must(t, err)
+	testutil.Must(t, err)
 	meta, err := page.ReadMeta(f, bolttest.Size(t, path))
-	bolttest.Must(t, err)
+	testutil.Must(t, err)
 	tree, err := page.Map(f, meta)
-	bolttest.Must(t, err)
-	defer func() { bolttest.Must(t, errors.Join(tree.Close(), f.Close())) }()
+	testutil.Must(t, err)
+	defer func() { testutil.Must(t, errors.Join(tree.Close(), f.Close())) }()
 	for _, behind := range []bool{false, true} {
 		for _, chunk := range []int{4096, pack.MaxChunk} {
 			dst, err := os.Create(path + ".copy")
-			bolttest.Must(t, err)
+			testutil.Must(t, err)
 			var written int64
 			// Only the last chunk fails, or the only one.
 			plan, err := pack.Measure(t.Context(), tree, 0, nil)
-			bolttest.Must(t, err)
+			testutil.Must(t, err)
 			failAt := (plan.Meta.Size() - 1) / int64(chunk) * int64(chunk)
 			if failAt == 0 {
-				bolttest.Must(t, dst.Close())
+				testutil.Must(t, dst.Close())
 			}
 			_, err = pack.Copy(t.Context(), dst, tree, pack.Options{Chunk: chunk, WriteBehind: behind, OnWrite: func(n int64) {
 				if written += n; written == failAt {
-					bolttest.Must(t, dst.Close())
+					testutil.Must(t, dst.Close())
 				}
 			}})
 			if !errors.Is(err, os.ErrClosed) || written != failAt {

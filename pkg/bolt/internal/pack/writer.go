@@ -5,7 +5,7 @@ import (
 	"context"
 	"os"
 
-	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/base/disk"
 )
 
 // writer fills a file from its start, in paced chunks. Its first error sticks.

@@ -10,6 +10,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -27,7 +28,7 @@ func sample(t testing.TB) (raw []byte, branch int) {
 		return b.Put([]byte("k"), []byte("v"))
 	})
 	raw, err := os.ReadFile(path)
-	bolttest.Must(t, err)
+	testutil.Must(t, err)
 	bolttest.View(t, path, func(tx *bbolt.Tx) { raw, branch = raw[:tx.Size()], int(tx.Bucket([]byte("data")).Root()) })
 	return raw, branch
 }
@@ -47,9 +48,9 @@ func parse(raw []byte) error {
 
 func TestDamageIsNamed(t *testing.T) {
 	sound, branchID := sample(t)
-	bolttest.Must(t, parse(sound))
+	testutil.Must(t, parse(sound))
 	meta, err := ReadMeta(bytes.NewReader(sound), int64(len(sound)))
-	bolttest.Must(t, err)
+	testutil.Must(t, err)
 	branch, root, freelist := branchID*testPageSize, int(meta.Root)*testPageSize, int(meta.Freelist)*testPageSize
 	firstChild := order.Uint64(sound[branch+24:])
 	leaf := int(firstChild) * testPageSize

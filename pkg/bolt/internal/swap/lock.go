@@ -6,7 +6,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 

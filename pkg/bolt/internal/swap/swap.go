@@ -14,7 +14,7 @@ import (
 	"path/filepath"
 	"regexp"
 
-	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/store"
 )

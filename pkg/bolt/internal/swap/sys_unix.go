@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/store"
 )
 

@@ -4,9 +4,9 @@ import (
 	"io"
 	"os"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
 // Pebble makes a system call for each block that a compaction reads or writes,
@@ -51,7 +51,7 @@ type tableWriter struct {
 }
 
 func (w *tableWriter) Write(p []byte) (int, error) {
-	if err := w.disk.admit(len(p)); err != nil && engine.MayRefuse(w.kind, len(p)) {
+	if err := w.disk.admit(len(p)); err != nil && compactor.MayRefuse(w.kind, len(p)) {
 		return 0, err
 	}
 	n, err := w.file.Write(p)

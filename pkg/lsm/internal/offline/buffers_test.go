@@ -9,8 +9,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pebbledir"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/store"
 )
 

@@ -7,16 +7,16 @@ import (
 	"io"
 	"slices"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
 // ChecksumsMatch checks a table's blocks against their CRCs in one pass, several
 // times as fast as Pebble, which also decompresses them. False may only mean
 // another kind of checksum, so Pebble has the last word then.
-func ChecksumsMatch(file io.ReaderAt, blocks []engine.Block) bool {
+func ChecksumsMatch(file io.ReaderAt, blocks []compactor.Block) bool {
 	const trailer, window = 5, 256 << 10 // the compression byte is checksummed too
-	slices.SortFunc(blocks, func(a, b engine.Block) int { return cmp.Compare(a.Offset, b.Offset) })
+	slices.SortFunc(blocks, func(a, b compactor.Block) int { return cmp.Compare(a.Offset, b.Offset) })
 	reader := bufio.NewReaderSize(io.NewSectionReader(file, 0, 1<<62), window)
 	var offset int64
 	for _, block := range blocks {

@@ -11,10 +11,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pace"
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/ratelimit"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -22,7 +22,7 @@ import (
 type compaction struct {
 	*session
 	req   store.Request
-	meter *engine.Meter
+	meter *compactor.Meter
 
 	// These are set by prepare.
 	found     survey
@@ -53,7 +53,7 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 	if err := s.aimAt(req); err != nil {
 		return store.Result{}, err
 	}
-	job := &compaction{session: s, req: req, meter: engine.StartMeter(req.OnProgress)}
+	job := &compaction{session: s, req: req, meter: compactor.StartMeter(req.OnProgress)}
 	defer job.meter.End()
 	job.result.Before, job.result.After = s.size, s.size
 	if err := s.read(ctx, func(db DB, d *Disk) error { return job.prepare(ctx, db, d) }); err != nil {
@@ -84,16 +84,16 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	c.room = max(free+c.found.obsolete-c.found.reserve()-c.found.unflushed, 0)
 
 	c.baseLevel = db.Shape().BaseLevel(c.found.tables)
-	size := engine.Size(c.found.tables)
+	size := compactor.Size(c.found.tables)
 	// Only a scan checks the blocks of blob files.
 	hasBlobs := slices.ContainsFunc(c.files, func(f pebbledir.File) bool { return f.Kind == pebbledir.BlobFile })
 	if c.req.Verify || hasBlobs {
 		size *= 2
 	}
 	c.meter.Begin(store.PhaseScan, size, d.read.Load, size)
-	c.plan, err = c.decide(ctx, db, c.req, c.found, engine.EffortFor(c.req))
+	c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.EffortFor(c.req))
 	if err == nil && c.plan.need > free { // the more is dead, the less room it takes
-		c.plan, err = c.decide(ctx, db, c.req, c.found, engine.Measure)
+		c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.Measure)
 	}
 	if err != nil {
 		return err
@@ -103,7 +103,7 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	}
 	c.room = max(c.room-c.plan.LinkedCost, 0)
 	if c.req.Verify || hasBlobs && c.plan.writes() {
-		content, err := engine.Scan(ctx, db, c.req.Verify)
+		content, err := compactor.Scan(ctx, db, c.req.Verify)
 		if err != nil {
 			return err
 		}
@@ -156,20 +156,20 @@ func (c *compaction) write(ctx context.Context) error {
 		return err
 	}
 	d := c.newDisk(ctx, false)
-	d.pacer, d.reserve = pace.New(c.req.Rate), c.found.reserve()/2
-	job := engine.Job{Plan: c.plan.Plan, Meter: c.meter, Rate: c.req.Rate, Paced: true, Guarded: true}
+	d.pacer, d.reserve = ratelimit.New(c.req.Rate), c.found.reserve()/2
+	job := compactor.Job{Plan: c.plan.Plan, Meter: c.meter, Rate: c.req.Rate, Paced: true, Guarded: true}
 	config := c.ownersConfig(c.found.tables)
 	config.Disk = d
-	bottom := engine.Size(engine.OnLevel(c.found.tables, engine.Bottom))
+	bottom := compactor.Size(compactor.OnLevel(c.found.tables, compactor.Bottom))
 	partial := c.plan.Bytes < bottom/2 && (c.found.unflushed > 0 || c.plan.Sprawls(bytes.Compare))
 	switch {
 	// One wide table can draw the whole store into a step.
-	case bottom > 0 && engine.Size(c.plan.Tables) > c.room:
+	case bottom > 0 && compactor.Size(c.plan.Tables) > c.room:
 		config.cramp(c.size, c.room)
 		job.MaxDraw = max(c.room/4, 1)
-	case bottom > 0 && c.baseLevel == engine.Bottom && (c.req.Rate > 0 || partial):
+	case bottom > 0 && c.baseLevel == compactor.Bottom && (c.req.Rate > 0 || partial):
 		config.stage(bottom)
-	case c.baseLevel == engine.Bottom-1 && partial:
+	case c.baseLevel == compactor.Bottom-1 && partial:
 		config.narrow()
 	}
 	c.meter.Begin(store.PhaseFlush, 0, nil, 0)
@@ -219,7 +219,7 @@ func (c *compaction) measureAfter() error {
 	c.result.Linked = pebbledir.RemovedButLinked(c.files, files)
 	c.result.After = size + c.result.Linked
 	if c.result.Linked > 0 {
-		c.result.Notes = append(c.result.Notes, engine.LinksKeep(c.result.Linked))
+		c.result.Notes = append(c.result.Notes, compactor.LinksKeep(c.result.Linked))
 	}
 	return nil
 }
@@ -232,7 +232,7 @@ func (c *compaction) verify(ctx context.Context) error {
 	return c.read(ctx, func(db DB, d *Disk) error {
 		size := c.result.After - c.result.Linked
 		c.meter.Begin(store.PhaseVerify, size, d.read.Load, size)
-		content, err := engine.Scan(ctx, db, true)
+		content, err := compactor.Scan(ctx, db, true)
 		if err != nil {
 			return err
 		}

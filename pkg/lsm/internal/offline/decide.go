@@ -4,14 +4,14 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 // decision is what a job will do.
 type decision struct {
-	engine.Plan
+	compactor.Plan
 	// skipped is why no table is rewritten, or empty.
 	skipped string
 	// tidy is set when the store is worth opening for its obsolete files alone.
@@ -29,7 +29,7 @@ func (d decision) writes() bool { return d.skipped == "" || d.tidy || d.retarget
 func (d decision) noSpace(free int64) error {
 	err := &store.NoSpaceError{Need: d.need, Free: free}
 	if d.skipped == "" && d.Linked > 0 {
-		return fmt.Errorf("%w; %s", err, engine.LinksKeep(d.Linked))
+		return fmt.Errorf("%w; %s", err, compactor.LinksKeep(d.Linked))
 	}
 	return err
 }
@@ -44,8 +44,8 @@ func (s survey) reserve() int64 {
 }
 
 // decide plans a request on the store, which is open read-only.
-func (s *session) decide(ctx context.Context, db DB, req store.Request, found survey, effort engine.Effort) (decision, error) {
-	question := engine.Survey{DB: db, Tables: found.tables, Goal: engine.Goal{Mode: req.Mode}, Effort: effort, Cuttable: true}
+func (s *session) decide(ctx context.Context, db DB, req store.Request, found survey, effort compactor.Effort) (decision, error) {
+	question := compactor.Survey{DB: db, Tables: found.tables, Goal: compactor.Goal{Mode: req.Mode}, Effort: effort, Cuttable: true}
 	question.Unflushed = func(visit func(pebbledir.Write)) error {
 		for _, path := range found.logs {
 			if _, err := pebbledir.ReadLog(path, visit); err != nil {
@@ -68,7 +68,7 @@ func (s *session) decide(ctx context.Context, db DB, req store.Request, found su
 	return d, err
 }
 
-func weigh(plan engine.Plan, order engine.Order, req store.Request, size int64, found survey) decision {
+func weigh(plan compactor.Plan, order compactor.Order, req store.Request, size int64, found survey) decision {
 	d := decision{Plan: plan, skipped: plan.Skipped(req, size, found.obsolete), need: found.reserve() + found.unflushed}
 	switch obsolete := float64(found.obsolete) / float64(max(size, 1)); {
 	case d.skipped == "":

@@ -14,10 +14,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pace"
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/ratelimit"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -45,7 +45,7 @@ type Disk struct {
 	dir      pebbledir.Dir
 	access   disk.Access
 	readOnly bool
-	pacer    *pace.Pacer
+	pacer    *ratelimit.Pacer
 	// reserve is the free space that tables leave for the MANIFEST.
 	reserve int64
 

@@ -6,8 +6,8 @@
 package offline
 
 import (
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
 // The options that tamp sets for its own use of a store. They shape no table,
@@ -40,7 +40,7 @@ type Config struct {
 	ReadOnly bool
 	// Concurrency is the number of compactions that may run at once.
 	Concurrency int
-	Levels      [engine.Levels]LevelConfig
+	Levels      [compactor.Levels]LevelConfig
 	// BaseLevelSize is Pebble's LBaseMaxBytes, or 0 for the owner's.
 	BaseLevelSize int64
 }
@@ -54,7 +54,7 @@ type LevelConfig struct {
 
 // DB is a store that tamp has opened.
 type DB interface {
-	engine.DB
+	compactor.DB
 	// CheckTable verifies the checksum of every block in a table file.
 	CheckTable(path string) error
 	// Write applies the markers atomically and flushes them.

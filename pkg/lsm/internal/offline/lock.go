@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/tamp/tamp/internal/wait"
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 

@@ -6,8 +6,8 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
 // Marker is a write that changes no content: a delete of Key, followed by a set
@@ -18,7 +18,7 @@ type Marker struct {
 	Live       bool
 }
 
-// host is engine.Host for a closed store, whose Disk does the pacing and guarding.
+// host is compactor.Host for a closed store, whose Disk does the pacing and guarding.
 type host struct {
 	db      DB
 	disk    *Disk
@@ -32,14 +32,14 @@ func (h host) Free() (free, reserve int64, err error) {
 
 func (host) Pressure() string { return "" }
 func (host) Writing() bool    { return false }
-func (h host) Compact(ctx context.Context, span engine.Span, _ int64) error {
+func (h host) Compact(ctx context.Context, span compactor.Span, _ int64) error {
 	return h.db.Compact(ctx, span)
 }
 
-func (h host) Force(_ context.Context, tables []engine.Table) (engine.Span, error) {
+func (h host) Force(_ context.Context, tables []compactor.Table) (compactor.Span, error) {
 	iter, err := h.db.NewIterator(false)
 	if err != nil {
-		return engine.Span{}, err
+		return compactor.Span{}, err
 	}
 	markers := make([]Marker, len(tables))
 	for i, t := range tables {
@@ -48,18 +48,18 @@ func (h host) Force(_ context.Context, tables []engine.Table) (engine.Span, erro
 		}
 	}
 	if err := errors.Join(err, iter.Close()); err != nil {
-		return engine.Span{}, err
+		return compactor.Span{}, err
 	}
 	// Tables of different levels may start at the same key.
 	slices.SortFunc(markers, func(a, b Marker) int { return bytes.Compare(a.Key, b.Key) })
 	h.disk.flushing.Store(true)
 	defer h.disk.flushing.Store(false)
-	return engine.Span{Start: markers[0].Key, End: markers[len(markers)-1].Key}, h.db.Write(markers)
+	return compactor.Span{Start: markers[0].Key, End: markers[len(markers)-1].Key}, h.db.Write(markers)
 }
 
 // markerFor prefers a key that does not exist: a second version of a live key,
 // if a kill left it there, could outlive the owner's SingleDelete.
-func markerFor(iter engine.Iterator, t engine.Table) (Marker, error) {
+func markerFor(iter compactor.Iterator, t compactor.Table) (Marker, error) {
 	for key := successor(t.Start); bytes.Compare(key, t.End) < 0; key = successor(key) {
 		if marker, err := markerAt(iter, key); err != nil || !marker.Live {
 			return marker, err
@@ -68,7 +68,7 @@ func markerFor(iter engine.Iterator, t engine.Table) (Marker, error) {
 	return markerAt(iter, t.Start)
 }
 
-func markerAt(iter engine.Iterator, key []byte) (Marker, error) {
+func markerAt(iter compactor.Iterator, key []byte) (Marker, error) {
 	iter.SetBounds(key, successor(key))
 	if !iter.First() {
 		return Marker{Key: key}, iter.Error()

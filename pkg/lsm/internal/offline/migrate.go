@@ -3,7 +3,7 @@ package offline
 import (
 	"strconv"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -20,7 +20,7 @@ func (s *session) aimAt(req store.Request) error {
 	}
 	want, options := req.Layout, s.dir.Options
 	if want.Compression == store.MinLZ && s.dir.NeedsV1() {
-		return engine.ErrNoMinLZ
+		return compactor.ErrNoMinLZ
 	}
 	if want.Compression != "" {
 		options = options.WithLevels("compression", compressionNames[want.Compression])
@@ -36,10 +36,10 @@ func (s *session) aimAt(req store.Request) error {
 	}
 	switch want.Index {
 	case store.FlatIndex:
-		options = options.WithLevels("index_block_size", strconv.Itoa(engine.FlatIndexSize))
+		options = options.WithLevels("index_block_size", strconv.Itoa(compactor.FlatIndexSize))
 	case store.PartitionedIndex:
 		// Pebble's default: index blocks the size of data blocks.
-		blockSize, _ := options.Level(engine.Bottom, "block_size")
+		blockSize, _ := options.Level(compactor.Bottom, "block_size")
 		options = options.WithLevels("index_block_size", blockSize)
 	}
 	s.dir.Options, s.retargeted = options, options.Text != s.dir.Options.Text
@@ -48,11 +48,11 @@ func (s *session) aimAt(req store.Request) error {
 
 // targetOf leaves the size of filters alone unless it is asked for, since the
 // owner's own choice is not recorded.
-func targetOf(shape engine.Shape, want store.Layout) (*engine.Target, error) {
+func targetOf(shape compactor.Shape, want store.Layout) (*compactor.Target, error) {
 	for i, level := range shape.Layouts {
 		if want.BloomBits == 0 && level.BloomBits > 0 {
-			shape.Layouts[i].BloomBits = engine.CustomFilter
+			shape.Layouts[i].BloomBits = compactor.CustomFilter
 		}
 	}
-	return engine.NewTarget(shape, want)
+	return compactor.NewTarget(shape, want)
 }

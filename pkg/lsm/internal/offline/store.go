@@ -8,9 +8,9 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -92,7 +92,7 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 		if err != nil {
 			return err
 		}
-		plan, err := s.decide(ctx, db, req, found, engine.Measure)
+		plan, err := s.decide(ctx, db, req, found, compactor.Measure)
 		free, errFree := disk.Free(s.dir.Path)
 		estimate = store.Estimate{
 			Before: s.size, Live: max(s.size-plan.Garbage-found.obsolete, 0),
@@ -120,7 +120,7 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	if err != nil {
 		return store.Info{}, err
 	}
-	info := store.Info{Engine: store.Pebble, Format: dir.Format, Layout: optionsLayout(dir.Options, engine.Bottom)}
+	info := store.Info{Engine: store.Pebble, Format: dir.Format, Layout: optionsLayout(dir.Options, compactor.Bottom)}
 	wal, err := dir.FindWAL()
 	if err != nil {
 		info.Notes = append(info.Notes, "no separate WAL directory is counted, and a compaction would be refused: "+err.Error())
@@ -163,16 +163,16 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 		if err := s.discountLinks(ctx, db, found, info); err != nil {
 			return err
 		}
-		for level := range engine.Levels {
-			if tables := engine.OnLevel(found.tables, level); len(tables) > 0 {
-				layout := engine.LayoutOf(tables)
+		for level := range compactor.Levels {
+			if tables := compactor.OnLevel(found.tables, level); len(tables) > 0 {
+				layout := compactor.LayoutOf(tables)
 				layout.BlockSize = optionsLayout(s.dir.Options, level).BlockSize
-				info.Levels = append(info.Levels, store.Level{Level: level, Tables: len(tables), Size: engine.Size(tables), Layout: layout})
+				info.Levels = append(info.Levels, store.Level{Level: level, Tables: len(tables), Size: compactor.Size(tables), Layout: layout})
 			}
 		}
 		if len(info.Levels) > 0 {
 			largest := slices.MaxFunc(info.Levels, func(a, b store.Level) int { return cmp.Compare(a.Size, b.Size) })
-			info.Layout = engine.LayoutOf(found.tables)
+			info.Layout = compactor.LayoutOf(found.tables)
 			info.Layout.BlockSize = largest.Layout.BlockSize
 		}
 		return nil
@@ -182,17 +182,17 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 // discountLinks takes from the reclaimable bytes what links would keep on the disk
 // after a rewrite.
 func (s *session) discountLinks(ctx context.Context, db DB, found survey, info *store.Info) error {
-	if !slices.ContainsFunc(found.tables, func(t engine.Table) bool { return t.Linked }) {
+	if !slices.ContainsFunc(found.tables, func(t compactor.Table) bool { return t.Linked }) {
 		return nil
 	}
-	effort := engine.Glance
+	effort := compactor.Glance
 	if info.Exact {
-		effort = engine.Decide
+		effort = compactor.Decide
 	}
 	plan, err := s.decide(ctx, db, store.Request{Mode: store.Reclaim}, found, effort)
 	if plan.Linked > 0 {
 		info.Reclaimable = max(info.Reclaimable-plan.Linked, found.obsolete)
-		info.Notes = append(info.Notes, "after a rewrite, "+engine.LinksKeep(plan.Linked))
+		info.Notes = append(info.Notes, "after a rewrite, "+compactor.LinksKeep(plan.Linked))
 	}
 	return err
 }
@@ -206,14 +206,14 @@ type garbage struct {
 
 // measure finds the garbage, by a scan if asked or if the store is small.
 func measure(ctx context.Context, db DB, found survey, exact bool) (garbage, error) {
-	if exact || engine.Size(found.tables) <= smallStore {
-		content, err := engine.Scan(ctx, db, false)
+	if exact || compactor.Size(found.tables) <= smallStore {
+		content, err := compactor.Scan(ctx, db, false)
 		return garbage{bytes: content.GarbageBeside(found.tables, found.unflushed), exact: true}, err
 	}
-	dead := garbage{bytes: engine.EvidentGarbage(found.tables)}
-	if found.unflushed == 0 && !slices.ContainsFunc(found.tables, func(t engine.Table) bool { return t.RangeDeletes > 0 }) {
+	dead := garbage{bytes: compactor.EvidentGarbage(found.tables)}
+	if found.unflushed == 0 && !slices.ContainsFunc(found.tables, func(t compactor.Table) bool { return t.RangeDeletes > 0 }) {
 		return dead, nil
 	}
-	covered, err := engine.DeadTables(ctx, db, found.tables)
+	covered, err := compactor.DeadTables(ctx, db, found.tables)
 	return garbage{bytes: max(dead.bytes, covered)}, err
 }

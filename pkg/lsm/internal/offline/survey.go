@@ -3,13 +3,13 @@ package offline
 import (
 	"path/filepath"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
 // survey is what a read-only opening shows.
 type survey struct {
-	tables []engine.Table
+	tables []compactor.Table
 	// logs are the paths of those with writes that are in no table.
 	logs []string
 	// unflushed is the bytes of the writes that are only in logs, and obsolete
@@ -59,8 +59,8 @@ type onDisk struct {
 	files []pebbledir.File
 }
 
-func (d onDisk) Tables() ([]engine.Table, error) {
+func (d onDisk) Tables() ([]compactor.Table, error) {
 	tables, err := d.DB.Tables()
-	engine.ShareOutFiles(tables, d.files)
+	compactor.ShareOutFiles(tables, d.files)
 	return tables, err
 }

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/windows"
 
-	"github.com/tamp/tamp/internal/disk"
+	"github.com/tamp/tamp/internal/base/disk"
 )
 
 // tryLock opens the file unshared, as Pebble does.

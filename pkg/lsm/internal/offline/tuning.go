@@ -5,8 +5,8 @@ import (
 	"runtime"
 	"strconv"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -17,7 +17,7 @@ const (
 )
 
 // ownersConfig is the owner's options, with the filters that tables show.
-func (s *session) ownersConfig(tables []engine.Table) Config {
+func (s *session) ownersConfig(tables []compactor.Table) Config {
 	dir := s.dir
 	config := Config{Dir: dir, WAL: s.wal, Concurrency: min(runtime.GOMAXPROCS(0), maxConcurrency)}
 	for level := range config.Levels {
@@ -25,7 +25,7 @@ func (s *session) ownersConfig(tables []engine.Table) Config {
 		n, _ := strconv.ParseInt(size, 10, 64)
 		config.Levels[level].TableSize = n << inherited
 		if policy, _ := dir.Options.Level(level, "filter_policy"); policy == bloomPolicy {
-			config.Levels[level].BloomBits = cmp.Or(s.bloomBits, engine.BloomBits(tables, level))
+			config.Levels[level].BloomBits = cmp.Or(s.bloomBits, compactor.BloomBits(tables, level))
 		}
 	}
 	return config
@@ -39,11 +39,11 @@ func (c *Config) cramp(storeSize, room int64) {
 	// size. Bottom tables keep the size they would have had.
 	baseSize := cmp.Or(c.Dir.Options.Int("Options", "lbase_max_bytes"), 64<<20)
 	depth := 1
-	for size := storeSize * 9 / 10; depth < engine.Bottom && size > baseSize; size /= 10 {
+	for size := storeSize * 9 / 10; depth < compactor.Bottom && size > baseSize; size /= 10 {
 		depth++
 	}
-	c.Levels[engine.Bottom].TableSize = max(min(c.Levels[depth].TableSize, room/4), minCrampedTable)
-	for level := 1; level < engine.Bottom; level++ {
+	c.Levels[compactor.Bottom].TableSize = max(min(c.Levels[depth].TableSize, room/4), minCrampedTable)
+	for level := 1; level < compactor.Bottom; level++ {
 		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), minCrampedTable)
 	}
 	c.BaseLevelSize, c.Concurrency = 1, 1
@@ -70,7 +70,7 @@ func (c *Config) narrow() {
 func optionsLayout(options pebbledir.Options, level int) store.Layout {
 	compression, _ := options.Level(level, "compression")
 	blockSize, _ := options.Level(level, "block_size")
-	layout := store.Layout{Compression: engine.CompressionNamed(compression)}
+	layout := store.Layout{Compression: compactor.CompressionNamed(compression)}
 	layout.BlockSize, _ = strconv.Atoi(blockSize)
 	if policy, _ := options.Level(level, "filter_policy"); policy == "none" {
 		layout.BloomBits = store.NoBloom

@@ -5,13 +5,13 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 const (
-	bytewise    = engine.Bytewise
+	bytewise    = compactor.Bytewise
 	bloomPolicy = "rocksdb.BuiltinBloomFilter"
 	// filterProbes bounds the tables whose filters checkFilters tries.
 	filterProbes = 16
@@ -37,7 +37,7 @@ func checkOptions(dir pebbledir.Dir, noZstd error) error {
 	if name := option("key_schema"); name != "" && !strings.HasPrefix(name, "DefaultKeySchema("+bytewise+",") {
 		return needsOwner("key schema", name)
 	}
-	if names := engine.ForeignCollectors(option("table_property_collectors")); len(names) > 0 {
+	if names := compactor.ForeignCollectors(option("table_property_collectors")); len(names) > 0 {
 		return needsOwner("property collector", names[0])
 	}
 	if name := option("cleaner"); name != "" && name != "delete" {
@@ -48,7 +48,7 @@ func checkOptions(dir pebbledir.Dir, noZstd error) error {
 		return store.Errorf(store.CodeUnsupported, "the store keeps tables in remote storage, which only its owner can reach; "+
 			"compact it online by embedding tamp in the owner with lsm.Attach")
 	}
-	for level := range engine.Levels {
+	for level := range compactor.Levels {
 		if name, _ := dir.Options.Level(level, "filter_policy"); name != "" && name != "none" && name != bloomPolicy {
 			return needsOwner("filter policy", name)
 		}
@@ -60,7 +60,7 @@ func checkOptions(dir pebbledir.Dir, noZstd error) error {
 }
 
 // checkTables refuses tables that a rewrite would not reproduce.
-func checkTables(tables []engine.Table, noZstd error) error {
+func checkTables(tables []compactor.Table, noZstd error) error {
 	for _, t := range tables {
 		if len(t.Collectors) > 0 {
 			return needsOwner("property collector", t.Collectors[0])
@@ -75,8 +75,8 @@ func checkTables(tables []engine.Table, noZstd error) error {
 // checkFilters finds an owner who kept the default comparer's name but gave it a
 // Split. Its filters hold prefixes; tamp's would hold whole keys, and hide them
 // from the owner's prefix seeks. Such filters deny keys that exist.
-func checkFilters(db engine.DB, tables []engine.Table) (err error) {
-	filtered := engine.Select(tables, func(t engine.Table) bool { return t.FilterSize > 0 })
+func checkFilters(db compactor.DB, tables []compactor.Table) (err error) {
+	filtered := compactor.Select(tables, func(t compactor.Table) bool { return t.FilterSize > 0 })
 	iter, err := db.NewIterator(false)
 	if err != nil {
 		return err

@@ -5,8 +5,8 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -14,7 +14,7 @@ import (
 type compaction struct {
 	*Shard
 	req    store.Request
-	meter  *engine.Meter
+	meter  *compactor.Meter
 	result store.Result
 }
 
@@ -40,7 +40,7 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	size := engine.Size(survey.Tables)
+	size := compactor.Size(survey.Tables)
 	c.meter.Begin(store.PhaseScan, size, nil, 0)
 	survey.OnCell = c.meter.Reach
 	plan, err := survey.Plan(ctx)
@@ -61,24 +61,24 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	c.result.Linked = pebbledir.RemovedButLinked(before.files, after.files)
 	c.result.After += c.result.Linked
 	if c.result.Linked > 0 {
-		c.note(engine.LinksKeep(c.result.Linked))
+		c.note(compactor.LinksKeep(c.result.Linked))
 	}
 	stats := c.db.Stats()
 	if stats.Logs > max(after.size/4, 16<<20) {
-		c.note(fmt.Sprintf("%s of the size is logs, which Pebble keeps for reuse while the store is open", engine.Bytes(stats.Logs)))
+		c.note(fmt.Sprintf("%s of the size is logs, which Pebble keeps for reuse while the store is open", compactor.Bytes(stats.Logs)))
 	}
 	switch {
 	case stats.HasBlobs && c.req.Mode == store.Migrate:
 		c.note("skipped the blob files, which keep their compression: only a closed store's can be rewritten")
 	case stats.BlobGarbage > 0:
-		c.note(fmt.Sprintf("skipped about %s of garbage in blob files: only a closed store's can be rewritten", engine.Bytes(stats.BlobGarbage)))
+		c.note(fmt.Sprintf("skipped about %s of garbage in blob files: only a closed store's can be rewritten", compactor.Bytes(stats.BlobGarbage)))
 	}
 	return nil
 }
 
 func (c *compaction) note(text string) { c.result.Notes = append(c.result.Notes, text) }
 
-func (c *compaction) rewrite(ctx context.Context, host *host, plan engine.Plan) error {
+func (c *compaction) rewrite(ctx context.Context, host *host, plan compactor.Plan) error {
 	if c.result.Skipped != "" {
 		switch {
 		case plan.Misfits > 0:
@@ -91,7 +91,7 @@ func (c *compaction) rewrite(ctx context.Context, host *host, plan engine.Plan) 
 	ctx, detach := host.attach(ctx, c.gates)
 	defer detach()
 	c.meter.Begin(store.PhaseCompact, plan.Bytes, host.progress(), plan.Written())
-	job := engine.Job{DB: c.db, Host: host, Plan: plan, Meter: c.meter, Rate: c.req.Rate, Paced: host.gate != nil}
+	job := compactor.Job{DB: c.db, Host: host, Plan: plan, Meter: c.meter, Rate: c.req.Rate, Paced: host.gate != nil}
 	notes, err := job.Run(ctx)
 	if err != nil {
 		return err
@@ -105,7 +105,7 @@ func (c *compaction) rewrite(ctx context.Context, host *host, plan engine.Plan) 
 }
 
 // keptForSnapshots is the garbage that the job's own tables had to keep.
-func (c *compaction) keptForSnapshots(plan engine.Plan) (int64, error) {
+func (c *compaction) keptForSnapshots(plan compactor.Plan) (int64, error) {
 	tables, err := c.db.Tables()
 	var newest uint64
 	for _, t := range plan.Tables {
@@ -131,7 +131,7 @@ func (c *compaction) verified(ctx context.Context, rewrite func() error) (err er
 	defer func() { err = errors.Join(err, release()) }()
 	digest := func() (string, error) {
 		c.meter.Begin(store.PhaseVerify, 0, nil, 0)
-		found, err := engine.Scan(ctx, content, true)
+		found, err := compactor.Scan(ctx, content, true)
 		return found.Digest, err
 	}
 	if c.result.Digest, err = digest(); err != nil {

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/base/ratelimit"
 )
 
 // MinSlots is the least number of compactions that prepared options allow at once.
@@ -82,14 +82,14 @@ type Gate struct {
 
 type gateJob struct {
 	ctx   context.Context
-	pacer *pace.Pacer
+	pacer *ratelimit.Pacer
 	// slice is the most bytes in one wait, so that hurry soon takes effect.
 	slice int
 }
 
 func (g *Gate) open(ctx context.Context, rate int64) {
 	g.hurry.Store(false)
-	g.job.Store(&gateJob{ctx: ctx, pacer: pace.New(rate), slice: int(min(max(cmp.Or(rate, math.MaxInt32)/50, 1), 1<<20))})
+	g.job.Store(&gateJob{ctx: ctx, pacer: ratelimit.New(rate), slice: int(min(max(cmp.Or(rate, math.MaxInt32)/50, 1), 1<<20))})
 }
 
 func (g *Gate) close() { g.job.Store(nil) }

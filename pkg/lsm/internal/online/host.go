@@ -9,20 +9,20 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tamp/tamp/internal/pace"
-	"github.com/tamp/tamp/internal/wait"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/base/ratelimit"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// host is engine.Host for an open database.
+// host is compactor.Host for an open database.
 type host struct {
 	// openCtx is cancelled when the database's Close begins.
 	openCtx context.Context
 
 	db    DB
 	rate  int64
-	pacer *pace.Pacer
+	pacer *ratelimit.Pacer
 	// gate is nil unless the options were prepared.
 	gate *Gate
 
@@ -34,7 +34,7 @@ type host struct {
 
 func newHost(openCtx context.Context, db DB, rate int64) *host {
 	stats := db.Stats()
-	return &host{openCtx: openCtx, db: db, rate: rate, pacer: pace.New(rate), start: stats.Compacted, received: stats.Received}
+	return &host{openCtx: openCtx, db: db, rate: rate, pacer: ratelimit.New(rate), start: stats.Compacted, received: stats.Received}
 }
 
 // attach puts the database's compactions under the job's rate and context, as far
@@ -49,7 +49,7 @@ func (h *host) attach(ctx context.Context, gates *Gates) (_ context.Context, det
 	h.gate.open(ctx, h.rate)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		_ = engine.Guard(func() error { // a closed database fails the job by itself
+		_ = compactor.Guard(func() error { // a closed database fails the job by itself
 			for wait.Sleep(ctx, 50*time.Millisecond) == nil {
 				// Pacing an automatic compaction must not stall the owner.
 				h.gate.hurry.Store(h.Pressure() != "")
@@ -69,7 +69,7 @@ func (h *host) attach(ctx context.Context, gates *Gates) (_ context.Context, det
 
 // compacted is what compactions have written since the job began.
 func (h *host) compacted() (n int64) {
-	_ = engine.Guard(func() error { // the meter calls this from its own goroutine
+	_ = compactor.Guard(func() error { // the meter calls this from its own goroutine
 		n = max(h.db.Stats().Compacted-h.start, 0)
 		return nil
 	})
@@ -117,17 +117,17 @@ func (h *host) flush(ctx context.Context) error {
 }
 
 // Force uses range keys, since any point write could race with the owner's.
-func (h *host) Force(ctx context.Context, tables []engine.Table) (engine.Span, error) {
+func (h *host) Force(ctx context.Context, tables []compactor.Table) (compactor.Span, error) {
 	keys := make([][]byte, len(tables))
 	for i, t := range tables {
 		keys[i] = t.Start
 	}
 	if err := h.db.Mark(keys); err != nil {
-		return engine.Span{}, err
+		return compactor.Span{}, err
 	}
 	err := h.flush(ctx)
 	h.received = h.db.Stats().Received // not the owner's
-	return engine.Span{Start: keys[0], End: keys[len(keys)-1]}, err
+	return compactor.Span{Start: keys[0], End: keys[len(keys)-1]}, err
 }
 
 func (h *host) Free() (free, kept int64, err error) {
@@ -159,7 +159,7 @@ func (h *host) Writing() bool {
 	return writing
 }
 
-func (h *host) Compact(ctx context.Context, span engine.Span, need int64) error {
+func (h *host) Compact(ctx context.Context, span compactor.Span, need int64) error {
 	before := h.compacted()
 	err := h.compactInPebble(ctx, span)
 	switch {
@@ -183,7 +183,7 @@ func (h *host) Compact(ctx context.Context, span engine.Span, need int64) error 
 
 // compactInPebble is DB.Compact, but gives up soon after the database's Close has begun.
 // Pebble never starts a compaction that is queued by then, and v1 waits for it for ever.
-func (h *host) compactInPebble(ctx context.Context, span engine.Span) error {
+func (h *host) compactInPebble(ctx context.Context, span compactor.Span) error {
 	// The call gets this long to reach its queue, after which it touches no file.
 	const grace = 250 * time.Millisecond
 	if h.gate == nil {
@@ -192,7 +192,7 @@ func (h *host) compactInPebble(ctx context.Context, span engine.Span) error {
 		ctx = h.openCtx
 	}
 	done := make(chan error, 1)
-	go func() { done <- engine.Guard(func() error { return h.db.Compact(ctx, span) }) }()
+	go func() { done <- compactor.Guard(func() error { return h.db.Compact(ctx, span) }) }()
 	select {
 	case err := <-done:
 		return err

@@ -4,7 +4,7 @@ import (
 	"context"
 	"sync"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -67,7 +67,7 @@ func (l *lifetime) use(callerCtx context.Context, db DB, work func(call) error) 
 	ctx, cancel := withCancelBy(callerCtx, attachedCtx)
 	defer cancel()
 
-	err = engine.Guard(func() error { return work(call{openCtx: openCtx, attachedCtx: attachedCtx, ctx: ctx}) })
+	err = compactor.Guard(func() error { return work(call{openCtx: openCtx, attachedCtx: attachedCtx, ctx: ctx}) })
 	switch {
 	case err == nil || store.CodeOf(err) == store.CodeMismatch:
 		return err
@@ -110,7 +110,7 @@ func (r *reporter) report(attachedCtx context.Context, progress store.Progress) 
 	done := make(chan struct{})
 	r.running.Go(func() {
 		defer close(done)
-		r.err = engine.Guard(func() error {
+		r.err = compactor.Guard(func() error {
 			r.callback(progress)
 			return nil
 		})

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -14,10 +14,10 @@ import (
 const markerSuffix = "\x00tamp-rewrite-8d5c1f0e6b7a4293"
 
 // WhyNoMarkers is DB.NoMarkers for a database that can hold range keys.
-func WhyNoMarkers(comparer string, split func([]byte) int, collectors int, tables []engine.Table) string {
+func WhyNoMarkers(comparer string, split func([]byte) int, collectors int, tables []compactor.Table) string {
 	const why = "Pebble rewrites a bottom table only after a write into it, and tamp knows no harmless one under "
 	switch {
-	case comparer != engine.Bytewise || slices.ContainsFunc(tables, func(t engine.Table) bool { return !markable(split, t.Start) }):
+	case comparer != compactor.Bytewise || slices.ContainsFunc(tables, func(t compactor.Table) bool { return !markable(split, t.Start) }):
 		return why + fmt.Sprintf("the comparer %q", comparer)
 	case collectors > 0: // one that rejected the marker would fail every flush from then on
 		return why + "the owner's block property collectors"

@@ -9,24 +9,24 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 // DB is an owner's open database.
 type DB interface {
-	engine.DB
+	compactor.DB
 	// Ready fails if the database is closed or read-only.
 	Ready() error
 	Stats() Stats
 	// StartFlush gives a channel that is closed when the memtables are in tables.
 	StartFlush() (<-chan struct{}, error)
 	// NoMarkers is why Mark must not be called, or empty.
-	NoMarkers(tables []engine.Table) string
+	NoMarkers(tables []compactor.Table) string
 	// Mark unsets a range key that nobody sets, from each key to the next possible.
 	Mark(keys [][]byte) error
 	// Snapshot keeps the present content readable until release.
-	Snapshot() (content engine.Source, release func() error)
+	Snapshot() (content compactor.Source, release func() error)
 	// Files is the file system. Dir is the store's directory in it.
 	Files() Files
 	Dir() string
@@ -108,7 +108,7 @@ func (s *Shard) Compact(ctx context.Context, req store.Request) (store.Result, e
 			return store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
 		}
 		defer s.compacting.Store(false)
-		job.meter = engine.StartMeter(func(p store.Progress) { progress.report(c.attachedCtx, p) })
+		job.meter = compactor.StartMeter(func(p store.Progress) { progress.report(c.attachedCtx, p) })
 		defer job.meter.End()
 		return job.run(c.ctx, c.openCtx)
 	})
@@ -133,7 +133,7 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 		}
 		stats := s.db.Stats()
 		if req.Mode != store.Migrate {
-			survey.Effort, survey.Blind = engine.Measure, stats.Unflushed && engine.Size(survey.Tables) <= mostToScan
+			survey.Effort, survey.Blind = compactor.Measure, stats.Unflushed && compactor.Size(survey.Tables) <= mostToScan
 		}
 		plan, err := survey.Plan(c.ctx)
 		estimate = store.Estimate{
@@ -152,16 +152,16 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 	return estimate, err
 }
 
-func (s *Shard) goal(req store.Request) (goal engine.Goal, err error) {
-	goal = engine.Goal{Mode: req.Mode, Snapshot: s.db.Stats().Snapshot}
+func (s *Shard) goal(req store.Request) (goal compactor.Goal, err error) {
+	goal = compactor.Goal{Mode: req.Mode, Snapshot: s.db.Stats().Snapshot}
 	if req.Mode == store.Migrate {
-		goal.Target, err = engine.NewTarget(s.db.Shape(), req.Layout)
+		goal.Target, err = compactor.NewTarget(s.db.Shape(), req.Layout)
 	}
 	return goal, err
 }
 
-func (s *Shard) survey(req store.Request) (survey engine.Survey, _ usage, err error) {
-	survey = engine.Survey{DB: s.db, Effort: engine.EffortFor(req)}
+func (s *Shard) survey(req store.Request) (survey compactor.Survey, _ usage, err error) {
+	survey = compactor.Survey{DB: s.db, Effort: compactor.EffortFor(req)}
 	if survey.Goal, err = s.goal(req); err != nil {
 		return survey, usage{}, err
 	}
@@ -170,7 +170,7 @@ func (s *Shard) survey(req store.Request) (survey engine.Survey, _ usage, err er
 	}
 	survey.Goal.NoForce = s.db.NoMarkers(survey.Tables)
 	used, err := measure(s.db)
-	engine.ShareOutFiles(survey.Tables, used.files)
+	compactor.ShareOutFiles(survey.Tables, used.files)
 	return survey, used, err
 }
 

@@ -8,10 +8,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"github.com/tamp/tamp/internal/disk"
-	"github.com/tamp/tamp/internal/pebbledir"
-	"github.com/tamp/tamp/internal/wait"
-	"github.com/tamp/tamp/pkg/lsm/internal/engine"
+	"github.com/tamp/tamp/internal/base/disk"
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
 // Files is the file system that a database is on.
@@ -117,7 +117,7 @@ func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err e
 }
 
 // replaced is the size of the table files that are not live.
-func replaced(files []pebbledir.File, tables []engine.Table) (size int64) {
+func replaced(files []pebbledir.File, tables []compactor.Table) (size int64) {
 	live := make(map[uint64]bool, len(tables))
 	for _, t := range tables {
 		live[t.File] = true

@@ -7,7 +7,7 @@ import (
 	"math"
 	"slices"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -110,10 +110,10 @@ func (l Levels) Settled() bool { return len(l.From(l.Top)) == len(l.Runs) }
 func (l Levels) inLevel0() int { return len(l.Runs) - len(l.From(1)) }
 
 // FlushWaits is true when there are so many runs that a flush must wait for the compaction.
-func (l Levels) FlushWaits(o *schema.Options) bool { return int64(len(l.Runs)) > o.StopTrigger }
+func (l Levels) FlushWaits(o *tableopts.Options) bool { return int64(len(l.Runs)) > o.StopTrigger }
 
 // CommitWaits is FlushWaits for a commit, which has just added a run.
-func (l Levels) CommitWaits(o *schema.Options) bool { return int64(len(l.Runs)) > o.StopTrigger+1 }
+func (l Levels) CommitWaits(o *tableopts.Options) bool { return int64(len(l.Runs)) > o.StopTrigger+1 }
 
 // AwaitsLookup is true while level 0 holds rows that must yet be looked up.
-func (l Levels) AwaitsLookup(o *schema.Options) bool { return o.LookupMode() && l.inLevel0() > 0 }
+func (l Levels) AwaitsLookup(o *tableopts.Options) bool { return o.LookupMode() && l.inLevel0() > 0 }

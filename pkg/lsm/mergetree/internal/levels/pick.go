@@ -3,7 +3,7 @@ package levels
 import (
 	"time"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 )
 
 // Pick is the leading runs that a compaction takes. The zero Pick takes nothing.
@@ -23,7 +23,7 @@ func (l Levels) take(runs int) Pick {
 
 // Strategy picks the ordinary compactions of one tree.
 type Strategy struct {
-	Options *schema.Options
+	Options *tableopts.Options
 	// LastFull is when all runs were last picked, or zero.
 	LastFull time.Time
 	// idle counts the triggers since a gentle strategy last forced level 0 up.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 )
 
 // Section is files whose ranges overlap, directly or through others, in as few runs
@@ -75,7 +75,7 @@ type Task struct {
 
 // Rules turn a pick into a task.
 type Rules struct {
-	Options *schema.Options
+	Options *tableopts.Options
 	// Horizon is the time, in Unix seconds, before which rows have expired.
 	Horizon int64
 	// Thorough rewrites every picked file that has a deletion vector.
@@ -83,7 +83,7 @@ type Rules struct {
 }
 
 // RulesAt gives the rules of a task that starts now.
-func RulesAt(o *schema.Options, now time.Time) Rules {
+func RulesAt(o *tableopts.Options, now time.Time) Rules {
 	if o.ExpireAfter == 0 {
 		return Rules{Options: o, Horizon: math.MinInt64}
 	}
@@ -153,20 +153,20 @@ func (p *planner) promote(f *File) {
 
 func (p *planner) rewrite(sections ...Section) {
 	step := Step{Sections: sections, Reads: true, Rewrites: true, DropDeletes: p.DropDeletes}
-	step.Changelog = p.Options.Producer == schema.FullCompaction && p.Output == p.top ||
-		p.Options.Producer == schema.Lookup && slices.ContainsFunc(step.Files(), func(f *File) bool { return f.Level == 0 })
+	step.Changelog = p.Options.Producer == tableopts.FullCompaction && p.Output == p.top ||
+		p.Options.Producer == tableopts.Lookup && slices.ContainsFunc(step.Files(), func(f *File) bool { return f.Level == 0 })
 	p.Steps = append(p.Steps, step)
 }
 
 // Upgrade is the step that moves a file to the output level. Reformat says that the
 // file's format is not that of the output level.
-func Upgrade(o *schema.Options, f *File, output, top int, reformat bool) Step {
+func Upgrade(o *tableopts.Options, f *File, output, top int, reformat bool) Step {
 	step := Step{Sections: []Section{{{f}}}, Upgrade: true, DropDeletes: o.DeletionVectors}
 	switch {
-	case o.Producer == schema.FullCompaction:
+	case o.Producer == tableopts.FullCompaction:
 		step.Reads, step.Changelog = output == top, output == top
 	case o.LookupMode() && f.Level == 0:
-		step.Reads, step.Changelog = true, o.Producer == schema.Lookup
+		step.Reads, step.Changelog = true, o.Producer == tableopts.Lookup
 		step.Rewrites = reformat || o.DeletionVectors && f.DeleteRows != 0 || output < top && !o.NewestWins()
 	}
 	return step

@@ -3,8 +3,8 @@ package merge
 import (
 	"slices"
 
-	"github.com/tamp/tamp/internal/document"
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/document"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -52,7 +52,7 @@ func (m *Merger) Lookup(records []Record, deeper Deeper) (Outcome, error) {
 	o := m.options
 	m.sort(records)
 	before := shallowest(records)
-	if o.Engine == schema.FirstRow {
+	if o.Engine == tableopts.FirstRow {
 		return m.lookupFirst(records, before != nil, deeper)
 	}
 	m.records = m.records[:0]
@@ -70,7 +70,7 @@ func (m *Merger) Lookup(records []Record, deeper Deeper) (Outcome, error) {
 		if before != nil && o.DeletionVectors {
 			deeper.MarkFound()
 		}
-		if onlyMarked := o.DeletionVectors && o.NewestWins() && o.Producer != schema.Lookup; before != nil && !onlyMarked {
+		if onlyMarked := o.DeletionVectors && o.NewestWins() && o.Producer != tableopts.Lookup; before != nil && !onlyMarked {
 			m.insert(before)
 		}
 	}
@@ -78,7 +78,7 @@ func (m *Merger) Lookup(records []Record, deeper Deeper) (Outcome, error) {
 	if before != nil && before.Kind.Retracts() {
 		before = nil
 	}
-	if written && o.Producer == schema.Lookup {
+	if written && o.Producer == tableopts.Lookup {
 		out.Changelog = m.difference(before, out.Result)
 	}
 	return out, nil
@@ -110,7 +110,7 @@ func (m *Merger) lookupFirst(records []Record, known bool, deeper Deeper) (Outco
 	if hit, err := deeper.Find(out.Result.Key); hit != nil || err != nil {
 		return Outcome{}, err
 	}
-	if m.options.Producer == schema.Lookup {
+	if m.options.Producer == tableopts.Lookup {
 		out.Changelog = m.difference(nil, out.Result)
 	}
 	return out, nil

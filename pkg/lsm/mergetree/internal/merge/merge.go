@@ -6,8 +6,8 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/tamp/tamp/internal/document"
-	"github.com/tamp/tamp/internal/schema"
+	"github.com/tamp/tamp/internal/format/document"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/row"
 )
 
@@ -38,7 +38,7 @@ func (firstRow) Merge(records []Record) *Record { return &records[0] }
 // records of one key, and may reorder and overwrite them. Results are valid until
 // the next call.
 type Merger struct {
-	options *schema.Options
+	options *tableopts.Options
 	engine  Engine
 
 	records   []Record
@@ -46,8 +46,8 @@ type Merger struct {
 }
 
 // New makes a Merger, for one goroutine.
-func New(o *schema.Options) Merger {
-	if o.Engine == schema.FirstRow {
+func New(o *tableopts.Options) Merger {
+	if o.Engine == tableopts.FirstRow {
 		return Merger{options: o, engine: firstRow{}}
 	}
 	return Merger{options: o, engine: deduplicate{}}

@@ -10,7 +10,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/objstorage"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/base/ratelimit"
 )
 
 // ioSize is how much is written, or read ahead for a compaction, at once.
@@ -70,7 +70,7 @@ func (*readHandle) RecordCacheHit(context.Context, int64, int64) {}
 // until the end, because Pebble's writer may panic on one.
 type writable struct {
 	ctx   context.Context
-	pacer *pace.Pacer
+	pacer *ratelimit.Pacer
 	file  vfs.File
 
 	// Pebble's columnar writer calls Write from a goroutine of its own, so until that

@@ -15,8 +15,8 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
-	"github.com/tamp/tamp/internal/document"
-	"github.com/tamp/tamp/internal/pace"
+	"github.com/tamp/tamp/internal/base/ratelimit"
+	"github.com/tamp/tamp/internal/format/document"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/store"
@@ -31,7 +31,7 @@ type Spec struct {
 	Changelog, Numbered bool
 	TimeField           string
 	Created             time.Time
-	Pacer               *pace.Pacer
+	Pacer               *ratelimit.Pacer
 }
 
 // Written is a finished, synced file, and its one holder.

@@ -1,0 +1,120 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/internal/external/hooks"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+var hookFlagNames = []string{"stop", "start", "ready", "max-downtime", "ready-timeout"}
+
+func hookFlags(flags *pflag.FlagSet, c *hooks.Commands) {
+	commandFlag(flags, &c.Stop, "stop", "shell command that stops the service which has the stores open")
+	commandFlag(flags, &c.Start, "start", "shell command that starts it again, whatever has happened")
+	commandFlag(flags, &c.Ready, "ready", "shell command that passes once the service is back")
+	parsedFlag(flags, &c.MaxDowntime, "max-downtime", "TIME", parsePositiveDuration, "cancel in time to have the service back within this long (default no limit)")
+	parsedFlag(flags, &c.ReadyTimeout, "ready-timeout", "TIME", parsePositiveDuration, "fail if the service is not back this long after --start (default 5m)")
+}
+
+func commandFlag(flags *pflag.FlagSet, into *string, name, usage string) {
+	parsedFlag(flags, into, name, "CMD", func(command string) (string, error) {
+		if strings.TrimSpace(command) == "" {
+			return "", errors.New("it is empty; give a command")
+		}
+		if strings.Contains(command, "\u00a0") {
+			return "", errors.New("it has a no-break space, as text from a web page may; type its spaces again")
+		}
+		return command, nil
+	}, usage)
+}
+
+func validateHooks(c hooks.Commands, flags *pflag.FlagSet, local bool) error {
+	name, hooked := given(flags, hookFlagNames...)
+	switch {
+	case hooked && !local:
+		return errors.New(name + " needs a PATH: no command travels to a cluster; put it in the executor's --config file")
+	case hooked && (c.Stop == "" || c.Start == ""):
+		return errors.New("give both --stop and --start, so that the service comes back")
+	}
+	return nil
+}
+
+// serviceOf is the owner of the stores. Without a state directory, it is an error to stop it.
+func (a *app) serviceOf(commands hooks.Commands, stores map[string]*external.Store, paths []string) (hooks.Service, error) {
+	service := hooks.Service{Commands: commands, Stores: map[string]hooks.Target{}, Log: a.log, Tell: func(step string) { a.stderr.say("%s", step) }}
+	service.Show = func(output string) { a.stderr.say("its last output: %s", output) }
+	for _, path := range paths {
+		service.Stores[external.Resolve(path)] = stores[path]
+	}
+	var err error
+	if service.StateDir, err = defaultDataDir(); err != nil {
+		err = errors.New("there is no home directory in which to record the stop; set XDG_STATE_HOME to a directory")
+	}
+	return service, err
+}
+
+// warnOfStoppedService is for a run that has no command to start it with, or may run none.
+func (a *app) warnOfStoppedService(stores map[string]*external.Store, paths []string) {
+	if service, err := a.serviceOf(hooks.Commands{}, stores, paths); err == nil && service.LeftStopped() {
+		a.stderr.say("warning: another run stopped the service of these stores and has not seen it come back; a run with --stop and --start starts it")
+	}
+}
+
+// compactStopped stops the service once around all the stores, after every check that
+// needs no lock.
+func (a *app) compactStopped(ctx context.Context, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (report, error) {
+	service, err := a.serviceOf(opts.hooks, stores, found.Stores)
+	if err != nil {
+		return report{}, err
+	}
+	if err := service.Recover(ctx); err != nil {
+		return report{}, err
+	}
+	req := store.Request{Mode: opts.request.Mode, Layout: opts.layout, MinGarbage: opts.request.MinGarbage}
+	sound, err := a.checkStores(ctx, opts, &found, func(path string) error { return hooks.CheckRunning(ctx, stores[path], req) })
+	if err != nil {
+		return report{}, err
+	}
+
+	var result report
+	compact := func(ctx context.Context) (err error) {
+		if result, err = a.compactFound(ctx, opts, external.Findings{Stores: found.Stores}, stores, base); err != nil {
+			result = report{}
+			return err
+		}
+		result.Skipped = append(result.Skipped, found.Skipped...)
+		if result.State == messages.Cancelled {
+			return store.CodeCancelled
+		}
+		return nil
+	}
+	if slices.ContainsFunc(sound, func(path string) bool { return !hooks.BelowMinimum(ctx, stores[path], req) }) {
+		var downtime time.Duration
+		downtime, err = service.WhileStopped(ctx, compact)
+		result.setDowntime(downtime)
+		opts.metrics.downtime = downtime // also of a run that ends without a report
+	} else {
+		a.stderr.say("no store needs the service stopped")
+		err = compact(ctx)
+	}
+
+	switch cancelled := store.CodeOf(err) == store.CodeCancelled; {
+	case result.ID == "" && errors.Is(err, context.Canceled):
+		return report{}, errInterrupted
+	case result.ID == "":
+		return report{}, err
+	case err != nil && !cancelled:
+		result.State, result.StopReason = messages.Failed, messages.StopFailure
+		result.Errors = append(result.Errors, messages.BucketError{Code: store.CodeOf(err), Message: err.Error(), Remedy: store.RemedyOf(err)})
+	}
+	return result, nil
+}

@@ -1,0 +1,224 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"runtime"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/app/natsserver"
+	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/services/executor"
+	"github.com/tamp/tamp/services/planner"
+	"github.com/tamp/tamp/streams"
+)
+
+// localName is the executor of a cluster that lives in one process.
+const localName = "local"
+
+func localBucket(path string) messages.Bucket {
+	return messages.Bucket{Database: localName, Table: "stores", Name: text.Printable(path)}
+}
+
+var errInterrupted = store.Errorf(store.CodeCancelled, "cancelled before any store was touched")
+
+// compactPaths checks every store, then compacts them through a private
+// cluster. It names them without the prefix base.
+func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string) (report, error) {
+	outliveReaders()
+	found, err := external.Find(ctx, opts.search)
+	if err != nil {
+		return report{}, err
+	}
+	stores := make(map[string]*external.Store, len(found.Stores))
+	for _, path := range found.Stores {
+		stores[path] = external.At(path)
+	}
+	if opts.hooks.Stop != "" && !opts.request.DryRun {
+		return a.compactStopped(ctx, opts, found, stores, base)
+	}
+	a.warnOfStoppedService(stores, found.Stores)
+	return a.compactFound(ctx, opts, found, stores, base)
+}
+
+// compactFound returns when every store is closed again.
+func (a *app) compactFound(ctx context.Context, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (report, error) {
+	check := (*external.Store).Check
+	if len(stores) == 1 {
+		check = (*external.Store).Prepare
+	}
+	// The cluster starts while the stores are checked, and gets none until all pass.
+	var checked errgroup.Group
+	checked.Go(func() error {
+		_, err := a.checkStores(ctx, opts, &found, func(path string) error { return check(stores[path], ctx) })
+		return err
+	})
+	defer func() {
+		_ = checked.Wait() // for an early return
+		for _, s := range stores {
+			s.Release()
+		}
+	}()
+
+	server, err := natsserver.Start(natsserver.Config{Logger: a.log})
+	if err != nil {
+		return report{}, err
+	}
+	defer server.Close()
+	// Only the second signal stops the services: they carry out the first.
+	alive, done := a.untilInsisted(ctx)
+	defer done()
+	node := a.newNode(alive, server.Connect, streams.Options{Memory: true})
+	defer node.stop()
+	if a.logLevel == "" {
+		node.log = slog.New(withoutJobFailures{a.log.Handler()})
+	}
+	c, err := startLocal(node, opts.layout, func(exec *executor.Executor) error {
+		if err := checked.Wait(); err != nil {
+			return err
+		}
+		for _, path := range found.Stores {
+			// As a plain Store, so that a dry run draws no picture for a console.
+			if err := exec.Add(localBucket(strings.TrimPrefix(path, base)), struct{ store.Store }{stores[path]}); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+		}
+		return nil
+	})
+	if ctx.Err() != nil {
+		return report{}, errInterrupted
+	}
+	if err != nil {
+		return report{}, node.explain(err)
+	}
+
+	opts.request.Scope = messages.Scope{Cluster: true}
+	result, err := a.runLocal(ctx, node.ctx, c, opts.request)
+	if a.insisted.Err() != nil && err != nil {
+		return report{}, store.Errorf(store.CodeCancelled, "cancelled; run again to finish")
+	}
+	result.Skipped = append(result.Skipped, found.Skipped...)
+	return result, node.explain(err)
+}
+
+func startLocal(n *node, layout store.Layout, addStores func(*executor.Executor) error) (*client.Client, error) {
+	if err := errors.Join(n.startPlanner(planner.Config{Layout: layout}), n.startTracker()); err != nil {
+		return nil, err
+	}
+	exec, err := n.newExecutor(localName)
+	if err != nil {
+		return nil, err
+	}
+	if err := addStores(exec); err != nil {
+		return nil, err
+	}
+	n.startExecutor(exec)
+	if err := exec.WaitReady(n.ctx); err != nil {
+		return nil, err
+	}
+	nc, err := n.connect("cli")
+	if err != nil {
+		return nil, err
+	}
+	return client.New(nc)
+}
+
+// runLocal cancels the operation when interrupted ends, and waits for its end.
+func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req messages.CompactRequest) (report, error) {
+	a.local = true
+	if req.DryRun {
+		return a.dryRun(interrupted, c, req, localNames, messages.MaxBuckets)
+	}
+	op, err := c.Compact(ctx, req)
+	if err != nil {
+		return report{}, err
+	}
+	id := op.ID
+	defer context.AfterFunc(interrupted, func() {
+		a.stderr.say("stopping; no content is lost")
+		if _, err := c.Cancel(ctx, id); err != nil && ctx.Err() == nil {
+			a.log.ErrorContext(ctx, "could not cancel; interrupt again to stop", "error", err)
+		}
+	})()
+	if op, err = a.follow(ctx, c, op, localNames); err != nil {
+		return report{}, err
+	}
+	return gather(ctx, c, op, localNames, messages.MaxBuckets)
+}
+
+// checkStores narrows found to the stores to compact, or gives every reason not to start.
+// Of those, the sound ones have passed the check.
+func (a *app) checkStores(ctx context.Context, opts compactOptions, found *external.Findings, check func(path string) error) (sound []string, err error) {
+	faults := make([]error, len(found.Stores))
+	var checks errgroup.Group
+	// A check of a locked store mostly waits.
+	checks.SetLimit(max(runtime.GOMAXPROCS(0), 8))
+	for i, path := range found.Stores {
+		checks.Go(func() error {
+			faults[i] = check(path)
+			return nil
+		})
+	}
+	_ = checks.Wait() // the errors are in faults
+	if ctx.Err() != nil {
+		return nil, errInterrupted
+	}
+
+	refusals := problems(found.Problems)
+	var usable []string
+	for i, path := range found.Stores {
+		switch fault := faults[i]; {
+		case opts.search.Recursive && errors.Is(fault, store.CodeUnsupported):
+			found.Skipped = append(found.Skipped, external.Skip{Path: path, Reason: fault.Error()})
+		case fault == nil:
+			usable, sound = append(usable, path), append(sound, path)
+		case opts.request.KeepGoing, opts.request.DryRun: // a faulty one then fails in the record
+			usable = append(usable, path)
+		default:
+			refusals = append(refusals, fmt.Errorf("%s: %w", path, fault))
+		}
+	}
+	found.Stores = usable
+	a.printSkipped(*found)
+	switch {
+	case len(refusals) > 0 && len(usable) > 0 && len(found.Problems) == 0:
+		return nil, append(refusals, errors.New("no store was touched; add --keep-going to compact the others"))
+	case len(refusals) > 0 && len(usable) > 0:
+		return nil, append(refusals, errors.New("no store was touched"))
+	case len(refusals) > 0:
+		return nil, refusals
+	case len(usable) == 0:
+		return nil, nothingFound(opts.search, *found)
+	}
+	return sound, nil
+}
+
+func nothingFound(search external.Search, found external.Findings) error {
+	why := "check the path"
+	if len(found.Skipped) > 0 {
+		why = fmt.Sprintf("skipped %s: %s", found.Skipped[0].Path, found.Skipped[0].Reason)
+	}
+	return store.Errorf(store.CodeNotFound, "found no Pebble or bbolt store to work on in %s; %s",
+		text.Clip(strings.Join(search.Paths, ", "), 300), why)
+}
+
+func (a *app) printSkipped(found external.Findings) {
+	const most = 50
+	for _, glob := range found.IdleExcludes {
+		a.stderr.say("warning: --exclude %s matches nothing", glob)
+	}
+	for _, skip := range found.Skipped[:min(len(found.Skipped), most)] {
+		a.stderr.say("skipped %s: %s", skip.Path, skip.Reason)
+	}
+	if more := len(found.Skipped) - most; more > 0 {
+		a.stderr.say("skipped %d more, which --json lists", more)
+	}
+}

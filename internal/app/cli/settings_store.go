@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"path/filepath"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tamp/tamp/internal/app/config"
+	"github.com/tamp/tamp/internal/external/hooks"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// storeOf reads one store of a file: the text of a --store flag, or keys.
+func storeOf(ctx context.Context, item config.Value) (storeGlob, error) {
+	if !item.HasKeys() {
+		text, err := item.Text("store")
+		if err != nil {
+			return storeGlob{}, err
+		}
+		table, path, _ := strings.Cut(text, "=")
+		return globIn(item, table, strings.TrimSpace(path))
+	}
+
+	var table, path, group string
+	var commands hooks.Commands
+	flags := pflag.NewFlagSet("store", pflag.ContinueOnError)
+	nameFlag(flags, &table, "table", "D.T[.P]", "")
+	nameFlag(flags, &path, "path", "GLOB", "")
+	parsedFlag(flags, &group, "group", "NAME", func(name string) (string, error) { return name, messages.ValidateGroup(name) }, "")
+	commandFlag(flags, &commands.Leads, "leads", "")
+	hookFlags(flags, &commands)
+	var keys []string
+	flags.VisitAll(func(flag *pflag.Flag) { keys = append(keys, flag.Name) })
+	settings, err := item.Settings(keys)
+	if err != nil {
+		return storeGlob{}, err
+	}
+	scripts := map[string]*string{"stop": &commands.Stop, "start": &commands.Start, "ready": &commands.Ready, "leads": &commands.Leads}
+	for _, setting := range settings {
+		if err := setting.Apply(flags.Lookup(setting.Key)); err != nil {
+			return storeGlob{}, err
+		}
+		if script := scripts[setting.Key]; script != nil {
+			if err := hooks.CheckSyntax(ctx, *script); err != nil {
+				return storeGlob{}, setting.Errorf("%s: %w", setting.Key, err)
+			}
+		}
+	}
+
+	switch stops := commands.Stop != ""; {
+	case table == "" || path == "":
+		return storeGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB`")
+	case stops != (commands.Start != ""), !stops && commands.MaxDowntime+commands.ReadyTimeout != 0:
+		return storeGlob{}, item.Errorf("this store needs both stop and start")
+	case group == "" && commands.Leads != "":
+		return storeGlob{}, item.Errorf("leads needs a group to lead")
+	case group == "" && !stops && commands.Ready != "":
+		return storeGlob{}, item.Errorf("ready needs stop and start, or a group")
+	}
+	glob, err := globIn(item, table, path)
+	commands.Dir = item.Dir()
+	glob.commands, glob.group = commands, group
+	return glob, err
+}
+
+var globQuoter = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
+
+func globIn(item config.Value, table, path string) (storeGlob, error) {
+	if path != "" && !filepath.IsAbs(path) && !strings.HasPrefix(path, "~/") {
+		// The file's own directory is a name, not a pattern.
+		path = filepath.Join(globQuoter.Replace(filepath.ToSlash(item.Dir())), path)
+	}
+	if strings.Contains(table, "=") {
+		return storeGlob{}, item.Errorf("table: write it as DATABASE.TABLE[.PARTITION], without =")
+	}
+	glob, err := parseStoreGlob(table + "=" + path)
+	if err != nil {
+		return storeGlob{}, item.Errorf("store: %w", err)
+	}
+	return glob, nil
+}

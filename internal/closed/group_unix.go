@@ -1,8 +1,0 @@
-//go:build unix
-
-package closed
-
-import "syscall"
-
-// ownProcessGroup keeps the terminal's Ctrl-C from the child, from its first instant.
-func ownProcessGroup() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setpgid: true} }

@@ -1,8 +1,0 @@
-package closed
-
-import "syscall"
-
-// ownProcessGroup keeps the console's Ctrl-C from the child, from its first instant.
-func ownProcessGroup() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{CreationFlags: syscall.CREATE_NEW_PROCESS_GROUP}
-}

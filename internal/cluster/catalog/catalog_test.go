@@ -1,0 +1,68 @@
+package catalog_test
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"testing"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/streams"
+)
+
+// deposed answers reads as a NATS leader does that has missed all but the first write.
+type deposed struct{ jetstream.JetStream }
+
+type staleStream struct{ jetstream.Stream }
+
+func (d deposed) Stream(ctx context.Context, name string) (jetstream.Stream, error) {
+	stream, err := d.JetStream.Stream(ctx, name)
+	return staleStream{stream}, err
+}
+
+func (s staleStream) GetMsg(ctx context.Context, sequence uint64, opts ...jetstream.GetMsgOpt) (*jetstream.RawStreamMsg, error) {
+	return onlyTheFirst(s.Stream.GetMsg(ctx, sequence, opts...))
+}
+
+func (s staleStream) GetLastMsgForSubject(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
+	return onlyTheFirst(s.Stream.GetLastMsgForSubject(ctx, subject))
+}
+
+func onlyTheFirst(msg *jetstream.RawStreamMsg, err error) (*jetstream.RawStreamMsg, error) {
+	if err == nil && msg.Sequence > 1 {
+		return nil, jetstream.ErrMsgNotFound
+	}
+	return msg, err
+}
+
+func TestAStaleReadHidesNoPartition(t *testing.T) {
+	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
+		ctx := t.Context()
+		js, err := jetstream.New(n.Connect(t))
+		if err != nil {
+			t.Fatal(err)
+		}
+		natstest.Eventually(t, "the streams", func() bool { return streams.Apply(ctx, js, streams.Options{}) == nil })
+		current, errCurrent := catalog.OpenCatalog(ctx, js)
+		stale, errStale := catalog.OpenCatalog(ctx, deposed{js})
+		if err := errors.Join(errCurrent, errStale, current.AddPartition(ctx, "T", ""), current.AddPartition(ctx, "T", "new")); err != nil {
+			t.Fatal(err)
+		}
+		if exists, err := stale.HasPartition(ctx, "T", "new"); !errors.Is(err, kv.ErrConflict) {
+			t.Errorf("got %v, %v", exists, err)
+		}
+		if names, err := stale.Partitions(ctx, "T"); !errors.Is(err, kv.ErrConflict) {
+			t.Errorf("got %q, %v", names, err)
+		}
+		if exists, err := current.HasPartition(ctx, "T", "other"); exists || err != nil {
+			t.Errorf("got %v, %v", exists, err)
+		}
+		if names, err := current.Partitions(ctx, "T"); err != nil || !slices.Equal(names, []string{"", "new"}) {
+			t.Errorf("got %q, %v", names, err)
+		}
+	})
+}

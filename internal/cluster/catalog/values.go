@@ -1,0 +1,199 @@
+package catalog
+
+import (
+	"bytes"
+	"encoding/json"
+	"slices"
+	"strconv"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Codec turns the JSON values of one table into those of its trees, and back to the
+// same text, so that no number is rounded and no field is moved.
+//
+// Where no option names a field, the tree holds the JSON itself. Otherwise it holds a
+// msgpack map: first the fields that it compares, with their types, and then every
+// member of the object, as binary under the member's name.
+type Codec struct {
+	options *tableopts.Options
+	// typed are the fields that the tree compares.
+	typed    []string
+	document bool
+}
+
+// NewCodec makes the codec of a table.
+func NewCodec(o *tableopts.Options) Codec {
+	c := Codec{options: o, typed: slices.Clone(o.SequenceFields)}
+	if o.TimeField != "" {
+		c.typed = append(c.typed, o.TimeField)
+	}
+	c.document = c.typed != nil || o.RowDeduplicateIgnores != nil
+	return c
+}
+
+// maxPayload is NATS's default. Rows stay within it even where the server allows more.
+const maxPayload = 1 << 20
+
+// Room is how much of a message rows may take.
+func Room(serverMaxPayload int64) int { return int(min(serverMaxPayload, maxPayload)) - 4<<10 }
+
+// CheckSize refuses a row that would not fit into room as a line of JSON.
+func CheckSize(r row.Row, room int) error {
+	const worstEscape = 6
+	switch left := room - worstEscape*len(r.Key); {
+	case left <= 0 && len(r.Value) > left:
+		return store.Errorf(store.CodeInvalid, "the key has %d bytes, which leaves no room in a NATS message; shorten it, to %d at most",
+			len(r.Key), min((room-1)/worstEscape, row.MaxKeySize))
+	case len(r.Value) > left:
+		return store.Errorf(store.CodeInvalid, "the row has %d bytes, and with its key the limit is %d; split its value", len(r.Value), left)
+	}
+	return nil
+}
+
+// ToTree checks a row, and gives it as the tree takes it.
+func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
+	switch {
+	case !utf8.Valid(r.Key) || !utf8.Valid(r.Value):
+		return r, store.Errorf(store.CodeInvalid, "the row is not UTF-8; encode binary data as text, such as base64")
+	case len(r.Value) == 0 && !r.Kind.Retracts():
+		return r, store.Errorf(store.CodeInvalid, "the row has no value; give one, or the kind -D to delete its key")
+	case tooDeep(r.Value): // first, for the next check recurses
+		return r, store.Errorf(store.CodeInvalid, "the value has more than %d levels; flatten it", maxDepth)
+	case len(r.Value) > 0 && !gjson.ValidBytes(r.Value): // several times as fast as json.Valid
+		return r, store.Errorf(store.CodeInvalid, "the value is not JSON")
+	}
+	if c.document && r.Kind.Retracts() && string(r.Value) == "null" {
+		r.Value = nil
+	}
+	if len(r.Value) > 0 && (c.document || bytes.IndexByte(r.Value, '\n') >= 0 || bytes.IndexByte(r.Value, '\r') >= 0) {
+		var line bytes.Buffer
+		err = json.Compact(&line, r.Value)
+		r.Value = line.Bytes()
+	}
+	if err == nil && len(r.Value) > 0 && c.document && !c.options.Ignores(r.Kind) {
+		r.Value, err = c.pack(r.Value)
+	}
+	if err != nil {
+		return r, err
+	}
+	return r, c.options.Check(r)
+}
+
+// maxDepth leaves parsers room for the line or the reply around a value.
+const maxDepth = 512
+
+// tooDeep is right for valid JSON, and for as much of other text as a parser would accept.
+func tooDeep(value []byte) bool {
+	if len(value) <= 2*maxDepth || bytes.Count(value, []byte("["))+bytes.Count(value, []byte("{")) <= maxDepth {
+		return false
+	}
+	depth, quoted := 0, false
+	for i := 0; i < len(value) && depth <= maxDepth; i++ {
+		switch c := value[i]; {
+		case c == '\\':
+			i++
+		case c == '"':
+			quoted = !quoted
+		case quoted:
+		case c == '[' || c == '{':
+			depth++
+		case c == ']' || c == '}':
+			depth--
+		}
+	}
+	return depth > maxDepth
+}
+
+// pack takes valid JSON without spaces. Writing to a bytes.Buffer cannot fail.
+func (c Codec) pack(object []byte) ([]byte, error) {
+	if object[0] != '{' {
+		return nil, store.Errorf(store.CodeInvalid, "the table's options name fields, so the value must be an object")
+	}
+	var typed, members bytes.Buffer
+	toTyped, toMembers, count := msgpack.NewEncoder(&typed), msgpack.NewEncoder(&members), 0
+	dec := json.NewDecoder(bytes.NewReader(object))
+	_, _ = dec.Token() // the brace
+	for start := int64(1); dec.More(); start = dec.InputOffset() + 1 {
+		token, _ := dec.Token()
+		name, _ := token.(string)
+		var value json.RawMessage
+		if err := dec.Decode(&value); err != nil {
+			return nil, store.Errorf(store.CodeInvalid, "the value is not JSON: %w", err)
+		}
+		if slices.Contains(c.typed, name) {
+			_ = toTyped.EncodeString(name)
+			encodeScalar(toTyped, value)
+			count++
+		}
+		_, _ = toMembers.EncodeString(name), toMembers.EncodeBytes(object[start:dec.InputOffset()])
+		count++
+	}
+	var all bytes.Buffer
+	_ = msgpack.NewEncoder(&all).EncodeMapLen(count)
+	return slices.Concat(all.Bytes(), typed.Bytes(), members.Bytes()), nil
+}
+
+func encodeScalar(enc *msgpack.Encoder, value json.RawMessage) {
+	var text string
+	switch value[0] {
+	case '{', '[':
+		_ = enc.EncodeArrayLen(0) // which the table's check refuses
+	case 'n':
+		_ = enc.EncodeNil()
+	case 't', 'f':
+		_ = enc.EncodeBool(value[0] == 't')
+	case '"':
+		_ = json.Unmarshal(value, &text)
+		_ = enc.EncodeString(text)
+	default:
+		encodeNumber(enc, string(value))
+	}
+}
+
+func encodeNumber(enc *msgpack.Encoder, number string) {
+	if whole, err := strconv.ParseInt(number, 10, 64); err == nil {
+		_ = enc.EncodeInt(whole)
+	} else if large, err := strconv.ParseUint(number, 10, 64); err == nil {
+		_ = enc.EncodeUint(large)
+	} else {
+		near, _ := strconv.ParseFloat(number, 64) // infinite if out of range, which still compares
+		_ = enc.EncodeFloat64(near)
+	}
+}
+
+// FromTree gives the JSON of a value that ToTree made.
+func (c Codec) FromTree(value []byte) ([]byte, error) {
+	if !c.document || len(value) == 0 {
+		return value, nil
+	}
+	object, dec := append(make([]byte, 0, len(value)), '{'), msgpack.GetDecoder()
+	defer msgpack.PutDecoder(dec)
+	dec.Reset(bytes.NewReader(value))
+	count, err := dec.DecodeMapLen()
+	for ; count > 0 && err == nil; count-- {
+		if err = dec.Skip(); err != nil {
+			break
+		}
+		if code, _ := dec.PeekCode(); !msgpcode.IsBin(code) {
+			err = dec.Skip()
+			continue
+		}
+		var member []byte
+		if member, err = dec.DecodeBytes(); len(object) > 1 {
+			object = append(object, ',')
+		}
+		object = append(object, member...)
+	}
+	if err != nil {
+		return nil, store.Errorf(store.CodeDamaged, "a stored value is unreadable: %w", err)
+	}
+	return append(object, '}'), nil
+}

@@ -1,0 +1,90 @@
+package state
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Policy is a policy as of one revision. One without a name does not exist.
+type Policy struct {
+	messages.PolicyStatus
+	revision uint64
+}
+
+// storedPolicy is JSON, so that a KV watcher can read it.
+type storedPolicy struct {
+	Version int `json:"version"`
+	messages.PolicyStatus
+}
+
+func policyKey(name string) string { return "policy." + text.Token(name) }
+
+func decodePolicy(key string, entry kv.Entry) (Policy, error) {
+	var stored storedPolicy
+	if entry.Value == nil {
+		return Policy{revision: entry.Revision}, nil
+	}
+	err := json.Unmarshal(entry.Value, &stored)
+	if stored.Version > formatVersion {
+		err = codec.NewerFormat(stored.Version, formatVersion)
+	} else if err != nil || key != policyKey(stored.Name) {
+		err = store.Errorf(store.CodeDamaged, "%s is unreadable; delete the policy, or set it again", key)
+	}
+	if err != nil {
+		return Policy{revision: entry.Revision}, err
+	}
+	return Policy{stored.PolicyStatus, entry.Revision}, nil
+}
+
+// Policy reads one policy. A damaged one comes with its error, and can be overwritten.
+func (l *State) Policy(ctx context.Context, name string) (Policy, error) {
+	entry, err := l.ops.Get(ctx, policyKey(name))
+	if err != nil {
+		return Policy{}, err
+	}
+	return decodePolicy(policyKey(name), entry)
+}
+
+// Policies lists the readable policies by name, also when it fails on others.
+func (l *State) Policies(ctx context.Context) (all []Policy, err error) {
+	var unreadable error
+	_, err = l.ops.Since(ctx, "policy.*", 0, func(key string, entry kv.Entry) error {
+		all = slices.DeleteFunc(all, func(older Policy) bool { return policyKey(older.Name) == key })
+		p, err := decodePolicy(key, entry)
+		if unreadable = errors.Join(unreadable, err); p.Name != "" {
+			all = append(all, p)
+		}
+		return nil
+	})
+	slices.SortFunc(all, func(a, b Policy) int { return strings.Compare(a.Name, b.Name) })
+	return all, errors.Join(err, unreadable)
+}
+
+// Write is the checked write of p, for a batch.
+func (p Policy) Write() (kv.Write, error) {
+	value, err := codec.JSON(storedPolicy{formatVersion, p.PolicyStatus})
+	return kv.Update(policyKey(p.Name), value, p.revision), err
+}
+
+// PutPolicy writes a policy if it is still at its revision, and gives it at the new one.
+func (l *State) PutPolicy(ctx context.Context, p Policy) (Policy, error) {
+	write, err := p.Write()
+	if err == nil {
+		p.revision, err = l.ops.Commit(ctx, write)
+	}
+	return p, err
+}
+
+// RemovePolicy deletes a policy if it is still at its revision.
+func (l *State) RemovePolicy(ctx context.Context, name string, p Policy) error {
+	return l.ops.DeleteForGood(ctx, policyKey(name), p.revision)
+}

@@ -1,0 +1,160 @@
+// Package external finds the stores that nobody has open, and works on them
+// without letting one of them end the process.
+//
+// Errors about one path do not repeat it: the caller knows how to show it.
+package external
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/bolt"
+	"github.com/tamp/tamp/pkg/lsm"
+	"github.com/tamp/tamp/pkg/lsm/lsmv1"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const whatToName = "name a Pebble directory or a bbolt file"
+
+// engine is what every engine offers for a closed store.
+type engine interface {
+	store.Store
+	Check(ctx context.Context) error
+	Preflight(ctx context.Context, req store.Request) error
+	Inspect(ctx context.Context, exact bool) (store.Info, error)
+}
+
+// notStoreError says what a path holds instead of a store.
+type notStoreError struct {
+	code    store.Code
+	message string
+}
+
+func (e *notStoreError) Error() string { return e.message }
+func (e *notStoreError) Unwrap() error { return e.code }
+
+func notStore(code store.Code, format string, args ...any) error {
+	return &notStoreError{code: code, message: fmt.Sprintf(format, args...)}
+}
+
+func isNotStore(err error) bool {
+	_, ok := errors.AsType[*notStoreError](err)
+	return ok
+}
+
+// recognize picks the engine for path by its content, and changes nothing.
+func recognize(path string) (engine, store.Engine, error) {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, "", unreachable(path, err)
+	case info.IsDir():
+		found, err := recognizeDir(path)
+		return found, store.Pebble, err
+	case !info.Mode().IsRegular(): // opening a pipe would wait for ever
+		return nil, "", notStore(store.CodeUnsupported, "is %s, not a store; %s", specialKind(info.Mode()), whatToName)
+	case info.Size() == 0:
+		return nil, "", notStore(store.CodeUnsupported, "is an empty file, not a store; %s", whatToName)
+	}
+	switch ok, err := bolt.Recognize(path); {
+	case err != nil:
+		return nil, "", withoutPath(err)
+	case !ok:
+		return nil, "", notStore(store.CodeUnsupported, "is a file, but not a bbolt store; %s", whatToName)
+	}
+	return bolt.Closed(path), store.Bolt, nil
+}
+
+func recognizeDir(path string) (engine, error) {
+	dir, err := pebbledir.Identify(path)
+	switch {
+	case errors.Is(err, pebbledir.ErrNoStore) && isEmpty(path):
+		return nil, notStore(store.CodeUnsupported, "is an empty directory, not a store; %s", whatToName)
+	case errors.Is(err, pebbledir.ErrNoStore):
+		return nil, notStore(store.CodeUnsupported, "is a directory, but not itself a store; add -r to find the stores under it")
+	case store.CodeOf(err) == store.CodePermission:
+		return nil, withoutPath(err)
+	case err != nil:
+		return nil, err
+	case dir.NeedsV1():
+		return lsmv1.Closed(path), nil
+	}
+	return lsm.Closed(path), nil
+}
+
+func unreachable(path string, err error) error {
+	if !errors.Is(err, fs.ErrNotExist) {
+		return withoutPath(err)
+	}
+	if target, err := os.Readlink(path); err == nil {
+		return notStore(store.CodeNotFound, "is a symbolic link to %s, which does not exist; check that its disk is mounted", target)
+	}
+	return notStore(store.CodeNotFound, "does not exist; %s", whatToName)
+}
+
+func withoutPath(err error) error {
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		err = failed.Err
+	}
+	if errors.Is(err, fs.ErrPermission) {
+		return fmt.Errorf("%w; run tamp as the store's owner or as root", err)
+	}
+	return err
+}
+
+func specialKind(mode fs.FileMode) string {
+	switch {
+	case mode&fs.ModeNamedPipe != 0:
+		return "a named pipe"
+	case mode&fs.ModeSocket != 0:
+		return "a socket"
+	}
+	return "a device"
+}
+
+func isEmpty(dir string) bool {
+	f, err := os.Open(dir)
+	if err != nil {
+		return false
+	}
+	defer f.Close() //nolint:errcheck // only read
+	_, err = f.Readdirnames(1)
+	return errors.Is(err, io.EOF)
+}
+
+// Candidate returns nil when path holds a Pebble or bbolt store, even a damaged
+// or unreadable one, which must fail where people see it. Otherwise it says
+// what path holds.
+func Candidate(path string) error {
+	if _, _, err := recognize(path); isNotStore(err) || errors.Is(err, store.CodeUnsupported) {
+		return err
+	}
+	return nil
+}
+
+// Resolve gives the one absolute name of a path, whatever links lead to it. A
+// path that cannot be followed stays as it is.
+func Resolve(path string) string {
+	resolved, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return path
+	}
+	if filepath.IsAbs(resolved) {
+		return resolved
+	}
+	// The working directory may itself be named through a link.
+	wd, err := os.Getwd()
+	if err == nil {
+		wd, err = filepath.EvalSymlinks(wd)
+	}
+	if err != nil {
+		return resolved
+	}
+	return filepath.Join(wd, resolved)
+}

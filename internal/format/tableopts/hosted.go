@@ -1,0 +1,56 @@
+package tableopts
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Hosted is the options of a hosted table: those of its trees, and a few more.
+type Hosted struct {
+	Options
+	// Tree is the part of the options that a merge tree takes.
+	Tree map[string]string
+
+	CommitSize     int64
+	CommitInterval time.Duration
+	// ChangelogAge is how long the changelog stream keeps a row.
+	ChangelogAge time.Duration
+}
+
+// ParseHosted is Parse for a hosted table.
+func ParseHosted(given map[string]string) (h Hosted, err error) {
+	h = Hosted{Tree: map[string]string{}, CommitSize: 32 << 20, CommitInterval: 10 * time.Second, ChangelogAge: 24 * time.Hour}
+	own := map[string]func(string) error{
+		"commit.size":             size(&h.CommitSize),
+		"commit.interval":         duration(&h.CommitInterval),
+		"changelog.time-retained": duration(&h.ChangelogAge),
+	}
+	trees := h.settings()
+	for _, typed := range slices.Sorted(maps.Keys(given)) {
+		name, value := strings.ToLower(strings.TrimSpace(typed)), strings.TrimSpace(given[typed])
+		switch {
+		case trees[name] != nil:
+			h.Tree[typed] = value
+		case own[name] == nil:
+			return h, unknownOption(name, slices.AppendSeq(slices.Sorted(maps.Keys(trees)), maps.Keys(own)))
+		default:
+			if err := own[name](value); err != nil {
+				return h, invalid("option %s is %.60q; %w", name, value, err)
+			}
+		}
+	}
+	if h.Options, err = Parse(h.Tree); err != nil {
+		return h, err
+	}
+	switch {
+	case h.CommitSize < 1<<10:
+		return h, invalid("commit.size must be at least 1 KB")
+	case h.CommitInterval < 100*time.Millisecond:
+		return h, invalid("commit.interval must be at least 100 ms")
+	case h.ChangelogAge < time.Second:
+		return h, invalid("changelog.time-retained must be at least 1 s")
+	}
+	return h, nil
+}

@@ -1,0 +1,144 @@
+package tablehost
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/jetstream/kv"
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// messagesAtOnce is how many messages of rows share one cursor. An atomic batch is dear.
+const messagesAtOnce = 16
+
+// cursor says how many of the bucket's changelog rows are in the stream. Rows are only
+// ever published in one atomic batch with a checked write of it, so each appears once.
+type cursor struct {
+	rows, revision uint64
+	known          bool
+}
+
+// publishChangelog brings the stream up to the latest confirmed snapshot.
+func (t *term) publishChangelog() error {
+	for !t.pins.allPublished() {
+		last, err := kv.Last(t.ctx, t.told, t.id.CursorSubject())
+		if err != nil {
+			return fmt.Errorf("read the changelog's cursor: %w", err)
+		}
+		at := cursor{revision: last.Revision, known: true}
+		if last.Value != nil {
+			if at.rows, err = strconv.ParseUint(string(last.Value), 10, 64); err != nil {
+				return store.Errorf(store.CodeDamaged, "read the changelog's cursor: the last message on %s is none; delete it", t.id.CursorSubject())
+			}
+		}
+		// After a conflict the cursor has moved, perhaps by our own batch.
+		err = t.inTurn(t.ctx, func() error { return t.publishFrom(t.pins.latest(), &at) })
+		if errors.Is(err, kv.ErrConflict) {
+			err = wait.Sleep(t.ctx, service.PollInterval/20)
+		} else if err == nil {
+			t.pins.published(at)
+			t.tree.Writer().TrimChangelog(at.rows)
+		}
+		if err != nil {
+			return fmt.Errorf("publish the changelog: %w", err)
+		}
+	}
+	return nil
+}
+
+// awaitPublished waits for the stream to have so many of the bucket's rows, but not
+// while publishing fails, so that the client can give up and say why.
+func (t *term) awaitPublished(ctx context.Context, rows uint64) error {
+	for !t.pins.hasPublished(rows) {
+		if failure := t.pins.publishFailure(); failure != nil {
+			return store.Errorf(store.CodeUnavailable, "bucket %s has its snapshot, but cannot %s", t.id.Named(t.table.TableName), failure.Error())
+		}
+		if err := wait.Sleep(ctx, service.PollInterval/50); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
+	start, end := commit.Snapshot.Changelog()
+	// Below start only if someone has purged the stream, or the read was stale.
+	if at.rows = max(at.rows, start); at.rows >= end {
+		return nil
+	}
+	room, next := min(catalog.BatchSize, catalog.Room(t.clusterState.Conn().MaxPayload())), at.rows
+	var batch []*nats.Msg
+	var line bytes.Buffer
+	for change, err := range commit.Changelog(t.ctx, at.rows) {
+		if err == nil {
+			err = t.render(&line, change)
+		}
+		if err != nil {
+			t.end(err)
+			return err
+		}
+		if len(batch) == 0 || len(batch[len(batch)-1].Data)+line.Len() > room {
+			if len(batch) == messagesAtOnce {
+				if err := t.publishBatch(t.ctx, batch, at, next); err != nil {
+					return err
+				}
+				batch = nil
+			}
+			batch = append(batch, &nats.Msg{Subject: t.id.ChangelogSubject(), Header: nats.Header{
+				catalog.VersionHeader: {catalog.Version}, catalog.FirstHeader: {strconv.FormatUint(next, 10)},
+			}})
+		}
+		msg := batch[len(batch)-1]
+		msg.Data, next = append(msg.Data, line.Bytes()...), next+1
+	}
+	return t.publishBatch(t.ctx, batch, at, next)
+}
+
+// render makes line the JSON of a row.
+func (t *term) render(line *bytes.Buffer, change mergetree.Change) error {
+	value, errValue := t.codec.FromTree(change.Value)
+	key, errKey := codec.JSON(string(change.Key))
+	line.Reset()
+	line.WriteString(`{"kind":"` + change.Kind.String() + `","key":`)
+	if line.Write(key); len(value) > 0 {
+		line.WriteString(`,"value":`)
+		line.Write(value)
+	}
+	if t.id.Partition != "" {
+		partition, _ := codec.JSON(t.id.Partition) // as any string can be
+		line.WriteString(`,"partition":`)
+		line.Write(partition)
+	}
+	line.WriteString("}\n")
+	return errors.Join(errValue, errKey)
+}
+
+func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, rows uint64) error {
+	if !t.lease.Held() {
+		return errDeposed
+	}
+	batch[len(batch)-1].Header.Set(catalog.LastHeader, "1")
+	revision, err := kv.Publish(ctx, t.clusterState.Conn(), append(batch, &nats.Msg{
+		Subject: t.id.CursorSubject(), Data: strconv.AppendUint(nil, rows, 10),
+		Header: nats.Header{
+			jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(at.revision, 10)},
+			jetstream.MsgTTLHeader:              {"never"},
+			jetstream.MsgRollup:                 {jetstream.MsgRollupSubject},
+		},
+	})...)
+	if err == nil {
+		at.rows, at.revision = rows, revision
+	}
+	return err
+}

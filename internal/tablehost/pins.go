@@ -1,0 +1,154 @@
+package tablehost
+
+import (
+	"maps"
+	"sync"
+	"time"
+
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// pinFor is how long a reader of the base may take between two pages.
+	pinFor = 5 * time.Minute
+	// repeatFor is how long its last page can be asked for again.
+	repeatFor  = 20 * time.Second
+	maxReaders = 1024
+)
+
+// pins hold the local files of the latest confirmed snapshot, and of those that readers
+// of the changelog are starting from.
+type pins struct {
+	mu      sync.Mutex
+	newest  int64
+	commits map[int64]*mergetree.Commit
+	readers map[string]reader
+	cursor  cursor
+	// failure is why the last attempt to publish the changelog has failed, if it has.
+	failure error
+}
+
+type reader struct {
+	snapshot int64
+	until    time.Time
+	// finished is set once it has been given its last page.
+	finished bool
+}
+
+func (p *pins) replace(id int64, commit *mergetree.Commit) {
+	p.mu.Lock()
+	if p.commits == nil {
+		p.commits, p.readers = map[int64]*mergetree.Commit{}, map[string]reader{}
+	}
+	p.newest, p.commits[id] = id, commit
+	p.mu.Unlock()
+	p.expire(time.Now())
+}
+
+func (p *pins) latest() *mergetree.Commit {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.commits[p.newest]
+}
+
+func (p *pins) published(at cursor) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.cursor = at
+}
+
+func (p *pins) setPublishFailure(err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.failure = err
+}
+
+func (p *pins) publishFailure() error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.failure
+}
+
+// told is how many changelog rows the latest snapshot has had, all in all.
+func (p *pins) told() uint64 {
+	_, end := p.latest().Snapshot.Changelog()
+	return end
+}
+
+func (p *pins) allPublished() bool { return p.hasPublished(p.told()) }
+
+func (p *pins) hasPublished(rows uint64) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.cursor.known && p.cursor.rows >= rows
+}
+
+// hold keeps a snapshot for a reader. Asked for the latest twice, it gives the same.
+func (p *pins) hold(name string, id int64, finished bool) (_ *mergetree.Commit, _ int64, published uint64, _ error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	known, again := p.readers[name]
+	switch {
+	case !again && len(p.readers) == maxReaders:
+		return nil, 0, 0, store.Errorf(store.CodeBusy, "%d readers are starting on this bucket's changelog", maxReaders)
+	case id == catalog.Latest && again:
+		id = known.snapshot
+	case id == catalog.Latest:
+		id = p.newest
+	case p.commits[id] == nil:
+		return nil, 0, 0, store.Errorf(store.CodeNotFound,
+			"snapshot %d is no longer held, since its bucket has moved or its reader paused for %v; start the changelog again", id, pinFor)
+	}
+	keep := pinFor
+	if finished {
+		keep = repeatFor
+	}
+	p.readers[name] = reader{id, time.Now().Add(keep), finished}
+	return p.commits[id], id, p.cursor.revision, nil
+}
+
+func (p *pins) expire(now time.Time) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	maps.DeleteFunc(p.readers, func(_ string, r reader) bool { return r.until.Before(now) })
+	needed := map[int64]bool{p.newest: true}
+	for _, r := range p.readers {
+		needed[r.snapshot] = true
+	}
+	for id, commit := range p.commits {
+		if !needed[id] {
+			commit.Close()
+			delete(p.commits, id)
+		}
+	}
+}
+
+// sizes gives the bytes of a commit, and those that only readers at work hold.
+// The changelog's files do not count: they go once they are published.
+func (p *pins) sizes(of *mergetree.Commit) (live, pinned int64) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	seen := map[string]bool{}
+	add := func(commit *mergetree.Commit, to *int64) {
+		for _, f := range commit.Snapshot.Files() {
+			if f.Level >= 0 && !seen[f.Name] {
+				seen[f.Name], *to = true, *to+f.Size
+			}
+		}
+	}
+	add(of, &live)
+	for _, r := range p.readers {
+		if !r.finished {
+			add(p.commits[r.snapshot], &pinned)
+		}
+	}
+	return live, pinned
+}
+
+func (p *pins) close() {
+	for _, commit := range p.commits {
+		commit.Close()
+	}
+}

@@ -1,0 +1,189 @@
+package tablehost
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/crc32"
+	"io"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
+)
+
+// requestTimeout bounds one JetStream request that will be repeated.
+const requestTimeout = 3 * time.Second
+
+var castagnoli = crc32.MakeTable(crc32.Castagnoli)
+
+// start brings the bucket to its latest snapshot.
+func (t *term) start() (err error) {
+	if t.options, err = tableopts.ParseHosted(t.table.Options); err != nil {
+		return store.Errorf(store.CodeUnsupported, "%w; is this executor older than the planner?", err)
+	}
+	t.codec = catalog.NewCodec(&t.options.Options)
+	if t.logStream, err = t.stream(streams.Log(t.table.ID)); err != nil {
+		return err
+	}
+	if t.told, err = t.stream(streams.Changelog(t.table.ID)); err != nil {
+		return err
+	}
+	if err := t.fenceReaders(); err != nil {
+		return err
+	}
+	if err := t.restore(); err != nil {
+		return err
+	}
+	commit, err := t.tree.Committed()
+	if err != nil {
+		return err
+	}
+	t.pins.replace(t.head.Latest().ID, commit)
+	t.applied.Store(commit.Snapshot.Position())
+	return t.checkAnchor(commit.Snapshot.Position())
+}
+
+func (t *term) stream(name string) (jetstream.Stream, error) {
+	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
+	defer cancel()
+	stream, err := t.clusterState.JS.Stream(ctx, name)
+	if err != nil {
+		return nil, fmt.Errorf("open stream %s: %w", name, err)
+	}
+	return stream, nil
+}
+
+// checkAnchor finds the snapshot's last batch, which trimming spares. A consumer would
+// not notice if the log had lost that and later ones.
+func (t *term) checkAnchor(position uint64) error {
+	if position == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
+	defer cancel()
+	msg, err := t.logStream.GetMsg(ctx, position)
+	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && msg.Subject != t.id.LogSubject() {
+		return store.Errorf(store.CodeDamaged, "stream %s has lost message %d and perhaps later writes; restore it from a backup of NATS",
+			streams.Log(t.table.ID), position)
+	}
+	return err
+}
+
+func (t *term) restore() (err error) {
+	config := mergetree.Config{Options: t.options.Tree, Cache: t.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true}
+	if len(t.head.Snapshots) == 0 {
+		if err = os.RemoveAll(t.path()); err == nil {
+			t.tree, err = mergetree.Open(t.path(), config)
+		}
+		return err
+	}
+	latest, err := t.fetchSnapshot(t.head.Latest())
+	if err != nil {
+		return err
+	}
+	t.kept = [][]string{namesOf(latest, t.head.Latest())}
+	t.confirmed.Store(new(t.kept[0]))
+	for _, older := range t.head.Snapshots[1:] {
+		// Nothing is restored from it, so it may be missing.
+		s, err := t.fetchSnapshot(older)
+		if err != nil && !errors.Is(err, store.CodeDamaged) {
+			return err
+		}
+		t.kept = append(t.kept, namesOf(s, older))
+	}
+	for _, names := range t.kept {
+		for _, name := range names {
+			t.stored[name] = true
+		}
+	}
+	if err := os.MkdirAll(t.path(), 0o700); err != nil {
+		return err
+	}
+	for _, f := range latest.Files() {
+		if err := t.fetchFile(f); err != nil {
+			return t.explainFetch(t.head.Latest(), f.Name, err)
+		}
+	}
+	t.tree, err = mergetree.Restore(t.path(), latest, config)
+	return err
+}
+
+func namesOf(s mergetree.Snapshot, pointer catalog.Snapshot) []string {
+	names := []string{pointer.Object}
+	for _, f := range s.Files() {
+		names = append(names, f.Name)
+	}
+	return names
+}
+
+func (t *term) object(name string) string { return t.id.Directory() + "/" + name }
+
+func (t *term) fetchSnapshot(pointer catalog.Snapshot) (s mergetree.Snapshot, err error) {
+	var data bytes.Buffer
+	if err = t.snapshots.Get(t.ctx, t.object(pointer.Object), &data); err == nil {
+		err = s.UnmarshalBinary(data.Bytes())
+	}
+	if err == nil && s.ID() != pointer.ID {
+		err = store.Errorf(store.CodeDamaged, "it is snapshot %d", s.ID())
+	}
+	return s, t.explainFetch(pointer, pointer.Object, err)
+}
+
+func (t *term) explainFetch(pointer catalog.Snapshot, name string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.CodeNotFound) && pointer.Store != t.snapshots.String():
+		return store.WithRemedy(store.Errorf(store.CodeDamaged, "snapshot %d is in %s, and this executor reads %s; give all executors the same snapshot store",
+			pointer.ID, pointer.Store, t.snapshots),
+			store.Remedy{Kind: store.RemedyShareSnapshots})
+	case errors.Is(err, store.CodeNotFound):
+		return store.Errorf(store.CodeDamaged, "snapshot %d lacks %s in %s; put it back from a backup", pointer.ID, t.object(name), t.snapshots)
+	case errors.Is(err, store.CodeDamaged):
+		return store.Errorf(store.CodeDamaged, "%s of snapshot %d in %s is corrupt (%w); put it back from a backup", t.object(name), pointer.ID, t.snapshots, err)
+	}
+	return fmt.Errorf("fetch %s from %s: %w", t.object(name), t.snapshots, err)
+}
+
+// fetchFile keeps a local copy that has the right checksum. So a download needs no
+// sync or rename: whatever a crash leaves of it is checked again.
+func (t *term) fetchFile(f mergetree.File) error {
+	path := filepath.Join(t.path(), f.Name)
+	if cached, err := os.Open(path); err == nil {
+		err = copyChecked(f, io.Discard, func(w io.Writer) error { _, err := io.Copy(w, cached); return err })
+		if errors.Join(err, cached.Close()) == nil {
+			t.cached = true
+			return nil
+		}
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	err = copyChecked(f, file, func(w io.Writer) error { return t.snapshots.Get(t.ctx, t.object(f.Name), w) })
+	return errors.Join(err, file.Close())
+}
+
+func copyChecked(f mergetree.File, to io.Writer, produce func(io.Writer) error) error {
+	sum := crc32.New(castagnoli)
+	if err := produce(io.MultiWriter(sum, to)); err != nil {
+		return err
+	}
+	return checkSum(f, sum.Sum32())
+}
+
+func checkSum(f mergetree.File, sum uint32) error {
+	if sum != f.Checksum {
+		return store.Errorf(store.CodeDamaged, "%s fails its checksum", f.Name)
+	}
+	return nil
+}

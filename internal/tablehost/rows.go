@@ -1,0 +1,132 @@
+package tablehost
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"strings"
+	"sync"
+
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+const (
+	// maxRequests is how many requests of one kind a host works on at once.
+	maxRequests  = 64
+	defaultLimit = 1000
+	replyHeaders = 512
+)
+
+// gateway does for plain JSON requests what pkg/client does for Go programs.
+type gateway struct {
+	client *client.Client
+	server endpoint.Server
+}
+
+// serveRows shares the requests with the other hosts, until ctx ends.
+func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error {
+	nc := s.clusterState.Conn()
+	c, err := client.New(nc)
+	if err != nil {
+		return err
+	}
+	g := gateway{c, endpoint.Server{Conn: nc, Tracer: s.svc.Tracer, Failures: &s.failures, MaxRequest: int(nc.MaxPayload()), Live: func() bool { return true }}}
+	rows, err := micro.AddService(nc, micro.Config{Name: "tamp-tables", Version: "1.0.0", Description: "reads and writes hosted tables"})
+	if err != nil {
+		return err
+	}
+	running.Go(func() {
+		<-ctx.Done()
+		_ = rows.Stop() // fails only on a closed connection
+	})
+	for subject, handle := range map[string]micro.HandlerFunc{
+		messages.SubjectTableWrite:  endpoint.Endpoint(ctx, g.server, g.write),
+		messages.SubjectTableGet:    endpoint.Endpoint(ctx, g.server, g.get),
+		messages.SubjectTableScan:   endpoint.Endpoint(ctx, g.server, g.scan),
+		messages.SubjectTableCommit: endpoint.Endpoint(ctx, g.server, g.commit),
+	} {
+		slots := make(chan struct{}, maxRequests)
+		concurrently := micro.HandlerFunc(func(request micro.Request) {
+			slots <- struct{}{}
+			go func() {
+				defer func() { <-slots }()
+				handle(request)
+			}()
+		})
+		if err := rows.AddEndpoint(strings.TrimPrefix(subject, "tamp.api.table."), concurrently, micro.WithEndpointSubject(subject)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g gateway) write(ctx context.Context, req messages.WriteRequest) (reply messages.WriteReply, err error) {
+	table, err := g.client.Table(ctx, req.TableName)
+	if err != nil {
+		return reply, err
+	}
+	for i := range req.Rows {
+		req.Rows[i].Partition = cmp.Or(req.Rows[i].Partition, req.Partition.Partition)
+	}
+	reply.Written, err = table.WriteOnce(ctx, cmp.Or(req.ID, rand.Text()), req.Rows...)
+	return reply, err
+}
+
+func (g gateway) get(ctx context.Context, req messages.GetRowRequest) (reply messages.GetRowReply, err error) {
+	table, err := g.client.Table(ctx, req.TableName)
+	if err == nil {
+		reply.Value, reply.Found, err = table.Get(ctx, req.Partition.Partition, req.Key)
+	}
+	return reply, err
+}
+
+func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply messages.ScanReply, err error) {
+	table, err := g.client.Table(ctx, req.TableName)
+	if err != nil {
+		return reply, err
+	}
+	if req.Limit < 0 {
+		return reply, store.Errorf(store.CodeInvalid, "limit %d is negative", req.Limit)
+	}
+	limit, page := cmp.Or(req.Limit, defaultLimit), endpoint.NewPage[messages.Row](g.server.Conn, 0)
+	for r, err := range table.Scan(ctx, client.ScanOptions{Partition: req.Partition.Partition, Unnamed: req.Unnamed, After: req.After, PageRows: limit + 1}) {
+		if err != nil {
+			return reply, err
+		}
+		if len(page.Items) == limit || !page.Add(r) {
+			last := page.Items[len(page.Items)-1]
+			reply.Next = messages.RowKey{Partition: last.Partition, Key: last.Key}
+			break
+		}
+	}
+	reply.Rows = page.Items
+	return leaveRoomForNext(reply, int(g.server.Conn.MaxPayload())-replyHeaders)
+}
+
+// leaveRoomForNext gives rows back until the key in Next fits as well, which can be long.
+func leaveRoomForNext(reply messages.ScanReply, room int) (messages.ScanReply, error) {
+	size := func(v any) int { data, _ := codec.JSON(v); return len(data) + 1 } // rows are valid JSON
+	for rest := size(messages.ScanReply{Rows: reply.Rows}); rest+size(reply.Next) > room; {
+		n := len(reply.Rows) - 1
+		if n < 1 {
+			return messages.ScanReply{}, errTooLarge
+		}
+		rest -= size(reply.Rows[n])
+		reply.Rows, reply.Next = reply.Rows[:n], messages.RowKey{Partition: reply.Rows[n-1].Partition, Key: reply.Rows[n-1].Key}
+	}
+	return reply, nil
+}
+
+func (g gateway) commit(ctx context.Context, req messages.CommitRequest) (reply messages.CommitReply, err error) {
+	table, err := g.client.Table(ctx, req.TableName)
+	if err == nil {
+		reply.Buckets, err = table.Commit(ctx, req.Partition.Partition, req.Compact)
+	}
+	return reply, err
+}

@@ -1,0 +1,114 @@
+package compactor
+
+import (
+	"slices"
+	"sort"
+)
+
+// Order is a database's order of keys.
+type Order func(a, b []byte) int
+
+func (o Order) endsBefore(t Table, key []byte) bool {
+	order := o(t.End, key)
+	return order < 0 || order == 0 && t.EndExcluded
+}
+
+func (o Order) touches(t Table, span Span) bool {
+	return o(t.Start, span.End) <= 0 && !o.endsBefore(t, span.Start)
+}
+
+func (o Order) touching(tables []Table, span Span) []Table {
+	return Select(tables, func(t Table) bool { return o.touches(t, span) })
+}
+
+func (o Order) sorted(tables []Table) []Table {
+	return slices.SortedStableFunc(slices.Values(tables), func(a, b Table) int { return o(a.Start, b.Start) })
+}
+
+// join is the least span that holds both.
+func (o Order) join(a, b Span) Span {
+	if o(b.Start, a.Start) < 0 {
+		a.Start = b.Start
+	}
+	if o(b.End, a.End) > 0 {
+		a.End = b.End
+	}
+	return a
+}
+
+func (o Order) widen(span Span, tables []Table) Span {
+	for _, t := range tables {
+		span = o.join(span, t.Span)
+	}
+	return span
+}
+
+// groups parts tables, in key order, so that no two groups share a key.
+func (o Order) groups(tables []Table) (groups [][]Table) {
+	var furthest Table
+	for _, t := range o.sorted(tables) {
+		if len(groups) == 0 || o.endsBefore(furthest, t.Start) {
+			groups, furthest = append(groups, nil), t
+		} else if order := o(t.End, furthest.End); order > 0 || order == 0 && !t.EndExcluded {
+			furthest = t
+		}
+		groups[len(groups)-1] = append(groups[len(groups)-1], t)
+	}
+	return groups
+}
+
+// drawn lists the tables of one level that compacting span takes in. Pebble
+// never takes part of a table, and on level 0 not part of a group.
+func (o Order) drawn(tables []Table, level int, span Span) (drawn []Table) {
+	if level > 0 {
+		return Select(tables, func(t Table) bool { return t.Level == level && o.touches(t, span) })
+	}
+	for _, group := range o.groups(OnLevel(tables, 0)) {
+		if len(o.touching(group, span)) > 0 {
+			drawn = append(drawn, group...)
+		}
+	}
+	return drawn
+}
+
+// cellOf finds the cell that holds key. The first and the last have no outer bound.
+func (o Order) cellOf(cells []Cell, key []byte) int {
+	return sort.Search(len(cells)-1, func(i int) bool { return o(key, cells[i+1].Start) < 0 })
+}
+
+// cellsOf finds the first and the last cell that t touches.
+func (o Order) cellsOf(cells []Cell, t Table) (first, last int) {
+	first, last = o.cellOf(cells, t.Start), o.cellOf(cells, t.End)
+	if last > first && o.endsBefore(t, cells[last].Start) {
+		last--
+	}
+	return first, last
+}
+
+// Bytewise is the name of Pebble's default comparer.
+const Bytewise = "leveldb.BytewiseComparator"
+
+// Widen makes a span of one key, which Pebble refuses, as little wider as it can.
+// Under another comparer no key can be made up, so it takes the nearest that
+// bounds a table.
+func Widen(db DB, span Span, comparer string) (Span, error) {
+	order := Order(db.Compare)
+	if order(span.Start, span.End) < 0 {
+		return span, nil
+	}
+	if comparer == Bytewise {
+		return Span{Start: span.Start, End: append(slices.Clip(span.End), 0)}, nil
+	}
+	tables, err := db.Outline()
+	var keys [][]byte
+	for _, t := range tables {
+		keys = append(keys, t.Start, t.End)
+	}
+	slices.SortFunc(keys, order)
+	if i := sort.Search(len(keys), func(i int) bool { return order(keys[i], span.End) > 0 }); i < len(keys) {
+		span.End = keys[i]
+	} else if i := sort.Search(len(keys), func(i int) bool { return order(keys[i], span.Start) >= 0 }); i > 0 {
+		span.Start = keys[i-1]
+	}
+	return span, err
+}

@@ -1,0 +1,326 @@
+package compactor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync/atomic"
+
+	"github.com/dustin/go-humanize"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Effort is how much a survey reads.
+type Effort int
+
+// The efforts.
+const (
+	// Glance goes by table properties, and so misses overwrites.
+	Glance Effort = iota
+	// Decide scans a cell only until it is known to be worth rewriting.
+	Decide
+	// Measure scans such cells to their end.
+	Measure
+)
+
+// Goal is what a job is for, and what holds it back.
+type Goal struct {
+	Mode store.Mode
+	// Target is the layout of a migration.
+	Target *Target
+	// NoForce is why no table can be forced to be rewritten, or empty.
+	NoForce string
+	// Snapshot is the sequence number of the oldest open snapshot, or 0.
+	Snapshot uint64
+}
+
+// held reports whether a snapshot may still need a table's garbage.
+func (g Goal) held(t Table) bool { return g.Snapshot != 0 && t.NewestSeq >= g.Snapshot }
+
+// Survey is the question of what a job should rewrite.
+type Survey struct {
+	DB     DB
+	Tables []Table
+	Goal   Goal
+	Effort Effort
+	// Unflushed, if set, visits the writes that are in no table yet. Blind is set
+	// when there are such writes and they cannot be listed.
+	Unflushed func(visit func(pebbledir.Write)) error
+	Blind     bool
+	// Cuttable is set when the job may choose how tables are cut on their way down.
+	Cuttable bool
+	// OnCell, if set, hears the bytes of the cells judged so far.
+	OnCell func(done int64)
+}
+
+// EffortFor is the least effort that serves a request.
+func EffortFor(req store.Request) Effort {
+	switch {
+	case req.Mode == store.Migrate:
+		return Glance
+	case req.MinGarbage > 0:
+		return Measure
+	case req.Mode == store.Optimize:
+		return Glance
+	}
+	return Decide
+}
+
+// Plan is what a job will rewrite. Sizes are bytes on disk.
+type Plan struct {
+	Goal
+	Cells []Cell
+	// Bytes is the size of the chosen cells, and Freed their garbage.
+	Bytes, Freed int64
+	// Garbage is that of all cells. Pinned is the part that open snapshots need,
+	// and Stuck the part that only forcing could reach.
+	Garbage, Pinned, Stuck int64
+	// Tables are those that the chosen cells touch, and Misfits the number of
+	// tables that differ from a migration's target.
+	Tables  []Table
+	Misfits int
+	// Linked is the size of the tables to be replaced that links keep on a disk, and
+	// LinkedCost the free space that the job uses up for that reason.
+	Linked, LinkedCost int64
+
+	// outline is the tables that decide what a step draws in, and bystanders the
+	// live bytes of the cells that are rewritten for that reason alone.
+	outline    []Table
+	bystanders int64
+}
+
+// Written is about what the job will write.
+func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) + p.bystanders }
+
+// Plan reads what it must, and writes nothing.
+func (s Survey) Plan(ctx context.Context) (Plan, error) {
+	order := Order(s.DB.Compare)
+	plan := Plan{Goal: s.Goal, Cells: order.divide(s.Tables)}
+	for _, t := range s.Tables {
+		if t.Level != Bottom {
+			if err := order.apportion(ctx, plan.Cells, t); err != nil {
+				return Plan{}, err
+			}
+		}
+	}
+	if s.Unflushed != nil {
+		if err := s.Unflushed(func(w pebbledir.Write) { plan.Cells = order.addUnflushed(plan.Cells, w) }); err != nil {
+			return Plan{}, err
+		}
+	}
+	shares, err := s.measure(ctx, plan.Cells)
+	if err != nil {
+		return Plan{}, err
+	}
+	for i := range plan.Cells {
+		plan.judge(&plan.Cells[i], shares[i], s.Blind)
+	}
+	if s.Goal.Mode == store.Migrate {
+		if err := plan.chooseMisfits(ctx, order, s.Tables); err != nil {
+			return Plan{}, err
+		}
+	}
+	plan.outline = s.Tables
+	switch {
+	case s.Cuttable:
+		plan.outline = Select(s.Tables, func(t Table) bool { return t.Level >= Bottom-1 })
+	case s.Blind && len(plan.Cells) > 0: // the flush may well span all keys
+		plan.outline = append(slices.Clip(s.Tables), Table{Span: Span{Start: plan.Cells[0].Start, End: plan.Cells[len(plan.Cells)-1].End}})
+	}
+	plan.countBystanders(order, s.DB.Shape())
+	plan.sumUp(order, s.Tables)
+	return plan, nil
+}
+
+func (s Survey) measure(ctx context.Context, cells []Cell) ([]float64, error) {
+	shape := s.DB.Shape()
+	shares := make([]float64, len(cells))
+	var done atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(shape.Slots)
+	for i, cell := range cells {
+		q := inquiry{Cell: cell, blockSize: shape.Layouts[Bottom].BlockSize, effort: s.Effort, blind: s.Blind}
+		if i > 0 {
+			q.lower = cell.Start
+		}
+		if i+1 < len(cells) {
+			q.upper = cells[i+1].Start
+		}
+		group.Go(func() error {
+			return Guard(func() (err error) {
+				if err = ctx.Err(); err == nil {
+					shares[i], err = q.deadShare(ctx, s.DB)
+					cells[i] = q.Cell
+				}
+				if s.OnCell != nil {
+					s.OnCell(done.Add(cell.Size))
+				}
+				return err
+			})
+		})
+	}
+	return shares, group.Wait()
+}
+
+// judge decides whether a cell pays, given the share of it that is dead.
+func (p *Plan) judge(c *Cell, share float64, blind bool) {
+	c.Dead = c.deadBytes(share)
+	p.Garbage += c.Dead
+	switch b := c.bottom; {
+	case b == nil:
+	case p.held(*b):
+		own := ownDead(b) / max(c.raw(), 1)
+		pinned := min(c.deadBytes(own)-b.SharedGarbage, c.Dead)
+		share, c.Dead, p.Pinned = share-own, c.Dead-pinned, p.Pinned+pinned
+	case p.Snapshot != 0 && c.above.oldest > p.Snapshot && c.above.raw <= 1.1*float64(b.RawSize) && !dirty(*b, p.Mode):
+		// Everything above is newer than a snapshot that sees everything below.
+		share, c.Dead, p.Pinned = 0, 0, p.Pinned+c.Dead
+	case p.Mode != store.Migrate && dirty(*b, p.Mode) && p.NoForce == "":
+		c.Chosen, c.Force = true, []Table{*b}
+	}
+	// Range keys are out of a scan's sight. Where they matter, any above may replace them.
+	if b := c.bottom; b != nil && c.above.rangeKeys && float64(b.RangeKeySize) >= store.WorthRewriting*float64(b.RawSize) {
+		share = max(share, store.WorthRewriting)
+	}
+	merges := c.hasAbove() || blind && share > ownDead(c.bottom)/max(c.raw(), 1)
+	switch {
+	case p.Mode == store.Migrate:
+	case merges && (p.Mode == store.Optimize || share >= store.WorthRewriting):
+		c.Chosen = true
+	case !c.Chosen && share >= store.WorthRewriting:
+		p.Stuck += c.Dead
+	}
+}
+
+// chooseMisfits chooses the cells of the tables that differ from the target.
+func (p *Plan) chooseMisfits(ctx context.Context, order Order, tables []Table) error {
+	misfits, err := p.Target.Misfits(ctx, tables)
+	p.Misfits = len(misfits)
+	for _, t := range misfits {
+		c := &p.Cells[order.cellOf(p.Cells, t.Start)]
+		switch {
+		case p.NoForce == "":
+			c.Chosen, c.Force = true, append(c.Force, t)
+		case t.Level != Bottom: // merging rewrites it, unless Pebble only moves it
+			c.Chosen = true
+		}
+	}
+	return err
+}
+
+// countBystanders finds what each run of chosen cells draws in, and lets go of a
+// run whose garbage would not pay for that.
+func (p *Plan) countBystanders(order Order, shape Shape) {
+	const mostRuns = 200 // each costs a pass over all tables; more are taken to pay
+	drawn := make([]bool, len(p.Cells))
+	for first, runs := 0, 0; first < len(p.Cells) && runs < mostRuns; first++ {
+		if !p.Cells[first].Chosen {
+			continue
+		}
+		last := first
+		for last+1 < len(p.Cells) && p.Cells[last+1].Chosen {
+			last++
+		}
+		d := order.drawOf(shape, p.outline, p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
+		var size, dead int64
+		for _, c := range p.Cells[d.first : d.last+1] {
+			size, dead = size+c.Size, dead+c.Dead
+		}
+		pays := p.Mode != store.Reclaim || d.last-d.first == last-first || float64(dead) >= suspicious*float64(size)
+		for i := d.first; i <= d.last; i++ {
+			if drawn[i] = drawn[i] || pays; !pays && i >= first && i <= last {
+				p.Cells[i].Chosen = false
+			}
+		}
+		first, runs = last, runs+1
+	}
+	for i, c := range p.Cells {
+		if drawn[i] && !c.Chosen {
+			p.bystanders += c.live()
+			p.countLinked(c)
+		}
+	}
+}
+
+func (p *Plan) sumUp(order Order, tables []Table) {
+	for _, c := range p.Cells {
+		if c.Chosen {
+			p.Bytes, p.Freed = p.Bytes+c.Size, p.Freed+c.Dead
+			p.countLinked(c)
+		}
+	}
+	p.Tables = Select(tables, func(t Table) bool {
+		first, last := order.cellsOf(p.Cells, t)
+		return slices.ContainsFunc(p.Cells[first:last+1], func(c Cell) bool { return c.Chosen })
+	})
+	// A table above the bottom may be written once more on its way down.
+	above := Size(Select(p.Tables, func(t Table) bool { return t.Linked && t.Level != Bottom }))
+	p.Linked, p.LinkedCost = p.Linked+above, p.LinkedCost+above
+}
+
+// Skipped is why the plan leaves a store of size bytes alone, or empty. Obsolete
+// is its garbage outside tables.
+func (p Plan) Skipped(req store.Request, size, obsolete int64) string {
+	percent := func(part int64) float64 { return 100 * float64(part) / float64(max(size, 1)) }
+	switch total := percent(p.Garbage - p.Pinned + obsolete); {
+	case p.Mode != store.Migrate && total < 100*req.MinGarbage:
+		return fmt.Sprintf("%.1f%% garbage is below the minimum of %.4g%%", total, 100*req.MinGarbage)
+	case p.Mode == store.Reclaim && p.Linked > 0 && p.Linked >= p.Freed:
+		return fmt.Sprintf("a rewrite would take %s more disk, because %s", Bytes(p.Linked-p.Freed), LinksKeep(p.Linked))
+	case slices.ContainsFunc(p.Cells, func(c Cell) bool { return c.Chosen }):
+		return ""
+	case p.Mode == store.Migrate && p.Misfits == 0:
+		return "every table has the target layout"
+	case p.Mode == store.Optimize:
+		return "already one sorted run"
+	case p.Misfits > 0, p.Stuck > 0:
+		return "nothing that can be rewritten online"
+	case p.Pinned > 0 && p.Pinned >= p.Garbage/2:
+		return "open snapshots still need the garbage"
+	case percent(p.Garbage) >= 0.05:
+		return fmt.Sprintf("%.1f%% garbage is not worth a rewrite", percent(p.Garbage))
+	}
+	return "no garbage to reclaim"
+}
+
+// Sprawls reports whether a table to be merged lies mostly over cells that were not chosen.
+func (p Plan) Sprawls(order Order) bool {
+	q := newQueue(p.Cells)
+	return slices.ContainsFunc(p.Tables, func(t Table) bool {
+		first, last := order.cellsOf(p.Cells, t)
+		return q.offsets[last+1]-q.offsets[first] > 2*p.Bytes
+	})
+}
+
+// Indivisible is about the least free space that the plan can work in, where
+// tables can be cut as small as needed: the live part of one table, or of level-0
+// tables that overlap.
+func (p Plan) Indivisible(order Order) (size int64) {
+	for _, t := range p.Tables {
+		size = max(size, t.Size)
+	}
+	for _, group := range order.groups(OnLevel(p.Tables, 0)) {
+		size = max(size, Size(group))
+	}
+	return int64(float64(size) * float64(p.Bytes-p.Freed) / float64(max(p.Bytes, 1)))
+}
+
+// Bytes writes a size for people.
+func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
+
+// Guard turns a panic of Pebble's, such as that of a closed database, into an error.
+func Guard(call func() error) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case error:
+			err = fmt.Errorf("panic in Pebble: %w", cause)
+		default:
+			err = fmt.Errorf("panic in Pebble: %v", cause)
+		}
+	}()
+	return call()
+}
