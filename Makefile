@@ -15,7 +15,7 @@ SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
 
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: build demo test test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release clean
+.PHONY: build demo test test-packages test-system test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/pebble.md).
 build:
@@ -24,23 +24,33 @@ build:
 demo: build
 	bin/tamp demo
 
+# The two modules run side by side, because the tests of the second mostly wait.
 test:
+	@$(MAKE) --no-print-directory -j2 test-packages test-system
+
+test-packages:
 	CGO_ENABLED=0 $(GO) test ./...
+
+test-system:
+	CGO_ENABLED=0 $(GO) -C test test ./...
 
 # The race detector needs cgo, so this covers the cgo build as well.
 test-race:
 	CGO_ENABLED=1 $(GO) test -race -timeout 30m ./...
+	CGO_ENABLED=1 $(GO) -C test test -race -timeout 30m ./...
 
 # By default Go spends up to a minute shrinking each new input, which is most of a run.
 FUZZTIME ?= 10m
 fuzz:
 	grep -r --include '*_test.go' -o '^func Fuzz[A-Za-z]*' . | while IFS=': ' read -r file _ name; do \
-		CGO_ENABLED=0 $(GO) test "$$(dirname "$$file")" -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x || exit; \
+		CGO_ENABLED=0 $(GO) -C "$$(dirname "$$file")" test -run '^$$' -fuzz "^$$name$$" -fuzztime $(FUZZTIME) -fuzzminimizetime 10x || exit; \
 	done
 
 lint: $(LINT)
 	$(GO) vet ./...
+	$(GO) -C test vet ./...
 	$(LINT) run
+	cd test && ../$(LINT) run
 
 $(LINT):
 	GOBIN=$(abspath $(dir $@)) $(GO) install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
@@ -66,13 +76,13 @@ $(APIDIFF):
 
 # BENCH picks benchmarks by name; all run by default.
 bench: build
-	CGO_ENABLED=0 $(GO) run ./bench -tamp bin/tamp $(BENCH)
+	CGO_ENABLED=0 $(GO) -C test run ./bench -tamp $(abspath bin/tamp) $(BENCH)
 
 # A cluster of real processes is killed, frozen, cut off and starved of disk.
 SEED ?= 1
 DURATION ?= 60s
 faults: build
-	CGO_ENABLED=0 $(GO) run ./faults -tamp bin/tamp -seed $(SEED) -duration $(DURATION)
+	CGO_ENABLED=0 $(GO) -C test run ./faults -tamp $(abspath bin/tamp) -seed $(SEED) -duration $(DURATION)
 
 # The NATS server is upstream's, at the version in go.mod.
 image:
@@ -92,7 +102,7 @@ down:
 	$(COMPOSE) --profile jaeger down --volumes
 
 test-compose: image
-	TAMP_COMPOSE='$(COMPOSE)' $(GO) test -count 1 -v ./deploy/compose
+	TAMP_COMPOSE='$(COMPOSE)' $(GO) -C test test -count 1 -v ./compose
 
 # A checksum file is there only if every archive beside it is of this run.
 dist:
@@ -112,7 +122,7 @@ check-windows:
 
 # It installs what is committed, and needs git and the module proxy.
 test-release:
-	CGO_ENABLED=0 TAMP_TEST_RELEASE=1 $(GO) test -count 1 -timeout 60m -v -run '^TestRelease' ./cmd/tamp
+	CGO_ENABLED=0 TAMP_TEST_RELEASE=1 $(GO) -C test test -count 1 -timeout 60m -v -run '^TestRelease' ./e2e
 
 clean:
 	rm -rf bin dist .tools

@@ -1,0 +1,178 @@
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/services/planner"
+	"github.com/tamp/tamp/services/tracker"
+)
+
+func (r *rig) awaitPolicy(what string, holds func(messages.PolicyStatus) bool) (found messages.PolicyStatus) {
+	r.Helper()
+	natstest.Eventually(r.T, what, func() bool {
+		for p, err := range r.client.Policies(r.Context()) {
+			found = p
+			return err == nil && holds(p)
+		}
+		return false
+	})
+	return found
+}
+
+func TestEachRunOfAPolicyFiresOnceWhoeverLeads(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		first := r.planner(planner.Config{Lease: shortLease})
+		r.tracker(tracker.Config{})
+		r.awaitPlanner()
+		r.executor(named("a"), fakes("orders", 1)...)
+		_, err := r.client.SetPolicy(r.Context(), messages.Policy{Name: "typo", Cron: "@daily", CompactRequest: messages.CompactRequest{Scope: messages.Scope{Database: "shpo"}}})
+		r.refused(err, store.CodeNotFound)
+		testutil.Value(r.client.SetPolicy(r.Context(), messages.Policy{Name: "often *", Cron: "@every 2s", CompactRequest: everything}))(r)
+		r.awaitPolicy("a success", func(p messages.PolicyStatus) bool { return !p.LastSuccess.IsZero() })
+		first.Freeze()
+		r.lapse(2 * shortLease)
+		r.planner(planner.Config{})
+		missed := r.awaitPolicy("missed runs", func(p messages.PolicyStatus) bool { return p.Missed > 0 })
+		first.Heal()
+		p := r.awaitPolicy("another success", func(p messages.PolicyStatus) bool { return p.LastSuccess.After(missed.Due) })
+		r.check(r.client.DeletePolicy(r.Context(), p.Name))
+		r.refused(r.client.DeletePolicy(r.Context(), p.Name), store.CodeNotFound)
+
+		// Every time of the schedule has one operation, or is told as missed.
+		started := map[messages.OperationID]bool{}
+		for i, run := range p.Runs {
+			if started[run.Operation] = true; i > 0 && p.Runs[i-1].Due.Sub(run.Due) != 2*time.Second || (run.Operation == "") == (run.Missed == "") {
+				r.Fatalf("got %+v", p.Runs)
+			}
+		}
+		for op, err := range r.client.List(r.Context(), messages.Scope{}) {
+			if r.check(err); op.Policy != p.Name || !started[op.ID] && op.Created.Before(p.Due) && op.Created.After(p.Runs[len(p.Runs)-1].Due.Add(2*time.Second)) {
+				r.Errorf("%+v is not among %+v", op, p.Runs)
+			}
+		}
+	})
+}
+
+func TestAPolicyWaitsForTheSlotAndStopsWithItsWindow(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.control()
+		s := fakes("orders", 1)[0]
+		s.hold()
+		r.executor(named("a"), s)
+		manual := r.start(everything)
+		const window = 4 * time.Second
+		testutil.Value(r.client.SetPolicy(r.Context(), messages.Policy{Name: "p", Cron: "@every 5s", Window: messages.Duration(window), CompactRequest: everything}))(r)
+		p := r.awaitPolicy("a missed run and a waiting one", func(p messages.PolicyStatus) bool { return p.Missed > 0 && p.Waiting != "" })
+		if !strings.Contains(p.Runs[0].Missed, fmt.Sprint(manual)) {
+			r.Errorf("got %+v", p)
+		}
+		testutil.Value(r.client.Cancel(r.Context(), manual))(r)
+		run := r.awaitPolicy("a run", func(p messages.PolicyStatus) bool { return p.Runs[0].Operation != "" }).Runs[0]
+		op := r.ends(run.Operation, messages.Failed, messages.Counts{Total: 1, Failed: 1})
+		if op.StopReason != messages.StopDeadline || op.Deadline.Sub(run.Due.Add(window)).Abs() > time.Second {
+			r.Errorf("the run due at %v gave %+v", run.Due, op)
+		}
+	})
+}
+
+func TestAThresholdPolicyRunsOnlyWhenThereIsGarbage(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.control()
+		var garbage, measured atomic.Int64
+		s := fakes("orders", 1)[0]
+		s.estimate = func(_ context.Context, req store.Request) (store.Estimate, error) {
+			defer measured.Add(1)
+			if n := garbage.Load(); float64(n) >= 100*req.MinGarbage {
+				return store.Estimate{Before: 100, Freed: n}, nil
+			}
+			return store.Estimate{Before: 100}, nil
+		}
+		s.job = func(context.Context, store.Request) error { garbage.Store(0); return nil }
+		r.executor(named("a"), s)
+		p := messages.Policy{Name: "p", Every: messages.Duration(time.Second), CompactRequest: everything}
+		p.MinGarbage = 0.4
+		testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
+		for want, share := range []int64{39, 40} {
+			garbage.Store(share)
+			from := measured.Load()
+			r.awaitPolicy("three measurements", func(messages.PolicyStatus) bool { return measured.Load() >= from+3 })
+			if got := s.finished.Load(); int(got) != want {
+				r.Fatalf("%d compactions at %d%%", got, share)
+			}
+		}
+	})
+}
+
+func TestManyThresholdPoliciesAllMeasureAndLeaveDryRunsAlone(t *testing.T) {
+	r := alone(t)
+	const policies = 6
+	var measured sync.Map
+	proceed := make(chan struct{})
+	s := fakes("orders", 1)[0]
+	s.estimate = func(ctx context.Context, req store.Request) (store.Estimate, error) {
+		if measured.Store(req.MinGarbage, true); req.MinGarbage > 0 {
+			select {
+			case <-proceed:
+			case <-ctx.Done():
+			}
+		}
+		return store.Estimate{Before: 100}, nil
+	}
+	r.executor(named("a"), s)
+	dry := testutil.Value(r.client.DryRun(r.Context(), everything, nil))(r)
+	for i := range policies {
+		p := messages.Policy{Name: fmt.Sprint(i), CompactRequest: everything}
+		p.MinGarbage = float64(i+1) / 10
+		testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
+	}
+	r.lapse(time.Second) // for all of them to be due at once
+	close(proceed)
+	for p, err := range r.client.Policies(r.Context()) {
+		r.check(err)
+		natstest.Eventually(t, "the measurement of policy "+p.Name, func() bool {
+			_, done := measured.Load(p.MinGarbage)
+			return done
+		})
+	}
+	testutil.Value(r.client.Get(r.Context(), dry.ID))(r)
+}
+
+func TestAThresholdPolicySaysThatItRanOutOfTime(t *testing.T) {
+	r := alone(t)
+	s := fakes("orders", 1)[0]
+	s.estimate = func(ctx context.Context, _ store.Request) (store.Estimate, error) {
+		<-ctx.Done()
+		return store.Estimate{}, ctx.Err()
+	}
+	r.executor(named("a"), s)
+	p := messages.Policy{Name: "p", CompactRequest: everything}
+	p.MinGarbage, p.Timeout = 0.4, messages.Duration(time.Second)
+	testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
+	r.awaitPolicy("the reason", func(p messages.PolicyStatus) bool { return strings.Contains(p.Waiting, "timeout") })
+}
+
+func TestAThresholdPolicyThatCannotMeasureMissesRuns(t *testing.T) {
+	t.Parallel()
+	r, s := newRig(t, natstest.Single(t)), fakes("orders", 1)[0]
+	r.control()
+	s.estimate = func(context.Context, store.Request) (store.Estimate, error) {
+		return store.Estimate{}, store.CodeLocked
+	}
+	r.executor(named("a"), s)
+	p := messages.Policy{Name: "p", CompactRequest: everything}
+	p.MinGarbage = 0.4
+	testutil.Value(r.client.SetPolicy(r.Context(), p))(r)
+	if got := r.awaitPolicy("a missed run", func(p messages.PolicyStatus) bool { return p.Missed > 0 }); !strings.Contains(got.Runs[0].Missed, "locked") {
+		t.Errorf("got %+v", got)
+	}
+}

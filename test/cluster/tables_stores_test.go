@@ -1,0 +1,88 @@
+package cluster
+
+import (
+	"log/slog"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/tamp/tamp/internal/blob"
+	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/internal/tablehost"
+)
+
+func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
+	r := alone(t)
+	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
+	tb.write(generation(100, 1)...)
+	tb.commit()
+	tb.commit()
+	data := snapshots.files("*.data.sst")[0]
+	back := func(path string) {
+		natstest.Eventually(t, path, func() bool { _, err := os.Stat(path); return err == nil })
+	}
+
+	snapshots.refuse.Store(new(func(call, _ string) bool { return call == "put" }))
+	r.check(os.Remove(data))
+	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, filepath.Base(data)) })
+	snapshots.refuse.Store(nil)
+	back(data)
+	natstest.Eventually(t, "no problem", func() bool { return tb.describe()[0].Problem == "" })
+
+	a.stop()
+	r.check(os.Remove(data))
+	a = r.hoster("a", tablehost.Config{Snapshots: snapshots, Dir: a.dir})
+	began := time.Now()
+	if back(data); time.Since(began) > 45*time.Second {
+		t.Error("a start waits for the periodic sweep")
+	}
+
+	a.stop()
+	b := r.hoster("b", snapshots.config())
+	tb.wantScan()
+	latest := snapshots.files("*-2-*.snapshot")[0]
+	r.check(os.Remove(latest))
+	back(latest)
+	b.stop()
+	r.hoster("c", snapshots.config())
+	tb.wantScan()
+}
+
+// heard notes that some words were logged.
+type heard struct {
+	words string
+	atomic.Bool
+}
+
+func (h *heard) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), h.words) {
+		h.Store(true)
+	}
+	return len(line), nil
+}
+
+func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
+	r := alone(t)
+	tb, a, snapshots := r.watchedTable(4, "commit.interval=1h")
+	tb.write(generation(100, 1)...)
+	tb.commit()
+
+	warning, log := &heard{words: "same snapshot store"}, r.log
+	r.log = slog.New(slog.NewTextHandler(warning, nil))
+	r.hoster("0-odd", tablehost.Config{})
+	r.log = log
+	natstest.Eventually(t, "the warning", warning.Load)
+	link := filepath.Join(t.TempDir(), "mounted-elsewhere")
+	r.check(os.Symlink(snapshots.path, link))
+	b := r.hoster("b", tablehost.Config{Snapshots: blob.Dir(link)})
+	tb.awaitLeaders(map[string]int{"a": 2, "b": 2})
+	tb.wantScan()
+
+	a.stop()
+	b.stop()
+	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "no executor that is up reads") })
+	r.check(r.client.DropTable(r.Context(), orders))
+}

@@ -1,0 +1,29 @@
+//go:build unix
+
+package e2e
+
+import (
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+)
+
+func TestALocalTimeoutOffersNoRetryByID(t *testing.T) {
+	t.Parallel()
+	p := tamp.run(t, 1, "compact", slow, "--timeout=1ms", bloated(t, demo.Pebble, t.TempDir(), "db"))
+	p.says(`the timeout of 1ms passed`)
+	equal(t, "offers --retry", strings.Contains(p.stderr.String(), "--retry"), false)
+}
+
+func TestALocalFailureIsLoggedOnlyOnRequest(t *testing.T) {
+	t.Parallel()
+	for flag, logged := range map[string]bool{"--verify": false, "--log-level=error": true} {
+		p := tamp.start(t, "compact", slow, flag, bloated(t, demo.Pebble, t.TempDir(), "db"))
+		p.says(`db: compact`)
+		testutil.Must(t, syscall.Kill(p.child(), syscall.SIGKILL))
+		equal(t, "logged with "+flag, strings.Contains(p.exits(1).stderr.String(), "level=ERROR"), logged)
+	}
+}

@@ -1,0 +1,32 @@
+package e2e
+
+import (
+	"math"
+	"path/filepath"
+	"testing"
+
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/disk/disktest"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+func TestADryRunChangesNothingAndIsNearWhatIsThenFreed(t *testing.T) {
+	t.Parallel()
+	for _, kind := range []demo.Kind{demo.Pebble, demo.PebbleV1, demo.Bolt} {
+		path := filepath.Join(t.TempDir(), "store")
+		testutil.Must(t, demo.Bloat(t.Context(), kind, path, 10_000))
+		before := disktest.Fingerprint(t, path)
+		compact := func(flags ...string) messages.Operation {
+			return decode[messages.Operation](env{}.run(t, 0, append([]string{"compact", path, "--json"}, flags...)...))
+		}
+		dry, picky := compact("--dry-run"), compact("--dry-run", "--min-garbage", "99%")
+		equal(t, "the files", disktest.Fingerprint(t, path), before)
+		equal(t, "what a picky run would free", picky.Bytes.After, picky.Bytes.Before)
+		done := compact().Bytes
+		off := float64(dry.Bytes.Before-dry.Bytes.After)/float64(done.Before-done.After) - 1
+		if t.Logf("%s: off by %.1f%%", kind, 100*off); !dry.DryRun || dry.Bytes.Scratch == 0 || math.Abs(off) > 0.15 {
+			t.Errorf("%s: %+v, and then %+v", kind, dry.Bytes, done)
+		}
+	}
+}

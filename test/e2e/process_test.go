@@ -1,0 +1,182 @@
+//go:build unix
+
+package e2e
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/tamp/tamp/internal/app/demo"
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+const patience = 90 * time.Second
+
+type output struct {
+	mu  sync.Mutex
+	buf bytes.Buffer
+}
+
+func (o *output) Write(p []byte) (int, error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buf.Write(p)
+}
+
+func (o *output) String() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.buf.String()
+}
+
+// process is a running tamp, in a process group of its own as under a shell.
+type process struct {
+	t              *testing.T
+	cmd            *exec.Cmd
+	stdout, stderr output
+	ended          chan struct{}
+}
+
+// env holds the variables that a test adds to those of tamp's processes.
+type env []string
+
+func (e env) start(t *testing.T, args ...string) *process {
+	t.Helper()
+	p := &process{t: t, cmd: exec.Command("tamp", args...), ended: make(chan struct{})}
+	p.cmd.Env = slices.Concat(os.Environ(), isolated(t.TempDir()), e)
+	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	testutil.Must(t, p.cmd.Start())
+	go func() {
+		_ = p.cmd.Wait()
+		close(p.ended)
+	}()
+	t.Cleanup(func() {
+		_ = p.cmd.Process.Kill()
+		<-p.ended
+		if t.Failed() {
+			t.Logf("tamp %s\nstdout: %s\nstderr: %s", strings.Join(args, " "), &p.stdout, &p.stderr)
+		}
+	})
+	return p
+}
+
+func (e env) run(t *testing.T, status int, args ...string) *process {
+	t.Helper()
+	return e.start(t, args...).exits(status)
+}
+
+func (p *process) exits(status int) *process {
+	p.t.Helper()
+	select {
+	case <-p.ended:
+	case <-time.After(patience):
+		p.t.Fatalf("%v has not ended", p.cmd.Args)
+	}
+	if got := p.cmd.ProcessState.ExitCode(); got != status {
+		p.t.Fatalf("%v: exit status %d, want %d", p.cmd.Args, got, status)
+	}
+	return p
+}
+
+// signal reaches the whole group, as the terminal's Ctrl-C does.
+func (p *process) signal(sig syscall.Signal) *process {
+	p.t.Helper()
+	testutil.Must(p.t, syscall.Kill(-p.cmd.Process.Pid, sig))
+	return p
+}
+
+// says waits until the output matches, and returns the last group of the match.
+func (p *process) says(pattern string) string {
+	p.t.Helper()
+	re := regexp.MustCompile(pattern)
+	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		over := false
+		select {
+		case <-p.ended:
+			over = true
+		default:
+		}
+		if match := re.FindStringSubmatch(p.stdout.String() + p.stderr.String()); match != nil {
+			return match[len(match)-1]
+		}
+		if over {
+			break
+		}
+	}
+	p.t.Fatalf("%v never said %q", p.cmd.Args, pattern)
+	return ""
+}
+
+// child is the process in which p has a Pebble store open.
+func (p *process) child() int {
+	p.t.Helper()
+	out, err := exec.Command("pgrep", "-P", strconv.Itoa(p.cmd.Process.Pid)).Output()
+	if statusOf(err) < 0 {
+		p.t.Skip("pgrep is not installed")
+	}
+	pid, err := strconv.Atoi(strings.TrimSpace(string(out)))
+	testutil.Must(p.t, err)
+	return pid
+}
+
+type record struct {
+	messages.Operation
+	Results []messages.BucketStatus
+	Error   messages.Error
+}
+
+func decode[T any](p *process) (result T) {
+	p.t.Helper()
+	testutil.Must(p.t, json.Unmarshal([]byte(p.stdout.String()), &result))
+	return result
+}
+
+func eventually(t *testing.T, what string, holds func() bool) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting until %s", what)
+		}
+	}
+}
+
+// bloated makes a store with 1 MB of live data, whose content must be the same
+// when the test ends.
+func bloated(t *testing.T, kind demo.Kind, path ...string) string {
+	t.Helper()
+	name := filepath.Join(path...)
+	testutil.Must(t, demo.Bloat(t.Context(), kind, name, 4000))
+	keeps(t, kind, name)
+	return name
+}
+
+func keeps(t *testing.T, kind demo.Kind, path string) {
+	t.Helper()
+	before, err := demo.Read(kind, path)
+	testutil.Must(t, err)
+	t.Cleanup(func() {
+		if after, err := demo.Read(kind, path); err != nil || after != before {
+			t.Errorf("%s held %v, and now %v (%v)", path, before, after, err)
+		}
+	})
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s = %+v, want %+v", what, got, want)
+	}
+}
