@@ -7,6 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tamp/tamp/internal/app/connect"
+	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -28,20 +30,11 @@ func (e usageError) Unwrap() []error { return []error{store.CodeInvalid, e.error
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
-// problems are several failures, shown one to a line. The first gives the code.
-type problems []error
-
-func (p problems) Unwrap() error { return store.CodeOf(p[0]) }
-
-func (p problems) Error() string {
-	return strings.ReplaceAll(errors.Join(p...).Error(), "\n", "; ")
-}
-
 func exitStatus(err error) int {
 	if err == nil {
 		return exitDone
 	}
-	if _, ok := errors.AsType[usageError](err); ok {
+	if isUsageError(err) {
 		return exitUsage
 	}
 	switch refusal := messages.ErrorOf(err); {
@@ -55,29 +48,29 @@ func exitStatus(err error) int {
 
 // finish reports err, and gives the exit status.
 func (a *app) finish(cmd *cobra.Command, err error) int {
-	if lost := a.stdout.failure(); err == nil && lost != nil {
+	if lost := a.out.Stdout.Err(); err == nil && lost != nil {
 		err = fmt.Errorf("write the result: %w", lost)
 	}
 	if err == nil {
 		return exitDone
 	}
-	if a.json && !a.answered {
-		printJSON(a, messages.ErrorReply{Error: a.errorOf(err)})
+	if a.out.JSON && !a.out.Answered() {
+		term.PrintJSON(a.out, messages.ErrorReply{Error: a.out.ErrorOf(err)})
 	}
 	status := exitStatus(err)
-	all, several := errors.AsType[problems](err)
+	all, several := errors.AsType[term.Problems](err)
 	if !several {
-		all = problems{err}
+		all = term.Problems{err}
 	}
 	for _, problem := range all {
-		message := a.advise(problem.Error(), store.RemedyOf(problem))
+		message := a.out.Advise(problem.Error(), store.RemedyOf(problem))
 		if !a.started { // cobra spreads its suggestions over several lines
 			message = strings.Join(strings.Fields(message), " ")
 		}
-		fmt.Fprintln(a.stderr, a.stderr.paint(red, "tamp:"), text.Printable(message))
+		fmt.Fprintln(a.out.Stderr, a.out.Stderr.Paint(term.Red, "tamp:"), text.Printable(message))
 	}
 	if status == exitUsage {
-		fmt.Fprintf(a.stderr, "See `%s --help`.\n", cmd.CommandPath())
+		fmt.Fprintf(a.out.Stderr, "See `%s --help`.\n", cmd.CommandPath())
 	}
 	return status
 }
@@ -97,7 +90,7 @@ func verdict(op messages.Operation) error {
 }
 
 func doneOf(op messages.Operation) string {
-	return fmt.Sprintf("%d of %s done", op.Buckets.Succeeded, count(op.Buckets.Total, "store"))
+	return fmt.Sprintf("%d of %s done", op.Buckets.Succeeded, term.Count(op.Buckets.Total, "store"))
 }
 
 func needSubcommand(cmd *cobra.Command, args []string) error {
@@ -106,17 +99,24 @@ func needSubcommand(cmd *cobra.Command, args []string) error {
 		names = append(names, sub.Name())
 	}
 	if len(args) > 0 {
-		return fmt.Errorf("unknown command %q; use %s", args[0], either(names))
+		return fmt.Errorf("unknown command %q; use %s", args[0], term.Either(names))
 	}
-	return fmt.Errorf("`%s` needs one of %s", cmd.CommandPath(), either(names))
+	return fmt.Errorf("`%s` needs one of %s", cmd.CommandPath(), term.Either(names))
 }
 
 // needOne accepts exactly one argument, and otherwise names it.
 func needOne(what string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) != 1 {
-			return fmt.Errorf("`%s` needs %s, and got %s", cmd.CommandPath(), what, count(len(args), "argument"))
+			return fmt.Errorf("`%s` needs %s, and got %s", cmd.CommandPath(), what, term.Count(len(args), "argument"))
 		}
 		return nil
 	}
+}
+
+// isUsageError reports whether err is about the command line itself.
+func isUsageError(err error) bool {
+	_, ofCommand := errors.AsType[usageError](err)
+	_, ofLogin := errors.AsType[connect.UsageError](err)
+	return ofCommand || ofLogin
 }

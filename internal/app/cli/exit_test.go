@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"os"
 	"strings"
 	"testing"
 
@@ -11,8 +10,8 @@ import (
 
 func TestABusyClusterIsNamedInTheHint(t *testing.T) {
 	var out strings.Builder
-	s := &screen{file: os.Stdout, to: &out}
-	a := &app{stdout: s, stderr: s, server: "nats://u:secret@host:1"}
+	a := newApp(&out, &out)
+	a.login.URL = "nats://u:secret@host:1"
 	status := a.finish(nil, &messages.Error{Code: store.CodeBusy, Message: "it is stopping", Remedy: store.Remedy{Kind: store.RemedyWait, Subject: "ID"}, Operation: "ID"})
 	if want := "`tamp watch ID --server nats://host:1`"; status != exitBusy || !strings.Contains(out.String(), want) || strings.Count(out.String(), "watch") != 1 {
 		t.Errorf("status %d and %q, want %d and %q", status, &out, exitBusy, want)

@@ -10,7 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/internal/format/units"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -45,8 +47,8 @@ func choiceFlag[T ~string](cmd *cobra.Command, flags *pflag.FlagSet, into *T, na
 		if text = strings.ToLower(strings.TrimSpace(text)); slices.Contains(names, text) {
 			return T(text), nil
 		}
-		return "", errors.New("use " + either(names))
-	}, either(names)+": "+usage)
+		return "", errors.New("use " + term.Either(names))
+	}, term.Either(names)+": "+usage)
 	// It fails only for a flag that is missing, or already has a completion.
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
 }
@@ -102,7 +104,7 @@ func parseBloomBits(text string) (int, error) {
 }
 
 func parseLayoutSize(text string) (int, error) {
-	bytes, err := parseSize(text)
+	bytes, err := units.ParseSize(text)
 	if err == nil && (bytes == 0 || bytes > store.MaxBlockSize) {
 		return 0, errors.New("the size is out of range; write one like 16KiB")
 	}

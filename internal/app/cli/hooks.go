@@ -9,8 +9,10 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/external"
 	"github.com/tamp/tamp/internal/external/hooks"
+	"github.com/tamp/tamp/internal/format/units"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -21,8 +23,8 @@ func hookFlags(flags *pflag.FlagSet, c *hooks.Commands) {
 	commandFlag(flags, &c.Stop, "stop", "shell command that stops the service which has the stores open")
 	commandFlag(flags, &c.Start, "start", "shell command that starts it again, whatever has happened")
 	commandFlag(flags, &c.Ready, "ready", "shell command that passes once the service is back")
-	parsedFlag(flags, &c.MaxDowntime, "max-downtime", "TIME", parsePositiveDuration, "cancel in time to have the service back within this long (default no limit)")
-	parsedFlag(flags, &c.ReadyTimeout, "ready-timeout", "TIME", parsePositiveDuration, "fail if the service is not back this long after --start (default 5m)")
+	parsedFlag(flags, &c.MaxDowntime, "max-downtime", "TIME", units.ParsePositiveDuration, "cancel in time to have the service back within this long (default no limit)")
+	parsedFlag(flags, &c.ReadyTimeout, "ready-timeout", "TIME", units.ParsePositiveDuration, "fail if the service is not back this long after --start (default 5m)")
 }
 
 func commandFlag(flags *pflag.FlagSet, into *string, name, usage string) {
@@ -49,9 +51,9 @@ func validateHooks(c hooks.Commands, flags *pflag.FlagSet, local bool) error {
 }
 
 // serviceOf is the owner of the stores. Without a state directory, it is an error to stop it.
-func (a *app) serviceOf(commands hooks.Commands, stores map[string]*external.Store, paths []string) (hooks.Service, error) {
-	service := hooks.Service{Commands: commands, Stores: map[string]hooks.Target{}, Log: a.log, Tell: func(step string) { a.stderr.say("%s", step) }}
-	service.Show = func(output string) { a.stderr.say("its last output: %s", output) }
+func serviceOf(a *app, commands hooks.Commands, stores map[string]*external.Store, paths []string) (hooks.Service, error) {
+	service := hooks.Service{Commands: commands, Stores: map[string]hooks.Target{}, Log: a.log, Tell: func(step string) { a.out.Stderr.Say("%s", step) }}
+	service.Show = func(output string) { a.out.Stderr.Say("its last output: %s", output) }
 	for _, path := range paths {
 		service.Stores[external.Resolve(path)] = stores[path]
 	}
@@ -63,32 +65,32 @@ func (a *app) serviceOf(commands hooks.Commands, stores map[string]*external.Sto
 }
 
 // warnOfStoppedService is for a run that has no command to start it with, or may run none.
-func (a *app) warnOfStoppedService(stores map[string]*external.Store, paths []string) {
-	if service, err := a.serviceOf(hooks.Commands{}, stores, paths); err == nil && service.LeftStopped() {
-		a.stderr.say("warning: another run stopped the service of these stores and has not seen it come back; a run with --stop and --start starts it")
+func warnOfStoppedService(a *app, stores map[string]*external.Store, paths []string) {
+	if service, err := serviceOf(a, hooks.Commands{}, stores, paths); err == nil && service.LeftStopped() {
+		a.out.Stderr.Say("warning: another run stopped the service of these stores and has not seen it come back; a run with --stop and --start starts it")
 	}
 }
 
 // compactStopped stops the service once around all the stores, after every check that
 // needs no lock.
-func (a *app) compactStopped(ctx context.Context, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (report, error) {
-	service, err := a.serviceOf(opts.hooks, stores, found.Stores)
+func compactStopped(ctx context.Context, a *app, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (term.Report, error) {
+	service, err := serviceOf(a, opts.hooks, stores, found.Stores)
 	if err != nil {
-		return report{}, err
+		return term.Report{}, err
 	}
 	if err := service.Recover(ctx); err != nil {
-		return report{}, err
+		return term.Report{}, err
 	}
 	req := store.Request{Mode: opts.request.Mode, Layout: opts.layout, MinGarbage: opts.request.MinGarbage}
-	sound, err := a.checkStores(ctx, opts, &found, func(path string) error { return hooks.CheckRunning(ctx, stores[path], req) })
+	sound, err := checkStores(ctx, a, opts, &found, func(path string) error { return hooks.CheckRunning(ctx, stores[path], req) })
 	if err != nil {
-		return report{}, err
+		return term.Report{}, err
 	}
 
-	var result report
+	var result term.Report
 	compact := func(ctx context.Context) (err error) {
-		if result, err = a.compactFound(ctx, opts, external.Findings{Stores: found.Stores}, stores, base); err != nil {
-			result = report{}
+		if result, err = compactFound(ctx, a, opts, external.Findings{Stores: found.Stores}, stores, base); err != nil {
+			result = term.Report{}
 			return err
 		}
 		result.Skipped = append(result.Skipped, found.Skipped...)
@@ -100,18 +102,18 @@ func (a *app) compactStopped(ctx context.Context, opts compactOptions, found ext
 	if slices.ContainsFunc(sound, func(path string) bool { return !hooks.BelowMinimum(ctx, stores[path], req) }) {
 		var downtime time.Duration
 		downtime, err = service.WhileStopped(ctx, compact)
-		result.setDowntime(downtime)
+		result.SetDowntime(downtime)
 		opts.metrics.downtime = downtime // also of a run that ends without a report
 	} else {
-		a.stderr.say("no store needs the service stopped")
+		a.out.Stderr.Say("no store needs the service stopped")
 		err = compact(ctx)
 	}
 
 	switch cancelled := store.CodeOf(err) == store.CodeCancelled; {
 	case result.ID == "" && errors.Is(err, context.Canceled):
-		return report{}, errInterrupted
+		return term.Report{}, errInterrupted
 	case result.ID == "":
-		return report{}, err
+		return term.Report{}, err
 	case err != nil && !cancelled:
 		result.State, result.StopReason = messages.Failed, messages.StopFailure
 		result.Errors = append(result.Errors, messages.BucketError{Code: store.CodeOf(err), Message: err.Error(), Remedy: store.RemedyOf(err)})

@@ -4,53 +4,46 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"runtime"
 	"strings"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tamp/tamp/internal/app/natsserver"
+	"github.com/tamp/tamp/internal/app/node"
+	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/internal/external"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/executor"
-	"github.com/tamp/tamp/services/planner"
 	"github.com/tamp/tamp/streams"
 )
-
-// localName is the executor of a cluster that lives in one process.
-const localName = "local"
-
-func localBucket(path string) messages.Bucket {
-	return messages.Bucket{Database: localName, Table: "stores", Name: text.Printable(path)}
-}
 
 var errInterrupted = store.Errorf(store.CodeCancelled, "cancelled before any store was touched")
 
 // compactPaths checks every store, then compacts them through a private
 // cluster. It names them without the prefix base.
-func (a *app) compactPaths(ctx context.Context, opts compactOptions, base string) (report, error) {
+func compactPaths(ctx context.Context, a *app, opts compactOptions, base string) (term.Report, error) {
 	outliveReaders()
 	found, err := external.Find(ctx, opts.search)
 	if err != nil {
-		return report{}, err
+		return term.Report{}, err
 	}
 	stores := make(map[string]*external.Store, len(found.Stores))
 	for _, path := range found.Stores {
 		stores[path] = external.At(path)
 	}
 	if opts.hooks.Stop != "" && !opts.request.DryRun {
-		return a.compactStopped(ctx, opts, found, stores, base)
+		return compactStopped(ctx, a, opts, found, stores, base)
 	}
-	a.warnOfStoppedService(stores, found.Stores)
-	return a.compactFound(ctx, opts, found, stores, base)
+	warnOfStoppedService(a, stores, found.Stores)
+	return compactFound(ctx, a, opts, found, stores, base)
 }
 
 // compactFound returns when every store is closed again.
-func (a *app) compactFound(ctx context.Context, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (report, error) {
+func compactFound(ctx context.Context, a *app, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (term.Report, error) {
 	check := (*external.Store).Check
 	if len(stores) == 1 {
 		check = (*external.Store).Prepare
@@ -58,7 +51,7 @@ func (a *app) compactFound(ctx context.Context, opts compactOptions, found exter
 	// The cluster starts while the stores are checked, and gets none until all pass.
 	var checked errgroup.Group
 	checked.Go(func() error {
-		_, err := a.checkStores(ctx, opts, &found, func(path string) error { return check(stores[path], ctx) })
+		_, err := checkStores(ctx, a, opts, &found, func(path string) error { return check(stores[path], ctx) })
 		return err
 	})
 	defer func() {
@@ -70,93 +63,72 @@ func (a *app) compactFound(ctx context.Context, opts compactOptions, found exter
 
 	server, err := natsserver.Start(natsserver.Config{Logger: a.log})
 	if err != nil {
-		return report{}, err
+		return term.Report{}, err
 	}
 	defer server.Close()
 	// Only the second signal stops the services: they carry out the first.
 	alive, done := a.untilInsisted(ctx)
 	defer done()
-	node := a.newNode(alive, server.Connect, streams.Options{Memory: true})
-	defer node.stop()
+	config := a.nodeConfig(server.Connect, streams.Options{Memory: true})
 	if a.logLevel == "" {
-		node.log = slog.New(withoutJobFailures{a.log.Handler()})
+		config.Log = node.WithoutJobFailures(a.log)
 	}
-	c, err := startLocal(node, opts.layout, func(exec *executor.Executor) error {
+	n := node.New(alive, config)
+	defer n.Stop()
+	c, err := n.StartLocal(opts.layout, func(exec *executor.Executor) error {
 		if err := checked.Wait(); err != nil {
 			return err
 		}
 		for _, path := range found.Stores {
 			// As a plain Store, so that a dry run draws no picture for a console.
-			if err := exec.Add(localBucket(strings.TrimPrefix(path, base)), struct{ store.Store }{stores[path]}); err != nil {
+			if err := exec.Add(node.LocalBucket(strings.TrimPrefix(path, base)), struct{ store.Store }{stores[path]}); err != nil {
 				return fmt.Errorf("%s: %w", path, err)
 			}
 		}
 		return nil
 	})
 	if ctx.Err() != nil {
-		return report{}, errInterrupted
+		return term.Report{}, errInterrupted
 	}
 	if err != nil {
-		return report{}, node.explain(err)
+		return term.Report{}, n.Explain(err)
 	}
 
 	opts.request.Scope = messages.Scope{Cluster: true}
-	result, err := a.runLocal(ctx, node.ctx, c, opts.request)
+	result, err := runLocal(ctx, n.Context(), a, c, opts.request)
 	if a.insisted.Err() != nil && err != nil {
-		return report{}, store.Errorf(store.CodeCancelled, "cancelled; run again to finish")
+		return term.Report{}, store.Errorf(store.CodeCancelled, "cancelled; run again to finish")
 	}
 	result.Skipped = append(result.Skipped, found.Skipped...)
-	return result, node.explain(err)
-}
-
-func startLocal(n *node, layout store.Layout, addStores func(*executor.Executor) error) (*client.Client, error) {
-	if err := errors.Join(n.startPlanner(planner.Config{Layout: layout}), n.startTracker()); err != nil {
-		return nil, err
-	}
-	exec, err := n.newExecutor(localName)
-	if err != nil {
-		return nil, err
-	}
-	if err := addStores(exec); err != nil {
-		return nil, err
-	}
-	n.startExecutor(exec)
-	if err := exec.WaitReady(n.ctx); err != nil {
-		return nil, err
-	}
-	nc, err := n.connect("cli")
-	if err != nil {
-		return nil, err
-	}
-	return client.New(nc)
+	return result, n.Explain(err)
 }
 
 // runLocal cancels the operation when interrupted ends, and waits for its end.
-func (a *app) runLocal(interrupted, ctx context.Context, c *client.Client, req messages.CompactRequest) (report, error) {
-	a.local = true
+func runLocal(interrupted, ctx context.Context, a *app, c *client.Client, req messages.CompactRequest) (term.Report, error) {
+	a.out.Local = true
 	if req.DryRun {
-		return a.dryRun(interrupted, c, req, localNames, messages.MaxBuckets)
+		return dryRun(interrupted, a, c, req, localNames, messages.MaxBuckets)
 	}
 	op, err := c.Compact(ctx, req)
 	if err != nil {
-		return report{}, err
+		return term.Report{}, err
 	}
 	id := op.ID
 	defer context.AfterFunc(interrupted, func() {
-		a.stderr.say("stopping; no content is lost")
+		a.out.Stderr.Say("stopping; no content is lost")
 		if _, err := c.Cancel(ctx, id); err != nil && ctx.Err() == nil {
 			a.log.ErrorContext(ctx, "could not cancel; interrupt again to stop", "error", err)
 		}
 	})()
-	if op, err = a.follow(ctx, c, op, localNames); err != nil {
-		return report{}, err
+	if op, err = a.out.Follow(ctx, c, op, localNames); err != nil {
+		return term.Report{}, err
 	}
-	return gather(ctx, c, op, localNames, messages.MaxBuckets)
+	return term.Gather(ctx, c, op, localNames, messages.MaxBuckets)
 }
 
 // checkStores narrows found to the stores to compact, or gives every reason not to start.
 // Of those, the sound ones have passed the check.
-func (a *app) checkStores(ctx context.Context, opts compactOptions, found *external.Findings, check func(path string) error) (sound []string, err error) {
+func checkStores(ctx context.Context, a *app, opts compactOptions, found *external.Findings, check func(path string) error) (sound []string, err error) {
 	faults := make([]error, len(found.Stores))
 	var checks errgroup.Group
 	// A check of a locked store mostly waits.
@@ -172,7 +144,7 @@ func (a *app) checkStores(ctx context.Context, opts compactOptions, found *exter
 		return nil, errInterrupted
 	}
 
-	refusals := problems(found.Problems)
+	refusals := term.Problems(found.Problems)
 	var usable []string
 	for i, path := range found.Stores {
 		switch fault := faults[i]; {
@@ -187,7 +159,7 @@ func (a *app) checkStores(ctx context.Context, opts compactOptions, found *exter
 		}
 	}
 	found.Stores = usable
-	a.printSkipped(*found)
+	a.out.Skipped(*found)
 	switch {
 	case len(refusals) > 0 && len(usable) > 0 && len(found.Problems) == 0:
 		return nil, append(refusals, errors.New("no store was touched; add --keep-going to compact the others"))
@@ -210,15 +182,6 @@ func nothingFound(search external.Search, found external.Findings) error {
 		text.Clip(strings.Join(search.Paths, ", "), 300), why)
 }
 
-func (a *app) printSkipped(found external.Findings) {
-	const most = 50
-	for _, glob := range found.IdleExcludes {
-		a.stderr.say("warning: --exclude %s matches nothing", glob)
-	}
-	for _, skip := range found.Skipped[:min(len(found.Skipped), most)] {
-		a.stderr.say("skipped %s: %s", skip.Path, skip.Reason)
-	}
-	if more := len(found.Skipped) - most; more > 0 {
-		a.stderr.say("skipped %d more, which --json lists", more)
-	}
+func localNames(bucket, _ string) string {
+	return strings.TrimPrefix(bucket, node.LocalBucket("").String())
 }

@@ -5,36 +5,35 @@ package cli
 import (
 	"cmp"
 	"context"
+	"io"
 	"log/slog"
 	"os"
 	"slices"
 	"sync"
 
+	"github.com/nats-io/nats.go"
 	"github.com/spf13/cobra"
 	"go.opentelemetry.io/otel"
 
+	"github.com/tamp/tamp/internal/app/connect"
+	"github.com/tamp/tamp/internal/app/node"
 	"github.com/tamp/tamp/internal/app/telemetry"
+	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/streams"
 )
 
 // app is one run of the command line.
 type app struct {
-	stdout, stderr *screen
+	out *term.Printer
 
-	json      bool
 	logLevel  string
 	logFormat telemetry.Format
-	server    string
-	login     login
-	// unfit, set while services run, stops them if their NATS user lacks a permission.
-	unfit func(error)
+	login     connect.Login
 
 	// started tells a command's own errors from cobra's, which are about usage.
-	started bool
-	// local is set once an operation runs inside this process.
-	local bool
-	// answered is set once standard output has its one JSON document.
-	answered bool
+	started  bool
 	log      *slog.Logger
 	tracing  telemetry.Tracing
 	metering *telemetry.Metering
@@ -47,19 +46,19 @@ func Main(args []string) int {
 	if len(args) == 2 && args[0] == external.ChildCommand {
 		return external.RunChild(args[1])
 	}
-	a := &app{stdout: newScreen(os.Stdout), stderr: newScreen(os.Stderr)}
-	root := a.rootCommand()
+	a := newApp(os.Stdout, os.Stderr)
+	root := newRootCommand(a)
 	root.SetArgs(args)
 	cmd, err := root.ExecuteC()
 	if err != nil && !a.started {
 		// Parsing may have stopped before it reached the flag.
-		a.json = a.json || slices.Contains(args, "--json")
+		a.out.JSON = a.out.JSON || slices.Contains(args, "--json")
 		err = usagef("%w", err)
 	}
 	return a.finish(cmd, err)
 }
 
-func (a *app) rootCommand() *cobra.Command {
+func newRootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tamp",
 		Short: "Give back disk space and read speed in Pebble and bbolt stores",
@@ -71,16 +70,16 @@ func (a *app) rootCommand() *cobra.Command {
 		Version:       buildVersion().Version,
 	}
 	root.PersistentPreRunE = readEnvironment
-	root.SetOut(a.stdout)
-	root.SetErr(a.stderr)
+	root.SetOut(a.out.Stdout)
+	root.SetErr(a.out.Stderr)
 	flags := root.PersistentFlags()
-	flags.BoolVar(&a.json, "json", false, "print the result as JSON")
+	flags.BoolVar(&a.out.JSON, "json", false, "print the result as JSON")
 	choiceFlag(root, flags, &a.logLevel, "log-level", "least level to log (default info for serve, else error)", "debug", "info", "warn", "error")
 	choiceFlag(root, flags, &a.logFormat, "log-format", "format of logs (default text)", telemetry.Text, telemetry.JSON)
 	root.AddCommand(
-		a.demoCommand(), a.inspectCommand(), a.compactCommand(),
-		a.listCommand(), a.getCommand(), a.watchCommand(), a.cancelCommand(), a.pauseCommand(), a.resumeCommand(),
-		a.statusCommand(), a.forgetCommand(), a.policyCommand(), a.tableCommand(), a.serveCommand(), a.versionCommand(),
+		newDemoCommand(a), newInspectCommand(a), newCompactCommand(a),
+		newListCommand(a), newGetCommand(a), newWatchCommand(a), newCancelCommand(a), newPauseCommand(a), newResumeCommand(a),
+		newStatusCommand(a), newForgetCommand(a), newPolicyCommand(a), newTableCommand(a), newServeCommand(a), newVersionCommand(a),
 	)
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
@@ -115,9 +114,9 @@ func (a *app) run(defaultLevel string, args []string, run action) error {
 	if err := level.UnmarshalText([]byte(cmp.Or(a.logLevel, defaultLevel))); err != nil {
 		return err
 	}
-	a.log = telemetry.NewLogger(a.stderr, level, a.logFormat)
+	a.log = telemetry.NewLogger(a.out.Stderr, level, a.logFormat)
 
-	ctx, insisted, stop := watchSignals(a.stderr.eraseLine)
+	ctx, insisted, stop := watchSignals(a.out.Stderr.EraseLine)
 	defer stop()
 	a.insisted = insisted
 
@@ -141,4 +140,35 @@ func (a *app) run(defaultLevel string, args []string, run action) error {
 		flushing.Wait()
 	}()
 	return run(ctx, args)
+}
+
+// withClient runs a command that talks to a cluster.
+func (a *app) withClient(run func(ctx context.Context, c *client.Client) error) action {
+	return func(ctx context.Context, _ []string) error {
+		nc, err := a.dialer().Dial("cli")
+		if err != nil {
+			return err
+		}
+		defer nc.Close()
+		c, err := client.New(nc)
+		if err != nil {
+			return err
+		}
+		return run(ctx, c)
+	}
+}
+
+// newApp returns an app whose flags are not parsed yet.
+func newApp(stdout, stderr io.Writer) *app {
+	a := &app{}
+	a.out = term.NewPrinter(stdout, stderr, a.login.Arguments)
+	return a
+}
+
+// dialer returns a dialer for the cluster that the connection flags name.
+func (a *app) dialer() *connect.Dialer { return &connect.Dialer{Login: a.login, Log: a.log} }
+
+// nodeConfig returns the configuration of services that log, trace and measure as this run does.
+func (a *app) nodeConfig(dial func(name string) (*nats.Conn, error), opts streams.Options) node.Config {
+	return node.Config{Log: a.log, Tracing: a.tracing, Metering: a.metering, Dial: dial, Streams: opts}
 }

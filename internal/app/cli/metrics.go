@@ -2,13 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"github.com/tamp/tamp/internal/app/telemetry"
+	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -42,7 +42,7 @@ func (m *metricsFile) around(opts *compactOptions, run action) action {
 			return store.Errorf(store.CodeInvalid, "--metrics-file: %w", err)
 		}
 		failure := run(ctx, args)
-		if _, wrong := errors.AsType[usageError](failure); wrong {
+		if isUsageError(failure) {
 			return failure
 		}
 		err := file.Write(telemetry.Run{Ended: time.Now(), DryRun: opts.request.DryRun, Failed: failure != nil, Stores: m.stores, Downtime: m.downtime})
@@ -57,13 +57,13 @@ func (m *metricsFile) around(opts *compactOptions, run action) action {
 }
 
 // note keeps the sizes of the stores that were compacted or estimated.
-func (m *metricsFile) note(r report) {
+func (m *metricsFile) note(r term.Report) {
 	if m.path == "" {
 		return
 	}
 	m.downtime = r.LongestDowntime
 	for _, b := range r.Results {
-		sizes := telemetry.StoreSizes{Name: r.name(b.Bucket, b.Executor)}
+		sizes := telemetry.StoreSizes{Name: r.Name(b.Bucket, b.Executor)}
 		switch {
 		case b.Estimate != nil:
 			sizes.Size, sizes.Reclaimable = b.Estimate.Before, new(b.Estimate.Before-b.Estimate.Live)
@@ -85,7 +85,7 @@ func (m *metricsFile) fetch(ctx context.Context, c *client.Client, op messages.O
 		return
 	}
 	// A part would give wrong sums, so after an error the file has the outcome alone.
-	if all, err := gather(ctx, c, op, clusterNames, messages.MaxBuckets); err == nil {
+	if all, err := term.Gather(ctx, c, op, term.ClusterNames, messages.MaxBuckets); err == nil {
 		m.note(all)
 	}
 }

@@ -55,7 +55,7 @@ func eachVariable(flags *pflag.FlagSet, visit func(flag *pflag.Flag, content str
 }
 
 // configure fills in a service's flags from the environment, and then from its file.
-func (a *app) configure(cmd *cobra.Command, opts *serveOptions) error {
+func configure(a *app, cmd *cobra.Command, opts *serveOptions) error {
 	flags := cmd.Flags()
 	err := eachVariable(flags, func(flag *pflag.Flag, content string) error {
 		flag.Changed = true
@@ -124,7 +124,7 @@ func (o *serveOptions) apply(ctx context.Context, setting config.Setting, flag *
 			if err != nil {
 				return err
 			}
-			o.stores = append(o.stores, glob)
+			o.Stores = append(o.Stores, glob)
 		}
 		return nil
 	case "snapshots":

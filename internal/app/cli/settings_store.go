@@ -8,16 +8,17 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/tamp/tamp/internal/app/config"
+	"github.com/tamp/tamp/internal/app/node"
 	"github.com/tamp/tamp/internal/external/hooks"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
 // storeOf reads one store of a file: the text of a --store flag, or keys.
-func storeOf(ctx context.Context, item config.Value) (storeGlob, error) {
+func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	if !item.HasKeys() {
 		text, err := item.Text("store")
 		if err != nil {
-			return storeGlob{}, err
+			return node.StoreGlob{}, err
 		}
 		table, path, _ := strings.Cut(text, "=")
 		return globIn(item, table, strings.TrimSpace(path))
@@ -35,49 +36,48 @@ func storeOf(ctx context.Context, item config.Value) (storeGlob, error) {
 	flags.VisitAll(func(flag *pflag.Flag) { keys = append(keys, flag.Name) })
 	settings, err := item.Settings(keys)
 	if err != nil {
-		return storeGlob{}, err
+		return node.StoreGlob{}, err
 	}
 	scripts := map[string]*string{"stop": &commands.Stop, "start": &commands.Start, "ready": &commands.Ready, "leads": &commands.Leads}
 	for _, setting := range settings {
 		if err := setting.Apply(flags.Lookup(setting.Key)); err != nil {
-			return storeGlob{}, err
+			return node.StoreGlob{}, err
 		}
 		if script := scripts[setting.Key]; script != nil {
 			if err := hooks.CheckSyntax(ctx, *script); err != nil {
-				return storeGlob{}, setting.Errorf("%s: %w", setting.Key, err)
+				return node.StoreGlob{}, setting.Errorf("%s: %w", setting.Key, err)
 			}
 		}
 	}
 
 	switch stops := commands.Stop != ""; {
 	case table == "" || path == "":
-		return storeGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB`")
+		return node.StoreGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB`")
 	case stops != (commands.Start != ""), !stops && commands.MaxDowntime+commands.ReadyTimeout != 0:
-		return storeGlob{}, item.Errorf("this store needs both stop and start")
+		return node.StoreGlob{}, item.Errorf("this store needs both stop and start")
 	case group == "" && commands.Leads != "":
-		return storeGlob{}, item.Errorf("leads needs a group to lead")
+		return node.StoreGlob{}, item.Errorf("leads needs a group to lead")
 	case group == "" && !stops && commands.Ready != "":
-		return storeGlob{}, item.Errorf("ready needs stop and start, or a group")
+		return node.StoreGlob{}, item.Errorf("ready needs stop and start, or a group")
 	}
 	glob, err := globIn(item, table, path)
 	commands.Dir = item.Dir()
-	glob.commands, glob.group = commands, group
+	glob.Commands = commands
+	glob.Group = group
 	return glob, err
 }
 
-var globQuoter = strings.NewReplacer(`\`, `\\`, `*`, `\*`, `?`, `\?`, `[`, `\[`)
-
-func globIn(item config.Value, table, path string) (storeGlob, error) {
+func globIn(item config.Value, table, path string) (node.StoreGlob, error) {
 	if path != "" && !filepath.IsAbs(path) && !strings.HasPrefix(path, "~/") {
 		// The file's own directory is a name, not a pattern.
-		path = filepath.Join(globQuoter.Replace(filepath.ToSlash(item.Dir())), path)
+		path = filepath.Join(node.QuoteGlob(filepath.ToSlash(item.Dir())), path)
 	}
 	if strings.Contains(table, "=") {
-		return storeGlob{}, item.Errorf("table: write it as DATABASE.TABLE[.PARTITION], without =")
+		return node.StoreGlob{}, item.Errorf("table: write it as DATABASE.TABLE[.PARTITION], without =")
 	}
-	glob, err := parseStoreGlob(table + "=" + path)
+	glob, err := node.ParseStoreGlob(table + "=" + path)
 	if err != nil {
-		return storeGlob{}, item.Errorf("store: %w", err)
+		return node.StoreGlob{}, item.Errorf("store: %w", err)
 	}
 	return glob, nil
 }

@@ -42,3 +42,13 @@ func outliveReaders() { discard(syscall.SIGPIPE) }
 // discard catches a signal and does nothing with it. Hooks and their daemons would
 // inherit an ignored signal, whereas a caught one has its default action in them.
 func discard(sig os.Signal) { signal.Notify(make(chan os.Signal, 1), sig) }
+
+// untilInsisted keeps the trace of ctx, but ends only at the second signal.
+func (a *app) untilInsisted(ctx context.Context) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(a.insisted, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"pgregory.net/rapid"
+
+	"github.com/tamp/tamp/internal/format/units"
 )
 
 func checkParser[T comparable](t *testing.T, parse func(string) (T, error), good map[string]T, bad ...string) {
@@ -22,12 +24,12 @@ func checkParser[T comparable](t *testing.T, parse func(string) (T, error), good
 }
 
 func TestQuantitiesAsPeopleTypeThem(t *testing.T) {
-	checkParser(t, parseSize, map[string]int64{"4096": 4096, "32KiB": 32 << 10, "50 MB": 50e6, "50mb": 50e6, "1.5GB": 15e8, "2Gi": 2 << 30},
+	checkParser(t, units.ParseSize, map[string]int64{"4096": 4096, "32KiB": 32 << 10, "50 MB": 50e6, "50mb": 50e6, "1.5GB": 15e8, "2Gi": 2 << 30},
 		"", "MB", "50M", "50k", "50Mb", "50Mib", "1,5MB", "-1MB", "1e3", "0.1B", "5MB5", "9999999999TB")
-	checkParser(t, parseRate, map[string]int64{"50 MB/s": 50e6, "1MiB / sec": 1 << 20, "0": 0, "1000000": 1e6, "50B": 50},
+	checkParser(t, units.ParseRate, map[string]int64{"50 MB/s": 50e6, "1MiB / sec": 1 << 20, "0": 0, "1000000": 1e6, "50B": 50},
 		"50", "50Mbps", "50MB/min", "/s")
-	checkParser(t, parseShare, map[string]float64{"30%": 0.3, "12.5 %": 0.125, "0": 0, "100%": 1}, "30", "0.3", "101%", "-5%", "%", "NaN%")
-	checkParser(t, parseDuration, map[string]time.Duration{
+	checkParser(t, units.ParseShare, map[string]float64{"30%": 0.3, "12.5 %": 0.125, "0": 0, "100%": 1}, "30", "0.3", "101%", "-5%", "%", "NaN%")
+	checkParser(t, units.ParseDuration, map[string]time.Duration{
 		"1d": 24 * time.Hour, "1h30m": 90 * time.Minute, "1H 30 min": 90 * time.Minute, "1.5 days": 36 * time.Hour, "0": 0, "250ms": 250 * time.Millisecond,
 	}, "", "30", "1h30", "1M", "1y", "-1h", "99999999w")
 }
@@ -35,7 +37,7 @@ func TestQuantitiesAsPeopleTypeThem(t *testing.T) {
 func TestEveryGoDurationReadsBack(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := time.Duration(rapid.Int64Range(0, int64(400*24*time.Hour)).Draw(t, "ns"))
-		if got, err := parseDuration(want.String()); got != want || err != nil {
+		if got, err := units.ParseDuration(want.String()); got != want || err != nil {
 			t.Fatalf("%v = %v, %v", want, got, err)
 		}
 	})

@@ -1,0 +1,189 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"github.com/tamp/tamp/internal/app/term"
+	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/internal/external/hooks"
+	"github.com/tamp/tamp/internal/format/units"
+	"github.com/tamp/tamp/pkg/client"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// compactOptions are the arguments of `tamp compact`.
+type compactOptions struct {
+	request messages.CompactRequest
+	search  external.Search
+	layout  store.Layout
+	hooks   hooks.Commands
+	retry   string
+	detach  bool
+	metrics *metricsFile
+}
+
+func newCompactCommand(a *app) *cobra.Command {
+	var opts compactOptions
+	cmd := &cobra.Command{
+		Use:   "compact {PATH... | SCOPE | --retry ID}",
+		Short: "Compact closed stores here, or a scope of a cluster",
+		Long: `Compact the Pebble directories and bbolt files named, which nobody may have open.
+Every path is checked before any is touched, and Ctrl-C stops cleanly.
+
+With a scope instead of paths, ask a running cluster to compact its stores.`,
+		Example: `  tamp compact ./chaindata --verify
+  tamp compact -r /var/lib/node --exclude snapshots --rate 50MB
+  tamp compact ./chaindata --mode migrate --compression zstd
+  tamp compact ./chaindata --stop 'systemctl stop geth' --start 'systemctl start geth'
+  tamp compact --database shop --table orders --detach`,
+	}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	searchFlags(flags, &opts.search)
+	jobFlags(cmd, &opts.request)
+	flags.BoolVar(&opts.request.DryRun, "dry-run", false, "change nothing; show what would be freed and written")
+	layoutFlags(cmd, &opts.layout)
+	hookFlags(flags, &opts.hooks)
+	scopeFlags(flags, &opts.request.Scope)
+	nameFlag(flags, &opts.retry, "retry", "ID", "scope: the stores that did not succeed in that operation")
+	nameFlag(flags, &opts.request.Executor, "executor", "NAME", "only this executor's stores of the scope")
+	flags.IntVar(&opts.request.Parallel, "parallel", 0, "most executors at work at once (default 128)")
+	flags.BoolVar(&opts.detach, "detach", false, "print the operation and return without waiting")
+	opts.metrics = metricsFileFlag(flags)
+	serverFlag(a, cmd)
+
+	cmd.RunE = a.oneShot(opts.metrics.around(&opts, func(ctx context.Context, paths []string) error {
+		opts.search.Paths = paths
+		if err := opts.validate(flags); err != nil {
+			return usageError{err}
+		}
+		if len(paths) == 0 {
+			return compactScope(ctx, a, opts, flags)
+		}
+		result, err := compactPaths(ctx, a, opts, "")
+		if err != nil {
+			return err
+		}
+		opts.metrics.note(result)
+		a.out.Report(result)
+		return verdict(result.Operation)
+	}))
+	return cmd
+}
+
+func jobFlags(cmd *cobra.Command, req *messages.CompactRequest) {
+	flags := cmd.Flags()
+	choiceFlag(cmd, flags, &req.Mode, "mode", "free space (default), arrange for reads, or change the layout", store.Reclaim, store.Optimize, store.Migrate)
+	flags.BoolVar(&req.Verify, "verify", false, "compare a digest of all content before and after, and print it")
+	parsedFlag(flags, &req.MinGarbage, "min-garbage", "PERCENT", units.ParseShare, "leave alone a store with less garbage than this, such as 30%")
+	parsedFlag(flags, &req.Rate, "rate", "SIZE", units.ParseRate, "most bytes written a second by each executor, such as 50MB")
+	parsedFlag(flags, (*time.Duration)(&req.Timeout), "timeout", "TIME", units.ParsePositiveDuration, "give up after this long (default 24h)")
+	flags.BoolVar(&req.KeepGoing, "keep-going", false, "carry on with the other stores when one fails")
+}
+
+func (o compactOptions) validate(flags *pflag.FlagSet) error {
+	scopeFlag, scoped := given(flags, scopeFlagNames...)
+	layoutFlag, laidOut := given(flags, layoutFlagNames...)
+	req := o.request
+	if err := validateHooks(o.hooks, flags, len(o.search.Paths) > 0); err != nil {
+		return err
+	}
+	if len(o.search.Paths) > 0 {
+		if name, ok := given(flags, append([]string{"retry", "executor", "parallel", "detach", "server"}, scopeFlagNames...)...); ok {
+			return errors.New(name + " is for a running cluster, and a PATH is compacted here; give one or the other")
+		}
+		if laidOut && req.Mode != store.Migrate {
+			return errors.New(layoutFlag + " changes the layout, which only a migration does; add --mode migrate")
+		}
+		req.Scope = messages.Scope{Cluster: true}
+		_, err := req.Normalize()
+		return errors.Join(err, o.layout.Validate())
+	}
+	searchFlag, searching := given(flags, "recursive", "exclude")
+	switch {
+	case flags.Changed("parallel") && req.Parallel == 0:
+		return fmt.Errorf("parallel 0 is out of range; use 1 to %d", messages.MaxParallel)
+	case req.DryRun && o.detach:
+		return errors.New("a dry run is no operation, so it cannot be detached from")
+	case searching:
+		return errors.New(searchFlag + " needs a PATH to search")
+	case !scoped && o.retry == "":
+		return errors.New("name what to compact: a PATH, --database NAME, --cluster or --retry ID")
+	case laidOut:
+		return errors.New("a request cannot choose a cluster's layout; give " + layoutFlag + " to `tamp serve planner`")
+	case scoped && o.retry != "":
+		return errors.New("--retry takes the scope of the earlier operation; leave out " + scopeFlag)
+	case !scoped:
+		req.Scope = messages.Scope{Cluster: true}
+	}
+	_, err := req.Normalize()
+	return err
+}
+
+func compactScope(ctx context.Context, a *app, opts compactOptions, flags *pflag.FlagSet) error {
+	if opts.retry != "" {
+		var err error
+		if opts.request.Retry, err = messages.ParseOperationID(opts.retry); err != nil {
+			return err
+		}
+	}
+	return a.withClient(func(ctx context.Context, c *client.Client) error {
+		// The id is awaited through one signal, so as to say how to cancel.
+		asking, done := a.untilInsisted(ctx)
+		defer done()
+		req := opts.request
+		if _, overrides := given(flags, "rate", "min-garbage", "verify", "keep-going"); overrides && req.Retry != "" {
+			old, err := c.Get(asking, req.Retry)
+			if err != nil {
+				return err
+			}
+			req = retryOf(old.CompactRequest, req, flags)
+		}
+		if req.DryRun {
+			result, err := dryRun(ctx, a, c, req, term.ClusterNames, maxResults)
+			if err != nil {
+				return err
+			}
+			opts.metrics.fetch(ctx, c, result.Operation)
+			a.out.Report(result)
+			return verdict(result.Operation)
+		}
+		op, err := c.Compact(asking, req)
+		if err != nil {
+			return err
+		}
+		if opts.detach {
+			a.out.Operation(op)
+			a.out.Stderr.Say("Follow it with `%s`.", a.out.Hint("watch", op.ID))
+			return nil
+		}
+		a.out.Stderr.Say("operation %s: %s of %s in %s", op.ID, op.Mode, term.Count(op.Buckets.Total, "store"), op.Scope)
+		if op.LeftOut > 0 {
+			a.out.Stderr.Say("left out %s", term.LeftOut(op))
+		}
+		defer opts.metrics.fetch(ctx, c, op)
+		return watchToEnd(ctx, a, c, op)
+	})(ctx, nil)
+}
+
+// retryOf spells a retry out in full, since the planner cannot tell a flag that
+// was turned off from one that was not given.
+func retryOf(old, req messages.CompactRequest, flags *pflag.FlagSet) messages.CompactRequest {
+	old.Verify = old.Verify && !flags.Changed("verify")
+	old.KeepGoing = old.KeepGoing && !flags.Changed("keep-going")
+	if flags.Changed("rate") {
+		old.Rate = 0
+	}
+	if flags.Changed("min-garbage") {
+		old.MinGarbage = 0
+	}
+	req.NoInherit = true
+	return req.Inherit(old)
+}

@@ -1,0 +1,91 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tamp/tamp/internal/app/term"
+	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// inspection is the JSON result of `tamp inspect`.
+type inspection struct {
+	Stores  []inspected     `json:"stores"`
+	Skipped []external.Skip `json:"skipped"`
+	Error   *messages.Error `json:"error,omitempty"`
+}
+
+type inspected struct {
+	Path string `json:"path"`
+	store.Info
+}
+
+func newInspectCommand(a *app) *cobra.Command {
+	var search external.Search
+	var exact bool
+	cmd := &cobra.Command{
+		Use:     "inspect PATH...",
+		Short:   "Show what closed stores hold and could give back, changing nothing",
+		Example: "  tamp inspect ./chaindata --exact\n  tamp inspect -r /var/lib/node",
+		RunE: a.oneShot(func(ctx context.Context, paths []string) error {
+			if search.Paths = paths; len(paths) == 0 {
+				return usagef("name what to inspect: a store, or with -r a directory of them")
+			}
+			return inspect(ctx, a, search, exact)
+		}),
+	}
+	searchFlags(cmd.Flags(), &search)
+	cmd.Flags().BoolVar(&exact, "exact", false, "read all content to count the garbage")
+	return cmd
+}
+
+// inspect goes on past a store that it cannot read, and fails at the end.
+func inspect(ctx context.Context, a *app, search external.Search, exact bool) error {
+	found, err := external.Find(ctx, search)
+	if err != nil {
+		return err
+	}
+	result, faults := inspection{Stores: []inspected{}}, term.Problems(found.Problems)
+	var total, reclaimable int64
+	for _, path := range found.Stores {
+		info, err := external.At(path).Inspect(ctx, exact)
+		switch {
+		case ctx.Err() != nil:
+			return errInterrupted
+		case search.Recursive && errors.Is(err, store.CodeUnsupported):
+			found.Skipped = append(found.Skipped, external.Skip{Path: path, Reason: err.Error()})
+		case err != nil:
+			faults = append(faults, fmt.Errorf("%s: %w", path, err))
+		default:
+			if !a.out.JSON {
+				if len(result.Stores) > 0 {
+					a.out.Stdout.Say("")
+				}
+				a.out.Stdout.DescribeStore(path, info)
+			}
+			result.Stores = append(result.Stores, inspected{Path: path, Info: info})
+			total, reclaimable = total+info.Size, reclaimable+info.Reclaimable
+		}
+	}
+	if len(result.Stores) > 1 && !a.out.JSON {
+		a.out.Stdout.Say("")
+		a.out.Stdout.Say("%s take %s, of which %s is reclaimable.", term.Count(len(result.Stores), "store"), term.Size(total), term.SizeOf(reclaimable, total))
+	}
+	a.out.Skipped(found)
+	if len(faults) == 0 && len(result.Stores) == 0 {
+		faults = term.Problems{nothingFound(search, found)}
+	}
+	if len(faults) > 0 {
+		err, result.Error = faults, a.out.ErrorOf(faults)
+	}
+	if a.out.JSON {
+		result.Skipped = append([]external.Skip{}, found.Skipped...)
+		term.PrintJSON(a.out, result)
+	}
+	return err
+}

@@ -1,0 +1,44 @@
+package cli
+
+import (
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/spf13/cobra"
+
+	"github.com/tamp/tamp/internal/app/term"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+func TestARetryTurnsOffOnlyTheFlagsGiven(t *testing.T) {
+	old := messages.CompactRequest{Parallel: 2, Rate: 5e6, MinGarbage: 0.3, Verify: true, KeepGoing: true, Timeout: messages.Duration(messages.DefaultTimeout)}
+	for args, want := range map[string]string{
+		"--rate=0 --verify=false":             "--parallel 2 --min-garbage 30% --keep-going",
+		"--keep-going=false --min-garbage=0%": "--parallel 2 --rate 5.0MB --verify",
+		"--rate=20MB --timeout=1h":            "--parallel 2 --rate 20MB --min-garbage 30% --timeout 1h0m0s --verify --keep-going",
+	} {
+		var req messages.CompactRequest
+		cmd := &cobra.Command{}
+		jobFlags(cmd, &req)
+		if err := cmd.ParseFlags(strings.Fields(args)); err != nil {
+			t.Fatal(err)
+		}
+		if req = retryOf(old, req, cmd.Flags()); term.FlagsOf(req) != want || !req.NoInherit {
+			t.Errorf("%s gives %q, want %q", args, term.FlagsOf(req), want)
+		}
+	}
+}
+
+func TestZeroIsNoCount(t *testing.T) {
+	a := newApp(io.Discard, io.Discard)
+	list, compact := newListCommand(a), newCompactCommand(a)
+	if list.ParseFlags([]string{"--limit=0"}) != nil || compact.ParseFlags([]string{"--cluster", "--parallel=0"}) != nil {
+		t.Fatal("a flag is unknown")
+	}
+	for _, err := range []error{list.PreRunE(list, nil), compactOptions{}.validate(compact.Flags())} {
+		if err == nil || !strings.Contains(err.Error(), "0 is out of range") {
+			t.Errorf("got %v", err)
+		}
+	}
+}

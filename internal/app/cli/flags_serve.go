@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"net"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/tamp/tamp/internal/app/connect"
+	"github.com/tamp/tamp/internal/app/natsserver"
+	"github.com/tamp/tamp/internal/app/node"
+	"github.com/tamp/tamp/internal/blob"
+	"github.com/tamp/tamp/internal/blob/s3"
+	"github.com/tamp/tamp/internal/format/units"
+	"github.com/tamp/tamp/internal/tablehost"
+)
+
+// accessFlags have names of their own, so that one configuration can serve a server and its clients.
+func accessFlags(flags *pflag.FlagSet, access *natsserver.Access) {
+	nameFlag(flags, &access.User, "listen-user", "NAME", "require this user of NATS clients")
+	parsedFlag(flags, &access.Password, "listen-password", "SECRET", parseSecret, "and this password; prefer $TAMP_LISTEN_PASSWORD, which ps does not show")
+	parsedFlag(flags, &access.Token, "listen-token", "SECRET", parseSecret, "or require this token; prefer $TAMP_LISTEN_TOKEN")
+	nameFlag(flags, &access.Cert, "listen-tlscert", "FILE", "require TLS, with this server certificate")
+	nameFlag(flags, &access.Key, "listen-tlskey", "FILE", "its private key")
+	nameFlag(flags, &access.ClientCA, "listen-tlsca", "FILE", "require client certificates from these authorities")
+	flags.BoolVar(&access.Anyone, "listen-no-auth", false, "listen beyond loopback without authentication")
+}
+
+func parseSecret(text string) (string, error) {
+	if text = connect.TrimLineEnd(text); text == "" {
+		return "", errors.New("it is empty; give a value, or leave the flag out")
+	}
+	return text, nil
+}
+
+func checkAccess(access natsserver.Access) error {
+	return cmp.Or(access.Validate(),
+		connect.CheckFile("listen-tlscert", access.Cert), connect.CheckFile("listen-tlskey", access.Key), connect.CheckFile("listen-tlsca", access.ClientCA))
+}
+
+func hostingFlags(flags *pflag.FlagSet, h *node.Hosting) {
+	flags.BoolVar(&h.Off, "no-tables", false, "host no buckets of tables")
+	parsedFlag(flags, &h.Snapshots, "snapshots", "WHERE", parseSnapshotStore,
+		"where tables' snapshots go, the same for all executors: nats, a shared directory, or s3://BUCKET/PREFIX (default nats)")
+	parsedFlag(flags, &h.Memory, "table-memory", "SIZE", func(text string) (int64, error) {
+		bytes, err := units.ParseSize(text)
+		if err == nil && bytes < tablehost.MinMemory {
+			err = errors.New("give at least 16MiB")
+		}
+		return bytes, err
+	}, "memory for all hosted buckets together (default 512MiB)")
+}
+
+func parseSnapshotStore(where string) (blob.Store, error) {
+	switch {
+	case strings.EqualFold(where, "nats"):
+		return nil, nil
+	case strings.Contains(where, "://"):
+		return s3.Open(where)
+	}
+	// It is never made here: a share that is not mounted must not pass for an empty one.
+	if info, err := os.Stat(where); err != nil || !info.IsDir() {
+		return nil, errors.New("there is no such directory; make or mount it, or give nats or s3://BUCKET/PREFIX")
+	}
+	path, err := filepath.Abs(where)
+	return blob.Dir(path), err
+}
+
+func httpFlags(flags *pflag.FlagSet, o *node.HTTPOptions) {
+	parsedFlag(flags, &o.Address, "http", "ADDRESS", parseHTTPAddress, "serve the console, /metrics, /healthz and /readyz there, such as 127.0.0.1:8080")
+	parsedFlag(flags, &o.Password, "http-password", "SECRET", parsePassword, "require it for the console and /metrics; prefer $TAMP_HTTP_PASSWORD, which ps does not show")
+	flags.BoolVar(&o.NoAuth, "http-no-auth", false, "allow --http beyond loopback without a password")
+}
+
+func parseHTTPAddress(text string) (string, error) {
+	host, port, err := net.SplitHostPort(strings.TrimSpace(text))
+	if _, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil {
+		return "", errors.New("write it as HOST:PORT, such as 127.0.0.1:8080")
+	}
+	if strings.EqualFold(host, "localhost") { // whatever a resolver would say
+		host = "127.0.0.1"
+	}
+	return net.JoinHostPort(host, port), nil
+}
+
+// parsePassword drops the line end that a secret made from a file often has.
+func parsePassword(text string) (string, error) {
+	if text = strings.TrimSpace(text); text == "" {
+		return "", errors.New("it is empty; give a value, or leave the flag out")
+	}
+	return text, nil
+}

@@ -1,0 +1,91 @@
+package node
+
+import (
+	"context"
+	"log/slog"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/internal/external/hooks"
+	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/services/executor"
+)
+
+// maxShownPath leaves room for the way out in a message that a record clips.
+const maxShownPath = 160
+
+// groupMember is a configured store of a replica group. It stays in the group while its
+// path holds no store, so that the other members wait for it.
+type groupMember struct {
+	glob       StoreGlob
+	path, data string
+	log        *slog.Logger
+
+	mu       sync.Mutex
+	resolved string
+	steered  *hooks.Store
+}
+
+func (m *groupMember) replica() executor.Replica {
+	replica := executor.Replica{Group: m.glob.Group, Health: func(ctx context.Context) error { return m.current().Health(ctx) }}
+	if m.glob.Commands.Leads != "" {
+		replica.Leads = func() bool { return m.current().Leads() }
+	}
+	return replica
+}
+
+// current is the store where the path leads now. Its markers are named after that place,
+// which cannot be known while the store is missing.
+func (m *groupMember) current() *hooks.Store {
+	resolved := external.Resolve(m.path)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if resolved != m.resolved {
+		m.resolved, m.steered = resolved, m.glob.steered(m.path, m.data, m.log)
+	}
+	return m.steered
+}
+
+// Missing says that the path holds no store, and what to do about it. The executor asks
+// before the member's own job, and before that of any other member.
+func (m *groupMember) Missing() error {
+	err := external.Candidate(m.path)
+	if err == nil {
+		return nil
+	}
+	// What follows the cause is advice for a path on the command line.
+	cause, _, _ := strings.Cut(err.Error(), "; ")
+	return store.Errorf(store.CodeOf(err), "%s: %s; bring the store back or, if it is gone for good, "+
+		"take it out of the executor's configuration and restart that, or stop the executor and `tamp forget` it",
+		text.Clip(m.path, maxShownPath), cause)
+}
+
+// Compact implements store.Store.
+func (m *groupMember) Compact(ctx context.Context, req store.Request) (store.Result, error) {
+	return m.current().Compact(ctx, req)
+}
+
+// Estimate implements store.Store.
+func (m *groupMember) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
+	if err := m.Missing(); err != nil {
+		return store.Estimate{}, err
+	}
+	return m.current().Estimate(ctx, req)
+}
+
+// covers reports whether the glob would match path if that existed.
+func (g StoreGlob) covers(path string) bool {
+	matched, _ := filepath.Match(g.glob, path) // a malformed one matches nothing
+	return matched || path == g.glob
+}
+
+var globUnquoter = strings.NewReplacer(`\\`, `\`, `\*`, `*`, `\?`, `?`, `\[`, `[`)
+
+// onlyPath gives the one path that a glob without wildcards names.
+func (g StoreGlob) onlyPath() (path string, ok bool) {
+	path = globUnquoter.Replace(g.glob)
+	return path, globQuoter.Replace(path) == g.glob
+}

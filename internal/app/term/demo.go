@@ -1,0 +1,38 @@
+package term
+
+import (
+	"strconv"
+	"time"
+
+	"github.com/tamp/tamp/internal/app/demo"
+)
+
+func (p *Printer) Proofs(proofs []demo.Proof) {
+	const shown = 16
+	rows := [][]Cell{{Left("STORE"), Right("RECORDS"), Left("SHA-256 BEFORE"), Left("SHA-256 AFTER")}}
+	for _, item := range proofs {
+		rows = append(rows, []Cell{Left(item.Store), Right(strconv.Itoa(item.After.Records)), Left(item.Before.SHA256[:shown]), Left(item.After.SHA256[:shown]).in(green)})
+	}
+	p.Stdout.Say("")
+	p.Stdout.Say("Read back by Pebble and bbolt themselves, the content is unchanged:")
+	p.Stdout.Table(rows)
+	for _, item := range proofs {
+		if item.Live != nil {
+			p.Stdout.Say("")
+			p.Stdout.Say("%s stayed open, and acknowledged %s during its compaction; the worst took %v.",
+				item.Store, Count(item.Live.Acknowledged, "write"), item.Live.Worst.Round(10*time.Microsecond))
+			p.Stdout.Say("Reopened, it has all %d of them, beside the records above.", item.Live.Found)
+		}
+	}
+}
+
+func (p *Printer) TableProof(proof demo.TableProof) {
+	rows := [][]Cell{{Left("KIND"), Left("KEY"), Left("VALUE")}}
+	for _, change := range proof.Changelog {
+		rows = append(rows, []Cell{Left(change.Kind.String()), Left(change.Key), Left(string(change.Value))})
+	}
+	p.Stdout.Say("")
+	p.Stdout.Say("The changelog of %s:", proof.TableName)
+	p.Stdout.Table(rows)
+	p.Stdout.Say("Replayed, it gives the same %s as a scan of the compacted table.", Count(proof.Rows, "row"))
+}

@@ -1,0 +1,48 @@
+package term
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+)
+
+func Size(bytes int64) string {
+	if bytes < 0 {
+		return "-" + humanize.Bytes(uint64(-bytes))
+	}
+	return humanize.Bytes(uint64(bytes))
+}
+
+// SizeOf gives part with its share of whole.
+func SizeOf(part, whole int64) string {
+	if part <= 0 || whole <= 0 {
+		return Size(part)
+	}
+	return fmt.Sprintf("%s (%d%%)", Size(part), int(100*float64(part)/float64(whole)))
+}
+
+func Duration(d time.Duration) string {
+	switch {
+	case d < time.Second:
+		return max(d, time.Millisecond).Round(time.Millisecond).String()
+	case d < 10*time.Second:
+		return d.Round(100 * time.Millisecond).String()
+	}
+	return d.Round(time.Second).String()
+}
+
+func Timestamp(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
+
+func Count(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return humanize.Comma(int64(n)) + " " + noun + "s"
+}
+
+func Either(choices []string) string {
+	last := len(choices) - 1
+	return strings.Join(choices[:last], ", ") + " or " + choices[last]
+}

@@ -1,0 +1,17 @@
+package term
+
+import (
+	"errors"
+	"strings"
+
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// Problems are several failures, shown one to a line. The first gives the code.
+type Problems []error
+
+func (p Problems) Unwrap() error { return store.CodeOf(p[0]) }
+
+func (p Problems) Error() string {
+	return strings.ReplaceAll(errors.Join(p...).Error(), "\n", "; ")
+}

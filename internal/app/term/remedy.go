@@ -1,0 +1,106 @@
+package term
+
+import (
+	"errors"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// wordings holds a template for each remedy. Most continue the library's message.
+var wordings = map[store.RemedyKind]string{
+	store.RemedyWait:               "{message}; wait with `tamp watch {subject}{server}`",
+	store.RemedyWaitOrCancel:       "{message}; wait with `tamp watch {subject}{server}`, or stop it with `tamp cancel {subject}{server}`",
+	store.RemedyResumeOrCancel:     "{message}; let it go on with `tamp resume {subject}{server}`, or stop it with `tamp cancel {subject}{server}`",
+	store.RemedyRetry:              "{message}; continue with `tamp compact --retry {subject}{server}`",
+	store.RemedySeeStatus:          "{message}; see `tamp status`",
+	store.RemedyListPolicies:       "{message}; `tamp policy list` shows them",
+	store.RemedyWaitForDrop:        "{message} with `tamp table drop`",
+	store.RemedyShareSnapshots:     "{message} with --snapshots",
+	store.RemedyPairLogin:          "--listen-user and --listen-password need each other",
+	store.RemedyChooseLogin:        "give --listen-user or --listen-token, not both",
+	store.RemedyPairCertificate:    "TLS needs both --listen-tlscert and --listen-tlskey",
+	store.RemedyRequireLogin:       "{message}; give --listen-token, --listen-user or --listen-tlsca, or if you mean that, --listen-no-auth",
+	store.RemedyChooseData:         "{message} with --data",
+	store.RemedyChoosePort:         "{message}; give --listen a free port of this machine",
+	store.RemedyMoveState:          "{message} (an executor takes it from --data)",
+	store.RemedyForget:             "{message} with `tamp forget`",
+	store.RemedyListExecutors:      "{message}; `tamp status` lists them",
+	store.RemedyListBuckets:        "{message}; `tamp get {subject} --buckets` shows where they are",
+	store.RemedyRegisterStore:      "{message} with `tamp serve executor --store ...`",
+	store.RemedyNameTable:          "{message}; for a table, give --database {database} --table {table}",
+	store.RemedyListExecutorStores: "{message}; `tamp status` lists executors and their tables",
+	store.RemedyListStores:         "{message}; `tamp status` lists the tables",
+	store.RemedyMatchTier:          "{message}, or give --replicas the count of a tier that it has",
+	store.RemedyLowerReplicas:      "{message}, or lower --replicas",
+	store.RemedyListKept:           "{message}; `tamp list` shows those kept",
+	store.RemedyListOperations:     "{message}; `tamp list` shows them",
+	store.RemedyListTables:         "{message}; `tamp table list` shows them",
+	store.RemedyStopOwner:          "{message}; a real `tamp compact` can stop the owner with --stop and --start",
+	store.RemedyStartPlanner:       "{message} with `tamp serve planner` or `tamp serve all`",
+	store.RemedySetInboxPrefix:     "{message}, as in --inbox-prefix _INBOX.viewer",
+	store.RemedyListPartitions:     "{message}; `tamp table describe` shows them",
+	store.RemedyStartExecutor:      "{message} with `tamp serve executor`",
+	store.RemedySeeTable:           "{message}; see `tamp table describe` and `tamp status`",
+}
+
+// Advise words a failure with its remedy as a command or a flag. It ignores an unknown remedy.
+func (p *Printer) Advise(message string, remedy store.Remedy) string {
+	wording, known := wordings[remedy.Kind]
+	// A local record ends with this process, so there is nothing to retry by id.
+	if !known || p.Local && remedy.Kind == store.RemedyRetry {
+		return message
+	}
+	database, table, _ := strings.Cut(remedy.Subject, ".")
+	return strings.NewReplacer(
+		"{message}", message,
+		"{subject}", remedy.Subject,
+		"{server}", p.serverArgument(),
+		"{database}", strconv.Quote(database),
+		"{table}", strconv.Quote(table),
+	).Replace(wording)
+}
+
+// ErrorOf is err as JSON output shows it, with each remedy worded.
+func (p *Printer) ErrorOf(err error) *messages.Error {
+	out := messages.ErrorOf(err)
+	all, several := errors.AsType[Problems](err)
+	if !several {
+		out.Message = p.Advise(out.Message, out.Remedy)
+		return out
+	}
+	var advised Problems
+	for _, problem := range all {
+		advised = append(advised, errors.New(p.Advise(problem.Error(), store.RemedyOf(problem))))
+	}
+	out.Message, out.Remedy = messages.ErrorOf(advised).Message, store.RemedyOf(all[0])
+	return out
+}
+
+// AdvisedOperation is a copy of op with the remedies of its failures worded.
+func (p *Printer) AdvisedOperation(op messages.Operation) messages.Operation {
+	op.Errors, op.Recent = slices.Clone(op.Errors), p.advisedBuckets(op.Recent)
+	for i, failure := range op.Errors {
+		op.Errors[i].Message = p.Advise(failure.Message, failure.Remedy)
+	}
+	return op
+}
+
+// advisedBuckets is a copy of buckets with the remedies of their failures worded.
+func (p *Printer) advisedBuckets(buckets []messages.BucketStatus) []messages.BucketStatus {
+	buckets = slices.Clone(buckets)
+	for i, bucket := range buckets {
+		if bucket.Error != nil {
+			buckets[i].Error = p.ErrorOf(bucket.Error)
+		}
+	}
+	return buckets
+}
+
+// Hint is a command to type next, for the same cluster.
+func (p *Printer) Hint(command string, id messages.OperationID) string {
+	return "tamp " + command + " " + string(id) + p.serverArgument()
+}
