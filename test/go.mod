@@ -141,4 +141,6 @@ require (
 
 require github.com/tamp/tamp v0.0.0
 
+require github.com/agnivade/levenshtein v1.2.1 // indirect
+
 replace github.com/tamp/tamp => ../
