@@ -5,12 +5,9 @@ import (
 	"bufio"
 	"bytes"
 	"context"
-	"encoding/binary"
 	"errors"
 	"io"
 	"iter"
-
-	"golang.org/x/text/transform"
 
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/internal/format/codec"
@@ -21,11 +18,12 @@ import (
 const (
 	// maxLine leaves room for spaces around the largest row.
 	maxLine = 4 << 20
-	// A chunk ends at the first of these.
+	// A chunk ends when it reaches either of these limits.
 	chunkBytes, chunkRows = 8 << 20, 1 << 16
 )
 
-// Chunk is rows in order, and the number of each one's line. After an Err no more follow.
+// Chunk holds consecutive rows and the line number of each. If Err is set, it is the last
+// chunk, and its rows are those that came before the error.
 type Chunk struct {
 	Rows  []messages.Row
 	Lines []int
@@ -33,26 +31,33 @@ type Chunk struct {
 	size  int
 }
 
-// Chunks reads ahead while the caller works. Each chunk is what has come meanwhile, so a
-// file gives large ones and a slow pipe is not kept waiting. The sequence also ends with
-// ctx, though a read that blocks goes on.
+// Chunks yields the rows of input, and reads ahead while the caller works. Each chunk
+// holds the rows that have arrived since the last one, so a file gives large chunks and
+// the rows of a slow pipe are not delayed. The sequence also ends when ctx is cancelled,
+// but a read that is blocked on input is not interrupted.
 func Chunks(ctx context.Context, input io.Reader) iter.Seq[Chunk] {
 	return func(yield func(Chunk) bool) {
-		// Ready holds the chunk being filled, unless the reader or the caller has taken it.
-		ready, ended := make(chan Chunk, 1), make(chan struct{})
+		// partial holds the chunk that is being filled, unless the reader or the caller
+		// has taken it. A full chunk goes through full, which makes the reader wait for
+		// the caller.
+		partial := make(chan Chunk, 1)
+		done := make(chan struct{})
 		full := make(chan Chunk)
 		go func() {
-			defer close(ended)
+			defer close(done)
 			read(input, func(line int, r messages.Row, err error) bool {
 				var c Chunk
 				select {
-				case c = <-ready:
+				case c = <-partial:
 				default:
 				}
-				if c.Err = err; err == nil {
-					c.Rows, c.Lines, c.size = append(c.Rows, r), append(c.Lines, line), c.size+len(r.Key)+len(r.Value)
+				c.Err = err
+				if err == nil {
+					c.Rows = append(c.Rows, r)
+					c.Lines = append(c.Lines, line)
+					c.size = c.size + len(r.Key) + len(r.Value)
 				}
-				to := ready
+				to := partial
 				if c.size >= chunkBytes || len(c.Rows) == chunkRows {
 					to = full
 				}
@@ -70,12 +75,12 @@ func Chunks(ctx context.Context, input io.Reader) iter.Seq[Chunk] {
 			case <-ctx.Done():
 				return
 			case c = <-full:
-			case c = <-ready:
-			case <-ended:
-				if len(ready) == 0 {
+			case c = <-partial:
+			case <-done:
+				if len(partial) == 0 {
 					return
 				}
-				c = <-ready
+				c = <-partial
 			}
 			if !yield(c) {
 				return
@@ -84,8 +89,10 @@ func Chunks(ctx context.Context, input io.Reader) iter.Seq[Chunk] {
 	}
 }
 
+// read parses each line that is not blank and passes it to emit. It stops after the first
+// error, or when emit returns false.
 func read(input io.Reader, emit func(line int, r messages.Row, err error) bool) {
-	lines := bufio.NewScanner(decoded(input))
+	lines := bufio.NewScanner(text.NewReader(input))
 	lines.Buffer(make([]byte, 64<<10), maxLine+len("\r\n"))
 	lines.Split(splitLines)
 	number := 0
@@ -110,34 +117,7 @@ func read(input io.Reader, emit func(line int, r messages.Row, err error) bool) 
 	}
 }
 
-// decoded turns UTF-16, which Windows shells write, into UTF-8. Anything else stays as it
-// is, so that bad bytes are refused and not replaced.
-func decoded(input io.Reader) io.Reader {
-	buffered := bufio.NewReader(input)
-	mark, _ := buffered.Peek(2)
-	if order := text.UTF16Order(mark); order != nil {
-		return transform.NewReader(buffered, fromUTF16{order: order})
-	}
-	return buffered
-}
-
-type fromUTF16 struct {
-	transform.NopResetter
-	order binary.ByteOrder
-}
-
-func (f fromUTF16) Transform(dst, src []byte, atEOF bool) (written, used int, err error) {
-	fits := min(len(src), len(dst)/2) // two bytes become three at most
-	dst, used = text.AppendUTF16(dst[:0], src[:fits], f.order, atEOF && fits == len(src))
-	if fits < len(src) {
-		err = transform.ErrShortDst
-	} else if used < fits {
-		err = transform.ErrShortSrc
-	}
-	return len(dst), used, err
-}
-
-// splitLines also ends a line at a carriage return alone.
+// splitLines is like bufio.ScanLines, but also ends a line at a lone carriage return.
 func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 	advance, line, err = bufio.ScanLines(data, atEOF)
 	searched := line
@@ -145,7 +125,8 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 		searched = data[:max(len(data)-1, 0)] // a newline may yet follow the last byte
 	}
 	if i := bytes.IndexByte(searched, '\r'); i >= 0 {
-		advance, line = i+1, data[:i]
+		advance = i + 1
+		line = data[:i]
 	}
 	if len(line) > maxLine {
 		return 0, nil, bufio.ErrTooLong
@@ -155,6 +136,7 @@ func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
 
 const example = `{"key":"k1","value":{"n":1}}`
 
+// parse decodes one line, which is not empty, as a row.
 func parse(line []byte) (messages.Row, error) {
 	if line[0] == '[' {
 		return messages.Row{}, errors.New("it starts an array; give one object on each line, as `jq -c '.[]'` does")

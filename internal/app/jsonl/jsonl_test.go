@@ -63,7 +63,7 @@ func TestRowsKeepTheirOrderAcrossChunks(t *testing.T) {
 		}
 	}
 	if next != rows+1 {
-		t.Errorf("it ended before line %d", next)
+		t.Errorf("it ended before line %d, want %d lines", next, rows)
 	}
 }
 
@@ -71,7 +71,7 @@ func TestTheLongestLine(t *testing.T) {
 	const row = `{"key":"a","value":1}`
 	longest := row + strings.Repeat(" ", maxLine-len(row))
 	if got := readAll(t, strings.NewReader(longest+"\r\n"+longest+" \n")); !strings.HasPrefix(got, "1:+Ia=1 line 2 has over") {
-		t.Errorf("got %q", got)
+		t.Errorf("got %q, want the first line read and the second refused as too long", got)
 	}
 }
 
@@ -83,7 +83,7 @@ func TestUTF16IsConvertedOrRefused(t *testing.T) {
 	}
 	for _, reader := range []io.Reader{bytes.NewReader(input), iotest.OneByteReader(bytes.NewReader(input))} {
 		if got := strings.Replace(readAll(t, reader), key, "KEY", 1); !strings.HasPrefix(got, "1:+IKEY= line 2: it is not UTF-8") {
-			t.Errorf("got %.80q", got)
+			t.Errorf("got %.80q, want the first line read and the second refused as not UTF-8", got)
 		}
 	}
 }

@@ -1,4 +1,4 @@
-// Package text bounds and cleans text that came from users or from errors.
+// Package text decodes, shortens and escapes text that came from users or from errors.
 package text
 
 import (
@@ -7,6 +7,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/agnivade/levenshtein"
 )
 
 // Printable replaces what a terminal would act on, or JSON could not carry,
@@ -38,35 +40,21 @@ func IsPrintable(s string) bool {
 func Clip(s string, limit int) string {
 	const gap = "..."
 	if len(s) > 2*limit {
-		s = s[:limit] + s[len(s)-limit:] // spares escaping what is cut anyway
+		s = s[:limit] + s[len(s)-limit:] // This avoids escaping text that is cut anyway.
 	}
-	if s = Printable(s); len(s) <= limit {
+	s = Printable(s)
+	if len(s) <= limit {
 		return s
 	}
 	keep := max(limit-len(gap), 0) / 2
 	return strings.ToValidUTF8(s[:keep], "") + gap + strings.ToValidUTF8(s[len(s)-keep:], "")
 }
 
-// Nearest is the choice that the fewest changes of single bytes make of s.
+// Nearest returns the choice with the smallest edit distance from s, to suggest it for a
+// misspelt name. Only the first 200 bytes of s count. There must be at least one choice.
 func Nearest(s string, choices []string) string {
 	s = s[:min(len(s), 200)]
-	return slices.MinFunc(choices, func(a, b string) int { return distance(s, a) - distance(s, b) })
-}
-
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
+	return slices.MinFunc(choices, func(a, b string) int {
+		return levenshtein.ComputeDistance(s, a) - levenshtein.ComputeDistance(s, b)
+	})
 }

@@ -23,7 +23,7 @@ func TestClipIsBoundedAndPrintable(t *testing.T) {
 		in := rapid.String().Draw(t, "text") + string(rapid.SliceOf(rapid.Byte()).Draw(t, "bytes"))
 		limit := rapid.IntRange(3, 40).Draw(t, "limit")
 		if got := Clip(in, limit); len(got) > limit || !IsPrintable(got) {
-			t.Fatalf("got %q", got)
+			t.Fatalf("got %q, want printable text of at most %d bytes", got, limit)
 		}
 	})
 }

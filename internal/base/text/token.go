@@ -24,7 +24,7 @@ func Token(name string) string {
 	return token.String()
 }
 
-// FromToken gives the name that Token was given.
+// FromToken returns the name from which Token made the token.
 func FromToken(token string) string {
 	name, _ := url.PathUnescape(strings.ReplaceAll(token, "=", "%")) // empty for "="
 	return name
