@@ -66,21 +66,24 @@ function render() {
 
 function caption(cell, grouped) {
   const buckets = within(pointed, cell) ?? [];
-  const telling = buckets.find((b) => b.state === 'failed') ?? buckets.find((b) => b.state === 'running') ?? buckets[0];
+  const example = buckets.find((b) => b.state === 'failed') ?? buckets.find((b) => b.state === 'running') ?? buckets[0];
   return [
     h('b', `${title(cell)}: ${kinds[view.grid.cells[cell]]?.[grouped ? 'group' : 'name']}`),
-    telling && [grouped ? ' · such as ' : ' · ', `${telling.bucket} on ${telling.executor}`, outcome(telling) && [' · ', outcome(telling)]],
+    example && [grouped ? ' · such as ' : ' · ', `${example.bucket} on ${example.executor}`, outcome(example) && [' · ', outcome(example)]],
   ];
 }
 
 function outcome(bucket) {
   const downtime = bucket.result?.downtime_ns ?? bucket.downtime_ns;
-  return downtime ? [ending(bucket), `; downtime ${duration(downtime / 1e6)}`] : ending(bucket);
+  return downtime ? [describeResult(bucket), `; downtime ${duration(downtime / 1e6)}`] : describeResult(bucket);
 }
 
-function ending({ result, error, estimate }) {
+function describeResult({ result, error, estimate }) {
   if (error) return problem(error);
-  if (estimate) return `would free ${estimate.lower_bound ? 'at least ' : ''}${bytes(estimate.freed)} of ${bytes(estimate.before)}`;
+  if (estimate) {
+    const figures = `would free ${estimate.lower_bound ? 'at least ' : ''}${bytes(estimate.freed)} of ${bytes(estimate.before)}`;
+    return estimate.refusal ? `${figures}; a real run would be refused: ${estimate.refusal}` : figures;
+  }
   if (!result) return '';
   if (result.skipped) return [`skipped: ${result.skipped}`, ...(result.notes ?? [])].join('; ');
   return [`${bytes(result.before)} → ${bytes(result.after)} in ${duration(result.duration_ns / 1e6)}`, ...(result.notes ?? [])].join('; ');
