@@ -15,7 +15,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// How long an answer is kept: just under the time between the page's polls.
+// These say how long each kind of answer is cached. For data that can change, that is
+// just under the time between two polls of the page.
 const (
 	keepLive   = 900 * time.Millisecond
 	keepStatus = 1900 * time.Millisecond
@@ -25,40 +26,46 @@ const (
 )
 
 const (
-	// statusPatience is shorter because the page takes silence there for an outage.
-	statusPatience = 8 * time.Second
-	patience       = 15 * time.Second
+	// statusTimeout is shorter than queryTimeout, because the page reports an outage when
+	// the status does not arrive.
+	statusTimeout = 8 * time.Second
+	queryTimeout  = 15 * time.Second
 
 	historyLength  = 50
 	bucketsPerPage = 50
 )
 
-// natsDown tells the page that the fault lies before the planner.
+// natsDown is the error code that tells the page that NATS is unreachable, and not only
+// the planner.
 const natsDown store.Code = "nats_down"
 
-// api is the JSON behind the page.
+// api serves the JSON that the page polls, in internal/app/console/assets/source.js. It
+// asks the cluster through pkg/client, whose requests cross NATS to the planner in
+// services/planner.
 type api struct {
 	client *client.Client
 	cache  cache
 }
 
-// question asks the cluster, and says how long its reply stays good.
-type question func(context.Context) (reply any, keep time.Duration, err error)
+// query asks the cluster for something, and returns the reply and how long it may be
+// cached.
+type query func(context.Context) (reply any, keep time.Duration, err error)
 
+// register adds the routes under /api/ to mux.
 func (a *api) register(mux *http.ServeMux) {
-	handle := func(name string, patience time.Duration, ask question) {
-		mux.HandleFunc("/api/"+name, func(w http.ResponseWriter, r *http.Request) { a.serve(w, r, name, patience, ask) })
+	handle := func(name string, timeout time.Duration, ask query) {
+		mux.HandleFunc("/api/"+name, func(w http.ResponseWriter, r *http.Request) { a.serve(w, r, name, timeout, ask) })
 	}
-	handle("status", statusPatience, a.status)
-	handle("fleet", patience, func(ctx context.Context) (any, time.Duration, error) {
+	handle("status", statusTimeout, a.status)
+	handle("fleet", queryTimeout, func(ctx context.Context) (any, time.Duration, error) {
 		fleet, err := a.client.Fleet(ctx)
 		return fleet, keepFleet, err
 	})
-	handle("policies", patience, func(ctx context.Context) (any, time.Duration, error) {
+	handle("policies", queryTimeout, func(ctx context.Context) (any, time.Duration, error) {
 		policies, err := first(messages.MaxPolicies, a.client.Policies(ctx))
 		return policies, keepList, err
 	})
-	handle("history", patience, a.history)
+	handle("history", queryTimeout, a.history)
 	mux.HandleFunc("/api/operations/{id}", a.serveOperation)
 	mux.HandleFunc("/api/operations/{id}/buckets/{from}", a.serveBuckets)
 }
@@ -66,42 +73,48 @@ func (a *api) register(mux *http.ServeMux) {
 func (a *api) status(ctx context.Context) (any, time.Duration, error) {
 	status, err := a.client.Status(ctx)
 	for i := range status.Executors {
-		status.Executors[i].Tables = nil // most of the bytes, and not shown
+		status.Executors[i].Tables = nil // They are most of the reply, and the page does not show them.
 	}
 	return status, keepStatus, err
 }
 
+// history returns the latest operations, each without its jobs and with only its first
+// error.
 func (a *api) history(ctx context.Context) (any, time.Duration, error) {
 	operations, err := first(historyLength, a.client.List(ctx, messages.Scope{}))
 	for i := range operations {
 		op := &operations[i]
-		op.Jobs, op.Errors = nil, op.Errors[:min(len(op.Errors), 1)]
+		op.Jobs = nil
+		op.Errors = op.Errors[:min(len(op.Errors), 1)]
 	}
 	return operations, keepList, err
 }
 
+// operationView is the reply that describes one operation.
 type operationView struct {
 	Operation messages.Operation `json:"operation"`
 	Grid      messages.Grid      `json:"grid"`
-	// GridError stands in for a grid that cannot be had. The record says why an
-	// operation with an unreadable plan failed, so it is shown all the same.
+	// GridError is set instead of Grid if the grid cannot be read. The operation is still
+	// shown, because its record says why an operation with an unreadable plan failed.
 	GridError string `json:"grid_error,omitempty"`
 }
 
+// serveOperation replies with an operation's record and grid.
 func (a *api) serveOperation(w http.ResponseWriter, r *http.Request) {
 	id, err := messages.ParseOperationID(r.PathValue("id"))
 	if err != nil {
 		write(w, a.failure(err))
 		return
 	}
-	a.serve(w, r, string(id), patience, func(ctx context.Context) (any, time.Duration, error) {
+	a.serve(w, r, string(id), queryTimeout, func(ctx context.Context) (any, time.Duration, error) {
 		op, err := a.client.Get(ctx, id)
 		if err != nil {
 			return nil, 0, err
 		}
-		// The grid is read second, so that beside an ended record it is final too.
+		// The grid is read after the record, so that it is final if the record has ended.
 		grid, err := a.client.Grid(ctx, id)
-		view, keep := operationView{Operation: op, Grid: grid}, keepLive
+		view := operationView{Operation: op, Grid: grid}
+		keep := keepLive
 		if err != nil {
 			view.GridError = err.Error()
 		} else if op.State.Terminal() {
@@ -111,6 +124,7 @@ func (a *api) serveOperation(w http.ResponseWriter, r *http.Request) {
 	})
 }
 
+// serveBuckets replies with one page of an operation's buckets.
 func (a *api) serveBuckets(w http.ResponseWriter, r *http.Request) {
 	id, err := messages.ParseOperationID(r.PathValue("id"))
 	from, errFrom := strconv.Atoi(r.PathValue("from"))
@@ -121,19 +135,22 @@ func (a *api) serveBuckets(w http.ResponseWriter, r *http.Request) {
 		write(w, a.failure(err))
 		return
 	}
-	a.serve(w, r, fmt.Sprint(id, "/", from), patience, func(ctx context.Context) (any, time.Duration, error) {
+	a.serve(w, r, fmt.Sprint(id, "/", from), queryTimeout, func(ctx context.Context) (any, time.Duration, error) {
 		page, err := a.client.BucketPage(ctx, messages.BucketsRequest{ID: id, From: from, Limit: bucketsPerPage})
 		return page, keepLive, err
 	})
 }
 
-func (a *api) serve(w http.ResponseWriter, r *http.Request, key string, patience time.Duration, ask question) {
+// serve replies with the answer that is cached under key, and runs ask if there is none.
+// The query does not use the request's context, because other viewers may be waiting for
+// it.
+func (a *api) serve(w http.ResponseWriter, r *http.Request, key string, timeout time.Duration, ask query) {
 	if !a.client.Connected() {
 		write(w, a.failure(store.CodeUnavailable))
 		return
 	}
 	write(w, a.cache.get(r.Context(), key, func() answer {
-		ctx, cancel := context.WithTimeout(context.Background(), patience)
+		ctx, cancel := context.WithTimeout(context.Background(), timeout)
 		defer cancel()
 		reply, keep, err := ask(ctx)
 		if err != nil {
@@ -147,24 +164,26 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request, key string, patience
 	}))
 }
 
+// failure turns an error into the HTTP status and message that the page shows.
 func (a *api) failure(err error) answer {
 	switch {
 	case errors.Is(err, store.CodeInvalid):
-		return refusal(http.StatusBadRequest, store.CodeInvalid, err.Error())
+		return errorAnswer(http.StatusBadRequest, store.CodeInvalid, err.Error())
 	case errors.Is(err, store.CodeNotFound):
-		return refusal(http.StatusNotFound, store.CodeNotFound, err.Error())
+		return errorAnswer(http.StatusNotFound, store.CodeNotFound, err.Error())
 	case !a.client.Connected():
-		return refusal(http.StatusServiceUnavailable, natsDown, "the console has lost its connection to NATS, and keeps trying")
+		return errorAnswer(http.StatusServiceUnavailable, natsDown, "the console has lost its connection to NATS, and keeps trying")
 	case errors.Is(err, context.DeadlineExceeded):
-		return refusal(http.StatusServiceUnavailable, store.CodeUnavailable,
+		return errorAnswer(http.StatusServiceUnavailable, store.CodeUnavailable,
 			"it is down or overloaded; a standby takes over within 15 seconds, or start another planner")
 	case errors.Is(err, store.CodeUnavailable):
-		return refusal(http.StatusServiceUnavailable, store.CodeUnavailable, err.Error())
+		return errorAnswer(http.StatusServiceUnavailable, store.CodeUnavailable, err.Error())
 	}
-	return refusal(http.StatusBadGateway, store.CodeOf(err), err.Error())
+	return errorAnswer(http.StatusBadGateway, store.CodeOf(err), err.Error())
 }
 
-func refusal(status int, code store.Code, message string) answer {
+// errorAnswer returns an answer whose body has the same form as an error of the NATS API.
+func errorAnswer(status int, code store.Code, message string) answer {
 	body, _ := json.Marshal(messages.ErrorReply{Error: &messages.Error{Code: code, Message: message}}) // strings always encode
 	return answer{status: status, body: body, keep: keepLive}
 }
@@ -172,17 +191,18 @@ func refusal(status int, code store.Code, message string) answer {
 func write(w http.ResponseWriter, a answer) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(a.status)
-	_, _ = w.Write(a.body) // the viewer has left
+	_, _ = w.Write(a.body) // An error means that the viewer has left.
 }
 
-// first gives up to n items, and never nil, which JSON would make null.
+// first returns up to n items. The slice is never nil, which JSON would encode as null.
 func first[T any](n int, all iter.Seq2[T, error]) ([]T, error) {
 	items := []T{}
 	for item, err := range all {
 		if err != nil {
 			return nil, err
 		}
-		if items = append(items, item); len(items) == n {
+		items = append(items, item)
+		if len(items) == n {
 			break
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// maxAnswers bounds both the answers kept and the questions under way.
+// maxAnswers limits the cache's entries, which are cached answers and running queries.
 const maxAnswers = 128
 
 // answer is an HTTP reply, and how long it stays good.
@@ -19,12 +19,14 @@ type answer struct {
 	keep   time.Duration
 }
 
-// cache lets any number of viewers cost the cluster as much as one.
+// cache shares answers between viewers, so that any number of them load the cluster no
+// more than one does.
 type cache struct {
 	mu      sync.Mutex
 	entries map[string]*entry
 }
 
+// entry is a running query, or its answer once ready is closed.
 type entry struct {
 	answer
 	ready chan struct{}
@@ -32,21 +34,23 @@ type entry struct {
 	expires time.Time
 }
 
-// get joins the question under key, or asks it. A viewer who leaves does not end it
-// for the others.
+// get returns the answer for key, and waits for it if necessary. Cancelling ctx ends only
+// this wait, and the query goes on for other viewers.
 func (c *cache) get(ctx context.Context, key string, ask func() answer) answer {
 	e := c.join(key, ask)
 	if e == nil {
-		return refusal(http.StatusServiceUnavailable, store.CodeBusy, "the console has too many questions under way; ask again")
+		return errorAnswer(http.StatusServiceUnavailable, store.CodeBusy, "the console has too many questions under way; ask again")
 	}
 	select {
 	case <-e.ready:
 		return e.answer
 	case <-ctx.Done():
-		return refusal(http.StatusServiceUnavailable, store.CodeCancelled, "the request ended before its answer came")
+		return errorAnswer(http.StatusServiceUnavailable, store.CodeCancelled, "the request ended before its answer came")
 	}
 }
 
+// join returns the entry for key. If that is missing or has expired, it starts ask in a
+// new goroutine. It returns nil if the cache is full of running queries.
 func (c *cache) join(key string, ask func() answer) *entry {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -72,7 +76,8 @@ func (c *cache) join(key string, ask func() answer) *entry {
 	return e
 }
 
-// evict drops the answer that expires first. It fails when all are still awaited.
+// evict drops the answer that expires first. It returns false if every query is still
+// running.
 func (c *cache) evict() bool {
 	var first string
 	for key, e := range c.entries {

@@ -27,7 +27,8 @@ func (r *rig) awaitCells(id messages.OperationID, cells string) (view operationV
 }
 
 func TestFollowsAnOperation(t *testing.T) {
-	r, release := newRig(t), make(chan struct{})
+	r := newRig(t)
+	release := make(chan struct{})
 	r.executor("east", "orders", succeeds, fails("torn page"), waits("", release), succeeds)
 	op := r.start()
 	r.awaitCells(op.ID, "sfrp")
@@ -35,7 +36,7 @@ func TestFollowsAnOperation(t *testing.T) {
 	var page messages.BucketsReply
 	r.get("operations/"+string(op.ID)+"/buckets/1", &page)
 	if b := page.Buckets; len(b) != 3 || b[0].Bucket != "shop.orders:1" || b[0].Error.Message != "torn page" || b[1].State != messages.Running {
-		t.Errorf("the buckets from 1 are %+v", b)
+		t.Errorf("the buckets from 1 are %+v, want three: one failed, one running and one more", b)
 	}
 
 	close(release)
@@ -44,7 +45,7 @@ func TestFollowsAnOperation(t *testing.T) {
 	var history []messages.Operation
 	r.get("history", &history)
 	if len(history) != 1 || history[0].TraceID != op.TraceID || history[0].Errors[0].Message != "torn page" {
-		t.Errorf("the history is %+v", history)
+		t.Errorf("the history is %+v, want the one operation with its trace and error", history)
 	}
 
 	// The planner keeps two operations' results at a time, and must not mix them up.
@@ -92,7 +93,8 @@ func TestRefusals(t *testing.T) {
 	}
 	for _, path := range []string{"/", "/api/status"} {
 		for _, method := range []string{http.MethodGet, http.MethodPost, http.MethodPut, http.MethodDelete, http.MethodOptions} {
-			reply, want := httptest.NewRecorder(), http.StatusMethodNotAllowed
+			reply := httptest.NewRecorder()
+			want := http.StatusMethodNotAllowed
 			if method == http.MethodGet {
 				want = http.StatusOK
 			}
@@ -115,15 +117,15 @@ func TestViewersShareOneQuestion(t *testing.T) {
 			reply := httptest.NewRecorder()
 			r.server.Config.Handler.ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/api/operations/"+string(op.ID), nil))
 			if !strings.Contains(reply.Body.String(), `"cells":"s"`) {
-				t.Errorf("a viewer got %s", reply.Body)
+				t.Errorf("a viewer got %s, want one succeeded cell", reply.Body)
 			}
 		})
 	}
 	viewers.Wait()
 	r.awaitCells(op.ID, "s")
-	check(t, r.nc.Flush())
+	testutil.Must(t, r.nc.Flush())
 	if n, _, _ := questions.Pending(); n != 1 {
-		t.Errorf("51 viewers asked the planner %d times", n)
+		t.Errorf("51 viewers asked the planner %d times, want once", n)
 	}
 }
 
@@ -134,18 +136,18 @@ func TestCacheIsBounded(t *testing.T) {
 		<-release
 		return answer{status: http.StatusOK, keep: time.Hour}
 	}
-	gone, cancel := context.WithCancel(t.Context())
+	cancelledCtx, cancel := context.WithCancel(t.Context())
 	cancel()
 	for i := range maxAnswers {
-		c.get(gone, fmt.Sprint(i), slow)
+		c.get(cancelledCtx, fmt.Sprint(i), slow)
 	}
 	if c.join("one more", slow) != nil {
-		t.Error("a question beyond the limit was asked")
+		t.Error("a question beyond the limit was asked, want it refused")
 	}
 	close(release)
 	for i := range 3 * maxAnswers {
 		if got := c.get(t.Context(), fmt.Sprint(i), slow); got.status != http.StatusOK {
-			t.Fatalf("question %d got %d", i, got.status)
+			t.Fatalf("question %d got %d, want 200", i, got.status)
 		}
 	}
 	if len(c.entries) != maxAnswers {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"sync"
 	"testing"
 	"time"
 
@@ -29,18 +28,16 @@ type rig struct {
 	*testing.T
 	nats   *natstest.NATS
 	client *client.Client
-	// nc is the console's own connection, and link its network.
-	nc          *nats.Conn
-	link        *natstest.Link
-	server      *httptest.Server
-	stopPlanner func()
+	// nc is the console's own connection.
+	nc     *nats.Conn
+	server *httptest.Server
 }
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	r := &rig{T: t, nats: natstest.Single(t), link: natstest.NewLink()}
+	r := &rig{T: t, nats: natstest.Single(t)}
 	r.client = testutil.Value(client.New(r.nats.Connect(t)))(t)
-	r.nc = r.nats.Connect(t, r.link.Option())
+	r.nc = r.nats.Connect(t)
 	r.server = httptest.NewServer(Handler(testutil.Value(client.New(r.nc))(t)))
 	t.Cleanup(r.server.Close)
 	nc := r.nats.Connect(t)
@@ -49,30 +46,22 @@ func newRig(t *testing.T) *rig {
 	return r
 }
 
-func check(t *testing.T, err error) {
-	t.Helper()
-	if err != nil {
-		t.Fatal(err)
-	}
-}
-
-func (r *rig) spawn(run func(context.Context) error) (stop func()) {
+// spawn runs a service until the test ends.
+func (r *rig) spawn(run func(context.Context) error) {
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
 	go func() { done <- run(ctx) }()
-	stop = sync.OnceFunc(func() {
+	r.Cleanup(func() {
 		cancel()
 		if err := <-done; err != nil {
-			r.Errorf("a service ended with %v", err)
+			r.Errorf("a service ended with %v, want no error", err)
 		}
 	})
-	r.Cleanup(stop)
-	return stop
 }
 
 func (r *rig) startPlanner() {
 	nc := r.nats.Connect(r.T)
-	r.stopPlanner = r.spawn(func(ctx context.Context) error { return planner.Run(ctx, nc, planner.Config{}) })
+	r.spawn(func(ctx context.Context) error { return planner.Run(ctx, nc, planner.Config{}) })
 	natstest.Eventually(r.T, "a planner", func() bool {
 		status, err := r.client.Status(r.Context())
 		return err == nil && !status.NoTracker
@@ -83,10 +72,10 @@ func (r *rig) startPlanner() {
 func (r *rig) executor(name, table string, stores ...store.Store) {
 	e := testutil.Value(executor.New(r.nats.Connect(r.T), executor.Config{Name: name}))(r.T)
 	for i, s := range stores {
-		check(r.T, e.Add(executor.Bucket{Database: "shop", Table: table, Name: fmt.Sprint(i)}, s))
+		testutil.Must(r.T, e.Add(executor.Bucket{Database: "shop", Table: table, Name: fmt.Sprint(i)}, s))
 	}
 	r.spawn(e.Run)
-	check(r.T, e.WaitReady(r.Context()))
+	testutil.Must(r.T, e.WaitReady(r.Context()))
 }
 
 func (r *rig) start() messages.Operation {
@@ -97,9 +86,9 @@ func (r *rig) start() messages.Operation {
 func (r *rig) get(path string, into any) int {
 	r.Helper()
 	reply, err := http.Get(r.server.URL + "/api/" + path)
-	check(r.T, err)
+	testutil.Must(r.T, err)
 	defer func() { _ = reply.Body.Close() }()
-	check(r.T, json.NewDecoder(reply.Body).Decode(into))
+	testutil.Must(r.T, json.NewDecoder(reply.Body).Decode(into))
 	return reply.StatusCode
 }
 

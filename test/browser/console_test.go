@@ -1,4 +1,4 @@
-package console
+package browser
 
 import (
 	"context"
@@ -30,7 +30,8 @@ type tab struct {
 	ctx context.Context
 }
 
-// open takes the text of the one console message to expect, if any.
+// open loads the console in a new browser. A message in the browser's console fails the
+// test unless it contains expected, which may be empty to allow none.
 func (r *rig) open(expected string) tab {
 	path, err := exec.LookPath("chromium")
 	if err != nil {
@@ -46,12 +47,13 @@ func (r *rig) open(expected string) tab {
 		stopBrowser()
 		watchers.Wait()
 	})
-	check(r.T, chromedp.Do(ctx))
-	logged, requests := chromedp.Console(ctx), chromedp.Events(ctx, network.RequestWillBeSent)
+	testutil.Must(r.T, chromedp.Do(ctx))
+	logged := chromedp.Console(ctx)
+	requests := chromedp.Events(ctx, network.RequestWillBeSent)
 	watchers.Go(func() {
 		for message, err := range logged {
 			if err == nil && (expected == "" || !strings.Contains(message.Text, expected)) {
-				r.Errorf("in the browser's console: %v", message)
+				r.Errorf("got %v in the browser's console, want no message", message)
 			}
 		}
 	})
@@ -61,12 +63,13 @@ func (r *rig) open(expected string) tab {
 			if err != nil {
 				break
 			}
-			if seen++; !strings.HasPrefix(event.Request.URL, r.server.URL+"/") {
-				r.Errorf("the page asked for %s", event.Request.URL)
+			seen++
+			if !strings.HasPrefix(event.Request.URL, r.server.URL+"/") {
+				r.Errorf("the page asked for %s, want only its own origin", event.Request.URL)
 			}
 		}
 		if seen == 0 {
-			r.Error("no request of the page was observed")
+			r.Error("no request of the page was observed, want at least one")
 		}
 	})
 	b := tab{r.T, ctx}
@@ -78,7 +81,7 @@ func (b tab) do(steps ...chromedp.Action[chromedp.Void]) {
 	b.Helper()
 	ctx, cancel := context.WithTimeout(b.ctx, time.Minute)
 	defer cancel()
-	check(b.T, chromedp.Do(ctx, steps...))
+	testutil.Must(b.T, chromedp.Do(ctx, steps...))
 }
 
 func (b tab) click(selector string) {
@@ -86,26 +89,29 @@ func (b tab) click(selector string) {
 	b.do(chromedp.Click(chromedp.CSS(selector)))
 }
 
-// holds waits for a condition in JavaScript.
-func (b tab) holds(condition string) {
+// waitFor waits until a condition in JavaScript is true.
+func (b tab) waitFor(condition string) {
 	b.Helper()
 	for start := time.Now(); !testutil.Value(chromedp.Run(b.ctx, chromedp.Evaluate[bool]("Boolean("+condition+")")))(b.T); <-time.After(25 * time.Millisecond) {
 		if time.Since(start) > time.Minute {
-			b.Fatalf("never true: %s\nthe page says:\n%s", condition, testutil.Value(chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText")))(b.T))
+			b.Fatalf("want this to become true: %s\nthe page says:\n%s", condition, testutil.Value(chromedp.Run(b.ctx, chromedp.Evaluate[string]("document.body.innerText")))(b.T))
 		}
 	}
 }
 
+// shows waits until the element with that id is visible and contains each text. It then
+// checks that no text became markup, and that the page is no wider than the window.
 func (b tab) shows(id string, texts ...string) {
 	b.Helper()
 	for _, text := range texts {
-		b.holds(fmt.Sprintf(`(e => e.checkVisibility() && e.innerText.replace(/\s+/g, " ").includes(%q))(document.getElementById(%q))`, text, id))
+		b.waitFor(fmt.Sprintf(`(e => e.checkVisibility() && e.innerText.replace(/\s+/g, " ").includes(%q))(document.getElementById(%q))`, text, id))
 	}
-	b.holds(`!document.querySelector("main img") && document.documentElement.scrollWidth <= innerWidth`)
+	b.waitFor(`!document.querySelector("main img") && document.documentElement.scrollWidth <= innerWidth`)
 }
 
 func TestPageFollowsAnOperationAndKeepsNamesAsText(t *testing.T) {
-	r, release := newRig(t), make(chan struct{})
+	r := newRig(t)
+	release := make(chan struct{})
 	b := r.open("")
 	b.shows("fleet", "tamp compact --cluster --dry-run", "--survey-every")
 	r.executor("east"+markup, markup, succeeds, fails("torn "+markup), waits("held by "+markup, release), succeeds)
@@ -117,7 +123,7 @@ func TestPageFollowsAnOperationAndKeepsNamesAsText(t *testing.T) {
 	b.shows("services", "leading planner", "east"+markup)
 
 	// The second cell has the colour of a failure.
-	b.holds(`document.getElementById("grid").getContext("2d").getImageData(45, 4, 1, 1).data.join() === "192,38,45,255"`)
+	b.waitFor(`document.getElementById("grid").getContext("2d").getImageData(45, 4, 1, 1).data.join() === "192,38,45,255"`)
 	corner := testutil.Value(chromedp.Run(b.ctx, chromedp.Evaluate[[]float64](`(r => [r.x, r.y])(document.getElementById("grid").getBoundingClientRect())`)))(t)
 	b.do(chromedp.MouseClickXY(corner[0]+15, corner[1]+15))
 	b.shows("cell", "shop."+markup+":0", "5.0 kB → 2.0 kB", "downtime 6 s")
@@ -129,7 +135,7 @@ func TestPageFollowsAnOperationAndKeepsNamesAsText(t *testing.T) {
 	close(release)
 	b.do(chromedp.EmulateViewport(400, 800))
 	b.shows("summary", "failed", "3 of 4")
-	b.holds(`document.activeElement.id === "grid"`)
+	b.waitFor(`document.activeElement.id === "grid"`)
 	b.click(`nav a[href="#policies"]`)
 	b.shows("policies", "yearly"+markup, "@every 9000h", "in 37")
 	b.click(`nav a[href="#history"]`)
@@ -138,11 +144,25 @@ func TestPageFollowsAnOperationAndKeepsNamesAsText(t *testing.T) {
 	b.shows("summary", string(op.ID), op.TraceID)
 }
 
+func TestPageShowsWhyARealRunWouldBeRefused(t *testing.T) {
+	r := newRig(t)
+	r.executor("east", "orders", refusedStore{job: succeeds, reason: "no room for " + markup})
+	op := testutil.Value(r.client.DryRun(t.Context(), everything, nil))(t)
+	b := r.open("")
+	b.waitFor(fmt.Sprintf("location.hash = %q", "#operation/"+op.ID))
+	b.shows("summary", string(op.ID))
+	b.shows("legend", "succeeded")
+	b.do(chromedp.Focus(chromedp.CSS("#grid")), chromedp.KeyEvent(kb.ArrowRight), chromedp.KeyEvent(kb.Enter))
+	b.shows("cell", "would free 3.0 kB of 5.0 kB; a real run would be refused: no room for "+markup)
+}
+
 func TestPagePicturesRealStoresAndOutlastsOutages(t *testing.T) {
-	r, dir := newRig(t), t.TempDir()
-	tree, file := filepath.Join(dir, "tree"), filepath.Join(dir, "file.db")
-	check(t, demo.Bloat(t.Context(), demo.Pebble, tree, 500))
-	check(t, demo.Bloat(t.Context(), demo.Bolt, file, 500))
+	r := newRig(t)
+	dir := t.TempDir()
+	tree := filepath.Join(dir, "tree")
+	file := filepath.Join(dir, "file.db")
+	testutil.Must(t, demo.Bloat(t.Context(), demo.Pebble, tree, 500))
+	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, file, 500))
 	r.executor("east", markup+"orders", lsm.Closed(tree), bolt.Closed(file))
 	testutil.Value(r.client.DryRun(t.Context(), everything, nil))(t)
 	b := r.open("status of 503")
@@ -152,13 +172,13 @@ func TestPagePicturesRealStoresAndOutlastsOutages(t *testing.T) {
 	b.shows("alerts", "NATS is down")
 	r.stopPlanner()
 	r.link.Heal()
-	b.shows("alerts", "The planner does not answer", "start another planner")
+	b.shows("alerts", "The planner does not answer", "No planner answers on this NATS server; start one")
 	r.startPlanner()
-	b.holds(`document.getElementById("alerts").innerText === ""`)
+	b.waitFor(`document.getElementById("alerts").innerText === ""`)
 
 	b.click(`#fleet button[data-store*="orders:0"]`)
 	b.shows("store", markup+"orders:0", "pebble", "Levels", "table")
 	b.click(`#fleet button[data-store*="orders:1"]`)
 	b.shows("store", markup+"orders:1", "bbolt", "Pages")
-	b.holds(`[...document.querySelectorAll(".pages i")].some((i) => getComputedStyle(i).getPropertyValue("--share") > 0)`)
+	b.waitFor(`[...document.querySelectorAll(".pages i")].some((i) => getComputedStyle(i).getPropertyValue("--share") > 0)`)
 }
