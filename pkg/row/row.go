@@ -1,5 +1,3 @@
-// Package row is what a primary-key table takes in, and its changelog gives out.
-// It links no engine and no NATS.
 package row
 
 import (
@@ -21,7 +19,8 @@ const (
 
 var kindNames = [...]string{"+I", "-U", "+U", "-D"}
 
-// Retracts is true of the kinds that take their key away. The others set it.
+// Retracts reports whether a row of this kind removes its key. The other kinds set the
+// key.
 func (k Kind) Retracts() bool { return k == UpdateBefore || k == Delete }
 
 // String gives +I, -U, +U or -D for a valid kind.

@@ -34,9 +34,10 @@ const (
 	CodeInternal    Code = "internal"    // anything else, I/O errors included
 )
 
-// Error is the code itself.
+// Error returns the code as text.
 func (c Code) Error() string { return string(c) }
 
+// codedError attaches a Code to an error without changing the error's text.
 type codedError struct {
 	code  Code
 	cause error
@@ -50,7 +51,8 @@ func Errorf(code Code, format string, args ...any) error {
 	return &codedError{code: code, cause: fmt.Errorf(format, args...)}
 }
 
-// CodeOf is the kind of err, or empty for nil.
+// CodeOf returns the code of err, or the empty code for nil. An error that carries no code
+// is classified by its cause, such as a full disk, and is otherwise CodeInternal.
 func CodeOf(err error) Code {
 	if code, ok := errors.AsType[Code](err); ok {
 		return code
@@ -72,7 +74,8 @@ func CodeOf(err error) Code {
 	return CodeInternal
 }
 
-// NoSpaceError is a refusal for want of disk. Its kind is CodeNoSpace.
+// NoSpaceError reports that a job was refused because the disk has too little free space.
+// Need and Free are in bytes. Its code is CodeNoSpace.
 type NoSpaceError struct {
 	Need, Free int64
 }
@@ -83,5 +86,5 @@ func (e *NoSpaceError) Error() string {
 		humanize.Bytes(uint64(max(e.Need, 0))), humanize.Bytes(uint64(max(e.Free, 0))))
 }
 
-// Unwrap gives the error its kind.
+// Unwrap returns CodeNoSpace, so that errors.Is and CodeOf find that code.
 func (e *NoSpaceError) Unwrap() error { return CodeNoSpace }

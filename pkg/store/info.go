@@ -4,7 +4,8 @@ import "context"
 
 // Inspector is a Store that can describe itself.
 type Inspector interface {
-	// Inspect changes nothing. With exact it may read all content.
+	// Inspect describes the store and changes nothing. If exact is set, it may read all
+	// content to measure the garbage.
 	Inspect(ctx context.Context, exact bool) (Info, error)
 }
 
@@ -23,7 +24,7 @@ type Info struct {
 	Engine Engine `json:"engine"`
 	// Format is the engine's own format version.
 	Format int `json:"format"`
-	// Layout is that of most of the store's bytes.
+	// Layout is the layout that most of the store's bytes have.
 	Layout Layout `json:"layout"`
 	// Size is what the engine's own files take, and Other what everything else
 	// in the store's directory takes.

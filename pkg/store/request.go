@@ -41,10 +41,10 @@ type Request struct {
 	// MinGarbage leaves the store alone when less than this share of it, from
 	// 0 to 1, is garbage. Migrate ignores it.
 	MinGarbage float64
-	// Rate limits the bytes written a second; 0 means no limit.
+	// Rate limits the bytes written per second. Zero means no limit.
 	Rate int64
-	// OnProgress, if set, is called one call at a time, and never after the
-	// job has returned. It must not block.
+	// OnProgress, if set, receives the job's progress. Calls never overlap, and none is
+	// made after the job has returned. It must not block.
 	OnProgress func(Progress)
 }
 

@@ -1,8 +1,3 @@
-// Package store is the contract that every tamp engine meets: the modes, the
-// request, its progress, its result and its errors. It links no engine and no
-// NATS.
-//
-// Requests, progress and results share no mutable memory with the caller.
 package store
 
 import (
@@ -42,7 +37,8 @@ type Progress struct {
 	// exceeds Total. Total is 0 while it is unknown.
 	Done  int64 `json:"done"`
 	Total int64 `json:"total"`
-	// Waiting is why the job stands still, or empty while it works.
+	// Waiting is the reason why the job is not making progress. It is empty while the job
+	// works.
 	Waiting string `json:"waiting,omitempty"`
 }
 
@@ -88,8 +84,8 @@ type Estimate struct {
 	Live    int64 `json:"live"`
 	Freed   int64 `json:"freed"`
 	Written int64 `json:"written"`
-	// Scratch is the least free disk space that the job can work in, and FreeDisk
-	// what there is.
+	// Scratch is the least free disk space that the job needs. FreeDisk is the free space
+	// that the disk has now.
 	Scratch  int64 `json:"scratch"`
 	FreeDisk int64 `json:"free_disk"`
 	// LowerBound is set when the job may free much more than Freed.
@@ -97,7 +93,7 @@ type Estimate struct {
 	// Linked is the size of the files that a rewrite would replace and that links
 	// would keep on a disk. Freed and Scratch allow for it.
 	Linked int64 `json:"linked,omitempty"`
-	// Refusal is why the job would be refused now, or empty. The figures are those
-	// that it would have once that cause is gone.
+	// Refusal is the reason why the job would be refused now, or empty. The other fields
+	// describe the job as it would run once that cause is removed.
 	Refusal string `json:"refusal,omitempty"`
 }

@@ -24,7 +24,7 @@ func TestDeclaredSizesAreCheckedBeforeDecoding(t *testing.T) {
 		"empty":     {},
 	} {
 		if err := CheckShape(data, maxDepth); err == nil {
-			t.Errorf("%s passed", name)
+			t.Errorf("%s passed, want an error", name)
 		}
 	}
 }
@@ -49,10 +49,10 @@ func TestWholeValuesPassAndTheirPrefixesDoNot(t *testing.T) {
 			t.Fatal(err)
 		}
 		if got, err := Unpack[sample](data); err != nil || !reflect.DeepEqual(got, want) {
-			t.Fatalf("got %+v, %v", got, err)
+			t.Fatalf("got %+v, %v; want %+v", got, err, want)
 		}
 		if cut := rapid.IntRange(0, len(data)-1).Draw(t, "cut"); CheckShape(data[:cut], maxDepth) == nil {
-			t.Fatalf("the first %d of %d bytes passed", cut, len(data))
+			t.Fatalf("the first %d of %d bytes passed, want an error", cut, len(data))
 		}
 	})
 }
@@ -60,17 +60,17 @@ func TestWholeValuesPassAndTheirPrefixesDoNot(t *testing.T) {
 func TestOtherVersionsAreRefused(t *testing.T) {
 	newer, _ := Seal(2, "a body of another shape")
 	if _, err := Unseal[sample](1, newer); !errors.Is(err, store.CodeUnsupported) {
-		t.Errorf("a newer format: %v", err)
+		t.Errorf("a newer format gives %v, want unsupported", err)
 	}
 	bare, _ := Pack(sample{})
 	if _, err := Unseal[sample](1, bare); !errors.Is(err, store.CodeDamaged) {
-		t.Errorf("no format: %v", err)
+		t.Errorf("no format gives %v, want damaged", err)
 	}
 }
 
 func TestJSONAsPeopleSaveIt(t *testing.T) {
 	got, err := StrictJSON[sample]([]byte("\ufeff\r\n{\"Text\": \"a\"}\r\n\r\n"))
 	if err != nil || got.Text != "a" {
-		t.Errorf("got %+v, %v", got, err)
+		t.Errorf("got %+v, %v; want the text a", got, err)
 	}
 }

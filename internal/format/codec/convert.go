@@ -12,8 +12,9 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
 
-// maxRequestDepth is above that of a request with the deepest value of a row, whose own
-// check then names the limit.
+// maxRequestDepth limits how deeply a request may nest. It is higher than any valid row
+// needs, so that a row that nests too deeply is refused by the row's own check, whose
+// error names the limit for rows.
 const maxRequestDepth = 1000
 
 // MsgpackToJSON gives the same document as JSON, so that both encodings of the API go
@@ -37,6 +38,7 @@ type converter struct {
 	out  bytes.Buffer
 }
 
+// value converts the next msgpack value, with all that it contains.
 func (c *converter) value() error {
 	code, _ := c.from.PeekCode()
 	switch head, _ := headOf(code); {
@@ -65,6 +67,7 @@ func (c *converter) value() error {
 	return nil
 }
 
+// field converts the next key and value of a map.
 func (c *converter) field() error {
 	if code, _ := c.from.PeekCode(); !msgpcode.IsString(code) {
 		return errors.New("a map has a key that is not a msgpack str; name each field with text")
@@ -76,6 +79,7 @@ func (c *converter) field() error {
 	return c.value()
 }
 
+// sequence writes count elements between two brackets, with commas between them.
 func (c *converter) sequence(opening byte, count int, element func() error, closing byte) error {
 	c.out.WriteByte(opening)
 	for i := range count {
@@ -100,6 +104,8 @@ func JSONToMsgpack(data []byte) ([]byte, error) {
 	return Pack(withNumbers(doc))
 }
 
+// withNumbers replaces each json.Number in doc with an integer if it fits one, and
+// otherwise with a float. It changes arrays and objects in place.
 func withNumbers(doc any) any {
 	switch v := doc.(type) {
 	case json.Number:

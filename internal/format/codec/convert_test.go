@@ -13,7 +13,7 @@ func TestMsgpackBecomesTheSameJSONOrIsRefused(t *testing.T) {
 		strings.Repeat("\x91", 516) + "\x01":    strings.Repeat("[", 516) + "1" + strings.Repeat("]", 516),
 	} {
 		if got, err := MsgpackToJSON([]byte(packed)); err != nil || string(got) != want {
-			t.Errorf("%.20x gives %.60s, %v", packed, got, err)
+			t.Errorf("%.20x gives %.60s, %v; want %.60s", packed, got, err, want)
 		}
 	}
 	for packed, want := range map[string]string{
@@ -34,14 +34,14 @@ func TestMsgpackBecomesTheSameJSONOrIsRefused(t *testing.T) {
 
 func TestTheLargestIntegerIsNotRounded(t *testing.T) {
 	if got, err := JSONToMsgpack([]byte("18446744073709551615")); err != nil || string(got) != "\xcf"+strings.Repeat("\xff", 8) {
-		t.Errorf("got %x, %v", got, err)
+		t.Errorf("got %x, %v; want the largest uint64", got, err)
 	}
 }
 
 func TestExactJSONReplacesNothing(t *testing.T) {
 	for text, valid := range map[string]bool{"caf\xe9": false, "\\\xff": false, "\ufffd": true, `\ufffd`: true} {
 		if _, err := ExactJSON(text); (err == nil) != valid {
-			t.Errorf("%q gives %v", text, err)
+			t.Errorf("%q gives %v, want success to be %t", text, err, valid)
 		}
 	}
 }

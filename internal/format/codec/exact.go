@@ -24,19 +24,24 @@ func DecodeExactJSON[T any](doc []byte) (v T, err error) {
 	return v, checkFields(doc)
 }
 
-// checkFields takes valid JSON.
+// checkFields refuses a repeated field name or half a surrogate pair in doc, which must be
+// valid JSON. It skips the content of any field named "value".
 func checkFields(doc []byte) error {
-	// The fields of the objects that are open, and where each object's begin.
-	fields, starts := make([][]byte, 0, 8), make([]int, 0, 4)
+	// fields holds the names seen in all objects that are still open. starts holds the
+	// index in fields at which each of those objects begins.
+	fields := make([][]byte, 0, 8)
+	starts := make([]int, 0, 4)
 	for i := 0; i < len(doc); i++ {
 		switch doc[i] {
 		case '{':
 			starts = append(starts, len(fields))
 		case '}':
-			fields, starts = fields[:starts[len(starts)-1]], starts[:len(starts)-1]
+			fields = fields[:starts[len(starts)-1]]
+			starts = starts[:len(starts)-1]
 		case '"':
 			quoted := doc[i : closingQuote(doc, i)+1]
-			if i += len(quoted) - 1; hasHalfPair(quoted) {
+			i += len(quoted) - 1
+			if hasHalfPair(quoted) {
 				return fmt.Errorf("%.80s has half a surrogate pair, which is not text", quoted)
 			}
 			if !bytes.HasPrefix(bytes.TrimLeft(doc[i+1:], " \t\r\n"), []byte(":")) {
@@ -46,7 +51,8 @@ func checkFields(doc []byte) error {
 			if slices.ContainsFunc(fields[starts[len(starts)-1]:], func(other []byte) bool { return bytes.EqualFold(name, other) }) {
 				return fmt.Errorf("field %q is given twice", name)
 			}
-			if fields = append(fields, name); bytes.EqualFold(name, []byte("value")) {
+			fields = append(fields, name)
+			if bytes.EqualFold(name, []byte("value")) {
 				i = endOfMember(doc, i+1) - 1
 			}
 		}
@@ -54,6 +60,7 @@ func checkFields(doc []byte) error {
 	return nil
 }
 
+// closingQuote returns the index of the quote that ends the string that starts at opening.
 func closingQuote(doc []byte, opening int) int {
 	i := opening + 1
 	for ; doc[i] != '"'; i++ {
@@ -80,6 +87,7 @@ func endOfMember(doc []byte, i int) int {
 	}
 }
 
+// unquote returns the text of a valid JSON string. It copies only if there are escapes.
 func unquote(quoted []byte) []byte {
 	if bytes.IndexByte(quoted, '\\') < 0 {
 		return quoted[1 : len(quoted)-1]
@@ -89,6 +97,7 @@ func unquote(quoted []byte) []byte {
 	return []byte(text)
 }
 
+// hasHalfPair reports whether a valid JSON string escapes a surrogate without its partner.
 func hasHalfPair(quoted []byte) bool {
 	const escape = len(`\u0000`)
 	unitAt := func(i int) rune {
@@ -103,7 +112,8 @@ func hasHalfPair(quoted []byte) bool {
 			continue
 		}
 		if first := unitAt(i); utf16.IsSurrogate(first) {
-			if i += escape; utf16.DecodeRune(first, unitAt(i)) == utf8.RuneError {
+			i += escape
+			if utf16.DecodeRune(first, unitAt(i)) == utf8.RuneError {
 				return true
 			}
 		}

@@ -27,7 +27,8 @@ func Pack[T any](v T) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// Unpack decodes msgpack that anyone may have sent.
+// Unpack decodes msgpack from an untrusted source. Malformed input gives an error, and
+// never a panic or a huge allocation.
 func Unpack[T any](data []byte) (v T, err error) {
 	if err := CheckShape(data, maxDepth); err != nil {
 		return v, fmt.Errorf("malformed msgpack: %w", err)
@@ -44,8 +45,8 @@ func Unpack[T any](data []byte) (v T, err error) {
 	return v, err
 }
 
-// CheckShape proves that data is one value whose declared lengths are really
-// there. The library allocates whatever a length asks for.
+// CheckShape checks that data is exactly one value, and that it holds as many bytes as its
+// lengths declare. The library would allocate whatever a length asks for.
 func CheckShape(data []byte, depth int) error {
 	rest, err := Skip(data, depth)
 	if err == nil && len(rest) > 0 {
@@ -54,14 +55,15 @@ func CheckShape(data []byte, depth int) error {
 	return err
 }
 
-var errCutShort = errors.New("a declared length passes the end")
+var errTruncated = errors.New("a declared length passes the end")
 
 // Skip gives what follows data's first value, which may nest to the given depth.
 func Skip(data []byte, depth int) ([]byte, error) { return skipValue(data, 0, depth) }
 
+// skipValue returns what follows the first value of data. That value is depth levels deep.
 func skipValue(data []byte, depth, maxDepth int) ([]byte, error) {
 	if len(data) == 0 {
-		return nil, errCutShort
+		return nil, errTruncated
 	}
 	if depth > maxDepth {
 		return nil, fmt.Errorf("nested deeper than %d", maxDepth)
@@ -72,7 +74,7 @@ func skipValue(data []byte, depth, maxDepth int) ([]byte, error) {
 	}
 	data = data[1:]
 	if len(data) < head.lengthBytes {
-		return nil, errCutShort
+		return nil, errTruncated
 	}
 	length := head.length
 	for _, b := range data[:head.lengthBytes] {
@@ -80,8 +82,9 @@ func skipValue(data []byte, depth, maxDepth int) ([]byte, error) {
 	}
 	data = data[head.lengthBytes:]
 	if head.valuesEach == 0 {
-		if length += head.extra; length > uint64(len(data)) {
-			return nil, errCutShort
+		length += head.extra
+		if length > uint64(len(data)) {
+			return nil, errTruncated
 		}
 		return data[length:], nil
 	}
@@ -97,14 +100,16 @@ func skipValue(data []byte, depth, maxDepth int) ([]byte, error) {
 	return data, nil
 }
 
-// head is what a value's first byte says of the rest.
+// head is what the first byte of a value says about the bytes that follow it.
 type head struct {
-	length      uint64 // given by the byte itself,
-	lengthBytes int    // or by this many that follow
+	length      uint64 // the length, if the first byte holds it
+	lengthBytes int    // otherwise, how many of the next bytes hold the length
 	valuesEach  uint64 // 1 for an array and 2 for a map; else length counts bytes
 	extra       uint64 // an extension's type byte
 }
 
+// headOf decodes the first byte of a value. It returns false if msgpack does not use that
+// byte.
 func headOf(c byte) (head, bool) {
 	switch {
 	case msgpcode.IsFixedNum(c), c == msgpcode.Nil, c == msgpcode.False, c == msgpcode.True:

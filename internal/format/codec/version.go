@@ -2,6 +2,7 @@ package codec
 
 import "github.com/tamp/tamp/pkg/store"
 
+// envelope is the stored form of a value together with the version of its format.
 type envelope[T any] struct {
 	Version int `json:"version"`
 	Body    T   `json:"body"`
@@ -12,7 +13,8 @@ func Seal[T any](version int, body T) ([]byte, error) {
 	return Pack(envelope[T]{Version: version, Body: body})
 }
 
-// Unseal decodes what Seal made under the same version.
+// Unseal decodes what Seal made under the same version. Data of a later version fails with
+// CodeUnsupported, and any other unreadable data with CodeDamaged.
 func Unseal[T any](version int, data []byte) (T, error) {
 	sealed, err := Unpack[envelope[T]](data)
 	switch {

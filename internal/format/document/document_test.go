@@ -26,7 +26,7 @@ func TestValuesCompareByWhatTheyMean(t *testing.T) {
 	for i, left := range ascending {
 		for j, right := range ascending {
 			if a, b := left[0], right[len(right)-1]; Compare(a, b) != cmp.Compare(i, j) {
-				t.Errorf("%x against %x gives %d", a, b, Compare(a, b))
+				t.Errorf("%x against %x gives %d, want %d", a, b, Compare(a, b), cmp.Compare(i, j))
 			}
 		}
 	}
@@ -35,7 +35,7 @@ func TestValuesCompareByWhatTheyMean(t *testing.T) {
 func TestEveryFormOfATimeGivesSeconds(t *testing.T) {
 	for _, v := range []Value{packed(1_800_000_000), packed(1_800_000_000_999), packed(time.Unix(1_800_000_000, 5)), packed("2027-01-15T09:00:00+01:00")} {
 		if seconds, ok := v.Seconds(); !ok || seconds != 1_800_000_000 {
-			t.Errorf("%x gives %d, %v", v, seconds, ok)
+			t.Errorf("%x gives %d, %v; want 1800000000, true", v, seconds, ok)
 		}
 	}
 }
@@ -43,10 +43,11 @@ func TestEveryFormOfATimeGivesSeconds(t *testing.T) {
 func FuzzFields(f *testing.F) {
 	f.Add([]byte(packed(map[string]time.Time{"a": time.Unix(1, 1)})))
 	f.Fuzz(func(t *testing.T, data []byte) {
-		a, b := Field(data, "a"), Field(data, "b")
+		a := Field(data, "a")
+		b := Field(data, "b")
 		a.Seconds()
 		if Compare(a, b) != -Compare(b, a) || !EqualBut(data, data, []string{"a"}) {
-			t.Errorf("%x and %x", a, b)
+			t.Errorf("got the fields %x and %x; want a consistent order, and a document that equals itself", a, b)
 		}
 	})
 }

@@ -17,7 +17,7 @@ const MaxDepth = 64
 
 var errNoMap = errors.New("it is not a map")
 
-// Check proves that data is one whole msgpack map.
+// Check returns an error unless data is exactly one whole msgpack map.
 func Check(data []byte) error {
 	if _, ok := fieldsOf(data); !ok {
 		return errNoMap
@@ -25,12 +25,15 @@ func Check(data []byte) error {
 	return codec.CheckShape(data, MaxDepth)
 }
 
-// fields walks a map.
+// fields iterates over the entries of a map. left counts the entries that remain, and rest
+// holds their bytes.
 type fields struct {
 	left uint32
 	rest []byte
 }
 
+// fieldsOf starts an iteration over data. It returns false if data does not start with a
+// map.
 func fieldsOf(data []byte) (fields, bool) {
 	switch {
 	case len(data) >= 1 && msgpcode.IsFixedMap(data[0]):
@@ -43,15 +46,18 @@ func fieldsOf(data []byte) (fields, bool) {
 	return fields{}, false
 }
 
+// next returns the next entry. It returns false at the end and at malformed data.
 func (f *fields) next() (name, value Value, ok bool) {
 	if f.left == 0 {
 		return nil, nil, false
 	}
 	f.left--
-	name, value = f.take(), f.take()
+	name = f.take()
+	value = f.take()
 	return name, value, value != nil
 }
 
+// take removes the next value from rest and returns it, or nil if it is malformed.
 func (f *fields) take() Value {
 	rest, err := codec.Skip(f.rest, MaxDepth)
 	if err != nil {
@@ -93,6 +99,7 @@ func EqualBut(a, b []byte, ignored []string) bool {
 	}
 }
 
+// nextBut returns the next entry whose name is not ignored, or nil at the end.
 func (f *fields) nextBut(ignored []string) (name, value Value) {
 	for {
 		name, value, ok := f.next()

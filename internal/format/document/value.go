@@ -100,6 +100,7 @@ func (v Value) Seconds() (int64, bool) {
 	}
 }
 
+// text returns the bytes of a str or bin value without its header.
 func (v Value) text() []byte {
 	switch v[0] {
 	case msgpcode.Str8, msgpcode.Bin8:
@@ -112,6 +113,7 @@ func (v Value) text() []byte {
 	return v[1:]
 }
 
+// integer returns the magnitude and sign of a number. It returns false for a float.
 func (v Value) integer() (magnitude uint64, negative, ok bool) {
 	c := v[0]
 	if c == msgpcode.Float || c == msgpcode.Double {
@@ -122,7 +124,8 @@ func (v Value) integer() (magnitude uint64, negative, ok bool) {
 		digits = v
 	}
 	unsigned := c >= msgpcode.Uint8 && c <= msgpcode.Uint64
-	if negative = !unsigned && digits[0] >= 0x80; negative {
+	negative = !unsigned && digits[0] >= 0x80
+	if negative {
 		magnitude = math.MaxUint64
 	}
 	for _, b := range digits {
@@ -144,7 +147,8 @@ func (v Value) number() (near float64, rest int64) {
 		return math.Float64frombits(binary.BigEndian.Uint64(v[1:])), 0
 	}
 	magnitude, negative, _ := v.integer()
-	if near = float64(magnitude); near == 1<<64 {
+	near = float64(magnitude)
+	if near == 1<<64 {
 		rest = int64(magnitude) // which wraps to its distance below 2⁶⁴
 	} else {
 		rest = int64(magnitude - uint64(near))
@@ -155,6 +159,7 @@ func (v Value) number() (near float64, rest int64) {
 	return near, rest
 }
 
+// timestamp decodes any of the three sizes of msgpack's timestamp extension.
 func (v Value) timestamp() time.Time {
 	switch v[0] {
 	case msgpcode.FixExt4:

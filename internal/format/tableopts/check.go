@@ -8,6 +8,7 @@ import (
 	"github.com/tamp/tamp/pkg/row"
 )
 
+// validate refuses values that are out of range, and options that contradict each other.
 func (o *Options) validate() error {
 	firstRow := o.Engine == FirstRow
 	for _, rule := range []struct {
@@ -52,7 +53,7 @@ func (o *Options) CheckChange(old *Options) error {
 		{"deletion-vectors.enabled", o.DeletionVectors != old.DeletionVectors},
 		{"force-lookup", o.LookupMode() != old.LookupMode()},
 		{"changelog-producer.row-deduplicate-ignore-fields", o.RowDeduplicateIgnores != nil && !old.needsFields()},
-		// The top level is what this changelog has told so far.
+		// With this producer, the top level holds the state that the changelog has reached.
 		{"num-levels (by default, one more than the compaction trigger)", o.Producer == FullCompaction && o.Levels != old.Levels},
 	} {
 		if option.changed {
@@ -62,6 +63,7 @@ func (o *Options) CheckChange(old *Options) error {
 	return nil
 }
 
+// needsFields reports whether an option names a field, so that values must be documents.
 func (o *Options) needsFields() bool {
 	return o.SequenceFields != nil || o.TimeField != "" || o.RowDeduplicateIgnores != nil
 }
@@ -71,7 +73,7 @@ func (o *Options) Ignores(kind row.Kind) bool {
 	return o.IgnoreDelete && kind.Retracts() || o.IgnoreUpdateBefore && kind == row.UpdateBefore
 }
 
-// Check says why the table cannot take r.
+// Check returns an error if a table with these options cannot take r.
 func (o *Options) Check(r row.Row) error {
 	switch {
 	case r.Kind > row.Delete:
@@ -92,6 +94,8 @@ func (o *Options) Check(r row.Row) error {
 	return o.checkFields(r)
 }
 
+// checkFields checks that the value of r is a document with the fields that the options
+// name.
 func (o *Options) checkFields(r row.Row) error {
 	if len(r.Value) == 0 && o.SequenceFields != nil {
 		return invalid("the row has no value; even a delete needs one with the sequence.field %q", o.SequenceFields[0])

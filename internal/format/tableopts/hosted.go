@@ -22,21 +22,22 @@ type Hosted struct {
 // ParseHosted is Parse for a hosted table.
 func ParseHosted(given map[string]string) (h Hosted, err error) {
 	h = Hosted{Tree: map[string]string{}, CommitSize: 32 << 20, CommitInterval: 10 * time.Second, ChangelogAge: 24 * time.Hour}
-	own := map[string]func(string) error{
+	hostedSettings := map[string]func(string) error{
 		"commit.size":             size(&h.CommitSize),
 		"commit.interval":         duration(&h.CommitInterval),
 		"changelog.time-retained": duration(&h.ChangelogAge),
 	}
-	trees := h.settings()
-	for _, typed := range slices.Sorted(maps.Keys(given)) {
-		name, value := strings.ToLower(strings.TrimSpace(typed)), strings.TrimSpace(given[typed])
+	treeSettings := h.settings()
+	for _, givenName := range slices.Sorted(maps.Keys(given)) {
+		name := strings.ToLower(strings.TrimSpace(givenName))
+		value := strings.TrimSpace(given[givenName])
 		switch {
-		case trees[name] != nil:
-			h.Tree[typed] = value
-		case own[name] == nil:
-			return h, unknownOption(name, slices.AppendSeq(slices.Sorted(maps.Keys(trees)), maps.Keys(own)))
+		case treeSettings[name] != nil:
+			h.Tree[givenName] = value
+		case hostedSettings[name] == nil:
+			return h, unknownOption(name, slices.AppendSeq(slices.Sorted(maps.Keys(treeSettings)), maps.Keys(hostedSettings)))
 		default:
-			if err := own[name](value); err != nil {
+			if err := hostedSettings[name](value); err != nil {
 				return h, invalid("option %s is %.60q; %w", name, value, err)
 			}
 		}

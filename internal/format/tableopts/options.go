@@ -17,7 +17,7 @@ import (
 // Engine decides which of a key's records is its value.
 type Engine string
 
-// The merge engines. Only the first two are built.
+// The merge engines. tamp implements only the first two, and refuses the others by name.
 const (
 	Deduplicate   Engine = "deduplicate"
 	FirstRow      Engine = "first-row"
@@ -124,28 +124,30 @@ func Parse(given map[string]string) (Options, error) {
 	return o, o.validate()
 }
 
-// Resolve reads each option by itself, and fills in the defaults.
+// Resolve reads each option and fills in the defaults. Unlike Parse, it does not check the
+// options against each other.
 func Resolve(given map[string]string) (Options, error) {
 	o := Options{
 		Trigger: 5, MaxSizeAmplification: 200, SizeRatio: 1, IncrementalSizeThreshold: math.MaxInt64,
 		BufferSize: 256 << 20, TargetFileSize: 128 << 20, SmallFileRatio: 0.7,
 		LookupWait: true, Engine: Deduplicate, Producer: None,
 	}
-	settings, seen := o.settings(), map[string]bool{}
-	for _, typed := range slices.Sorted(maps.Keys(given)) {
-		name := strings.ToLower(strings.TrimSpace(typed))
+	settings := o.settings()
+	seen := map[string]bool{}
+	for _, givenName := range slices.Sorted(maps.Keys(given)) {
+		name := strings.ToLower(strings.TrimSpace(givenName))
 		set := settings[name]
 		switch {
 		case set == nil:
 			return o, unknownOption(name, slices.Sorted(maps.Keys(settings)))
 		case seen[name]:
 			return o, invalid("option %s is given twice", name)
-		case len(given[typed]) > maxValueLength:
+		case len(given[givenName]) > maxValueLength:
 			return o, invalid("option %s is longer than %d bytes", name, maxValueLength)
 		}
 		seen[name] = true
-		if err := set(strings.TrimSpace(given[typed])); err != nil {
-			return o, invalid("option %s is %.60q; %w", name, given[typed], err)
+		if err := set(strings.TrimSpace(given[givenName])); err != nil {
+			return o, invalid("option %s is %.60q; %w", name, given[givenName], err)
 		}
 	}
 	o.StopTrigger = max(o.Trigger, cmp.Or(o.StopTrigger, min(o.Trigger+3, math.MaxInt32)))
@@ -157,6 +159,9 @@ func Resolve(given map[string]string) (Options, error) {
 	return o, nil
 }
 
+// unknownOption returns the error for a name that is not an option. It names the missing
+// feature for an option of Paimon's that tamp lacks, and otherwise suggests the nearest
+// known name.
 func unknownOption(name string, known []string) error {
 	for prefix, feature := range map[string]string{
 		"partial-update.": "the partial-update engine", "aggregation.": "the aggregation engine",

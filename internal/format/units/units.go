@@ -16,6 +16,8 @@ import (
 // point to some people and a thousands separator to others.
 var quantity = regexp.MustCompile(`^\s*(\d+\.?\d*|\.\d+)\s*([a-zA-Zµ%]*)\s*`)
 
+// cutQuantity parses the number and unit at the start of s, and returns the text after
+// them.
 func cutQuantity(s string) (number float64, unit, rest string, ok bool) {
 	parts := quantity.FindStringSubmatch(s)
 	if parts == nil {
@@ -35,7 +37,8 @@ var sizeUnits = map[string]float64{
 // ParseSize reads a number of bytes, such as 50MB or 32KiB.
 func ParseSize(s string) (int64, error) {
 	number, unit, rest, ok := cutQuantity(s)
-	lower, upper := strings.ToLower(unit), strings.ToUpper(unit)
+	lower := strings.ToLower(unit)
+	upper := strings.ToUpper(unit)
 	factor, known := sizeUnits[lower]
 	switch bytes := number * factor; {
 	case ok && rest == "" && len(lower) == 1 && strings.ContainsAny(lower, "kmgt"):
@@ -59,7 +62,7 @@ var perSecond = regexp.MustCompile(`(?i)\s*/\s*(s|sec|second)\s*$`)
 func ParseRate(s string) (int64, error) {
 	s = perSecond.ReplaceAllString(s, "")
 	rate, err := ParseSize(s)
-	// Nobody means 50 bytes a second.
+	// A small number without a unit is almost certainly a mistake, such as 50 for 50MB.
 	if _, unit, _, _ := cutQuantity(s); err == nil && unit == "" && rate > 0 && rate < 10_000 {
 		return 0, fmt.Errorf("the rate needs a unit, such as %dMB", rate)
 	}
@@ -75,6 +78,7 @@ func ParseShare(s string) (float64, error) {
 	return number / 100, nil
 }
 
+// durationUnit returns the length of a unit of time, or zero for an unknown name.
 func durationUnit(name string) time.Duration {
 	switch strings.ToLower(name) {
 	case "ns":
@@ -115,13 +119,15 @@ func ParseDuration(s string) (time.Duration, error) {
 			return 0, errors.New("the time is too long; write one like 1h30m or 1d")
 		}
 		total += time.Duration(part)
-		if s = rest; s == "" {
+		s = rest
+		if s == "" {
 			return total, nil
 		}
 	}
 }
 
-// ParsePositiveDuration is for settings whose zero would silently mean the default.
+// ParsePositiveDuration is like ParseDuration, but refuses zero. It is for settings in
+// which zero would silently mean the default.
 func ParsePositiveDuration(s string) (time.Duration, error) {
 	d, err := ParseDuration(s)
 	if err == nil && d == 0 {
