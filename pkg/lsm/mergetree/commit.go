@@ -18,7 +18,7 @@ type Commit struct {
 	Snapshot Snapshot
 }
 
-// Committed gives the last commit. Close it.
+// Committed returns a view of the last commit. The caller must close it.
 func (t *Tree) Committed() (*Commit, error) {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
@@ -28,9 +28,12 @@ func (t *Tree) Committed() (*Commit, error) {
 	return &Commit{View: View{options: &t.options, version: t.committed.hold()}, Snapshot: t.snapshot}, nil
 }
 
-// Base yields, as Scan does, what the changelog has told so far: the top level for
-// the producer full-compaction, all but level 0 for lookup, and otherwise everything.
-// The changelog goes on from there at the snapshot's end position.
+// Base yields, as Scan does, the state of the table that the changelog has reached. A new
+// reader loads these rows, and then follows the changelog from the snapshot's end
+// position.
+//
+// That state is the top level for the producer full-compaction, all levels but level 0 for
+// lookup, and the whole table otherwise.
 func (c *Commit) Base(ctx context.Context, lower []byte) iter.Seq2[row.Row, error] {
 	return rows(func(yield func(row.Row) error) error {
 		return c.with(func(held *version) error {
@@ -65,17 +68,18 @@ func (c *Commit) Changelog(ctx context.Context, from uint64) iter.Seq2[Change, e
 			key, skipped := table.Nearest(files[0], uint32(from-position))
 			position += uint64(skipped)
 			return merge.Each(&runCursor{source: &source{ctx: ctx, version: held, bulk: true}, files: files, from: key}, func(records []merge.Record) error {
-				if position++; position <= from {
+				position++
+				if position <= from {
 					return nil
 				}
-				return yield(Change{Row: lent(records[0].Row), Position: position - 1})
+				return yield(Change{Row: clipped(records[0].Row), Position: position - 1})
 			})
 		})
 	})
 }
 
-// Open gives the bytes of one of the snapshot's files, as for a backup. Close it
-// before the commit.
+// Open returns the content of one of the snapshot's files, for example to back it up.
+// Close the file before closing the commit.
 func (c *Commit) Open(name string) (file io.ReadCloser, err error) {
 	err = c.with(func(held *version) error {
 		if held.tables[name] == nil {

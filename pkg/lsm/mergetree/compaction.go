@@ -12,12 +12,12 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 )
 
-// compaction carries out a task.
+// compaction carries out one levels.Task: it merges the task's files and writes new ones.
 type compaction struct {
-	tree    *Tree
-	spec    table.Spec
-	horizon int64
-	// onRead, if set, is told how many bytes of the input have been read.
+	tree          *Tree
+	spec          table.Spec
+	expiredBefore int64
+	// onRead, if set, is called with the number of input bytes read since its last call.
 	onRead func(int64)
 
 	source source
@@ -26,24 +26,32 @@ type compaction struct {
 	out    *output
 }
 
+// run performs the plan on the files of from, and returns the edit that installs the
+// result. The caller must release that edit. After an error, no new file is left behind.
 func (c *compaction) run(ctx context.Context, from *version, plan levels.Task) (_ edit, err error) {
-	c.source = source{ctx: ctx, version: from, bulk: true, timeField: c.tree.options.TimeField, horizon: c.horizon, onRead: c.onRead}
-	c.merger, c.deeper, c.out = merge.New(&c.tree.options), newDeeperLevels(from, plan.Output), c.tree.newOutput(ctx, c.spec)
+	c.source = source{ctx: ctx, version: from, bulk: true, timeField: c.tree.options.TimeField, expiredBefore: c.expiredBefore, onRead: c.onRead}
+	c.merger = merge.New(&c.tree.options)
+	c.deeper = newDeeperLevels(from, plan.Output)
+	c.out = c.tree.newOutput(ctx, c.spec)
 	defer c.out.discard()
 	for i := 0; i < len(plan.Steps) && err == nil; i++ {
 		err = c.step(plan.Steps[i])
 	}
-	if err = errors.Join(err, c.deeper.close()); err == nil {
+	err = errors.Join(err, c.deeper.close())
+	if err == nil {
 		err = c.out.finish()
 	}
 	if err != nil {
 		return edit{}, err
 	}
 	result := c.out.edit
-	result.vectors, c.out.edit = c.deeper.vectors, edit{}
+	result.vectors = c.deeper.vectors
+	c.out.edit = edit{}
 	return result, nil
 }
 
+// step merges the step's sections, and records its files as removed. A file that is not
+// rewritten is added again at the output level.
 func (c *compaction) step(step levels.Step) error {
 	for i := 0; step.Reads && i < len(step.Sections); i++ {
 		err := merge.Each(c.source.union(step.Sections[i]), func(records []merge.Record) error { return c.key(&step, records) })
@@ -53,7 +61,8 @@ func (c *compaction) step(step levels.Step) error {
 	}
 	e := &c.out.edit
 	for _, f := range step.Files() {
-		if e.removed = append(e.removed, f.Name); !step.Rewrites {
+		e.removed = append(e.removed, f.Name)
+		if !step.Rewrites {
 			moved := *f
 			moved.Level = c.spec.Level
 			e.added = append(e.added, &moved)
@@ -62,6 +71,7 @@ func (c *compaction) step(step levels.Step) error {
 	return c.out.endData()
 }
 
+// key merges the records of one key, and writes the result and its changelog rows.
 func (c *compaction) key(step *levels.Step, records []merge.Record) (err error) {
 	var outcome merge.Outcome
 	switch o := &c.tree.options; {
@@ -81,8 +91,8 @@ func (c *compaction) key(step *levels.Step, records []merge.Record) (err error) 
 	return c.out.data.Add(outcome.Result)
 }
 
-// deeperLevels looks keys up below a compaction's output. They come in ascending
-// order, so each level keeps its file open.
+// deeperLevels looks keys up in the levels below a compaction's output. The keys come in
+// ascending order, so it keeps one file open in each level.
 type deeperLevels struct {
 	version *version
 	runs    []levels.Run
@@ -102,9 +112,11 @@ func newDeeperLevels(v *version, output int) *deeperLevels {
 	return &deeperLevels{version: v, runs: runs, open: make([]openFile, len(runs)), vectors: map[string]*roaring.Bitmap{}}
 }
 
+// Find returns the key's live record from the shallowest level that has one, or nil.
 func (d *deeperLevels) Find(key []byte) (*merge.Record, error) {
 	for i, run := range d.runs {
-		f, at := run.Find(key), &d.open[i]
+		f := run.Find(key)
+		at := &d.open[i]
 		if f == nil {
 			continue
 		}
@@ -124,10 +136,13 @@ func (d *deeperLevels) Find(key []byte) (*merge.Record, error) {
 	return nil, nil
 }
 
+// MarkFound adds the record that Find last returned to its file's deletion vector. It
+// changes a copy, because readers share the version's vector.
 func (d *deeperLevels) MarkFound() {
 	name := d.found.file.Name
 	if d.vectors[name] == nil {
-		if d.vectors[name] = roaring.New(); d.version.vectors[name] != nil {
+		d.vectors[name] = roaring.New()
+		if d.version.vectors[name] != nil {
 			d.vectors[name] = d.version.vectors[name].Clone()
 		}
 	}

@@ -14,50 +14,58 @@ import (
 )
 
 // Estimate reads the files that Compact would rewrite, and counts their garbage. It
-// leaves out the buffer, and takes a migrated file to keep its size.
+// ignores rows that have not been flushed, and assumes that a migrated file keeps its
+// size.
 func (t *Tree) Estimate(ctx context.Context, req store.Request) (e store.Estimate, err error) {
 	if req, err = req.Normalize(); err != nil {
 		return e, err
 	}
 	err = t.asJob(ctx, func(ctx context.Context) error {
 		t.mu.RLock()
-		v, layout := t.current.hold(), table.Overlay(req.Layout, t.layout)
+		v := t.current.hold()
+		layout := table.Overlay(req.Layout, t.layout)
 		t.mu.RUnlock()
 		defer v.release()
 		if req.Mode == store.Migrate {
 			e = store.Estimate{Before: v.size(), Live: v.size()}
-			for _, f := range misfits(v, layout) {
-				e.Written, e.Scratch = e.Written+f.Size, max(e.Scratch, f.Size)
+			for _, f := range filesToMigrate(v, layout) {
+				e.Written += f.Size
+				e.Scratch = max(e.Scratch, f.Size)
 			}
 			return nil
 		}
-		rules := t.thoroughRules()
+		rules := t.jobRules()
 		e, err = t.measure(ctx, v, rules.Plan(v.Levels, rules.Full(v.Levels)), rules, &meter{report: req.OnProgress})
-		if declined(req, e) != "" {
-			e.Freed, e.Written, e.Scratch = 0, 0, 0
+		if skipReason(req, e) != "" {
+			e.Freed = 0
+			e.Written = 0
+			e.Scratch = 0
 		}
 		return err
 	})
-	e.FreeDisk = t.home.free()
+	e.FreeDisk = t.directory.free()
 	return e, err
 }
 
+// measure merges the plan's files without writing, to predict what the plan would free and
+// write. It assumes that rows take a share of a file in proportion to their size.
 func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules levels.Rules, m *meter) (store.Estimate, error) {
-	e, merger := store.Estimate{Before: v.size()}, merge.New(&t.options)
-	m.begin(store.PhaseScan, sizeRead(plan))
+	e := store.Estimate{Before: v.size()}
+	merger := merge.New(&t.options)
+	m.begin(store.PhaseScan, bytesToRead(plan))
 	for _, step := range plan.Steps {
 		if !step.Reads {
 			continue
 		}
-		files := source{ctx: ctx, version: v, bulk: true, timeField: t.options.TimeField, horizon: rules.Horizon, onRead: m.add}
-		var live, told int64
+		files := source{ctx: ctx, version: v, bulk: true, timeField: t.options.TimeField, expiredBefore: rules.ExpiredBefore, onRead: m.add}
+		var live, changelogBytes int64
 		for _, section := range step.Sections {
 			err := merge.Each(files.union(section), func(records []merge.Record) error {
 				if result := merger.Merge(records); !result.Kind.Retracts() {
 					live += sizeOf(result)
 				}
 				if step.Changelog && (len(records) > 1 || records[0].Level != v.Top) {
-					told += sizeOf(&records[0]) * int64(min(len(records), 2))
+					changelogBytes += sizeOf(&records[0]) * int64(min(len(records), 2))
 				}
 				return nil
 			})
@@ -69,16 +77,20 @@ func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules 
 		onDisk := func(rowBytes int64) int64 {
 			return int64(float64(size) * float64(rowBytes) / float64(max(files.rowBytes, 1)))
 		}
-		if e.Written += onDisk(told); step.Rewrites {
-			e.Written, e.Freed = e.Written+onDisk(live), e.Freed+size-onDisk(live)
+		e.Written += onDisk(changelogBytes)
+		if step.Rewrites {
+			e.Written += onDisk(live)
+			e.Freed = e.Freed + size - onDisk(live)
 		}
 	}
-	e.Live, e.Scratch = e.Before-e.Freed, e.Written
+	e.Live = e.Before - e.Freed
+	e.Scratch = e.Written
 	return e, nil
 }
 
-// declined is why a request leaves the tree alone, or empty.
-func declined(req store.Request, e store.Estimate) string {
+// skipReason returns why the estimated garbage is too little for the request, or the empty
+// string if the compaction should run.
+func skipReason(req store.Request, e store.Estimate) string {
 	share := float64(e.Freed) / float64(max(e.Before, 1))
 	switch {
 	case share < req.MinGarbage:
@@ -89,7 +101,8 @@ func declined(req store.Request, e store.Estimate) string {
 	return ""
 }
 
-func sizeRead(plan levels.Task) (size int64) {
+// bytesToRead returns the total size of the files that the plan reads.
+func bytesToRead(plan levels.Task) (size int64) {
 	for _, step := range plan.Steps {
 		if step.Reads {
 			size += step.Files().Size()
@@ -99,7 +112,7 @@ func sizeRead(plan levels.Task) (size int64) {
 }
 
 // verify compares the content before and after an edit, leaving out expired rows.
-func (j *job) verify(ctx context.Context, from *version, e *edit, horizon int64) (string, error) {
+func (j *job) verify(ctx context.Context, from *version, e *edit, expiredBefore int64) (string, error) {
 	to, err := from.apply(e)
 	if err != nil {
 		return "", err
@@ -108,8 +121,9 @@ func (j *job) verify(ctx context.Context, from *version, e *edit, horizon int64)
 	j.meter.begin(store.PhaseVerify, from.Files().Size()+to.Files().Size())
 	var digests [2]string
 	for i, v := range []*version{from, to} {
-		files := source{ctx: ctx, version: v, bulk: true, timeField: j.tree.options.TimeField, horizon: horizon, onRead: j.meter.add}
-		hash, merger := sha256.New(), merge.New(&j.tree.options)
+		files := source{ctx: ctx, version: v, bulk: true, timeField: j.tree.options.TimeField, expiredBefore: expiredBefore, onRead: j.meter.add}
+		hash := sha256.New()
+		merger := merge.New(&j.tree.options)
 		var entry []byte
 		err := merge.Each(files.union(v.Runs), func(records []merge.Record) error {
 			if r := merger.Merge(records); !r.Kind.Retracts() {

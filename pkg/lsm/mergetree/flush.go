@@ -9,6 +9,8 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 )
 
+// flushAndTrigger flushes the buffer, and then starts a full compaction or the one that is
+// due. The caller holds writeLock.
 func (t *Tree) flushAndTrigger(ctx context.Context, wait, full bool) error {
 	if err := t.flush(ctx, wait); err != nil {
 		return err
@@ -17,17 +19,21 @@ func (t *Tree) flushAndTrigger(ctx context.Context, wait, full bool) error {
 	return nil
 }
 
-// flush empties the buffer, and collects the task: if it has ended, if told to wait,
-// or at the stop trigger.
+// flush writes the buffer to level 0, and then collects the background task if it has
+// ended. It waits for that task if wait is set, or if it added a run to a tree that was
+// already past the stop trigger. The caller holds writeLock.
 func (t *Tree) flush(ctx context.Context, wait bool) error {
 	before := t.current
 	tooManyRuns := before.FlushWaits(&t.options)
-	if err := t.flushFrozen(ctx); err != nil { // which an earlier flush failed to write
+	// An earlier flush may have failed and left a frozen buffer.
+	if err := t.flushFrozen(ctx); err != nil {
 		return err
 	}
 	t.mu.Lock()
 	if t.active.Size() > 0 {
-		t.frozen, t.frozenAt, t.active = t.active, t.written, new(buffer.Buffer)
+		t.frozen = t.active
+		t.frozenAt = t.written
+		t.active = new(buffer.Buffer)
 	} else {
 		t.flushed = t.written
 	}
@@ -38,17 +44,20 @@ func (t *Tree) flush(ctx context.Context, wait bool) error {
 	return t.collect(ctx, wait || tooManyRuns && t.current != before)
 }
 
+// flushFrozen writes the frozen buffer, if there is one, and installs its files. After an
+// error the buffer stays frozen and readable.
 func (t *Tree) flushFrozen(ctx context.Context) error {
 	if t.frozen == nil {
 		return nil
 	}
 	out := t.newOutput(ctx, t.spec(0))
 	defer out.discard()
-	merger, tellsInput := merge.New(&t.options), t.options.Producer == tableopts.Input
+	merger := merge.New(&t.options)
+	logsInput := t.options.Producer == tableopts.Input
 	err := merge.Each(merge.Union(t.frozen.View().Cursors(nil)), func(records []merge.Record) error {
 		result := merger.Merge(records)
-		for i := 0; tellsInput && i < len(records); i++ {
-			if merger.Tells(records[i].Kind) {
+		for i := 0; logsInput && i < len(records); i++ {
+			if merger.InChangelog(records[i].Kind) {
 				if err := out.changelog.Add(&records[i]); err != nil {
 					return err
 				}
@@ -65,9 +74,13 @@ func (t *Tree) flushFrozen(ctx context.Context) error {
 	if t.options.Producer == tableopts.None && t.config.FollowFlushes {
 		out.edit.changelog = out.edit.added
 	}
-	return t.install(&out.edit, func() { t.frozen, t.flushed = nil, t.frozenAt })
+	return t.install(&out.edit, func() {
+		t.frozen = nil
+		t.flushed = t.frozenAt
+	})
 }
 
+// spec returns the settings for new files of a level.
 func (t *Tree) spec(level int) table.Spec {
 	return table.Spec{
 		Layout: t.layout, Level: level, RollAt: t.options.TargetFileSize, Created: t.config.Now(),
@@ -75,40 +88,46 @@ func (t *Tree) spec(level int) table.Spec {
 	}
 }
 
-// output gathers new files in an edit.
+// output writes the data and changelog files of a flush or compaction, and records them in
+// an edit.
 type output struct {
 	data      *table.Writer
-	changelog *table.Relay
+	changelog *table.AsyncWriter
 	edit      edit
 }
 
 func (t *Tree) newOutput(ctx context.Context, spec table.Spec) *output {
 	changelog := spec
-	changelog.Changelog, changelog.Numbered, changelog.TimeField = true, false, ""
-	return &output{data: t.home.tables.NewWriter(ctx, spec), changelog: table.NewRelay(t.home.tables.NewWriter(ctx, changelog))}
+	changelog.Changelog = true
+	changelog.Numbered = false
+	changelog.TimeField = ""
+	return &output{data: t.directory.tables.NewWriter(ctx, spec), changelog: table.NewAsyncWriter(t.directory.tables.NewWriter(ctx, changelog))}
 }
 
 // endData ends the open data file, so that the next row starts another.
 func (o *output) endData() error {
 	files, err := o.data.Finish()
 	for _, f := range files {
-		o.edit.added, o.edit.written = append(o.edit.added, f.File), append(o.edit.written, f)
+		o.edit.added = append(o.edit.added, f.File)
+		o.edit.written = append(o.edit.written, f)
 	}
 	return err
 }
 
+// finish ends the open data and changelog files, and adds them to the edit.
 func (o *output) finish() error {
 	if err := o.endData(); err != nil {
 		return err
 	}
 	files, err := o.changelog.Finish()
 	for _, f := range files {
-		o.edit.changelog, o.edit.written = append(o.edit.changelog, f.File), append(o.edit.written, f)
+		o.edit.changelog = append(o.edit.changelog, f.File)
+		o.edit.written = append(o.edit.written, f)
 	}
 	return err
 }
 
-// discard deletes the files that nothing else has come to hold.
+// discard deletes the new files, except those that a version holds by now.
 func (o *output) discard() {
 	o.data.Discard()
 	o.changelog.Discard()

@@ -19,43 +19,45 @@ import (
 )
 
 const (
-	lockName     = "LOCK"
-	snapshotName = "SNAPSHOT"
-	draftName    = "SNAPSHOT.tmp"
+	lockName         = "LOCK"
+	snapshotName     = "SNAPSHOT"
+	tempSnapshotName = "SNAPSHOT.tmp"
 )
 
-// home is a tree's locked directory. It is unlocked when its last holder, the tree or
-// a version, releases it.
-type home struct {
-	fs      vfs.FS
-	path    string
-	tables  *table.Dir
-	lock    io.Closer
-	holders atomic.Int64
+// directory is a tree's locked directory. The tree and each version hold a reference to
+// it, and it is unlocked when the last reference is released.
+type directory struct {
+	fs     vfs.FS
+	path   string
+	tables *table.Dir
+	lock   io.Closer
+	refs   atomic.Int64
 }
 
-func openHome(path string, config Config) (*home, error) {
-	h := &home{fs: config.FS, path: path}
-	if h.fs == nil {
-		h.fs = vfs.Default
+// openDirectory creates the directory if it is missing, and locks it. It refuses one that
+// has other files and no snapshot, because that is not a merge tree.
+func openDirectory(path string, config Config) (*directory, error) {
+	d := &directory{fs: config.FS, path: path}
+	if d.fs == nil {
+		d.fs = vfs.Default
 	}
-	if err := h.makeDir(path); err != nil {
+	if err := d.makeDir(path); err != nil {
 		return nil, err
 	}
-	if err := h.resolve(); err != nil {
+	if err := d.resolve(); err != nil {
 		return nil, err
 	}
-	names, err := h.fs.List(h.path)
+	names, err := d.fs.List(d.path)
 	if err != nil {
 		return nil, err
 	}
 	for _, name := range names {
-		ours := table.ValidName(name) || name == lockName || name == draftName || name == "lost+found"
+		ours := table.ValidName(name) || name == lockName || name == tempSnapshotName || name == "lost+found"
 		if !ours && !slices.Contains(names, snapshotName) {
 			return nil, store.Errorf(store.CodeUnsupported, "it holds %q and no merge tree; give a directory that is new or empty", name)
 		}
 	}
-	if h.lock, err = h.fs.Lock(h.fs.PathJoin(h.path, lockName)); err != nil {
+	if d.lock, err = d.fs.Lock(d.fs.PathJoin(d.path, lockName)); err != nil {
 		if _, failedToOpen := errors.AsType[*fs.PathError](err); failedToOpen {
 			return nil, err
 		}
@@ -66,63 +68,68 @@ func openHome(path string, config Config) (*home, error) {
 		cache = pebble.NewCache(defaultCacheSize)
 		defer cache.Unref()
 	}
-	h.tables = table.NewDir(h.fs, h.path, config.FilePrefix, cache)
-	h.holders.Add(1)
-	return h, nil
+	d.tables = table.NewDir(d.fs, d.path, config.FilePrefix, cache)
+	d.refs.Add(1)
+	return d, nil
 }
 
-// makeDir makes each missing directory durable, for a commit is only as safe as its path.
-func (h *home) makeDir(path string) error {
-	parent := h.fs.PathDir(path)
-	if _, err := h.fs.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
+// makeDir creates path and its missing parents, and syncs the parent of each. Otherwise a
+// crash could lose the directory together with the commits in it.
+func (d *directory) makeDir(path string) error {
+	parent := d.fs.PathDir(path)
+	if _, err := d.fs.Stat(path); !errors.Is(err, fs.ErrNotExist) || parent == path {
 		return err
 	}
-	if err := h.makeDir(parent); err != nil {
+	if err := d.makeDir(parent); err != nil {
 		return err
 	}
-	if err := h.fs.MkdirAll(path, 0o750); err != nil {
+	if err := d.fs.MkdirAll(path, 0o750); err != nil {
 		return err
 	}
-	return h.syncDir(parent)
+	return d.syncDir(parent)
 }
 
-// resolve gives a directory on the disk its one true name. Within a process the lock
-// goes by name, and a relative one would move with the working directory.
-func (h *home) resolve() (err error) {
-	if vfs.Root(h.fs) != vfs.Default {
+// resolve makes the path absolute and follows its symbolic links, if it is on the real
+// disk. Within a process the lock is tracked by name, so each directory must have one
+// name. A relative path would also change its meaning with the working directory.
+func (d *directory) resolve() (err error) {
+	if vfs.Root(d.fs) != vfs.Default {
 		return nil
 	}
-	if !filepath.IsAbs(h.path) {
+	if !filepath.IsAbs(d.path) {
 		current, err := os.Getwd()
 		if err != nil {
 			return err
 		}
-		h.path = current + string(filepath.Separator) + h.path // Join would misread .. after a link
+		d.path = current + string(filepath.Separator) + d.path // Join would misread .. after a link
 	}
-	h.path, err = filepath.EvalSymlinks(h.path)
+	d.path, err = filepath.EvalSymlinks(d.path)
 	return err
 }
 
-func (h *home) release() {
-	if h.holders.Add(-1) == 0 {
-		h.tables.Close()
-		_ = h.lock.Close() // nothing was written to it
+// release drops one reference, and unlocks the directory if it was the last.
+func (d *directory) release() {
+	if d.refs.Add(-1) == 0 {
+		d.tables.Close()
+		_ = d.lock.Close() // nothing was written to it
 	}
 }
 
-func (h *home) syncDir(path string) error {
-	dir, err := h.fs.OpenDir(path)
+// syncDir makes the names in a directory durable. It goes through the tree's file system,
+// which need not be the operating system's.
+func (d *directory) syncDir(path string) error {
+	dir, err := d.fs.OpenDir(path)
 	if err != nil {
 		return err
 	}
 	return errors.Join(dir.Sync(), dir.Close())
 }
 
-// load reads the last commit. A directory that never had one gives nil.
-func (h *home) load() (*Snapshot, error) {
-	file, err := h.fs.Open(h.fs.PathJoin(h.path, snapshotName))
+// load reads the snapshot of the last commit. It returns nil if there has been no commit.
+func (d *directory) load() (*Snapshot, error) {
+	file, err := d.fs.Open(d.fs.PathJoin(d.path, snapshotName))
 	if errors.Is(err, fs.ErrNotExist) {
-		names, err := h.fs.List(h.path)
+		names, err := d.fs.List(d.path)
 		if slices.ContainsFunc(names, table.ValidName) {
 			err = store.Errorf(store.CodeDamaged, "it has table files but no %s file; put that back from a copy, or use Restore", snapshotName)
 		}
@@ -139,38 +146,41 @@ func (h *home) load() (*Snapshot, error) {
 	return &s, s.UnmarshalBinary(data)
 }
 
-// save makes s the last commit. Its files are synced already, and their names are
-// made durable before a snapshot that needs them can be.
-func (h *home) save(s Snapshot) error {
+// save makes s the last commit, by writing a temporary file and renaming it. The table
+// files of s are synced already. The directory is synced before the rename, so that their
+// names are durable before the snapshot that needs them.
+func (d *directory) save(s Snapshot) error {
 	data, err := s.MarshalBinary()
 	if err != nil {
 		return err
 	}
-	draft := h.fs.PathJoin(h.path, draftName)
-	file, err := h.fs.Create(draft, vfs.WriteCategoryUnspecified)
+	tempPath := d.fs.PathJoin(d.path, tempSnapshotName)
+	file, err := d.fs.Create(tempPath, vfs.WriteCategoryUnspecified)
 	if err != nil {
 		return err
 	}
-	if _, err = file.Write(data); err == nil {
+	_, err = file.Write(data)
+	if err == nil {
 		err = file.Sync()
 	}
-	if err = errors.Join(err, file.Close()); err == nil {
-		err = h.syncDir(h.path)
+	err = errors.Join(err, file.Close())
+	if err == nil {
+		err = d.syncDir(d.path)
 	}
 	if err == nil {
-		err = h.fs.Rename(draft, h.fs.PathJoin(h.path, snapshotName))
+		err = d.fs.Rename(tempPath, d.fs.PathJoin(d.path, snapshotName))
 	}
 	if err != nil {
-		_ = h.fs.Remove(draft) // the next commit overwrites it anyway
+		_ = d.fs.Remove(tempPath) // the next commit overwrites it anyway
 		return err
 	}
-	return h.syncDir(h.path)
+	return d.syncDir(d.path)
 }
 
-// check finds the files of s that are missing or have another size.
-func (h *home) check(s Snapshot) error {
+// check returns an error if a file of s is missing or has the wrong size.
+func (d *directory) check(s Snapshot) error {
 	for _, f := range s.Files() {
-		info, err := h.fs.Stat(h.fs.PathJoin(h.path, f.Name))
+		info, err := d.fs.Stat(d.fs.PathJoin(d.path, f.Name))
 		switch {
 		case errors.Is(err, fs.ErrNotExist):
 			return store.Errorf(store.CodeDamaged, "its file %s is missing; put that back from a copy", f.Name)
@@ -183,12 +193,13 @@ func (h *home) check(s Snapshot) error {
 	return nil
 }
 
-// sweep removes the draft, and the table files that v does not hold, as a crash leaves them.
-func (h *home) sweep(v *version) error {
-	names, err := h.fs.List(h.path)
+// removeUnused removes what a crash can leave behind: the temporary snapshot, and table
+// files that are not part of v.
+func (d *directory) removeUnused(v *version) error {
+	names, err := d.fs.List(d.path)
 	for _, name := range names {
-		if name == draftName || table.ValidName(name) && v.tables[name] == nil {
-			if err := h.fs.Remove(h.fs.PathJoin(h.path, name)); err != nil {
+		if name == tempSnapshotName || table.ValidName(name) && v.tables[name] == nil {
+			if err := d.fs.Remove(d.fs.PathJoin(d.path, name)); err != nil {
 				return fmt.Errorf("remove a file that no commit holds: %w", err)
 			}
 		}
@@ -196,9 +207,10 @@ func (h *home) sweep(v *version) error {
 	return err
 }
 
-// free is the room on the disk, taken as endless where the file system does not tell.
-func (h *home) free() int64 {
-	usage, err := h.fs.GetDiskUsage(h.path)
+// free returns the free space on the disk, or the largest int64 if the file system cannot
+// report it.
+func (d *directory) free() int64 {
+	usage, err := d.fs.GetDiskUsage(d.path)
 	if err != nil {
 		return math.MaxInt64
 	}

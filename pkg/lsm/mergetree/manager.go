@@ -10,8 +10,9 @@ import (
 // task is the tree's one background compaction, from its start until it is collected.
 type task struct {
 	full bool
-	// owned is set when a caller of Tree.Compact waits for it, and gets its error.
-	owned bool
+	// forJob is set if a call of Tree.Compact waits for the task. That call reports the
+	// task's error, so collect does not.
+	forJob bool
 	// result and err are set when done is closed. After an error the result is empty.
 	done   chan struct{}
 	result edit
@@ -27,7 +28,8 @@ func (k *task) ended() bool {
 	}
 }
 
-// trigger starts the compaction that is due, unless one is uncollected.
+// trigger starts a full compaction, or else the one that is due, if any. It does nothing
+// while an earlier task has not been collected. The caller holds writeLock.
 func (t *Tree) trigger(full bool) {
 	if t.task != nil || t.options.WriteOnly {
 		return
@@ -37,11 +39,12 @@ func (t *Tree) trigger(full bool) {
 	if pick.Runs == 0 {
 		return
 	}
-	c := compaction{tree: t, spec: t.spec(pick.Output), horizon: rules.Horizon}
+	c := compaction{tree: t, spec: t.spec(pick.Output), expiredBefore: rules.ExpiredBefore}
 	plan := rules.Plan(t.current.Levels, pick)
-	t.launch(&task{full: full}, func(from *version) (edit, error) { return c.run(t.alive, from, plan) })
+	t.launch(&task{full: full}, func(from *version) (edit, error) { return c.run(t.openCtx, from, plan) })
 }
 
+// pick chooses the runs for the next compaction, and updates the strategy's state.
 func (t *Tree) pick(rules levels.Rules, full bool) levels.Pick {
 	now := t.config.Now()
 	t.mu.Lock() // for Pending, which reads the strategy
@@ -53,6 +56,8 @@ func (t *Tree) pick(rules levels.Rules, full bool) levels.Pick {
 	return rules.Full(t.current.Levels)
 }
 
+// launch makes k the tree's task, and runs work on the current version in a new goroutine.
+// The caller holds writeLock.
 func (t *Tree) launch(k *task, work func(from *version) (edit, error)) {
 	k.done = make(chan struct{})
 	t.mu.Lock()
@@ -63,7 +68,7 @@ func (t *Tree) launch(k *task, work func(from *version) (edit, error)) {
 		defer close(k.done)
 		defer from.release()
 		defer func() {
-			if p := recover(); p != nil { // nobody else could, and it would end the owner's process
+			if p := recover(); p != nil { // No caller can recover on this goroutine, so a panic would end the process.
 				k.err = fmt.Errorf("the compaction panicked: %v", p)
 			}
 		}()
@@ -71,7 +76,9 @@ func (t *Tree) launch(k *task, work func(from *version) (edit, error)) {
 	}()
 }
 
-// collect applies the task's result, and frees its slot.
+// collect installs the result of the background task, so that another can start. If the
+// task is still running, collect waits for it only if wait is set. The caller holds
+// writeLock.
 func (t *Tree) collect(ctx context.Context, wait bool) error {
 	k := t.task
 	if k == nil || !wait && !k.ended() {
@@ -86,22 +93,25 @@ func (t *Tree) collect(ctx context.Context, wait bool) error {
 	if err := t.install(&k.result, func() { t.task = nil }); err != nil {
 		return err
 	}
-	if k.err != nil && !k.owned {
+	if k.err != nil && !k.forJob {
 		return fmt.Errorf("a compaction failed, and will be tried again: %w", k.err)
 	}
 	return nil
 }
 
-// install applies an edit. Readers see it together with what also does.
-func (t *Tree) install(e *edit, also func()) error {
+// install applies an edit to the current version. It calls update, if that is not nil,
+// under the same lock, so that readers see both changes at once. The caller holds
+// writeLock.
+func (t *Tree) install(e *edit, update func()) error {
 	next, err := t.current.apply(e)
 	if err != nil {
 		return err
 	}
 	t.mu.Lock()
 	old := t.current
-	if t.current = next; also != nil {
-		also()
+	t.current = next
+	if update != nil {
+		update()
 	}
 	t.mu.Unlock()
 	old.release()

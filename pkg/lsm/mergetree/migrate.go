@@ -14,32 +14,37 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-func misfits(v *version, layout store.Layout) levels.Run {
+// filesToMigrate returns the data files of v that do not have the given layout.
+func filesToMigrate(v *version, layout store.Layout) levels.Run {
 	return slices.DeleteFunc(v.Files(), func(f *levels.File) bool { return f.Layout == layout })
 }
 
-// migrate rewrites as many files at a time as the disk has room for.
+// migrate rewrites the files that have another layout. It commits after each batch, so
+// that it needs only part of the disk's free space.
 func (j *job) migrate(ctx context.Context) error {
 	t := j.tree
 	for first := true; ; first = false {
-		did, err := j.perform(ctx, func() work {
-			files, spec := misfits(t.current, t.layout), t.spec(0)
+		ran, err := j.perform(ctx, func() work {
+			files := filesToMigrate(t.current, t.layout)
+			spec := t.spec(0)
 			if len(files) == 0 {
 				return nil
 			}
 			return func(from *version) (edit, error) { return j.migrateSome(ctx, from, files, spec) }
 		})
-		if first && !did && err == nil {
+		if first && !ran && err == nil {
 			j.result.Skipped = "every file has the target layout"
 		}
-		if err != nil || !did {
+		if err != nil || !ran {
 			return err
 		}
 	}
 }
 
+// migrateSome rewrites one batch from the start of files. A batch has at least one file,
+// and otherwise takes up to a quarter of the free space or 1 GiB, whichever is less.
 func (j *job) migrateSome(ctx context.Context, from *version, files levels.Run, spec table.Spec) (edit, error) {
-	free := j.tree.home.free()
+	free := j.tree.directory.free()
 	if free < files[0].Size {
 		return edit{}, &store.NoSpaceError{Need: files[0].Size, Free: free}
 	}
@@ -49,21 +54,29 @@ func (j *job) migrateSome(ctx context.Context, from *version, files levels.Run, 
 	result := edit{vectors: map[string]*roaring.Bitmap{}}
 	for i, room := 0, min(free/4, 1<<30); i < len(files) && (i == 0 || room > files[i].Size); i++ {
 		f := files[i]
-		spec.Level, spec.Created, spec.RollAt, spec.Pacer = f.Level, time.UnixMilli(f.Created), math.MaxInt64, j.pacer
+		spec.Level = f.Level
+		spec.Created = time.UnixMilli(f.Created)
+		spec.RollAt = math.MaxInt64
+		spec.Pacer = j.pacer
 		copied, err := j.copyFile(ctx, from, f, spec)
 		if err != nil {
 			result.release()
 			return edit{}, err
 		}
-		result.removed, result.added, result.written = append(result.removed, f.Name), append(result.added, copied.File), append(result.written, copied)
-		result.vectors[copied.Name], room = from.vectors[f.Name], room-copied.Size
+		result.removed = append(result.removed, f.Name)
+		result.added = append(result.added, copied.File)
+		result.written = append(result.written, copied)
+		result.vectors[copied.Name] = from.vectors[f.Name]
+		room = room - copied.Size
 	}
 	return j.accept(ctx, from, result, math.MinInt64)
 }
 
-// copyFile copies the dead rows too, so that the deletion vector still fits.
+// copyFile rewrites one file in the layout of spec. It copies dead rows too, so that the
+// positions in the file's deletion vector stay valid.
 func (j *job) copyFile(ctx context.Context, from *version, f *levels.File, spec table.Spec) (table.Written, error) {
-	writer, whole := j.tree.home.tables.NewWriter(ctx, spec), *f
+	writer := j.tree.directory.tables.NewWriter(ctx, spec)
+	whole := *f
 	defer writer.Discard()
 	whole.Deleted = nil
 	files := source{ctx: ctx, version: from, bulk: true, onRead: j.meter.add}

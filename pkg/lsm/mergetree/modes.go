@@ -26,10 +26,10 @@ func (t *Tree) Compact(ctx context.Context, req store.Request) (result store.Res
 	if t.options.WriteOnly {
 		return result, errWriteOnly
 	}
-	if !t.working.CompareAndSwap(false, true) {
+	if !t.compacting.CompareAndSwap(false, true) {
 		return result, store.Errorf(store.CodeBusy, "the merge tree is being compacted already; try again when that has ended")
 	}
-	defer t.working.Store(false)
+	defer t.compacting.Store(false)
 	start := time.Now()
 	err = t.asJob(ctx, func(ctx context.Context) error {
 		j := job{tree: t, req: req, meter: meter{report: req.OnProgress}, pacer: ratelimit.New(req.Rate)}
@@ -40,10 +40,11 @@ func (t *Tree) Compact(ctx context.Context, req store.Request) (result store.Res
 	return result, err
 }
 
-// asJob runs work with a context that Close ends, and makes Close wait for it.
+// asJob runs work with a context that Close cancels, and makes Close wait for work to
+// return.
 func (t *Tree) asJob(ctx context.Context, work func(context.Context) error) error {
 	t.mu.RLock()
-	open := t.alive.Err() == nil
+	open := t.openCtx.Err() == nil
 	if open {
 		t.jobs.Add(1)
 	}
@@ -55,7 +56,7 @@ func (t *Tree) asJob(ctx context.Context, work func(context.Context) error) erro
 	ctx, cancel := t.whileOpen(ctx)
 	defer cancel()
 	err := work(ctx)
-	if err != nil && t.alive.Err() != nil {
+	if err != nil && t.openCtx.Err() != nil {
 		return errClosed
 	}
 	return err
@@ -70,10 +71,12 @@ type job struct {
 	result store.Result
 }
 
+// run flushes and commits all writes so far, and then compacts or migrates. It fills in
+// the sizes of the result even if that fails.
 func (j *job) run(ctx context.Context) error {
 	t := j.tree
 	j.meter.begin(store.PhaseFlush, 0)
-	err := t.withTurn(ctx, func(ctx context.Context) error {
+	err := t.withWriteLock(ctx, func(ctx context.Context) error {
 		if err := t.flush(ctx, true); err != nil {
 			return err
 		}
@@ -83,7 +86,7 @@ func (j *job) run(ctx context.Context) error {
 			t.mu.Unlock()
 		}
 		_, err := t.commit(t.snapshot.ID())
-		j.result.Before = t.home.tables.Held()
+		j.result.Before = t.directory.tables.Held()
 		return err
 	})
 	if err == nil && j.req.Mode == store.Migrate {
@@ -93,7 +96,7 @@ func (j *job) run(ctx context.Context) error {
 	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
-	j.result.After = t.home.tables.Held()
+	j.result.After = t.directory.tables.Held()
 	j.result.Pinned = max(j.result.After-t.current.size(), 0)
 	return err
 }
@@ -101,11 +104,13 @@ func (j *job) run(ctx context.Context) error {
 // work is what a job's task does with the version that it starts from.
 type work func(from *version) (edit, error)
 
-// perform runs a task in the tree's slot, and commits its result. Prepare has the
-// turn, and gives nil if there is nothing to do.
-func (j *job) perform(ctx context.Context, prepare func() work) (did bool, err error) {
-	t, k := j.tree, &task{owned: true, full: j.req.Mode != store.Migrate}
-	err = t.withTurn(ctx, func(ctx context.Context) error {
+// perform runs work as the tree's background task, waits for it and commits its result. It
+// gets the work from prepare, which is called with writeLock held and returns nil if there
+// is nothing to do.
+func (j *job) perform(ctx context.Context, prepare func() work) (ran bool, err error) {
+	t := j.tree
+	k := &task{forJob: true, full: j.req.Mode != store.Migrate}
+	err = t.withWriteLock(ctx, func(ctx context.Context) error {
 		if err := t.collect(ctx, true); err != nil {
 			return err
 		}
@@ -117,10 +122,11 @@ func (j *job) perform(ctx context.Context, prepare func() work) (did bool, err e
 	if k.done == nil {
 		return false, err
 	}
-	if <-k.done; k.err != nil {
-		return true, k.err // the next flush frees the slot
+	<-k.done
+	if k.err != nil {
+		return true, k.err // The next flush collects the failed task.
 	}
-	return true, t.withTurn(ctx, func(ctx context.Context) error {
+	return true, t.withWriteLock(ctx, func(ctx context.Context) error {
 		if t.task == k {
 			if err := t.collect(ctx, true); err != nil {
 				return err
@@ -131,21 +137,23 @@ func (j *job) perform(ctx context.Context, prepare func() work) (did bool, err e
 	})
 }
 
+// compact merges all runs into the top level, unless decide finds too little to gain.
 func (j *job) compact(ctx context.Context) error {
 	t := j.tree
 	_, err := j.perform(ctx, func() work {
 		c := compaction{tree: t, spec: t.spec(t.current.Top), onRead: j.meter.add}
-		rules := t.thoroughRules()
-		c.spec.Pacer, c.horizon = j.pacer, rules.Horizon
+		rules := t.jobRules()
+		c.spec.Pacer = j.pacer
+		c.expiredBefore = rules.ExpiredBefore
 		return func(from *version) (edit, error) {
 			plan := rules.Plan(from.Levels, rules.Full(from.Levels))
 			if worth, err := j.decide(ctx, from, plan, rules); err != nil || !worth {
 				return edit{}, err
 			}
-			j.meter.begin(store.PhaseCompact, sizeRead(plan))
+			j.meter.begin(store.PhaseCompact, bytesToRead(plan))
 			result, err := c.run(ctx, from, plan)
 			if err == nil {
-				result, err = j.accept(ctx, from, result, rules.Horizon)
+				result, err = j.accept(ctx, from, result, rules.ExpiredBefore)
 			}
 			if err == nil {
 				t.mu.Lock()
@@ -158,24 +166,28 @@ func (j *job) compact(ctx context.Context) error {
 	return err
 }
 
-func (t *Tree) thoroughRules() levels.Rules {
+// jobRules returns the rules for Compact and Estimate. Unlike a background compaction,
+// they rewrite every picked file that has a deletion vector.
+func (t *Tree) jobRules() levels.Rules {
 	rules := levels.RulesAt(&t.options, t.config.Now())
-	rules.Thorough = true
+	rules.RewriteVectors = true
 	return rules
 }
 
-// decide says whether the plan is worth its work, and fails if the disk has no room for it.
+// decide reports whether the plan should run, and records the reason in the result if not.
+// It fails if the disk has no room for the plan.
 func (j *job) decide(ctx context.Context, from *version, plan levels.Task, rules levels.Rules) (bool, error) {
 	if len(plan.Steps) == 0 {
 		j.result.Skipped = "it is one sorted run without garbage"
 		return false, nil
 	}
-	free := j.tree.home.free()
-	if j.req.Mode == store.Optimize && j.req.MinGarbage == 0 && free >= 2*sizeRead(plan) {
+	free := j.tree.directory.free()
+	if j.req.Mode == store.Optimize && j.req.MinGarbage == 0 && free >= 2*bytesToRead(plan) {
 		return true, nil
 	}
 	estimate, err := j.tree.measure(ctx, from, plan, rules, &j.meter)
-	if j.result.Skipped = declined(j.req, estimate); err != nil || j.result.Skipped != "" {
+	j.result.Skipped = skipReason(j.req, estimate)
+	if err != nil || j.result.Skipped != "" {
 		return false, err
 	}
 	if free < estimate.Scratch {
@@ -184,11 +196,12 @@ func (j *job) decide(ctx context.Context, from *version, plan levels.Task, rules
 	return true, nil
 }
 
-// accept counts a task's result, after comparing the content if asked to.
-func (j *job) accept(ctx context.Context, from *version, result edit, horizon int64) (edit, error) {
+// accept adds a task's new files to the bytes written. If the request asks for it, it
+// first verifies the content, and releases the edit if that fails.
+func (j *job) accept(ctx context.Context, from *version, result edit, expiredBefore int64) (edit, error) {
 	if j.req.Verify {
 		var err error
-		if j.result.Digest, err = j.verify(ctx, from, &result, horizon); err != nil {
+		if j.result.Digest, err = j.verify(ctx, from, &result, expiredBefore); err != nil {
 			result.release()
 			return edit{}, err
 		}

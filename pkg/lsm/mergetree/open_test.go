@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/store"
@@ -40,8 +41,9 @@ func TestBadOptionsAreRefusedWithTheReason(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "new")
 		_, err := mergetree.Open(path, mergetree.Config{Options: optionsOf(options)})
-		if r.wantError(err, store.CodeInvalid, words); os.Remove(path) == nil {
-			t.Errorf("%s: the directory was made", options)
+		r.wantError(err, store.CodeInvalid, words)
+		if os.Remove(path) == nil {
+			t.Errorf("%s: the directory was made, want nothing on disk", options)
 		}
 	}
 }
@@ -54,7 +56,7 @@ func TestOptionsAreKeptAndThoseOfMeaningFixed(t *testing.T) {
 	r.reopen()
 	r.flush(put("k", doc(1)))
 	r.want("the table", r.content(), content{"k": doc(2)})
-	r.must(r.Close())
+	testutil.Must(r.t, r.Close())
 	r.config.Options = optionsOf("num-levels=3")
 	_, err := mergetree.Open(dir, r.config)
 	r.wantError(err, store.CodeInvalid, "sequence.field cannot change")
@@ -62,15 +64,16 @@ func TestOptionsAreKeptAndThoseOfMeaningFixed(t *testing.T) {
 
 // onDisk makes a closed tree, and gives it with the name of its one table file.
 func onDisk(t *testing.T) (r *rig, path, file string) {
-	r, path = &rig{t: t}, t.TempDir()
+	r = &rig{t: t}
+	path = t.TempDir()
 	tree, err := mergetree.Open(path, mergetree.Config{})
-	r.must(err)
+	testutil.Must(r.t, err)
 	_, err = mergetree.Open(path, mergetree.Config{})
 	r.wantError(err, store.CodeLocked, "open already")
-	r.must(tree.Writer().Write(ctx, span(0, 1000, 0)...))
+	testutil.Must(r.t, tree.Writer().Write(ctx, span(0, 1000, 0)...))
 	s, err := tree.Writer().Commit(ctx, 1)
-	r.must(err)
-	r.must(tree.Close())
+	testutil.Must(r.t, err)
+	testutil.Must(r.t, tree.Close())
 	return r, path, s.Files()[0].Name
 }
 
@@ -82,10 +85,10 @@ func TestDamageIsAnErrorAndNeverAnEmptyTable(t *testing.T) {
 	}
 	newer, _ := codec.Seal(2, "anything")
 	for _, c := range []struct {
-		file  string
-		spoil func(string) error
-		code  store.Code
-		words string
+		file   string
+		damage func(string) error
+		code   store.Code
+		words  string
 	}{
 		{"SNAPSHOT", os.Remove, store.CodeDamaged, "no SNAPSHOT"},
 		{"SNAPSHOT", flip, store.CodeDamaged, "checksum"},
@@ -99,16 +102,16 @@ func TestDamageIsAnErrorAndNeverAnEmptyTable(t *testing.T) {
 		if c.file == "" {
 			c.file = table
 		}
-		r.must(c.spoil(filepath.Join(path, c.file)))
+		testutil.Must(r.t, c.damage(filepath.Join(path, c.file)))
 		before, _ := os.ReadDir(path)
 		tree, err := mergetree.Open(path, mergetree.Config{})
 		if err == nil {
 			err = endOf(tree.Scan(ctx, nil, nil))
-			r.must(tree.Close())
+			testutil.Must(r.t, tree.Close())
 		}
 		r.wantError(err, c.code, c.words)
 		if after, _ := os.ReadDir(path); len(after) != len(before) {
-			t.Errorf("%s: the files went from %v to %v", c.words, before, after)
+			t.Errorf("%s: the files went from %v to %v, want no change", c.words, before, after)
 		}
 	}
 }
@@ -116,38 +119,41 @@ func TestDamageIsAnErrorAndNeverAnEmptyTable(t *testing.T) {
 func TestACommitIsABackupThatOutlivesCompactionAndClose(t *testing.T) {
 	r := newRig(t, "deletion-vectors.enabled=true")
 	r.flush(span(0, 1000, 0)...)
-	r.must(r.WriteAt(ctx, 42, del("key000007")))
+	testutil.Must(r.t, r.WriteAt(ctx, 42, del("key000007")))
 	r.commit(5)
-	want, c := r.content(), r.committed()
+	want := r.content()
+	c := r.committed()
 	r.flush(span(0, 1000, 1)...)
 	if result := r.run(store.Request{Mode: store.Optimize}); result.Pinned == 0 {
-		t.Errorf("got %+v", result)
+		t.Errorf("got %+v, want pinned bytes", result)
 	}
-	r.must(r.Close())
+	testutil.Must(r.t, r.Close())
 	r.want("the view", r.collect(c.Scan(ctx, nil, nil)), want)
 
 	path := t.TempDir()
 	for _, f := range c.Snapshot.Files() {
 		file, err := c.Open(f.Name)
-		r.must(err)
+		testutil.Must(r.t, err)
 		data, err := io.ReadAll(file)
-		if r.must(err); binary.BigEndian.Uint32(withChecksum(data)[len(data):]) != f.Checksum {
-			t.Errorf("%+v has another checksum", f)
+		testutil.Must(r.t, err)
+		if binary.BigEndian.Uint32(withChecksum(data)[len(data):]) != f.Checksum {
+			t.Errorf("%+v has another checksum, want the CRC-32C of its content", f)
 		}
-		r.must(file.Close())
-		r.must(os.WriteFile(filepath.Join(path, f.Name), data, 0o600))
+		testutil.Must(r.t, file.Close())
+		testutil.Must(r.t, os.WriteFile(filepath.Join(path, f.Name), data, 0o600))
 	}
 	c.Close()
 	_, _, err := c.Get([]byte("k"))
 	r.wantError(err, store.CodeClosed, "closed")
 	encoded, err := c.Snapshot.MarshalBinary()
-	r.must(err)
+	testutil.Must(r.t, err)
 	var s mergetree.Snapshot
-	r.must(s.UnmarshalBinary(encoded))
+	testutil.Must(r.t, s.UnmarshalBinary(encoded))
 	r.Tree, err = mergetree.Restore(path, s, mergetree.Config{})
-	r.must(err)
-	if r.want("the copy", r.content(), want); s.ID() != 5 || s.Position() != 42 {
-		t.Errorf("commit %d at %d", s.ID(), s.Position())
+	testutil.Must(r.t, err)
+	r.want("the copy", r.content(), want)
+	if s.ID() != 5 || s.Position() != 42 {
+		t.Errorf("got commit %d at position %d, want 5 at 42", s.ID(), s.Position())
 	}
-	r.must(r.Close())
+	testutil.Must(r.t, r.Close())
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
@@ -21,8 +22,8 @@ import (
 
 var seeds = flag.Uint64("seeds", 120, "how many random trees to try")
 
-// world drives a tree at random beside a map.
-type world struct {
+// model applies random operations to a tree and to a map, and compares the two.
+type model struct {
 	*rig
 	random  *rand.Rand
 	options map[string]string
@@ -78,15 +79,16 @@ func TestATreeEqualsAMapAndItsChangelog(t *testing.T) {
 			random := rand.New(rand.NewPCG(seed, 0))
 			options := randomOptions(random)
 			t.Log(options)
-			w := &world{rig: newRig(t, options), random: random, options: optionsOf(options), states: []state{{}}, replica: content{}}
-			w.config.Layout.BlockSize, w.config.FollowFlushes = 256, true
+			w := &model{rig: newRig(t, options), random: random, options: optionsOf(options), states: []state{{}}, replica: content{}}
+			w.config.Layout.BlockSize = 256
+			w.config.FollowFlushes = true
 			w.reopen()
 			for range 80 {
 				w.step()
 			}
-			w.must(w.Sync(ctx))
-			w.must(w.Writer.Compact(ctx, true))
-			w.must(w.Sync(ctx))
+			testutil.Must(w.t, w.Sync(ctx))
+			testutil.Must(w.t, w.Writer.Compact(ctx, true))
+			testutil.Must(w.t, w.Sync(ctx))
 			w.wantOnly(w.commit(math.MaxInt64))
 			w.follow()
 			w.check()
@@ -97,18 +99,19 @@ func TestATreeEqualsAMapAndItsChangelog(t *testing.T) {
 	}
 }
 
-func (w *world) now() state { return w.states[len(w.states)-1] }
+func (w *model) now() state { return w.states[len(w.states)-1] }
 
-// Input, and the flushes of none, tell rows that lose too.
-func (w *world) replays() bool {
+// replays reports whether replaying the changelog must give the table. The producers input
+// and none also log rows that lose the merge, so they qualify only if the newest row wins.
+func (w *model) replays() bool {
 	producer := w.options["changelog-producer"]
 	return producer == "lookup" || producer == "full-compaction" || w.options["sequence.field"] == "" && w.options["merge-engine"] == ""
 }
 
-func (w *world) step() {
+func (w *model) step() {
 	switch n := w.random.IntN(20); {
 	case n < 13:
-		w.must(w.change())
+		testutil.Must(w.t, w.change())
 	case n < 15:
 		w.check()
 	case n < 17:
@@ -117,18 +120,19 @@ func (w *world) step() {
 		w.reopen()
 		w.recover()
 	default:
-		w.misfortune(n == 18)
+		w.injectFault(n == 18)
 	}
 }
 
-func (w *world) change() (err error) {
+func (w *model) change() (err error) {
 	switch n := w.random.IntN(24); {
 	case n < 12:
 		return w.write()
 	case n < 17:
 		return w.Flush(ctx)
 	case n < 18:
-		if err = w.Writer.Compact(ctx, w.random.IntN(2) == 0); errors.Is(err, store.CodeBusy) {
+		err = w.Writer.Compact(ctx, w.random.IntN(2) == 0)
+		if errors.Is(err, store.CodeBusy) {
 			return nil
 		}
 	case n < 19:
@@ -146,9 +150,11 @@ func (w *world) change() (err error) {
 	return err
 }
 
-func (w *world) write() error {
-	next, rows := maps.Clone(w.now()), []row.Row{}
-	from, width := w.random.IntN(300), 1+w.random.IntN(100)
+func (w *model) write() error {
+	next := maps.Clone(w.now())
+	rows := []row.Row{}
+	from := w.random.IntN(300)
+	width := 1 + w.random.IntN(100)
 	for range 1 + w.random.IntN(60) {
 		w.writes++
 		r := put(fmt.Sprintf("a long key %03d", from+w.random.IntN(width)), "")
@@ -157,11 +163,13 @@ func (w *world) write() error {
 		if w.random.IntN(4) == 0 {
 			r.Kind = row.Kind(w.random.IntN(4))
 		}
-		if e.gone = r.Kind.Retracts(); w.options["sequence.field"] == "" {
+		e.gone = r.Kind.Retracts()
+		if w.options["sequence.field"] == "" {
 			e.value = doc(w.random.Int64N(3))
 		} else {
 			// Late rows and ties, but never one behind a delete, which may have been dropped.
-			if e.order = old.order + w.random.Int64N(5) - 2; old.gone {
+			e.order = old.order + w.random.Int64N(5) - 2
+			if old.gone {
 				e.order = max(e.order, old.order)
 			}
 			e.value = doc(e.order, w.writes)
@@ -179,33 +187,36 @@ func (w *world) write() error {
 	return err
 }
 
-func (w *world) check() {
+func (w *model) check() {
 	want := w.now().content()
 	w.want("the scan", w.content(), want)
-	lower, upper := fmt.Sprintf("a long key %03d", w.random.IntN(300)), fmt.Sprintf("a long key %03d", w.random.IntN(400))
+	lower := fmt.Sprintf("a long key %03d", w.random.IntN(300))
+	upper := fmt.Sprintf("a long key %03d", w.random.IntN(400))
 	maps.DeleteFunc(want, func(key, _ string) bool { return key < lower || key >= upper })
 	w.want("the range", w.collect(w.Scan(ctx, []byte(lower), []byte(upper))), want)
 	for key, e := range w.now() {
 		value, found, err := w.Get([]byte(key))
-		if w.must(err); found == e.gone || found && string(value) != e.value {
+		testutil.Must(w.t, err)
+		if found == e.gone || found && string(value) != e.value {
 			w.t.Fatalf("%s is %q, %v; want %+v", key, value, found, e)
 		}
 	}
 }
 
 // follow replays the changelog strictly, and compares it with where a new reader would start.
-func (w *world) follow() {
+func (w *model) follow() {
 	c := w.committed()
 	defer c.Close()
 	exact := w.options["changelog-producer"] == "lookup" || w.options["changelog-producer"] == "full-compaction"
 	for change, err := range c.Changelog(ctx, w.cursor) {
-		w.must(err)
+		testutil.Must(w.t, err)
 		key := string(change.Key)
 		old, there := w.replica[key]
 		if change.Position != w.cursor || exact && (there != change.Kind.Retracts() || there && old != string(change.Value)) {
-			w.t.Fatalf("at %d, %+v does not follow %q", w.cursor, change, old)
+			w.t.Fatalf("at position %d got %+v, want a change that follows from %q", w.cursor, change, old)
 		}
-		if w.replica[key] = string(change.Value); change.Kind.Retracts() {
+		w.replica[key] = string(change.Value)
+		if change.Kind.Retracts() {
 			delete(w.replica, key)
 		}
 		w.cursor++
@@ -217,10 +228,10 @@ func (w *world) follow() {
 	w.TrimChangelog(w.cursor)
 }
 
-// misfortune cuts the power, or fails one operation, at a random point of the next changes.
-func (w *world) misfortune(crash bool) {
+// injectFault cuts the power, or fails one operation, at a random point of the next changes.
+func (w *model) injectFault(crash bool) {
 	var left atomic.Int64
-	var remains atomic.Pointer[vfs.MemFS]
+	var crashedDisk atomic.Pointer[vfs.MemFS]
 	left.Store(w.random.Int64N(60))
 	survival := vfs.CrashCloneCfg{UnsyncedDataPercent: w.random.IntN(2) * 50, RNG: rand.New(rand.NewPCG(w.random.Uint64(), 0))}
 	disk := w.disk
@@ -228,25 +239,27 @@ func (w *world) misfortune(crash bool) {
 		switch n := left.Add(-1); {
 		case op.Kind == errorfs.OpRemove && !crash: // which would only leave a file behind
 		case n == 0 && crash:
-			remains.Store(disk.CrashClone(survival))
+			crashedDisk.Store(disk.CrashClone(survival))
 		case n == 0:
 			return errorfs.ErrInjected
 		}
 		return nil
 	}))
-	promised := w.durable
+	durableBefore := w.durable
 	for i := 0; i < 6 && left.Load() > 0; i++ {
-		promised = w.durable
+		durableBefore = w.durable
 		if err := w.change(); !errors.Is(err, errorfs.ErrInjected) {
-			w.must(err)
+			testutil.Must(w.t, err)
 		}
 	}
 	if err := w.Sync(ctx); !errors.Is(err, errorfs.ErrInjected) {
-		w.must(err)
+		testutil.Must(w.t, err)
 	}
-	if w.fault.Store(nil); remains.Load() != nil {
-		w.must(w.Close())
-		w.disk, w.durable = remains.Load(), promised
+	w.fault.Store(nil)
+	if crashedDisk.Load() != nil {
+		testutil.Must(w.t, w.Close())
+		w.disk = crashedDisk.Load()
+		w.durable = durableBefore
 		w.open()
 		w.recover()
 	}
@@ -254,14 +267,15 @@ func (w *world) misfortune(crash bool) {
 }
 
 // recover goes back to the state that a reopened tree says it has.
-func (w *world) recover() {
+func (w *model) recover() {
 	c := w.committed()
 	defer c.Close()
 	position := int(c.Snapshot.Position())
 	if position < w.durable {
-		w.t.Fatalf("the tree is at %d, and %d was committed", position, w.durable)
+		w.t.Fatalf("the tree is at %d, want at least %d, which was committed", position, w.durable)
 	}
-	w.states, w.durable = w.states[:position+1], position
+	w.states = w.states[:position+1]
+	w.durable = position
 	w.wantOnly(c.Snapshot)
 	w.check()
 }
@@ -283,7 +297,7 @@ func FuzzSnapshot(f *testing.F) {
 		}
 		for _, err := range tree.Scan(ctx, nil, nil) {
 			if err != nil && store.CodeOf(err) != store.CodeDamaged {
-				t.Error(err)
+				t.Errorf("got %v, want no error or a damaged file", err)
 			}
 		}
 		_ = tree.Close()

@@ -7,13 +7,16 @@ import (
 	"testing"
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
+
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 // Such a changelog is written beside its data, by another goroutine.
 func TestALongChangelogIsWholeAfterAFailureAtAnyPoint(t *testing.T) {
-	r, rows := newRig(t, "changelog-producer=input"), span(0, 12_000, 0)
+	r := newRig(t, "changelog-producer=input")
+	rows := span(0, 12_000, 0)
 	empty := r.commit(1)
-	r.must(r.Write(ctx, rows...))
+	testutil.Must(r.t, r.Write(ctx, rows...))
 	for failing := int64(1); ; failing++ {
 		var writes atomic.Int64
 		r.fault.Store(new(func(op errorfs.Op) error {
@@ -24,7 +27,7 @@ func TestALongChangelogIsWholeAfterAFailureAtAnyPoint(t *testing.T) {
 		}))
 		if r.Flush(ctx) == nil {
 			if writes.Load() >= failing || failing < 4 {
-				t.Fatalf("write %d failed unnoticed", failing)
+				t.Fatalf("write %d did not fail the flush, want an error from each of at least three writes", failing)
 			}
 			break
 		}

@@ -16,6 +16,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 	"go.uber.org/goleak"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/row"
@@ -26,8 +27,8 @@ func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 const dir = "data/tree"
 
-// failer is what testing.T and rapid.T share.
-type failer interface {
+// testingT is what testing.T and rapid.T share.
+type testingT interface {
 	Helper()
 	Fatalf(string, ...any)
 	Cleanup(func())
@@ -37,7 +38,7 @@ type failer interface {
 type rig struct {
 	*mergetree.Tree
 	mergetree.Writer
-	t      failer
+	t      testingT
 	disk   *vfs.MemFS
 	config mergetree.Config
 	clock  atomic.Int64 // in Unix seconds
@@ -47,6 +48,7 @@ type rig struct {
 
 var ctx = context.Background()
 
+// optionsOf parses options that are written like "a=1 b=2".
 func optionsOf(text string) map[string]string {
 	options := map[string]string{}
 	for option := range strings.FieldsSeq(text) {
@@ -56,7 +58,7 @@ func optionsOf(text string) map[string]string {
 	return options
 }
 
-func newRig(t failer, options string) *rig {
+func newRig(t testingT, options string) *rig {
 	r := &rig{t: t, disk: vfs.NewCrashableMem()}
 	r.clock.Store(1_000_000)
 	r.config = mergetree.Config{Options: optionsOf(options), Now: func() time.Time { return time.Unix(r.clock.Load(), 0) }}
@@ -74,21 +76,15 @@ func (r *rig) open() {
 		return nil
 	}))
 	tree, err := mergetree.Open(dir, r.config)
-	r.must(err)
-	r.Tree, r.Writer = tree, tree.Writer()
+	testutil.Must(r.t, err)
+	r.Tree = tree
+	r.Writer = tree.Writer()
 }
 
 func (r *rig) reopen() {
 	r.t.Helper()
-	r.must(r.Close())
+	testutil.Must(r.t, r.Close())
 	r.open()
-}
-
-func (r *rig) must(err error) {
-	r.t.Helper()
-	if err != nil {
-		r.t.Fatalf("%v", err)
-	}
 }
 
 func (r *rig) wantError(err error, code store.Code, words string) {
@@ -101,27 +97,28 @@ func (r *rig) wantError(err error, code store.Code, words string) {
 func (r *rig) commit(id int64) mergetree.Snapshot {
 	r.t.Helper()
 	s, err := r.Commit(ctx, id)
-	r.must(err)
+	testutil.Must(r.t, err)
 	return s
 }
 
 func (r *rig) run(req store.Request) store.Result {
 	r.t.Helper()
 	result, err := r.Tree.Compact(ctx, req)
-	r.must(err)
+	testutil.Must(r.t, err)
 	return result
 }
 
 // flush writes rows as one run.
 func (r *rig) flush(rows ...row.Row) {
 	r.t.Helper()
-	r.must(r.Write(ctx, rows...))
-	r.must(r.Flush(ctx))
+	testutil.Must(r.t, r.Write(ctx, rows...))
+	testutil.Must(r.t, r.Flush(ctx))
 }
 
 func put(key, value string) row.Row { return row.Row{Key: []byte(key), Value: []byte(value)} }
 func del(key string) row.Row        { return row.Row{Kind: row.Delete, Key: []byte(key)} }
 
+// doc returns a document whose field S is the first number, and whose field N is the last.
 func doc(fields ...int64) string {
 	data, _ := codec.Pack(struct{ S, N int64 }{fields[0], fields[len(fields)-1]})
 	return string(data)
@@ -138,12 +135,15 @@ func span(from, to int, salt uint64) (rows []row.Row) {
 
 type content = map[string]string
 
+// collect reads all rows into a map, and fails the test unless their keys ascend.
 func (r *rig) collect(rows iter.Seq2[row.Row, error]) content {
 	r.t.Helper()
-	all, last := content{}, ""
+	all := content{}
+	last := ""
 	for each, err := range rows {
-		if r.must(err); string(each.Key) <= last {
-			r.t.Fatalf("%q follows %q", each.Key, last)
+		testutil.Must(r.t, err)
+		if string(each.Key) <= last {
+			r.t.Fatalf("%q follows %q, want ascending keys", each.Key, last)
 		}
 		last = string(each.Key)
 		all[last] = string(each.Value)
@@ -163,7 +163,7 @@ func (r *rig) want(what string, got, want content) {
 func (r *rig) committed() *mergetree.Commit {
 	r.t.Helper()
 	c, err := r.Committed()
-	r.must(err)
+	testutil.Must(r.t, err)
 	return c
 }
 
@@ -174,7 +174,7 @@ func (r *rig) changelog(from uint64) string {
 	defer c.Close()
 	var rows []string
 	for change, err := range c.Changelog(ctx, from) {
-		r.must(err)
+		testutil.Must(r.t, err)
 		rows = append(rows, fmt.Sprintf("%s%s=%s", change.Kind, change.Key, change.Value))
 	}
 	return strings.Join(rows, " ")
@@ -197,9 +197,10 @@ func (r *rig) wantOnly(s mergetree.Snapshot) {
 		want = append(want, f.Name)
 	}
 	got, err := r.disk.List(dir)
-	r.must(err)
+	testutil.Must(r.t, err)
 	slices.Sort(got)
-	if slices.Sort(want); !slices.Equal(got, want) {
+	slices.Sort(want)
+	if !slices.Equal(got, want) {
 		r.t.Fatalf("the directory has %v, want %v", got, want)
 	}
 }
@@ -224,7 +225,8 @@ func (r *rig) onRead(watch func()) {
 
 // holdReads stalls the next compaction at its first read, until release is called.
 func (r *rig) holdReads() (held <-chan struct{}, release func()) {
-	reached, released := make(chan struct{}, 1), make(chan struct{})
+	reached := make(chan struct{}, 1)
+	released := make(chan struct{})
 	r.onRead(func() {
 		select {
 		case reached <- struct{}{}:

@@ -17,6 +17,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
@@ -25,7 +26,7 @@ import (
 // MinLZ files are columnar, and Pebble writes those from a goroutine of its own.
 var bothFormats = []store.Compression{store.Snappy, store.MinLZ}
 
-func newRigOf(t failer, codec store.Compression, options string) *rig {
+func newRigOf(t testingT, codec store.Compression, options string) *rig {
 	r := newRig(t, options)
 	r.config.Layout.Compression = codec
 	r.reopen()
@@ -42,30 +43,31 @@ func contentOf(rows []row.Row) content {
 
 func (r *rig) readFile(name string) []byte {
 	file, err := r.disk.Open(dir + "/" + name)
-	r.must(err)
+	testutil.Must(r.t, err)
 	data, err := io.ReadAll(file)
-	r.must(errors.Join(err, file.Close()))
+	testutil.Must(r.t, errors.Join(err, file.Close()))
 	return data
 }
 
 func (r *rig) writeFile(name string, data []byte) {
 	file, err := r.disk.Create(dir+"/"+name, vfs.WriteCategoryUnspecified)
-	r.must(err)
+	testutil.Must(r.t, err)
 	_, err = file.Write(bytes.Clone(data))
-	r.must(errors.Join(err, file.Close()))
+	testutil.Must(r.t, errors.Join(err, file.Close()))
 }
 
 func TestAppendingToARowThatWasReadChangesNothing(t *testing.T) {
 	for _, codec := range append(bothFormats, store.NoCompression) {
-		r, rows := newRigOf(t, codec, "changelog-producer=input"), span(0, 50, 0)
+		r := newRigOf(t, codec, "changelog-producer=input")
+		rows := span(0, 50, 0)
 		extend := func(each row.Row, err error) {
-			r.must(err)
+			testutil.Must(r.t, err)
 			if cap(each.Key) > len(each.Key) || cap(each.Value) > len(each.Value) {
-				t.Errorf("%s: there is room behind %s", codec, each.Key)
+				t.Errorf("%s: there is spare capacity behind %s, want none", codec, each.Key)
 			}
 			_, _ = append(each.Key, 0), append(each.Value, 0)
 		}
-		r.must(r.Write(ctx, rows...))
+		testutil.Must(r.t, r.Write(ctx, rows...))
 		r.Scan(ctx, nil, nil)(func(each row.Row, err error) bool { extend(each, err); return true })
 		r.commit(1)
 		r.Scan(ctx, nil, nil)(func(each row.Row, err error) bool { extend(each, err); return true })
@@ -79,18 +81,20 @@ func TestAppendingToARowThatWasReadChangesNothing(t *testing.T) {
 }
 
 func TestADirectoryIsLockedUnderEachOfItsNames(t *testing.T) {
-	r, base := &rig{t: t}, t.TempDir()
+	r := &rig{t: t}
+	base := t.TempDir()
 	t.Chdir(base)
 	tree, err := mergetree.Open("tree", mergetree.Config{})
-	r.must(err)
-	defer func() { r.must(tree.Close()) }()
-	r.Tree, r.Writer = tree, tree.Writer()
+	testutil.Must(r.t, err)
+	defer func() { testutil.Must(r.t, tree.Close()) }()
+	r.Tree = tree
+	r.Writer = tree.Writer()
 	r.flush(put("k", "v"))
-	r.must(os.Symlink("tree", "link"))
+	testutil.Must(r.t, os.Symlink("tree", "link"))
 	for _, name := range []string{filepath.Join(base, "tree"), "link"} {
 		second, err := mergetree.Open(name, mergetree.Config{})
 		if err == nil {
-			r.must(second.Close())
+			testutil.Must(r.t, second.Close())
 		}
 		r.wantError(err, store.CodeLocked, "open already")
 	}
@@ -103,7 +107,7 @@ func TestATreeOpensOnAFullDiskAndFreesWhatACrashLeft(t *testing.T) {
 	r := newRig(t, "")
 	r.flush(put("k", "v"))
 	s := r.commit(1)
-	r.must(r.Close())
+	testutil.Must(r.t, r.Close())
 	r.writeFile("0123456789abcdef.data.sst", []byte("half a compaction"))
 	r.fault.Store(new(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpFileWrite {
@@ -132,14 +136,15 @@ func (r *rig) wantOrDamaged(what string, rows iter.Seq2[row.Row, error], want co
 // The footer of the row format has no checksum.
 func TestNoFlippedBitInAFooterChangesARow(t *testing.T) {
 	for _, codec := range bothFormats {
-		r, rows := newRigOf(t, codec, ""), span(0, 20, 0)
+		r := newRigOf(t, codec, "")
+		rows := span(0, 20, 0)
 		r.flush(rows...)
 		name := r.commit(1).Files()[0].Name
-		sound := r.readFile(name)
+		original := r.readFile(name)
 		for bit := range 64 * 8 {
-			spoilt := bytes.Clone(sound)
-			spoilt[len(spoilt)-1-bit/8] ^= 1 << (bit % 8)
-			r.writeFile(name, spoilt)
+			damaged := bytes.Clone(original)
+			damaged[len(damaged)-1-bit/8] ^= 1 << (bit % 8)
+			r.writeFile(name, damaged)
 			r.reopen()
 			r.wantOrDamaged(fmt.Sprint(codec, " bit ", bit), r.Scan(ctx, nil, nil), contentOf(rows))
 		}
@@ -148,9 +153,10 @@ func TestNoFlippedBitInAFooterChangesARow(t *testing.T) {
 
 func TestAWriteErrorAtAnyPointLeavesNoFile(t *testing.T) {
 	for _, codec := range bothFormats {
-		r, rows := newRigOf(t, codec, "changelog-producer=input target-file-size=200kb"), span(0, 6000, 0)
+		r := newRigOf(t, codec, "changelog-producer=input target-file-size=200kb")
+		rows := span(0, 6000, 0)
 		empty := r.commit(1)
-		r.must(r.Write(ctx, rows...))
+		testutil.Must(r.t, r.Write(ctx, rows...))
 		for failing := 1; ; failing++ {
 			var mu sync.Mutex
 			left := failing
@@ -158,7 +164,8 @@ func TestAWriteErrorAtAnyPointLeavesNoFile(t *testing.T) {
 				mu.Lock()
 				defer mu.Unlock()
 				if op.Kind == errorfs.OpFileWrite {
-					if left--; left == 0 {
+					left--
+					if left == 0 {
 						return errorfs.ErrInjected
 					}
 				}
@@ -166,8 +173,9 @@ func TestAWriteErrorAtAnyPointLeavesNoFile(t *testing.T) {
 			}))
 			err := r.Flush(ctx)
 			if !errors.Is(err, errorfs.ErrInjected) {
-				if r.must(err); left <= 0 || failing < 4 {
-					t.Errorf("%s: write %d failed unnoticed", codec, failing)
+				testutil.Must(r.t, err)
+				if left <= 0 || failing < 4 {
+					t.Errorf("%s: write %d did not fail the flush, want an error from each of at least three writes", codec, failing)
 				}
 				break
 			}
@@ -194,7 +202,7 @@ func TestTheLargestAndOddestRowsComeBack(t *testing.T) {
 		r.want("the table", r.content(), contentOf(rows))
 		for _, each := range rows {
 			if value, found, err := r.Get(each.Key); err != nil || !found || !bytes.Equal(value, each.Value) {
-				t.Errorf("%s: %.20q has %d bytes, %v, %v", codec, each.Key, len(value), found, err)
+				t.Errorf("%s: %.20q has %d bytes, %v, %v; want the value that was written", codec, each.Key, len(value), found, err)
 			}
 		}
 	}
@@ -208,21 +216,22 @@ func TestDeletionVectorsOfEachFormOutliveAReopen(t *testing.T) {
 	gone := 0
 	for _, upTo := range []int{4096, 4097, 1 << 16} {
 		for ; gone < upTo; gone++ {
-			r.must(r.Write(ctx, del(fmt.Sprintf("key%06d", gone))))
+			testutil.Must(r.t, r.Write(ctx, del(fmt.Sprintf("key%06d", gone))))
 		}
 		if s := r.commit(1); s.Files()[0].Rows != total {
-			t.Fatalf("files %+v", s.Files())
+			t.Fatalf("got files %+v, want the first to keep its %d rows", s.Files(), total)
 		}
 		r.reopen()
 		if left := len(r.content()); left != total-gone {
-			t.Errorf("%d rows are left after %d deletes", left, gone)
+			t.Errorf("%d rows are left after %d deletes, want %d", left, gone, total-gone)
 		}
 	}
 }
 
 func TestAReaderFarIntoAChangelogFileSkipsWhatLiesBefore(t *testing.T) {
 	for _, codec := range bothFormats {
-		r, rows := newRigOf(t, codec, "changelog-producer=input"), span(0, 30_000, 0)
+		r := newRigOf(t, codec, "changelog-producer=input")
+		rows := span(0, 30_000, 0)
 		r.flush(put("a", "first"))
 		r.flush(rows...)
 		r.commit(1)
@@ -239,14 +248,14 @@ func TestEveryCloseWaitsUntilTheDirectoryIsFree(t *testing.T) {
 	r.flush(put("k", "1"))
 	r.flush(put("k", "2"))
 	held, release := r.holdReads()
-	r.must(r.Writer.Compact(ctx, true))
+	testutil.Must(r.t, r.Writer.Compact(ctx, true))
 	<-held
 	var closers sync.WaitGroup
 	for range 2 {
 		closers.Go(func() {
 			_ = r.Close()
 			if names, _ := r.disk.List(dir); len(names) != 2 {
-				t.Errorf("Close left %v", names)
+				t.Errorf("Close left %v, want only LOCK and SNAPSHOT", names)
 			}
 		})
 	}
@@ -260,15 +269,15 @@ func TestCommitsGoOnBesideACompactionOfTheStore(t *testing.T) {
 	for salt := range uint64(10) {
 		r.flush(span(0, 500, salt)...)
 		r.flush(span(0, 500, salt+1)...)
-		ended := make(chan error, 1)
+		done := make(chan error, 1)
 		go func() {
 			_, err := r.Tree.Compact(ctx, store.Request{Mode: store.Optimize, Verify: true})
-			ended <- err
+			done <- err
 		}()
-		for len(ended) == 0 {
+		for len(done) == 0 {
 			r.commit(1)
 		}
-		r.must(<-ended)
+		testutil.Must(r.t, <-done)
 		r.wantOnly(r.commit(1))
 		r.want("the table", r.content(), contentOf(span(0, 500, salt+1)))
 	}

@@ -20,6 +20,7 @@ const snapshotVersion = 1
 // from Tree.Committed holds them.
 type Snapshot struct{ m manifest }
 
+// manifest is the stored content of a snapshot.
 type manifest struct {
 	ID       int64             `json:"id"`
 	Position uint64            `json:"position"`
@@ -49,7 +50,8 @@ type File struct {
 // ID is the identifier that was given to Commit, or 0 before the first.
 func (s Snapshot) ID() int64 { return s.m.ID }
 
-// Position is that of the last WriteAt whose rows the snapshot holds.
+// Position is the highest position given to WriteAt among the writes that the snapshot
+// holds.
 func (s Snapshot) Position() uint64 { return s.m.Position }
 
 // Options are the options as they were given.
@@ -74,7 +76,8 @@ func (s Snapshot) Files() (files []File) {
 			file.Level = -1
 		}
 		if !seen[f.Name] {
-			seen[f.Name], files = true, append(files, file)
+			seen[f.Name] = true
+			files = append(files, file)
 		}
 	}
 	return files
@@ -102,6 +105,8 @@ func (s *Snapshot) UnmarshalBinary(data []byte) error {
 	return err
 }
 
+// check refuses a manifest with an impossible file, overlapping files in a level, or a bad
+// layout.
 func (m *manifest) check() error {
 	for _, f := range slices.Concat(m.Files, m.Changelog) {
 		if f == nil || !table.ValidName(f.Name) || f.Level < 0 || f.Size <= 0 || f.Rows <= 0 {

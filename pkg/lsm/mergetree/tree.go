@@ -1,12 +1,3 @@
-// Package mergetree is a primary-key table with a low cost of writing, whose
-// compaction can turn a stream of upserts into an exact changelog. Its strategies,
-// options and defaults are those of Apache Paimon. It needs no NATS.
-//
-// Rows go in through the tree's Writer, are readable at once, and are durable when
-// they have been committed. A Tree is also a store.Store.
-//
-// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package mergetree
 
 import (
@@ -20,6 +11,7 @@ import (
 	"github.com/RoaringBitmap/roaring/v2"
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/buffer"
@@ -30,14 +22,15 @@ import (
 
 const defaultCacheSize = 64 << 20
 
-// Config may be left empty.
+// Config holds the settings with which a tree is opened. The zero value uses the defaults.
 type Config struct {
-	// Options have Paimon's names. Nil keeps those of an existing tree.
+	// Options are the table's options, under Apache Paimon's names. If it is nil, an
+	// existing tree keeps the options that it has.
 	Options map[string]string
-	// Layout is that of new files. What it leaves unset stays as the tree has it, and
-	// at first is Snappy, 10 bloom bits, 4 KiB blocks and a partitioned index.
+	// Layout is the layout of new files. A field that is unset keeps the tree's value. A
+	// new tree starts with Snappy, 10 bloom bits, 4 KiB blocks and a partitioned index.
 	Layout store.Layout
-	// FS is the disk by default.
+	// FS is the file system that holds the tree. The default is the operating system's.
 	FS vfs.FS
 	// Cache may be shared with other trees and Pebble stores. By default the tree
 	// has 64 MiB of its own.
@@ -53,32 +46,35 @@ type Config struct {
 
 // Tree is one open table. All its methods, and its Writer's, are safe for concurrent use.
 type Tree struct {
-	config  Config
-	options tableopts.Options
-	home    *home
-	// alive ends when Close begins.
-	alive context.Context
-	stop  context.CancelCauseFunc
-	// jobs counts the calls of Compact, which use the tree while they have no turn.
-	jobs    sync.WaitGroup
-	working atomic.Bool
-	closing sync.Once
+	config    Config
+	options   tableopts.Options
+	directory *directory
+	// openCtx is cancelled when Close begins.
+	openCtx    context.Context
+	cancelOpen context.CancelCauseFunc
+	// jobs counts the running calls of Compact and Estimate. Close waits for them, because
+	// they use the tree without holding writeLock.
+	jobs       sync.WaitGroup
+	compacting atomic.Bool
+	closeOnce  sync.Once
 
-	// turn is held to flush, to commit and to start or collect a task. It guards
-	// the fields below it.
-	turn chan struct{}
-	// doubtful are versions whose commit failed, and may be on disk all the same.
-	doubtful []*version
+	// writeLock is held to flush, to commit, and to start or collect a task. It also
+	// guards unconfirmed. It is a semaphore so that a caller can stop waiting for it.
+	writeLock *semaphore.Weighted
+	// unconfirmed holds the versions whose commit failed. Their snapshot may have reached
+	// the disk anyway, so their files are kept until a later commit succeeds.
+	unconfirmed []*version
 
-	// mu guards the rest. Changing any but strategy, written, trimmed and the content of
-	// active takes the turn too.
+	// mu guards the remaining fields. Changing one also requires writeLock, except for
+	// strategy, written, trimmed and the content of active.
 	mu       sync.RWMutex
 	strategy levels.Strategy
 	task     *task
-	// frozen is being flushed, or nil.
+	// active takes new writes. frozen is the buffer that is being flushed, or nil.
 	active, frozen *buffer.Buffer
-	// written counts all writes, and flushed those in the files of current.
-	written, frozenAt, flushed progress
+	// written covers all writes, frozenAt those up to the end of frozen, and flushed those
+	// that are in the files of current.
+	written, frozenAt, flushed writePoint
 	trimmed                    uint64
 	layout                     store.Layout
 	// current is nil once the tree is closed.
@@ -86,8 +82,9 @@ type Tree struct {
 	snapshot           Snapshot
 }
 
-// progress says how far the writes have come.
-type progress struct{ sequence, position uint64 }
+// writePoint is a point in the tree's writes: the next sequence number, and the highest
+// position that was given to WriteAt.
+type writePoint struct{ sequence, position uint64 }
 
 var errClosed = store.Errorf(store.CodeClosed, "the merge tree or its view is closed")
 
@@ -104,26 +101,30 @@ func Restore(dir string, from Snapshot, config Config) (*Tree, error) {
 	return open(dir, &from, config)
 }
 
+// open locks dir and starts a tree at the snapshot from, or at the last commit if from is
+// nil.
 func open(dir string, from *Snapshot, config Config) (*Tree, error) {
 	if err := config.check(dir); err != nil {
 		return nil, err
 	}
-	if config.Options = maps.Clone(config.Options); config.Now == nil {
+	config.Options = maps.Clone(config.Options)
+	if config.Now == nil {
 		config.Now = time.Now
 	}
-	h, err := openHome(dir, config)
+	d, err := openDirectory(dir, config)
 	if err != nil {
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
-	t := &Tree{config: config, home: h, turn: make(chan struct{}, 1), active: new(buffer.Buffer)}
+	t := &Tree{config: config, directory: d, writeLock: semaphore.NewWeighted(1), active: new(buffer.Buffer)}
 	if err := t.start(from); err != nil {
-		h.release()
+		d.release()
 		return nil, fmt.Errorf("open %s: %w", dir, err)
 	}
-	t.alive, t.stop = context.WithCancelCause(context.Background())
+	t.openCtx, t.cancelOpen = context.WithCancelCause(context.Background())
 	return t, nil
 }
 
+// check refuses bad settings before anything is created on disk.
 func (c Config) check(dir string) error {
 	if dir == "" {
 		return store.Errorf(store.CodeInvalid, "a merge tree needs the name of a directory")
@@ -137,10 +138,13 @@ func (c Config) check(dir string) error {
 	return c.Layout.Validate()
 }
 
+// start sets the tree's state from a snapshot, makes that snapshot the last commit, and
+// removes the files that it does not need. If from is nil, it uses the stored snapshot, or
+// an empty one for a new tree.
 func (t *Tree) start(from *Snapshot) (err error) {
 	var stored *Snapshot
 	if from == nil {
-		if stored, err = t.home.load(); err != nil {
+		if stored, err = t.directory.load(); err != nil {
 			return err
 		}
 		from = stored
@@ -152,22 +156,26 @@ func (t *Tree) start(from *Snapshot) (err error) {
 		return err
 	}
 	m := t.snapshot.m
-	t.layout, t.written, t.strategy = m.Layout, progress{m.Sequence, m.Position}, levels.Strategy{Options: &t.options}
-	if t.flushed = t.written; m.LastFull != 0 {
+	t.layout = m.Layout
+	t.written = writePoint{m.Sequence, m.Position}
+	t.strategy = levels.Strategy{Options: &t.options}
+	t.flushed = t.written
+	if m.LastFull != 0 {
 		t.strategy.LastFull = time.UnixMilli(m.LastFull)
 	}
 	if t.current, err = t.adopt(t.snapshot); err != nil {
 		return err
 	}
-	// The snapshot is made durable first, for the one before it may need what is swept.
-	// If it is on disk already that takes no room, so a tree opens on a full disk.
+	// The snapshot is made durable first, because the previous one may need the files that
+	// are removed next. If it is on disk already, nothing is written, so that a tree can
+	// be opened on a full disk.
 	if stored != nil && stored.m.Layout == m.Layout && maps.Equal(stored.m.Options, m.Options) {
-		err = t.home.syncDir(t.home.path)
+		err = t.directory.syncDir(t.directory.path)
 	} else {
-		err = t.home.save(t.snapshot)
+		err = t.directory.save(t.snapshot)
 	}
 	if err == nil {
-		err = t.home.sweep(t.current)
+		err = t.directory.removeUnused(t.current)
 	}
 	if err != nil {
 		t.current.keep()
@@ -196,12 +204,12 @@ func (t *Tree) configure(s Snapshot) (Snapshot, error) {
 
 // adopt makes the first version, from the files of s.
 func (t *Tree) adopt(s Snapshot) (*version, error) {
-	if err := t.home.check(s); err != nil {
+	if err := t.directory.check(s); err != nil {
 		return nil, err
 	}
 	v := &version{
 		Levels: levels.Arrange(s.m.Files, int(t.options.Levels)), changelog: s.m.Changelog, changelogStart: s.m.ChangelogStart,
-		home: t.home, tables: map[string]*table.Table{}, vectors: map[string]*roaring.Bitmap{},
+		directory: t.directory, tables: map[string]*table.Table{}, vectors: map[string]*roaring.Bitmap{},
 	}
 	for _, f := range s.m.Files {
 		if f.Deleted != nil {
@@ -212,65 +220,73 @@ func (t *Tree) adopt(s Snapshot) (*version, error) {
 		}
 	}
 	for _, f := range s.Files() {
-		v.tables[f.Name] = t.home.tables.Adopt(f.Name, f.Size)
+		v.tables[f.Name] = t.directory.tables.Adopt(f.Name, f.Size)
 	}
-	t.home.holders.Add(1)
+	t.directory.refs.Add(1)
 	return v.hold(), nil
 }
 
 // Close cancels a running compaction and drops what has not been committed. Views
 // stay usable, and the directory locked, until they are closed too.
 func (t *Tree) Close() error {
-	t.closing.Do(t.shut)
+	t.closeOnce.Do(t.closeNow)
 	return nil
 }
 
-func (t *Tree) shut() {
+// closeNow stops all work, waits for it, and releases the tree's versions. It keeps the
+// files of every snapshot that may be on disk.
+func (t *Tree) closeNow() {
 	t.mu.Lock()
-	t.stop(errClosed)
+	t.cancelOpen(errClosed)
 	t.mu.Unlock()
 	t.jobs.Wait()
-	t.turn <- struct{}{} // for good
+	// The lock is never released again. Acquire cannot fail with this context.
+	_ = t.writeLock.Acquire(context.Background(), 1)
 	if t.task != nil {
 		<-t.task.done
 		t.task.result.release()
 	}
 	t.mu.Lock()
-	current, kept := t.current, append([]*version{t.committed}, t.doubtful...)
-	t.current, t.committed, t.active, t.frozen = nil, nil, nil, nil
+	current := t.current
+	kept := append([]*version{t.committed}, t.unconfirmed...)
+	t.current = nil
+	t.committed = nil
+	t.active = nil
+	t.frozen = nil
 	t.mu.Unlock()
 	for _, v := range kept {
 		v.keep()
 		v.release()
 	}
 	current.release()
-	t.home.release()
+	t.directory.release()
 }
 
-// withTurn runs work alone, with a context that also ends when the tree is closed.
-func (t *Tree) withTurn(ctx context.Context, work func(context.Context) error) error {
+// withWriteLock runs work while it holds writeLock. The context of work is also cancelled
+// when the tree is closed, and a failure is then reported as errClosed.
+func (t *Tree) withWriteLock(ctx context.Context, work func(context.Context) error) error {
 	ctx, cancel := t.whileOpen(ctx)
 	defer cancel()
-	select {
-	case t.turn <- struct{}{}:
-		defer func() { <-t.turn }()
-	case <-ctx.Done():
-	}
-	err := ctx.Err()
+	err := t.writeLock.Acquire(ctx, 1)
 	if err == nil {
+		defer t.writeLock.Release(1)
 		err = work(ctx)
 	}
-	if err != nil && t.alive.Err() != nil {
+	if err != nil && t.openCtx.Err() != nil {
 		return errClosed
 	}
 	return err
 }
 
+// whileOpen returns a context that is cancelled with ctx or when the tree is closed.
 func (t *Tree) whileOpen(ctx context.Context) (context.Context, context.CancelFunc) {
 	ctx, cancel := context.WithCancel(ctx)
-	unhook := context.AfterFunc(t.alive, cancel)
-	if t.alive.Err() != nil {
+	stopWatching := context.AfterFunc(t.openCtx, cancel)
+	if t.openCtx.Err() != nil {
 		cancel()
 	}
-	return ctx, func() { unhook(); cancel() }
+	return ctx, func() {
+		stopWatching()
+		cancel()
+	}
 }

@@ -53,8 +53,8 @@ func eachVector[V any](t *testing.T, name string, check func(*testing.T, V)) {
 	})
 }
 
-// agree compares a value with an answer, as JSON.
-func agree[T any](t *testing.T, got T, answer json.RawMessage) {
+// wantJSON compares a value with an answer, as JSON.
+func wantJSON[T any](t *testing.T, got T, answer json.RawMessage) {
 	t.Helper()
 	encoded, err := json.Marshal(got)
 	var left, right any
@@ -88,14 +88,21 @@ type strategyVector struct {
 }
 
 func (v strategyVector) options(t *testing.T) *tableopts.Options {
-	o, given := resolved(t, nil), v.Options
-	o.MaxSizeAmplification, o.SizeRatio, o.Trigger, o.TotalSizeThreshold = given.Amplification, given.Ratio, given.Trigger, given.Total
-	o.ForceUpLevel0, o.ForceRewriteAllFiles = v.Strategy == "force_up_level0", given.RewriteAll
+	o := resolved(t, nil)
+	given := v.Options
+	o.MaxSizeAmplification = given.Amplification
+	o.SizeRatio = given.Ratio
+	o.Trigger = given.Trigger
+	o.TotalSizeThreshold = given.Total
+	o.ForceUpLevel0 = v.Strategy == "force_up_level0"
+	o.ForceRewriteAllFiles = given.RewriteAll
 	if given.Incremental != nil {
 		o.IncrementalSizeThreshold = *given.Incremental
 	}
 	if v.Strategy == "gentle" {
-		o.ForceLookup, o.Gentle, o.GentleInterval = true, true, given.Interval
+		o.ForceLookup = true
+		o.Gentle = true
+		o.GentleInterval = given.Interval
 	}
 	return o
 }
@@ -121,10 +128,12 @@ func checkPick(t *testing.T, v struct {
 		} else {
 			pick = strategy.Pick(l, time.Now())
 		}
-		if got["output_level"], got["run_count"] = pick.Output, pick.Runs; pick.Runs == 0 {
+		got["output_level"] = pick.Output
+		got["run_count"] = pick.Runs
+		if pick.Runs == 0 {
 			got = nil
 		}
-		agree(t, got, call.Expect)
+		wantJSON(t, got, call.Expect)
 	}
 }
 
@@ -186,10 +195,12 @@ func checkPartition(t *testing.T, v struct {
 	}
 	for i, section := range sections {
 		var got [][]string
-		want, ends := v.Expect.Sections[i], map[string]bool{}
+		want := v.Expect.Sections[i]
+		ends := map[string]bool{}
 		for _, run := range section {
 			for j, f := range run {
-				if ends[string(f.MaxKey)] = true; j > 0 && bytes.Compare(run[j-1].MaxKey, f.MinKey) >= 0 {
+				ends[string(f.MaxKey)] = true
+				if j > 0 && bytes.Compare(run[j-1].MaxKey, f.MinKey) >= 0 {
 					t.Errorf("run %v is not ascending and disjoint", names(run))
 				}
 			}
@@ -214,8 +225,13 @@ func checkTask(t *testing.T, v struct {
 	Files       []fileVector
 	Expect      json.RawMessage
 }) {
-	l, o, now := levels.Arrange(files(v.Files), v.Levels), v.options(t), time.Now()
-	o.TargetFileSize, o.SmallFileRatio, o.DeletionVectors, o.ForceRewriteAllFiles = v.MinFileSize, 1, v.Vectors, v.RewriteAll
+	l := levels.Arrange(files(v.Files), v.Levels)
+	o := v.options(t)
+	now := time.Now()
+	o.TargetFileSize = v.MinFileSize
+	o.SmallFileRatio = 1
+	o.DeletionVectors = v.Vectors
+	o.ForceRewriteAllFiles = v.RewriteAll
 	o.ExpireAfter = time.Hour
 	rules := levels.RulesAt(o, now)
 	pick := rules.Full(l)
@@ -223,10 +239,12 @@ func checkTask(t *testing.T, v struct {
 		pick = (&levels.Strategy{Options: v.options(t)}).Pick(l, now)
 	}
 	if pick.Runs == 0 {
-		agree(t, object(nil), v.Expect)
+		wantJSON(t, object(nil), v.Expect)
 		return
 	}
-	task, steps, untouched := rules.Plan(l, pick), []object{}, sorted(names(slices.Concat(l.Runs[:pick.Runs]...)))
+	task := rules.Plan(l, pick)
+	steps := []object{}
+	untouched := sorted(names(slices.Concat(l.Runs[:pick.Runs]...)))
 	for _, step := range task.Steps {
 		taken := sorted(names(step.Files()))
 		untouched = slices.DeleteFunc(untouched, func(name string) bool { return slices.Contains(taken, name) })
@@ -239,7 +257,7 @@ func checkTask(t *testing.T, v struct {
 	if task.PerFile { // which picks only what it rewrites
 		untouched = untouched[:0]
 	}
-	agree(t, object{
+	wantJSON(t, object{
 		"output_level": task.Output, "drop_delete": task.DropDeletes, "per_file_rewrite": task.PerFile, "steps": steps, "picked_but_untouched": untouched,
 	}, v.Expect)
 }
@@ -266,7 +284,8 @@ type keyVector struct {
 // input gives the records backwards, so that their order is tested too.
 func (v keyVector) input(t *testing.T) (o *tableopts.Options, records []merge.Record) {
 	o = resolved(t, nil)
-	if o.RowDeduplicate = v.Deduplicate; v.Sequenced {
+	o.RowDeduplicate = v.Deduplicate
+	if v.Sequenced {
 		o.SequenceFields = []string{"v"}
 	}
 	for _, r := range slices.Backward(v.Records) {
@@ -300,7 +319,7 @@ func checkFullChangelog(t *testing.T, v struct {
 	o, records := v.input(t)
 	merger := merge.New(o)
 	out, err := merger.Full(records, v.Top)
-	agree(t, outcome(t, out, err), v.Expect)
+	wantJSON(t, outcome(t, out, err), v.Expect)
 }
 
 type recordedSearch struct {
@@ -309,7 +328,8 @@ type recordedSearch struct {
 }
 
 func (s *recordedSearch) Find([]byte) (*merge.Record, error) {
-	if s.searched = true; s.hit == nil {
+	s.searched = true
+	if s.hit == nil {
 		return nil, nil
 	}
 	return new(s.hit.record()), nil
@@ -324,14 +344,17 @@ func checkLookup(t *testing.T, v struct {
 	Deeper    *recordVector `json:"deeper_record"`
 }) {
 	o, records := v.input(t)
-	if o.DeletionVectors = v.Vectors; v.Changelog {
+	o.DeletionVectors = v.Vectors
+	if v.Changelog {
 		o.Producer = tableopts.Lookup
 	}
-	merger, search := merge.New(o), recordedSearch{hit: v.Deeper}
+	merger := merge.New(o)
+	search := recordedSearch{hit: v.Deeper}
 	out, err := merger.Lookup(records, &search)
 	got := outcome(t, out, err)
-	got["looked_up"], got["deeper_marked_deleted"] = search.searched, search.marked
-	agree(t, got, v.Expect)
+	got["looked_up"] = search.searched
+	got["deeper_marked_deleted"] = search.marked
+	wantJSON(t, got, v.Expect)
 }
 
 func checkUpgrade(t *testing.T, v struct {
@@ -351,11 +374,12 @@ func checkUpgrade(t *testing.T, v struct {
 		"changelog-producer": v.Producer, "merge-engine": v.Engine,
 		"deletion-vectors.enabled": strconv.FormatBool(v.Vectors), "force-lookup": strconv.FormatBool(v.Lookup),
 	})
-	if v.Level = v.From; v.Sequenced {
+	v.Level = v.From
+	if v.Sequenced {
 		o.SequenceFields = []string{"v"}
 	}
 	step := levels.Upgrade(o, files([]fileVector{v.fileVector})[0], v.Output, v.Top, v.Reformat)
-	agree(t, object{"reads_file": step.Reads, "rewrites_data": step.Rewrites, "writes_changelog": step.Changelog}, v.Expect)
+	wantJSON(t, object{"reads_file": step.Reads, "rewrites_data": step.Rewrites, "writes_changelog": step.Changelog}, v.Expect)
 }
 
 func checkLevels(t *testing.T, v struct {
@@ -365,11 +389,13 @@ func checkLevels(t *testing.T, v struct {
 	Files  []fileVector
 	Expect json.RawMessage
 }) {
-	l, o, runs := levels.Arrange(files(v.Files), v.Levels), &tableopts.Options{StopTrigger: v.Stop, ForceLookup: v.Lookup}, []object{}
+	l := levels.Arrange(files(v.Files), v.Levels)
+	o := &tableopts.Options{StopTrigger: v.Stop, ForceLookup: v.Lookup}
+	runs := []object{}
 	for _, run := range l.Runs {
 		runs = append(runs, object{"level": run.Level(), "files": names(run)})
 	}
-	agree(t, object{
+	wantJSON(t, object{
 		"num_levels": l.Top + 1, "runs": runs, "flush_waits": l.FlushWaits(o), "commit_waits": l.CommitWaits(o), "work_pending": l.AwaitsLookup(o),
 	}, v.Expect)
 }
@@ -379,7 +405,7 @@ func checkOptions(t *testing.T, v struct {
 	Expect  json.RawMessage
 }) {
 	o := resolved(t, v.Options)
-	agree(t, object{
+	wantJSON(t, object{
 		"trigger": o.Trigger, "stop_trigger": o.StopTrigger, "num_levels": o.Levels, "max_interval": o.GentleInterval,
 		"target_file_size": o.TargetFileSize, "min_file_size": o.MinFileSize(), "lookup_mode": o.LookupMode(),
 		"commit_waits_for_lookup": o.CommitWaitsForLookup(), "batch_read_skips_level0": o.BatchReadSkipsLevel0(),

@@ -11,24 +11,24 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 )
 
-// version is the tree's files at one moment. It never changes, and holds its files
-// until its last holder releases it.
+// version is the set of the tree's files at one moment. It never changes, and it keeps its
+// files on disk until its last reference is released.
 type version struct {
 	levels.Levels
 	// changelog holds the rows from position changelogStart on.
 	changelog      []*levels.File
 	changelogStart uint64
-	// tables and vectors go by file name.
+	// tables and vectors are keyed by file name.
 	tables  map[string]*table.Table
 	vectors map[string]*roaring.Bitmap
 
-	home    *home
-	holders atomic.Int64
+	directory *directory
+	refs      atomic.Int64
 }
 
-// edit leads from one version to the next.
+// edit describes the change from one version to the next.
 type edit struct {
-	// removed are names. A file that changes its level is both removed and added.
+	// removed holds file names. A file that changes its level is both removed and added.
 	removed []string
 	added   []*levels.File
 	// vectors are the new deletion vectors, whole.
@@ -45,14 +45,15 @@ func (e *edit) release() {
 	e.written = nil
 }
 
-// apply gives the next version, with one holder.
+// apply returns the version that results from an edit. The caller must release it.
 func (v *version) apply(e *edit) (*version, error) {
 	next := &version{
-		home: v.home, changelog: slices.Concat(v.changelog, e.changelog), changelogStart: v.changelogStart,
+		directory: v.directory, changelog: slices.Concat(v.changelog, e.changelog), changelogStart: v.changelogStart,
 		tables: map[string]*table.Table{}, vectors: map[string]*roaring.Bitmap{},
 	}
 	for len(next.changelog) > 0 && next.changelogStart+uint64(next.changelog[0].Rows) <= e.trimmed {
-		next.changelog, next.changelogStart = next.changelog[1:], next.changelogStart+uint64(next.changelog[0].Rows)
+		next.changelogStart += uint64(next.changelog[0].Rows)
+		next.changelog = next.changelog[1:]
 	}
 	removed := map[string]bool{}
 	for _, name := range e.removed {
@@ -66,7 +67,8 @@ func (v *version) apply(e *edit) (*version, error) {
 			if marked.Deleted, err = vector.ToBytes(); err != nil {
 				return nil, err
 			}
-			files[i], next.vectors[f.Name] = &marked, vector
+			files[i] = &marked
+			next.vectors[f.Name] = vector
 		} else if f.Deleted != nil {
 			next.vectors[f.Name] = v.vectors[f.Name]
 		}
@@ -82,33 +84,34 @@ func (v *version) apply(e *edit) (*version, error) {
 			next.tables[f.Name] = known[f.Name].Hold()
 		}
 	}
-	next.home.holders.Add(1)
+	next.directory.refs.Add(1)
 	return next.hold(), nil
 }
 
+// hold adds a reference to v, and returns v.
 func (v *version) hold() *version {
-	v.holders.Add(1)
+	v.refs.Add(1)
 	return v
 }
 
 func (v *version) release() {
-	if v.holders.Add(-1) > 0 {
+	if v.refs.Add(-1) > 0 {
 		return
 	}
 	for _, t := range v.tables {
 		t.Release()
 	}
-	v.home.release()
+	v.directory.release()
 }
 
-// keep spares the version's files from deletion.
+// keep prevents the version's files from being deleted when they are released.
 func (v *version) keep() {
 	for _, t := range v.tables {
 		t.Keep()
 	}
 }
 
-// isDead is true of the rows that a deletion vector lists.
+// isDead reports whether the deletion vector of f lists the row at position.
 func (v *version) isDead(f *levels.File, position uint32) bool {
 	return f.Deleted != nil && v.vectors[f.Name].Contains(position)
 }

@@ -17,7 +17,7 @@ import (
 )
 
 // View is the table at one moment. It holds its files on disk until it is closed, and
-// is safe for concurrent use. The rows of its iterators are valid for one turn of the
+// is safe for concurrent use. The rows of its iterators are valid for one pass of the
 // loop, and their bytes must not be changed; an error is the last thing that they yield.
 type View struct {
 	options *tableopts.Options
@@ -38,13 +38,16 @@ func (t *Tree) View() (*View, error) {
 	return v, nil
 }
 
+// fill points v at the tree's current version and buffers, and holds that version.
 func (t *Tree) fill(v *View) error {
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	if t.current == nil {
 		return errClosed
 	}
-	v.options, v.version, v.buffers[0] = &t.options, t.current.hold(), t.active.View()
+	v.options = &t.options
+	v.version = t.current.hold()
+	v.buffers[0] = t.active.View()
 	if t.frozen != nil {
 		v.buffers[1] = t.frozen.View()
 	}
@@ -73,7 +76,8 @@ func (t *Tree) Scan(ctx context.Context, lower, upper []byte) iter.Seq2[row.Row,
 	})
 }
 
-// Close may be called more than once. Reads that are under way finish.
+// Close releases the view's files. It may be called more than once. Reads that are already
+// running finish normally.
 func (v *View) Close() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -83,7 +87,8 @@ func (v *View) Close() {
 	}
 }
 
-// with holds the files for the length of a read.
+// with calls read with the view's version, and holds it so that Close cannot delete its
+// files meanwhile.
 func (v *View) with(read func(*version) error) error {
 	v.mu.Lock()
 	held := v.version
@@ -105,17 +110,20 @@ func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 	return value, found, err
 }
 
+// get merges the key's records from the buffers and the runs, newest first. If the newest
+// record always wins, it stops at the first one.
 func (v *View) get(held *version, key []byte) ([]byte, bool, error) {
-	oneIsEnough, merger := v.options.NewestWins(), merge.New(v.options)
+	newestOnly := v.options.NewestWins()
+	merger := merge.New(v.options)
 	var records []merge.Record
-	for i := 0; i < len(v.buffers) && (records == nil || !oneIsEnough); i++ {
-		records = v.buffers[i].Find(records, key, oneIsEnough)
+	for i := 0; i < len(v.buffers) && (records == nil || !newestOnly); i++ {
+		records = v.buffers[i].Find(records, key, newestOnly)
 	}
 	if records != nil {
 		records = append(records[:0], *merger.Merge(records))
 		records[0].Value = bytes.Clone(records[0].Value)
 	}
-	for i := 0; i < len(held.Runs) && (records == nil || !oneIsEnough); i++ {
+	for i := 0; i < len(held.Runs) && (records == nil || !newestOnly); i++ {
 		var err error
 		if records, err = held.find(records, held.Runs[i].Find(key), key); err != nil {
 			return nil, false, err
@@ -142,7 +150,8 @@ func (v *version) find(records []merge.Record, f *levels.File, key []byte) ([]me
 	found, err := reader.Find(key)
 	if found && !v.isDead(f, reader.Position) {
 		record := reader.Record
-		record.Key, record.Value = nil, bytes.Clone(record.Value)
+		record.Key = nil
+		record.Value = bytes.Clone(record.Value)
 		records = append(records, record)
 	}
 	return records, errors.Join(err, reader.Close())
@@ -157,40 +166,45 @@ func (v *View) Scan(ctx context.Context, lower, upper []byte) iter.Seq2[row.Row,
 	})
 }
 
+// scan merges the buffers with the levels from fromLevel on, and yields each live row in
+// the range.
 func (v *View) scan(ctx context.Context, held *version, fromLevel int, lower, upper []byte, yield func(row.Row) error) error {
-	files, merger := source{ctx: ctx, version: held}, merge.New(v.options)
+	files := source{ctx: ctx, version: held}
+	merger := merge.New(v.options)
 	cursors := slices.Concat(v.buffers[0].Cursors(lower), v.buffers[1].Cursors(lower), files.cursors(held.From(fromLevel), lower))
 	if err := ctx.Err(); err != nil {
 		return err
 	}
 	return merge.Each(merge.Union(cursors), func(records []merge.Record) error {
 		if len(upper) > 0 && bytes.Compare(records[0].Key, upper) >= 0 {
-			return errEnough
+			return errStopIteration
 		}
 		if result := merger.Merge(records); !result.Kind.Retracts() {
-			return yield(lent(row.Row{Key: result.Key, Value: result.Value}))
+			return yield(clipped(row.Row{Key: result.Key, Value: result.Value}))
 		}
 		return nil
 	})
 }
 
-// lent leaves no room behind a row's bytes, where an append would overwrite the next ones.
-func lent(r row.Row) row.Row {
+// clipped removes the spare capacity of a row's slices, so that a caller's append cannot
+// overwrite the next row.
+func clipped(r row.Row) row.Row {
 	return row.Row{Kind: r.Kind, Key: slices.Clip(r.Key), Value: slices.Clip(r.Value)}
 }
 
-var errEnough = errors.New("the reader has had enough")
+// errStopIteration ends a scan early. It never reaches a caller.
+var errStopIteration = errors.New("the iteration was stopped")
 
 // rows makes an iterator of a function that stops at the first error of its yield.
 func rows[T any](produce func(yield func(T) error) error) iter.Seq2[T, error] {
 	return func(yield func(T, error) bool) {
 		err := produce(func(each T) error {
 			if !yield(each, nil) {
-				return errEnough
+				return errStopIteration
 			}
 			return nil
 		})
-		if err != nil && !errors.Is(err, errEnough) {
+		if err != nil && !errors.Is(err, errStopIteration) {
 			yield(*new(T), err)
 		}
 	}

@@ -11,8 +11,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Writer changes a tree. A method that collects a compaction which has failed
-// returns that failure, once; the tree is as it was, and the call can be repeated.
+// Writer changes a tree. If a background compaction fails, the next method that would have
+// applied its result returns that error, once. The tree is then unchanged by the
+// compaction, and the call can be repeated.
 type Writer struct{ t *Tree }
 
 // Writer gives the tree's writer.
@@ -26,12 +27,15 @@ func (w Writer) Write(ctx context.Context, rows ...row.Row) error { return w.Wri
 // WriteAt is Write for rows that come from a log. The highest position so far is
 // committed with them, so that Snapshot.Position says where to resume.
 func (w Writer) WriteAt(ctx context.Context, position uint64, rows ...row.Row) error {
-	t, cost, ignored := w.t, int64(0), false
+	t := w.t
+	cost := int64(0)
+	ignored := false
 	for i, r := range rows {
 		if err := t.options.Check(r); err != nil {
 			return fmt.Errorf("row %d: %w", i+1, err)
 		}
-		cost, ignored = cost+buffer.Cost(r), ignored || t.options.Ignores(r.Kind)
+		cost += buffer.Cost(r)
+		ignored = ignored || t.options.Ignores(r.Kind)
 	}
 	if ignored {
 		rows = slices.DeleteFunc(slices.Clone(rows), func(r row.Row) bool { return t.options.Ignores(r.Kind) })
@@ -41,7 +45,7 @@ func (w Writer) WriteAt(ctx context.Context, position uint64, rows ...row.Row) e
 		if full == nil {
 			return err
 		}
-		err = t.withTurn(ctx, func(ctx context.Context) error {
+		err = t.withWriteLock(ctx, func(ctx context.Context) error {
 			if t.active != full { // another writer has made room
 				return nil
 			}
@@ -53,7 +57,8 @@ func (w Writer) WriteAt(ctx context.Context, position uint64, rows ...row.Row) e
 	}
 }
 
-// buffer adds rows, or gives the buffer that has no room for them.
+// buffer adds rows to the active buffer. If they do not fit, it adds nothing and returns
+// that buffer, which the caller must flush. An empty buffer takes any batch.
 func (t *Tree) buffer(rows []row.Row, cost int64, position uint64) (full *buffer.Buffer, _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -64,7 +69,7 @@ func (t *Tree) buffer(rows []row.Row, cost int64, position uint64) (full *buffer
 		return t.active, nil
 	}
 	t.active.Add(t.written.sequence, rows)
-	t.written = progress{t.written.sequence + uint64(len(rows)), max(t.written.position, position)}
+	t.written = writePoint{t.written.sequence + uint64(len(rows)), max(t.written.position, position)}
 	return nil, nil
 }
 
@@ -82,7 +87,7 @@ func (w Writer) Buffered() (size int64) {
 
 // Flush writes the buffer to level 0, and starts a compaction if one is due.
 func (w Writer) Flush(ctx context.Context) error {
-	return w.t.withTurn(ctx, func(ctx context.Context) error { return w.t.flushAndTrigger(ctx, false, false) })
+	return w.t.withWriteLock(ctx, func(ctx context.Context) error { return w.t.flushAndTrigger(ctx, false, false) })
 }
 
 // Compact flushes, waits for the running compaction, and starts a full one, or else
@@ -90,7 +95,7 @@ func (w Writer) Flush(ctx context.Context) error {
 // is running, another is refused with store.CodeBusy.
 func (w Writer) Compact(ctx context.Context, full bool) error {
 	t := w.t
-	return t.withTurn(ctx, func(ctx context.Context) error {
+	return t.withWriteLock(ctx, func(ctx context.Context) error {
 		if full && t.options.WriteOnly {
 			return errWriteOnly
 		}
@@ -105,7 +110,7 @@ var errWriteOnly = store.Errorf(store.CodeInvalid, "the table has the option wri
 
 // Sync waits for the running compaction, and applies its result.
 func (w Writer) Sync(ctx context.Context) error {
-	return w.t.withTurn(ctx, func(ctx context.Context) error { return w.t.collect(ctx, true) })
+	return w.t.withWriteLock(ctx, func(ctx context.Context) error { return w.t.collect(ctx, true) })
 }
 
 // Pending is true while a compaction has yet to be applied, while level 0 awaits its
@@ -139,15 +144,16 @@ func (w Writer) Commit(ctx context.Context, id int64) (s Snapshot, err error) {
 	if id < 0 {
 		return s, store.Errorf(store.CodeInvalid, "commit identifier %d is negative", id)
 	}
-	t, o := w.t, &w.t.options
+	t := w.t
+	o := &t.options
 	batch := id == math.MaxInt64
 	full := o.DeltaCommits > 0 && (batch || id%o.DeltaCommits == 0)
 	wait := full || batch || o.CommitWaitsForLookup()
-	err = t.withTurn(ctx, func(ctx context.Context) error {
+	err = t.withWriteLock(ctx, func(ctx context.Context) error {
 		if err := t.flush(ctx, wait); err != nil {
 			return err
 		}
-		t.trigger(full && !t.current.Settled())
+		t.trigger(full && !t.current.AllInTopLevel())
 		if err := t.collect(ctx, wait || o.ForceCompactOnCommit || t.current.CommitWaits(o)); err != nil {
 			return err
 		}
@@ -157,10 +163,12 @@ func (w Writer) Commit(ctx context.Context, id int64) (s Snapshot, err error) {
 	return s, err
 }
 
-// commit saves the current version.
+// commit trims the changelog, saves the current version as the snapshot with that id, and
+// releases the versions of earlier commits. The caller holds writeLock.
 func (t *Tree) commit(id int64) (Snapshot, error) {
 	t.mu.RLock()
-	trim, lastFull := edit{trimmed: t.trimmed}, t.strategy.LastFull
+	trim := edit{trimmed: t.trimmed}
+	lastFull := t.strategy.LastFull
 	t.mu.RUnlock()
 	if err := t.install(&trim, nil); err != nil {
 		return Snapshot{}, err
@@ -173,13 +181,15 @@ func (t *Tree) commit(id int64) (Snapshot, error) {
 	if !lastFull.IsZero() {
 		s.m.LastFull = lastFull.UnixMilli()
 	}
-	if err := t.home.save(s); err != nil {
-		t.doubtful = append(t.doubtful, v.hold())
-		return Snapshot{}, fmt.Errorf("commit to %s: %w", t.home.path, err)
+	if err := t.directory.save(s); err != nil {
+		t.unconfirmed = append(t.unconfirmed, v.hold())
+		return Snapshot{}, fmt.Errorf("commit to %s: %w", t.directory.path, err)
 	}
 	t.mu.Lock()
-	replaced := append([]*version{t.committed}, t.doubtful...)
-	t.committed, t.snapshot, t.doubtful = v.hold(), s, nil
+	replaced := append([]*version{t.committed}, t.unconfirmed...)
+	t.committed = v.hold()
+	t.snapshot = s
+	t.unconfirmed = nil
 	t.mu.Unlock()
 	for _, old := range replaced {
 		old.release()

@@ -14,11 +14,12 @@ import (
 
 	"github.com/cockroachdb/pebble/v2/vfs/errorfs"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-func TestEachProducerTellsItsRows(t *testing.T) {
+func TestEachProducerWritesItsChangelogRows(t *testing.T) {
 	const full = "changelog-producer=full-compaction "
 	for options, want := range map[string]string{
 		"":                          "",
@@ -35,9 +36,9 @@ func TestEachProducerTellsItsRows(t *testing.T) {
 		"changelog-producer=lookup merge-engine=first-row ignore-delete=true": "+Ia=0 +Ib=1 +Ic=1",
 	} {
 		r := newRig(t, options)
-		r.must(r.Write(ctx, put("b", "1"), put("a", "0"), put("a", "1"), put("c", "1")))
+		testutil.Must(r.t, r.Write(ctx, put("b", "1"), put("a", "0"), put("a", "1"), put("c", "1")))
 		r.commit(1)
-		r.must(r.Write(ctx, put("a", "2"), del("b"), put("c", "1"), del("d")))
+		testutil.Must(r.t, r.Write(ctx, put("a", "2"), del("b"), put("c", "1"), del("d")))
 		r.commit(2)
 		if got := r.changelog(0); got != want {
 			t.Errorf("%s:\n got %s\nwant %s", options, got, want)
@@ -49,12 +50,12 @@ func TestTheLargestIdentifierCompactsFullyAndMayLeaveNothing(t *testing.T) {
 	r := newRig(t, "changelog-producer=full-compaction full-compaction.delta-commits=10")
 	r.flush(put("a", "1"))
 	if s := r.commit(math.MaxInt64); !slices.Equal(levelsOf(s), []int{5}) {
-		t.Errorf("levels %v", levelsOf(s))
+		t.Errorf("got levels %v, want [5]", levelsOf(s))
 	}
 	r.flush(del("a"))
 	r.TrimChangelog(1)
 	if s := r.commit(20); len(levelsOf(s)) != 0 || r.changelog(1) != "-Da=1" {
-		t.Errorf("levels %v, changelog %s", levelsOf(s), r.changelog(1))
+		t.Errorf("got levels %v and changelog %s, want no level and -Da=1", levelsOf(s), r.changelog(1))
 	}
 	c := r.committed()
 	defer c.Close()
@@ -65,7 +66,7 @@ func TestTheLargestIdentifierCompactsFullyAndMayLeaveNothing(t *testing.T) {
 func TestIgnoredFieldsMakeNoUpdate(t *testing.T) {
 	r := newRig(t, "changelog-producer=lookup changelog-producer.row-deduplicate=true changelog-producer.row-deduplicate-ignore-fields=N")
 	for i, value := range []string{doc(1, 1), doc(1, 2), doc(2, 2)} {
-		r.must(r.Write(ctx, put("k", value)))
+		testutil.Must(r.t, r.Write(ctx, put("k", value)))
 		r.commit(int64(i))
 	}
 	if got, want := r.changelog(0), "+Ik="+doc(1, 1)+" -Uk="+doc(1, 2)+" +Uk="+doc(2, 2); got != want {
@@ -78,21 +79,21 @@ func TestTheStopTriggerHoldsWritersAndASecondFullCompactionIsRefused(t *testing.
 	r.flush(span(0, 10, 0)...)
 	r.flush(span(0, 10, 1)...)
 	held, release := r.holdReads()
-	r.must(r.Writer.Compact(ctx, true))
+	testutil.Must(r.t, r.Writer.Compact(ctx, true))
 	<-held
 	r.wantError(r.Writer.Compact(ctx, true), store.CodeBusy, "Sync")
 	r.flush(span(0, 10, 2)...)
 	r.flush(span(0, 10, 3)...)
-	r.must(r.Write(ctx, span(0, 10, 4)...))
-	brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+	testutil.Must(r.t, r.Write(ctx, span(0, 10, 4)...))
+	shortCtx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 	defer cancel()
-	if err := r.Write(brief, span(0, 10, 5)...); !errors.Is(err, context.DeadlineExceeded) || !r.Pending() {
-		t.Errorf("the write past the stop trigger gave %v", err)
+	if err := r.Write(shortCtx, span(0, 10, 5)...); !errors.Is(err, context.DeadlineExceeded) || !r.Pending() {
+		t.Errorf("the write past the stop trigger gave %v, want a timeout while the compaction is pending", err)
 	}
 	release()
-	r.must(r.Sync(ctx))
+	testutil.Must(r.t, r.Sync(ctx))
 	if got := r.content()["key000000"]; got != string(span(0, 1, 4)[0].Value) || r.Pending() {
-		t.Errorf("got %q, pending %v", got, r.Pending())
+		t.Errorf("got %q, pending %v; want the last accepted write and nothing pending", got, r.Pending())
 	}
 }
 
@@ -101,7 +102,8 @@ func TestAFailedCompactionChangesNothingAndTheNextWorks(t *testing.T) {
 		"num-sorted-run.compaction-trigger=100 num-levels=6")
 	r.flush(span(0, 5000, 0)...)
 	r.flush(span(0, 5000, 1)...)
-	before, want := r.commit(1), r.content()
+	before := r.commit(1)
+	want := r.content()
 	var writes atomic.Int64 // the changelog has a goroutine of its own
 	r.fault.Store(new(func(op errorfs.Op) error {
 		if op.Kind == errorfs.OpFileWrite && writes.Add(1) == 4 {
@@ -109,19 +111,20 @@ func TestAFailedCompactionChangesNothingAndTheNextWorks(t *testing.T) {
 		}
 		return nil
 	}))
-	r.must(r.Writer.Compact(ctx, true))
+	testutil.Must(r.t, r.Writer.Compact(ctx, true))
 	if err := r.Sync(ctx); !errors.Is(err, errorfs.ErrInjected) {
-		t.Fatalf("got %v", err)
+		t.Fatalf("got %v, want the injected error", err)
 	}
-	r.must(r.Sync(ctx))
+	testutil.Must(r.t, r.Sync(ctx))
 	r.wantOnly(before)
 	if after := r.commit(1); !slices.Equal(after.Files(), before.Files()) {
-		t.Errorf("the files went from %v to %v", before.Files(), after.Files())
+		t.Errorf("the files went from %v to %v, want no change", before.Files(), after.Files())
 	}
 	after := r.commit(9)
 	r.wantOnly(after)
-	if r.want("the table", r.content(), want); slices.Min(levelsOf(after)) != 5 {
-		t.Errorf("levels %v", levelsOf(after))
+	r.want("the table", r.content(), want)
+	if slices.Min(levelsOf(after)) != 5 {
+		t.Errorf("got levels %v, want only level 5", levelsOf(after))
 	}
 }
 
@@ -129,23 +132,25 @@ func TestCloseCancelsAndDropsWhatIsNotCommitted(t *testing.T) {
 	r := newRig(t, "")
 	r.flush(span(0, 9000, 0)...)
 	r.flush(span(0, 9000, 1)...)
-	s, want := r.commit(1), r.content()
-	compacting, ended := make(chan struct{}), make(chan error)
-	begun := sync.OnceFunc(func() { close(compacting) })
+	s := r.commit(1)
+	want := r.content()
+	compacting := make(chan struct{})
+	done := make(chan error)
+	signalStart := sync.OnceFunc(func() { close(compacting) })
 	go func() {
 		_, err := r.Tree.Compact(ctx, store.Request{Rate: 1, OnProgress: func(p store.Progress) {
 			if p.Phase == store.PhaseCompact {
-				begun()
+				signalStart()
 			}
 		}})
-		ended <- err
+		done <- err
 	}()
 	<-compacting
 	_, err := r.Tree.Compact(ctx, store.Request{})
 	r.wantError(err, store.CodeBusy, "already")
 	r.flush(put("uncommitted", "x"))
-	r.must(r.Close())
-	r.wantError(<-ended, store.CodeClosed, "closed")
+	testutil.Must(r.t, r.Close())
+	r.wantError(<-done, store.CodeClosed, "closed")
 	r.wantError(r.Write(ctx, put("a", "b")), store.CodeClosed, "closed")
 	r.wantError(r.Flush(ctx), store.CodeClosed, "closed")
 	r.wantOnly(s)
@@ -159,7 +164,7 @@ func TestWriteOnlyNeverCompacts(t *testing.T) {
 		r.flush(put("k", fmt.Sprint(i)))
 	}
 	if s := r.commit(1); len(s.Files()) != 20 || r.Pending() {
-		t.Errorf("files %v", s.Files())
+		t.Errorf("got files %v, want 20 and nothing pending", s.Files())
 	}
 	r.want("the table", r.content(), content{"k": "19"})
 	r.wantError(r.Writer.Compact(ctx, true), store.CodeInvalid, "write-only")
@@ -170,7 +175,7 @@ func TestTheOptimizationIntervalOutlivesAReopen(t *testing.T) {
 	r.flush(put("a", "1"))
 	r.clock.Add(7200)
 	r.flush(put("b", "1")) // Neither file is rewritten, so their age says nothing.
-	r.must(r.Sync(ctx))
+	testutil.Must(r.t, r.Sync(ctx))
 	r.flush(put("c", "1"))
 	r.commit(1)
 	r.clock.Add(600)
@@ -179,11 +184,12 @@ func TestTheOptimizationIntervalOutlivesAReopen(t *testing.T) {
 		seconds int64
 		due     bool
 	}{{0, false}, {2999, false}, {1, true}, {7200, false}} {
-		if r.clock.Add(step.seconds); r.Pending() != step.due {
+		r.clock.Add(step.seconds)
+		if r.Pending() != step.due {
 			t.Fatalf("after %d more seconds, want pending %v", step.seconds, step.due)
 		}
-		r.must(r.Writer.Compact(ctx, false))
-		r.must(r.Sync(ctx))
+		testutil.Must(r.t, r.Writer.Compact(ctx, false))
+		testutil.Must(r.t, r.Sync(ctx))
 	}
 }
 
@@ -191,7 +197,7 @@ func TestEqualSequenceFieldsKeepTheirWinner(t *testing.T) {
 	for _, options := range []string{"", "force-lookup=true", "deletion-vectors.enabled=true", "sequence.field.sort-order=descending"} {
 		r := newRig(t, "sequence.field=S "+options)
 		for n := range int64(12) {
-			r.must(r.Write(ctx, put("k", doc(7, n))))
+			testutil.Must(r.t, r.Write(ctx, put("k", doc(7, n))))
 			for _, step := range []func(){func() {}, func() { r.commit(n) }, func() { r.run(store.Request{Mode: store.Optimize}) }}[:1+n%3] {
 				step()
 				r.want(options, r.content(), content{"k": doc(7, n)})
@@ -217,16 +223,17 @@ func TestExpiredRowsGoOnlyInACompaction(t *testing.T) {
 	r := newRig(t, "record-level.expire-time=100s record-level.time-field=S changelog-producer=full-compaction")
 	r.clock.Store(2e9)
 	null := "\x81\xa1S\xc0"
-	r.must(r.Write(ctx, put("old", doc(2e9-1)), put("edge", doc(2e9)), put("ms", doc(2e12-1000)), put("never", null)))
+	testutil.Must(r.t, r.Write(ctx, put("old", doc(2e9-1)), put("edge", doc(2e9)), put("ms", doc(2e12-1000)), put("never", null)))
 	_, end := r.commit(1).Changelog()
 	r.clock.Add(100)
-	if r.commit(2); len(r.content()) != 4 {
-		t.Errorf("got %q", r.content())
+	r.commit(2)
+	if len(r.content()) != 4 {
+		t.Errorf("got %q, want all four rows", r.content())
 	}
 	r.run(store.Request{Mode: store.Optimize, Verify: true})
 	r.want("the table", r.content(), content{"edge": doc(2e9), "never": null})
 	if rows := r.changelog(end); rows != "" {
-		t.Errorf("expiry told %q", rows)
+		t.Errorf("expiry wrote %q to the changelog, want nothing", rows)
 	}
 }
 
@@ -269,7 +276,7 @@ func TestReadersSeeWholeBatchesWhileWritersCommitAndCompact(t *testing.T) {
 	})
 	repeat(500, func(int) error {
 		if got := r.content(); got["a"] != got["z"] || r.Pending() && r.Buffered() < 0 {
-			return fmt.Errorf("saw %v", got)
+			return fmt.Errorf("saw %v, want a and z equal", got)
 		}
 		return nil
 	})

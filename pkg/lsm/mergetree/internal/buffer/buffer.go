@@ -21,7 +21,8 @@ const (
 	firstChunk, largestChunk = 1 << 10, 1 << 20
 )
 
-// slot locates an entry. Later entries lie at higher places.
+// slot locates an entry, and holds the prefix of its key for quick comparisons. A later
+// entry has a higher chunk or offset.
 type slot struct {
 	prefix        uint64
 	chunk, offset uint32
@@ -36,11 +37,14 @@ func (c chunks) key(s slot) []byte {
 }
 
 func (c chunks) record(s slot) merge.Record {
-	entry, key := c[s.chunk][s.offset:], c.key(s)
-	tag, value := binary.LittleEndian.Uint64(entry), entry[headerSize+len(key):][:binary.LittleEndian.Uint32(entry[10:])]
+	entry := c[s.chunk][s.offset:]
+	key := c.key(s)
+	tag := binary.LittleEndian.Uint64(entry)
+	value := entry[headerSize+len(key):][:binary.LittleEndian.Uint32(entry[10:])]
 	return merge.Record{Row: row.Row{Kind: row.Kind(tag & 3), Key: key, Value: value}, Sequence: tag >> 2}
 }
 
+// compare orders entries by key, and entries of one key from the oldest to the newest.
 func (c chunks) compare(a, b slot) int {
 	if a.prefix != b.prefix {
 		return cmp.Compare(a.prefix, b.prefix)
@@ -54,7 +58,8 @@ type Buffer struct {
 	chunks chunks
 	used   int // of the last chunk
 	size   int64
-	// Each of sorted is over twice as long as the next, and never changes.
+	// sorted holds sorted lists of slots, which never change. Each is more than twice as
+	// long as the next, so there are few of them.
 	sorted   [][]slot
 	unsorted []slot
 }
@@ -76,7 +81,8 @@ func (b *Buffer) Add(sequence uint64, rows []row.Row) {
 	for i, r := range rows {
 		length := headerSize + len(r.Key) + len(r.Value)
 		if len(b.chunks) == 0 || b.used+length > len(b.chunks[len(b.chunks)-1]) {
-			b.chunks, b.used = append(b.chunks, make([]byte, max(length, firstChunk, int(min(b.size/4, largestChunk))))), 0
+			b.chunks = append(b.chunks, make([]byte, max(length, firstChunk, int(min(b.size/4, largestChunk)))))
+			b.used = 0
 		}
 		entry := b.chunks[len(b.chunks)-1][b.used:]
 		binary.LittleEndian.PutUint64(entry, (sequence+uint64(i))<<2|uint64(r.Kind))
@@ -84,32 +90,39 @@ func (b *Buffer) Add(sequence uint64, rows []row.Row) {
 		binary.LittleEndian.PutUint32(entry[10:], uint32(len(r.Value)))
 		copy(entry[headerSize+copy(entry[headerSize:], r.Key):], r.Value)
 		b.unsorted = append(b.unsorted, slot{merge.Prefix(r.Key), uint32(len(b.chunks) - 1), uint32(b.used)})
-		b.used, b.size = b.used+length, b.size+Cost(r)
+		b.used += length
+		b.size += Cost(r)
 	}
 }
 
-// View gives the rows added so far.
+// View returns the rows added so far. It first sorts those that were added since the last
+// call.
 func (b *Buffer) View() View {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if len(b.unsorted) > 0 {
-		newest, older := b.unsorted, b.sorted
+		newest := b.unsorted
+		older := b.sorted
 		slices.SortFunc(newest, b.chunks.compare)
 		for ; len(older) > 0 && len(older[len(older)-1]) <= 2*len(newest); older = older[:len(older)-1] {
 			newest = b.chunks.join(older[len(older)-1], newest)
 		}
-		b.sorted, b.unsorted = append(slices.Clip(older), newest), nil
+		b.sorted = append(slices.Clip(older), newest)
+		b.unsorted = nil
 	}
 	return View{b.chunks, b.sorted}
 }
 
+// join merges two sorted lists of slots into a new one.
 func (c chunks) join(a, b []slot) []slot {
 	all := make([]slot, 0, len(a)+len(b))
 	for len(a) > 0 && len(b) > 0 {
 		if c.compare(a[0], b[0]) < 0 {
-			all, a = append(all, a[0]), a[1:]
+			all = append(all, a[0])
+			a = a[1:]
 		} else {
-			all, b = append(all, b[0]), b[1:]
+			all = append(all, b[0])
+			b = b[1:]
 		}
 	}
 	return append(append(all, a...), b...)

@@ -13,7 +13,8 @@ type View struct {
 	sorted [][]slot
 }
 
-// search is the place of the first slot whose key is above key, or with orEqual, not below it.
+// search returns the index of the first slot whose key is greater than key. With orEqual,
+// an equal key counts too.
 func (v View) search(slots []slot, key []byte, orEqual bool) int {
 	prefix := merge.Prefix(key)
 	return sort.Search(len(slots), func(i int) bool {
@@ -25,12 +26,14 @@ func (v View) search(slots []slot, key []byte, orEqual bool) int {
 	})
 }
 
-// Find appends the key's records, the newest first. It stops at one if that is enough.
-func (v View) Find(found []merge.Record, key []byte, oneIsEnough bool) []merge.Record {
+// Find appends the key's records to found, the newest first. With newestOnly, it appends
+// at most one.
+func (v View) Find(found []merge.Record, key []byte, newestOnly bool) []merge.Record {
 	for i := len(v.sorted) - 1; i >= 0; i-- {
 		slots := v.sorted[i]
 		for at := v.search(slots, key, false) - 1; at >= 0 && bytes.Equal(v.chunks.key(slots[at]), key); at-- {
-			if found = append(found, v.chunks.record(slots[at])); oneIsEnough {
+			found = append(found, v.chunks.record(slots[at]))
+			if newestOnly {
 				return found
 			}
 		}
@@ -46,6 +49,7 @@ func (v View) Cursors(from []byte) (cursors []merge.Cursor) {
 	return cursors
 }
 
+// cursor is a merge.Cursor over one sorted list of slots.
 type cursor struct {
 	chunks  chunks
 	slots   []slot
@@ -57,9 +61,11 @@ func (c *cursor) Next() ([]merge.Record, error) {
 		return nil, nil
 	}
 	first := c.slots[0]
-	c.records, c.slots = append(c.records[:0], c.chunks.record(first)), c.slots[1:]
+	c.records = append(c.records[:0], c.chunks.record(first))
+	c.slots = c.slots[1:]
 	for len(c.slots) > 0 && c.slots[0].prefix == first.prefix && bytes.Equal(c.chunks.key(c.slots[0]), c.records[0].Key) {
-		c.records, c.slots = append(c.records, c.chunks.record(c.slots[0])), c.slots[1:]
+		c.records = append(c.records, c.chunks.record(c.slots[0]))
+		c.slots = c.slots[1:]
 	}
 	return c.records, nil
 }

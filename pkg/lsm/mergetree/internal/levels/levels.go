@@ -39,10 +39,10 @@ type File struct {
 	Deleted []byte `json:"deleted,omitempty"`
 }
 
-// Run is files of one level, disjoint and in key order.
+// Run is a list of files of one level, in key order, whose key ranges do not overlap.
 type Run []*File
 
-// Level is that of all the run's files.
+// Level returns the level of the run's files. The run must not be empty.
 func (r Run) Level() int { return r[0].Level }
 
 // Size is the sum of the files' sizes.
@@ -61,13 +61,14 @@ func (r Run) From(key []byte) Run {
 
 // Find is the file whose range holds key, or nil.
 func (r Run) Find(key []byte) *File {
-	if r = r.From(key); len(r) == 0 || bytes.Compare(r[0].MinKey, key) > 0 {
+	r = r.From(key)
+	if len(r) == 0 || bytes.Compare(r[0].MinKey, key) > 0 {
 		return nil
 	}
 	return r[0]
 }
 
-// Levels is a tree's files, arranged.
+// Levels holds a tree's files as sorted runs.
 type Levels struct {
 	// Runs go from the newest to the oldest: each file of level 0, then each other level.
 	Runs []Run
@@ -90,7 +91,8 @@ func Arrange(files []*File, count int) Levels {
 			l.Runs = append(l.Runs, nil)
 		}
 		last := &l.Runs[len(l.Runs)-1]
-		*last, l.Top = append(*last, f), max(l.Top, f.Level)
+		*last = append(*last, f)
+		l.Top = max(l.Top, f.Level)
 	}
 	return l
 }
@@ -104,8 +106,8 @@ func (l Levels) From(level int) []Run {
 	return l.Runs[i:]
 }
 
-// Settled is true when there is no file above the top level.
-func (l Levels) Settled() bool { return len(l.From(l.Top)) == len(l.Runs) }
+// AllInTopLevel reports whether every file is in the top level, which is the deepest.
+func (l Levels) AllInTopLevel() bool { return len(l.From(l.Top)) == len(l.Runs) }
 
 func (l Levels) inLevel0() int { return len(l.Runs) - len(l.From(1)) }
 

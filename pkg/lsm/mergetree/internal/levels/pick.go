@@ -6,7 +6,8 @@ import (
 	"github.com/tamp/tamp/internal/format/tableopts"
 )
 
-// Pick is the leading runs that a compaction takes. The zero Pick takes nothing.
+// Pick says how many of the newest runs a compaction takes, and to which level it writes.
+// The zero Pick takes nothing.
 type Pick struct {
 	Runs   int
 	Output int
@@ -14,6 +15,8 @@ type Pick struct {
 	PerFile bool
 }
 
+// take picks the newest runs. The output is the level just above the first run that is
+// left, or the top level if none is left.
 func (l Levels) take(runs int) Pick {
 	if runs == len(l.Runs) {
 		return Pick{Runs: runs, Output: l.Top}
@@ -26,11 +29,12 @@ type Strategy struct {
 	Options *tableopts.Options
 	// LastFull is when all runs were last picked, or zero.
 	LastFull time.Time
-	// idle counts the triggers since a gentle strategy last forced level 0 up.
-	idle int64
+	// sinceForced counts the triggers since a gentle strategy last forced level 0 up.
+	sinceForced int64
 }
 
-// Pick is universal compaction, and failing that in some modes, all of level 0.
+// Pick chooses runs by the rules of universal compaction. If those choose nothing and the
+// options force level 0 up, it picks all of level 0.
 func (s *Strategy) Pick(l Levels, now time.Time) Pick {
 	pick := s.universal(l, now)
 	if pick.Runs == 0 && s.forcesUp() && l.inLevel0() > 0 {
@@ -42,19 +46,24 @@ func (s *Strategy) Pick(l Levels, now time.Time) Pick {
 	return pick
 }
 
+// forcesUp reports whether level 0 must be compacted although no other rule asks for it. A
+// gentle strategy says so only once in GentleInterval calls.
 func (s *Strategy) forcesUp() bool {
 	o := s.Options
 	if !o.LookupMode() {
 		return o.ForceUpLevel0
 	}
 	if o.Gentle {
-		s.idle = (s.idle + 1) % o.GentleInterval
+		s.sinceForced = (s.sinceForced + 1) % o.GentleInterval
 	}
-	return s.idle == 0
+	return s.sinceForced == 0
 }
 
+// universal applies the rules of universal compaction in order: an early full compaction,
+// size amplification, size ratio, and the number of runs.
 func (s *Strategy) universal(l Levels, now time.Time) Pick {
-	o, n := s.Options, len(l.Runs)
+	o := s.Options
+	n := len(l.Runs)
 	if n >= 2 && s.earlyFull(l, now) {
 		return l.take(n)
 	}
@@ -70,6 +79,8 @@ func (s *Strategy) universal(l Levels, now time.Time) Pick {
 	return s.grow(l, n-int(o.Trigger)+1, true)
 }
 
+// earlyFull reports whether a size threshold or the optimization interval asks for a full
+// compaction.
 func (s *Strategy) earlyFull(l Levels, now time.Time) bool {
 	total := l.Files().Size()
 	incremental := total
@@ -95,21 +106,25 @@ func (s *Strategy) Overdue(l Levels, now time.Time) bool {
 	return now.Sub(last) >= s.Options.OptimizationInterval
 }
 
-// grow extends the first runs by those that are hardly larger than all before them.
-// Once committed it also takes levels 0 and 1, so that the output is never level 0.
-func (s *Strategy) grow(l Levels, runs int, committed bool) Pick {
+// grow extends a pick of the newest runs by each next run that is at most SizeRatio
+// percent larger than all before it. It picks nothing unless accepted is set or it has
+// added a run. From then on it also takes levels 0 and 1, so that the output is never
+// level 0.
+func (s *Strategy) grow(l Levels, runs int, accepted bool) Pick {
 	var size int64
 	for _, r := range l.Runs[:runs] {
 		size += r.Size()
 	}
 	for _, r := range l.Runs[runs:] {
 		similar := float64(r.Size()) <= float64(size)*float64(100+s.Options.SizeRatio)/100
-		if !similar && (!committed || r.Level() > 1) {
+		if !similar && (!accepted || r.Level() > 1) {
 			break
 		}
-		size, runs, committed = size+r.Size(), runs+1, true
+		size += r.Size()
+		runs++
+		accepted = true
 	}
-	if !committed {
+	if !accepted {
 		return Pick{}
 	}
 	return l.take(runs)

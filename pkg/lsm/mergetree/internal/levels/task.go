@@ -10,27 +10,29 @@ import (
 	"github.com/tamp/tamp/internal/format/tableopts"
 )
 
-// Section is files whose ranges overlap, directly or through others, in as few runs
-// as can hold them. Here a run's files may be of different levels.
+// Section is a group of files whose key ranges overlap, directly or through other files.
+// It arranges them in as few runs as possible, so a run's files may be of different
+// levels.
 type Section []Run
 
 // Partition cuts files into disjoint sections, in key order.
 func Partition(files []*File) (sections []Section) {
-	var reach []byte
+	var sectionEnd []byte
 	for _, f := range slices.SortedStableFunc(slices.Values(files), func(a, b *File) int {
 		return cmp.Or(bytes.Compare(a.MinKey, b.MinKey), bytes.Compare(a.MaxKey, b.MaxKey))
 	}) {
-		if sections == nil || bytes.Compare(f.MinKey, reach) > 0 {
+		if sections == nil || bytes.Compare(f.MinKey, sectionEnd) > 0 {
 			sections = append(sections, nil)
 		}
-		if bytes.Compare(f.MaxKey, reach) > 0 {
-			reach = f.MaxKey
+		if bytes.Compare(f.MaxKey, sectionEnd) > 0 {
+			sectionEnd = f.MaxKey
 		}
 		sections[len(sections)-1].add(f)
 	}
 	return sections
 }
 
+// add appends f to the run that ends first, or starts a new run if f overlaps that one.
 func (s *Section) add(f *File) {
 	end := func(r Run) []byte { return r[len(r)-1].MaxKey }
 	var shortest *Run
@@ -76,27 +78,29 @@ type Task struct {
 // Rules turn a pick into a task.
 type Rules struct {
 	Options *tableopts.Options
-	// Horizon is the time, in Unix seconds, before which rows have expired.
-	Horizon int64
-	// Thorough rewrites every picked file that has a deletion vector.
-	Thorough bool
+	// ExpiredBefore is the time, in Unix seconds, before which rows have expired.
+	ExpiredBefore int64
+	// RewriteVectors rewrites every picked file that has a deletion vector.
+	RewriteVectors bool
 }
 
 // RulesAt gives the rules of a task that starts now.
 func RulesAt(o *tableopts.Options, now time.Time) Rules {
 	if o.ExpireAfter == 0 {
-		return Rules{Options: o, Horizon: math.MinInt64}
+		return Rules{Options: o, ExpiredBefore: math.MinInt64}
 	}
-	return Rules{Options: o, Horizon: now.Add(-o.ExpireAfter).Unix()}
+	return Rules{Options: o, ExpiredBefore: now.Add(-o.ExpireAfter).Unix()}
 }
 
+// mustRewrite reports whether f cannot just change its level, because it has expired rows
+// or the options force a rewrite. With orVector, a deletion vector counts too.
 func (r Rules) mustRewrite(f *File, orVector bool) bool {
-	return f.MinTime < r.Horizon || r.Options.ForceRewriteAllFiles || orVector && f.Deleted != nil
+	return f.MinTime < r.ExpiredBefore || r.Options.ForceRewriteAllFiles || orVector && f.Deleted != nil
 }
 
 // Full picks everything, or if only the top level is left, its files that hold garbage.
 func (r Rules) Full(l Levels) Pick {
-	if !l.Settled() {
+	if !l.AllInTopLevel() {
 		return l.take(len(l.Runs))
 	}
 	if slices.ContainsFunc(l.Files(), func(f *File) bool { return r.mustRewrite(f, true) }) {
@@ -127,6 +131,8 @@ func (r Rules) Plan(l Levels, pick Pick) Task {
 	return p.Task
 }
 
+// planner builds a Task. Its batch collects neighbouring sections that are rewritten
+// together.
 type planner struct {
 	Rules
 	Task
@@ -134,6 +140,7 @@ type planner struct {
 	batch []Section
 }
 
+// flush turns the batch into a step. A batch of one file needs no merging.
 func (p *planner) flush() {
 	if len(p.batch) == 1 && len(p.batch[0]) == 1 {
 		p.promote(p.batch[0][0][0])
@@ -143,14 +150,17 @@ func (p *planner) flush() {
 	p.batch = nil
 }
 
+// promote moves a file that overlaps no other to the output level. It rewrites the file
+// only if mustRewrite says so, or to drop its deletes in the top level.
 func (p *planner) promote(f *File) {
-	if p.mustRewrite(f, p.Thorough) || p.Output == p.top && f.DeleteRows != 0 {
+	if p.mustRewrite(f, p.RewriteVectors) || p.Output == p.top && f.DeleteRows != 0 {
 		p.rewrite(Section{{f}})
 	} else if f.Level != p.Output {
 		p.Steps = append(p.Steps, Upgrade(p.Options, f, p.Output, p.top, false))
 	}
 }
 
+// rewrite adds a step that merges the sections into new files.
 func (p *planner) rewrite(sections ...Section) {
 	step := Step{Sections: sections, Reads: true, Rewrites: true, DropDeletes: p.DropDeletes}
 	step.Changelog = p.Options.Producer == tableopts.FullCompaction && p.Output == p.top ||
@@ -164,9 +174,11 @@ func Upgrade(o *tableopts.Options, f *File, output, top int, reformat bool) Step
 	step := Step{Sections: []Section{{{f}}}, Upgrade: true, DropDeletes: o.DeletionVectors}
 	switch {
 	case o.Producer == tableopts.FullCompaction:
-		step.Reads, step.Changelog = output == top, output == top
+		step.Reads = output == top
+		step.Changelog = output == top
 	case o.LookupMode() && f.Level == 0:
-		step.Reads, step.Changelog = true, o.Producer == tableopts.Lookup
+		step.Reads = true
+		step.Changelog = o.Producer == tableopts.Lookup
 		step.Rewrites = reformat || o.DeletionVectors && f.DeleteRows != 0 || output < top && !o.NewestWins()
 	}
 	return step

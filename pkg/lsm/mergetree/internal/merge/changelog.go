@@ -16,7 +16,8 @@ type Outcome struct {
 	Changelog []Record
 }
 
-// Full merges into the top level, and tells how that level changes.
+// Full merges a key into the top level. The changelog rows describe how that level
+// changes.
 func (m *Merger) Full(records []Record, top int) (Outcome, error) {
 	out := Outcome{Result: m.Merge(records)}
 	var before *Record
@@ -74,7 +75,7 @@ func (m *Merger) Lookup(records []Record, deeper Deeper) (Outcome, error) {
 			m.insert(before)
 		}
 	}
-	out := Outcome{Result: m.engine.Merge(m.records)}
+	out := Outcome{Result: m.rule.Merge(m.records)}
 	if before != nil && before.Kind.Retracts() {
 		before = nil
 	}
@@ -84,6 +85,7 @@ func (m *Merger) Lookup(records []Record, deeper Deeper) (Outcome, error) {
 	return out, nil
 }
 
+// shallowest returns the record with the lowest level other than 0, or nil.
 func shallowest(records []Record) (found *Record) {
 	for i := range records {
 		if r := &records[i]; r.Level > 0 && (found == nil || r.Level < found.Level) {
@@ -102,8 +104,10 @@ func (m *Merger) insert(hit *Record) {
 	m.records = slices.Insert(m.records, at, *hit)
 }
 
+// lookupFirst is Lookup for the merge rule first-row. known says that one of the records
+// has been looked up before. A key that a deeper level has leaves no result.
 func (m *Merger) lookupFirst(records []Record, known bool, deeper Deeper) (Outcome, error) {
-	out := Outcome{Result: m.engine.Merge(records)}
+	out := Outcome{Result: m.rule.Merge(records)}
 	if known {
 		return out, nil
 	}
@@ -120,7 +124,7 @@ func (m *Merger) lookupFirst(records []Record, known bool, deeper Deeper) (Outco
 func (m *Merger) difference(before, after *Record) []Record {
 	rows := m.changelog[:0]
 	emit := func(kind row.Kind, source *Record) {
-		if m.Tells(kind) {
+		if m.InChangelog(kind) {
 			rows = append(rows, *source)
 			rows[len(rows)-1].Kind = kind
 		}
@@ -138,7 +142,7 @@ func (m *Merger) difference(before, after *Record) []Record {
 	return rows
 }
 
-// Tells is false of the kinds that the options keep out of the changelog.
-func (m *Merger) Tells(kind row.Kind) bool {
+// InChangelog reports whether the options allow rows of this kind in the changelog.
+func (m *Merger) InChangelog(kind row.Kind) bool {
 	return (kind != row.Delete || !m.options.ChangelogNoDeletes) && (kind != row.UpdateBefore || !m.options.ChangelogNoUpdateBefore)
 }

@@ -31,11 +31,13 @@ func Union(cursors []Cursor) Cursor {
 	}
 	u := &union{}
 	for i, c := range cursors {
-		u.heap, u.taken = append(u.heap, &source{Cursor: c}), append(u.taken, i)
+		u.heap = append(u.heap, &source{Cursor: c})
+		u.taken = append(u.taken, i)
 	}
 	return u
 }
 
+// source is a cursor in a union, with the records of its current key.
 type source struct {
 	Cursor
 	// head is empty at the end, which sorts after every key.
@@ -53,6 +55,7 @@ func (s *source) before(other *source) bool {
 	return bytes.Compare(s.head[0].Key, other.head[0].Key) < 0
 }
 
+// union merges cursors through a min-heap that is ordered by their current keys.
 type union struct {
 	heap []*source
 	// taken are the places in the heap, ascending, of the sources that gave the last
@@ -67,7 +70,8 @@ func (u *union) Next() ([]Record, error) {
 			return nil, err
 		}
 	}
-	if u.taken = u.taken[:0]; len(u.heap) == 0 || len(u.heap[0].head) == 0 {
+	u.taken = u.taken[:0]
+	if len(u.heap) == 0 || len(u.heap[0].head) == 0 {
 		return nil, nil
 	}
 	first := u.heap[0]
@@ -89,12 +93,15 @@ func (u *union) Next() ([]Record, error) {
 	return u.records, nil
 }
 
+// advance moves the source at that index of the heap to its next key, and restores the
+// heap's order.
 func (u *union) advance(at int) (err error) {
 	s := u.heap[at]
 	if s.head, err = s.Next(); err != nil {
 		return err
 	}
-	if s.prefix = ^uint64(0); len(s.head) > 0 {
+	s.prefix = ^uint64(0)
+	if len(s.head) > 0 {
 		s.prefix = Prefix(s.head[0].Key)
 	}
 	for child := 2*at + 1; child < len(u.heap); child = 2*at + 1 {
@@ -104,7 +111,8 @@ func (u *union) advance(at int) (err error) {
 		if !u.heap[child].before(s) {
 			break
 		}
-		u.heap[at], at = u.heap[child], child
+		u.heap[at] = u.heap[child]
+		at = child
 	}
 	u.heap[at] = s
 	return nil

@@ -20,16 +20,18 @@ type Record struct {
 	Level int
 }
 
-// Engine is a merge engine.
-type Engine interface {
+// rule decides which of a key's records is its value. The option merge-engine chooses it.
+type rule interface {
 	// Merge gives the result of one key's records, which are in merge order.
 	Merge(records []Record) *Record
 }
 
+// deduplicate keeps the last record.
 type deduplicate struct{}
 
 func (deduplicate) Merge(records []Record) *Record { return &records[len(records)-1] }
 
+// firstRow keeps the first record.
 type firstRow struct{}
 
 func (firstRow) Merge(records []Record) *Record { return &records[0] }
@@ -39,7 +41,7 @@ func (firstRow) Merge(records []Record) *Record { return &records[0] }
 // the next call.
 type Merger struct {
 	options *tableopts.Options
-	engine  Engine
+	rule    rule
 
 	records   []Record
 	changelog [2]Record
@@ -48,9 +50,9 @@ type Merger struct {
 // New makes a Merger, for one goroutine.
 func New(o *tableopts.Options) Merger {
 	if o.Engine == tableopts.FirstRow {
-		return Merger{options: o, engine: firstRow{}}
+		return Merger{options: o, rule: firstRow{}}
 	}
-	return Merger{options: o, engine: deduplicate{}}
+	return Merger{options: o, rule: deduplicate{}}
 }
 
 // Merge leaves the records in merge order, and gives their result.
@@ -59,9 +61,10 @@ func (m *Merger) Merge(records []Record) *Record {
 		return &records[0]
 	}
 	m.sort(records)
-	return m.engine.Merge(records)
+	return m.rule.Merge(records)
 }
 
+// sort puts records in merge order. Of two that compare equal, a retraction comes first.
 func (m *Merger) sort(records []Record) {
 	slices.SortFunc(records, func(a, b Record) int {
 		if order := m.compare(&a, &b); order != 0 || a.Kind.Retracts() == b.Kind.Retracts() {
@@ -78,7 +81,8 @@ func (m *Merger) sort(records []Record) {
 // first in either direction.
 func (m *Merger) compare(a, b *Record) int {
 	for _, name := range m.options.SequenceFields {
-		x, y := document.Field(a.Value, name), document.Field(b.Value, name)
+		x := document.Field(a.Value, name)
+		y := document.Field(b.Value, name)
 		if m.options.Descending && !x.IsNull() && !y.IsNull() {
 			x, y = y, x
 		}

@@ -19,6 +19,7 @@ const ioSize = 128 << 10
 // Castagnoli is the polynomial of a file's checksum.
 var Castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
+// readable adapts a file to the interface that Pebble's sstable reader needs.
 type readable struct {
 	file vfs.File
 	size int64
@@ -53,7 +54,8 @@ func (h *readHandle) ReadAt(ctx context.Context, p []byte, offset int64) error {
 		return h.readable.ReadAt(ctx, p, offset)
 	}
 	if offset < h.start || end > h.start+int64(len(h.ahead)) {
-		h.start, h.ahead = offset, h.ahead[:min(int64(cap(h.ahead)), h.size-offset)]
+		h.start = offset
+		h.ahead = h.ahead[:min(int64(cap(h.ahead)), h.size-offset)]
 		if err := h.readable.ReadAt(ctx, h.ahead, offset); err != nil {
 			h.ahead = h.ahead[:0]
 			return err
@@ -88,19 +90,24 @@ func (w *writable) Write(p []byte) error {
 	w.size.Add(int64(len(p)))
 	for len(p) > 0 {
 		n := min(len(p), ioSize-len(w.buffer))
-		if w.buffer, p = append(w.buffer, p[:n]...), p[n:]; len(w.buffer) == ioSize {
+		w.buffer = append(w.buffer, p[:n]...)
+		p = p[n:]
+		if len(w.buffer) == ioSize {
 			w.flush()
 		}
 	}
 	return nil
 }
 
+// flush writes the buffer to the file, or drops it if the file has been stopped.
 func (w *writable) flush() {
 	data := w.buffer
-	if w.buffer = data[:0]; w.stopped.Load() {
+	w.buffer = data[:0]
+	if w.stopped.Load() {
 		return
 	}
-	if w.err = w.pacer.Wait(w.ctx, len(data)); w.err == nil {
+	w.err = w.pacer.Wait(w.ctx, len(data))
+	if w.err == nil {
 		w.checksum = crc32.Update(w.checksum, Castagnoli, data)
 		_, w.err = w.file.Write(data)
 	}
@@ -110,7 +117,8 @@ func (w *writable) flush() {
 }
 
 func (w *writable) Finish() error {
-	if w.flush(); !w.stopped.Load() {
+	w.flush()
+	if !w.stopped.Load() {
 		w.err = w.file.Sync()
 	}
 	w.Abort()

@@ -28,8 +28,8 @@ type Reader struct {
 	numbered, changelog bool
 }
 
-// Open starts on a file. A bulk reader goes through it once, by First and Next, and
-// leaves the cache alone.
+// Open prepares the reader for a file. A bulk reader reads it once, with First and Next,
+// and does not fill the block cache.
 func (r *Reader) Open(t *Table, f *levels.File, bulk bool) error {
 	reader, err := t.open()
 	if err != nil {
@@ -54,12 +54,13 @@ func (r *Reader) Open(t *Table, f *levels.File, bulk bool) error {
 			FilterBlockSizeLimit: t.dir.filterLimit, ReaderProvider: values, BlobContext: sstable.AssertNoBlobHandles,
 		})
 	}
-	return t.explain(err)
+	return t.wrapError(err)
 }
 
 func isChangelog(f *levels.File) bool { return strings.HasSuffix(f.Name, ".changelog.sst") }
 
-// Nearest tells how to come close to a row of f: First(key) gives the row at.
+// Nearest returns a key for First that skips towards the row at position, and the position
+// at which First then arrives. Only a changelog file can skip; others start at row 0.
 func Nearest(f *levels.File, position uint32) (key []byte, at uint32) {
 	if !isChangelog(f) || position == 0 {
 		return nil, 0
@@ -76,10 +77,11 @@ func (r *Reader) Close() error {
 		return nil
 	}
 	err := r.iter.Close()
-	if r.iter = nil; r.buffers != nil {
+	r.iter = nil
+	if r.buffers != nil {
 		r.buffers.Release()
 	}
-	return r.table.explain(err)
+	return r.table.wrapError(err)
 }
 
 // First moves to the first record whose key is not below from.
@@ -91,7 +93,7 @@ func (r *Reader) First(from []byte) (bool, error) {
 	} else if kv := r.iter.SeekGE(from, 0); kv != nil {
 		return r.load(kv.K, kv.InPlaceValue())
 	}
-	return false, r.table.explain(r.iter.Error())
+	return false, r.table.wrapError(r.iter.Error())
 }
 
 // Next moves on, and is false at the end.
@@ -99,7 +101,7 @@ func (r *Reader) Next() (bool, error) {
 	if kv := r.iter.Next(); kv != nil {
 		return r.load(kv.K, kv.InPlaceValue())
 	}
-	return false, r.table.explain(r.iter.Error())
+	return false, r.table.wrapError(r.iter.Error())
 }
 
 // Find moves to the record of key, if there is one. It asks the filter first.
@@ -107,9 +109,10 @@ func (r *Reader) Find(key []byte) (bool, error) {
 	if kv := r.iter.SeekPrefixGE(key, key, 0); kv != nil && bytes.Equal(kv.K.UserKey, key) {
 		return r.load(kv.K, kv.InPlaceValue())
 	}
-	return false, r.table.explain(r.iter.Error())
+	return false, r.table.wrapError(r.iter.Error())
 }
 
+// load decodes an sstable entry into Record and Position.
 func (r *Reader) load(key sstable.InternalKey, value []byte) (bool, error) {
 	if r.changelog && len(key.UserKey) < positionSize || r.numbered && len(value) < positionSize {
 		return false, r.table.damaged(errors.New("it is not the one that its snapshot describes"))
@@ -117,9 +120,13 @@ func (r *Reader) load(key sstable.InternalKey, value []byte) (bool, error) {
 	if r.changelog {
 		key.UserKey = key.UserKey[positionSize:]
 	} else if r.numbered {
-		r.Position, value = binary.BigEndian.Uint32(value), value[positionSize:]
+		r.Position = binary.BigEndian.Uint32(value)
+		value = value[positionSize:]
 	}
 	tag := uint64(key.SeqNum())
-	r.Record.Kind, r.Record.Key, r.Record.Value, r.Record.Sequence = row.Kind(tag&3), key.UserKey, value, tag>>2
+	r.Record.Kind = row.Kind(tag & 3)
+	r.Record.Key = key.UserKey
+	r.Record.Value = value
+	r.Record.Sequence = tag >> 2
 	return true, nil
 }

@@ -6,19 +6,19 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 )
 
-// batchSize is the keys and values that a Relay gathers before it hands them on, and
+// batchSize is the keys and values that an AsyncWriter gathers before it hands them on, and
 // batchRecords bounds a batch of tiny ones.
 const (
 	batchSize    = 256 << 10
 	batchRecords = 2048
 )
 
-// Relay is a Writer that works on another core, one batch behind its caller. A changelog
-// can be as long as the data, and would otherwise double the time of writing that.
-type Relay struct {
-	to              *Writer
-	filling, behind batch
-	// written is not nil while behind is being written, and will give the outcome.
+// AsyncWriter runs a Writer on another goroutine, one batch behind its caller. A changelog
+// can be as long as the data, and would otherwise double the time that writing takes.
+type AsyncWriter struct {
+	to                *Writer
+	filling, inFlight batch
+	// written is not nil while inFlight is being written, and will give the outcome.
 	written chan error
 	err     error
 }
@@ -35,33 +35,40 @@ func (b *batch) keep(data []byte) []byte {
 	return b.bytes[len(b.bytes)-len(data):]
 }
 
-// NewRelay owns to.
-func NewRelay(to *Writer) *Relay { return &Relay{to: to} }
+// NewAsyncWriter wraps to, which the caller must not use afterwards.
+func NewAsyncWriter(to *Writer) *AsyncWriter { return &AsyncWriter{to: to} }
 
 // Add is Writer.Add. An error may come from a later call instead.
-func (r *Relay) Add(record *merge.Record) error {
-	b, kept := &r.filling, *record
-	kept.Key, kept.Value = b.keep(record.Key), b.keep(record.Value)
-	if b.records = append(b.records, kept); len(b.bytes) < batchSize && len(b.records) < batchRecords {
+func (r *AsyncWriter) Add(record *merge.Record) error {
+	b := &r.filling
+	kept := *record
+	kept.Key = b.keep(record.Key)
+	kept.Value = b.keep(record.Value)
+	b.records = append(b.records, kept)
+	if len(b.bytes) < batchSize && len(b.records) < batchRecords {
 		return nil
 	}
-	return r.handOn()
+	return r.submit()
 }
 
-func (r *Relay) handOn() error {
+// submit waits for the batch in flight, and then starts writing the one that was being
+// filled.
+func (r *AsyncWriter) submit() error {
 	if r.wait() != nil || len(r.filling.records) == 0 {
 		return r.err
 	}
-	r.behind, r.filling = r.filling, batch{r.behind.records[:0], r.behind.bytes[:0]}
-	records, written := r.behind.records, make(chan error, 1)
+	r.inFlight, r.filling = r.filling, batch{r.inFlight.records[:0], r.inFlight.bytes[:0]}
+	records := r.inFlight.records
+	written := make(chan error, 1)
 	r.written = written
 	go func() { written <- addAll(r.to, records) }()
 	return nil
 }
 
+// addAll adds the records to w, and turns a panic into an error.
 func addAll(w *Writer, records []merge.Record) (err error) {
 	defer func() {
-		if p := recover(); p != nil { // nobody else could, and it would end the owner's process
+		if p := recover(); p != nil { // No caller can recover on this goroutine, so a panic would end the process.
 			err = fmt.Errorf("the table writer panicked: %v", p)
 		}
 	}()
@@ -71,23 +78,25 @@ func addAll(w *Writer, records []merge.Record) (err error) {
 	return err
 }
 
-func (r *Relay) wait() error {
+// wait waits for the batch in flight, if there is one, and returns the first error so far.
+func (r *AsyncWriter) wait() error {
 	if r.written != nil {
-		r.err, r.written = <-r.written, nil
+		r.err = <-r.written
+		r.written = nil
 	}
 	return r.err
 }
 
 // Finish is Writer.Finish.
-func (r *Relay) Finish() ([]Written, error) {
-	if r.handOn() != nil || r.wait() != nil {
+func (r *AsyncWriter) Finish() ([]Written, error) {
+	if r.submit() != nil || r.wait() != nil {
 		return nil, r.err
 	}
 	return r.to.Finish()
 }
 
 // Discard is Writer.Discard.
-func (r *Relay) Discard() {
+func (r *AsyncWriter) Discard() {
 	_ = r.wait() // the files go either way
 	r.to.Discard()
 }

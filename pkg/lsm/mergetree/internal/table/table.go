@@ -40,8 +40,8 @@ type Dir struct {
 	fs     vfs.FS
 	path   string
 	prefix string
-	// reading has the tree's share of the block cache.
-	reading sstable.ReaderOptions
+	// readerOptions has the tree's share of the block cache.
+	readerOptions sstable.ReaderOptions
 	// filterLimit keeps out of reads the filters that the cache could not keep.
 	filterLimit sstable.FilterBlockSizeLimit
 
@@ -54,56 +54,57 @@ type Dir struct {
 func NewDir(fs vfs.FS, path, prefix string, cache *pebble.Cache) *Dir {
 	d := &Dir{fs: fs, path: path, prefix: prefix, filterLimit: sstable.FilterBlockSizeLimit(min(cache.MaxSize()/16, 1<<30))}
 	filter := bloom.FilterPolicy(1)
-	d.reading = sstable.ReaderOptions{
+	d.readerOptions = sstable.ReaderOptions{
 		KeySchemas: sstable.MakeKeySchemas(&keySchema),
 		Filters:    map[string]sstable.FilterPolicy{filter.Name(): filter},
 	}
-	d.reading.CacheOpts.CacheHandle = cache.NewHandle()
+	d.readerOptions.CacheOpts.CacheHandle = cache.NewHandle()
 	return d
 }
 
-// Close lets go of the cache.
-func (d *Dir) Close() { d.reading.CacheOpts.CacheHandle.Close() }
+// Close releases the tree's share of the block cache.
+func (d *Dir) Close() { d.readerOptions.CacheOpts.CacheHandle.Close() }
 
 // Held is the summed size of the tables that have not been released.
 func (d *Dir) Held() int64 { return d.held.Load() }
 
-// Table is a file that is deleted when its last holder releases it.
+// Table is an sstable file that is deleted when its last reference is released.
 type Table struct {
 	dir     *Dir
 	name    string
 	size    int64
 	options sstable.ReaderOptions
-	holders atomic.Int64
+	refs    atomic.Int64
 	keep    atomic.Bool
 
-	opening sync.Mutex
-	reader  atomic.Pointer[sstable.Reader]
+	openMu sync.Mutex
+	reader atomic.Pointer[sstable.Reader]
 }
 
-// Adopt gives a file its first holder.
+// Adopt returns a Table for an existing file, with one reference.
 func (d *Dir) Adopt(name string, size int64) *Table {
 	t := &Table{dir: d, name: name, size: size}
 	d.mu.Lock()
-	d.reading.CacheOpts.FileNum++
-	t.options = d.reading
+	d.readerOptions.CacheOpts.FileNum++
+	t.options = d.readerOptions
 	d.mu.Unlock()
 	d.held.Add(size)
 	return t.Hold()
 }
 
-// Hold adds a holder. The caller must be one, or be kept alive by one.
+// Hold adds a reference. Another reference must be held throughout the call.
 func (t *Table) Hold() *Table {
-	t.holders.Add(1)
+	t.refs.Add(1)
 	return t
 }
 
-// Keep spares the file for good.
+// Keep prevents the file from being deleted when its last reference is released.
 func (t *Table) Keep() { t.keep.Store(true) }
 
-// Release removes a holder.
+// Release drops a reference. The last one closes the file, and deletes it unless Keep was
+// called.
 func (t *Table) Release() {
-	if t.holders.Add(-1) > 0 {
+	if t.refs.Add(-1) > 0 {
 		return
 	}
 	if reader := t.reader.Load(); reader != nil {
@@ -111,7 +112,7 @@ func (t *Table) Release() {
 		t.options.CacheOpts.CacheHandle.EvictFile(t.options.CacheOpts.FileNum)
 	}
 	if !t.keep.Load() {
-		_ = t.dir.fs.Remove(t.path()) // the next Open sweeps it
+		_ = t.dir.fs.Remove(t.path()) // If this fails, the next Open of the tree removes the file.
 	}
 	t.dir.held.Add(-t.size)
 }
@@ -121,15 +122,16 @@ func (t *Table) path() string { return t.dir.fs.PathJoin(t.dir.path, t.name) }
 // Open gives the file's bytes.
 func (t *Table) Open() (vfs.File, error) {
 	file, err := t.dir.fs.Open(t.path())
-	return file, t.explain(err)
+	return file, t.wrapError(err)
 }
 
+// open returns the file's shared sstable reader, which it creates on first use.
 func (t *Table) open() (*sstable.Reader, error) {
 	if reader := t.reader.Load(); reader != nil {
 		return reader, nil
 	}
-	t.opening.Lock()
-	defer t.opening.Unlock()
+	t.openMu.Lock()
+	defer t.openMu.Unlock()
 	if reader := t.reader.Load(); reader != nil {
 		return reader, nil
 	}
@@ -139,12 +141,13 @@ func (t *Table) open() (*sstable.Reader, error) {
 	}
 	reader, err := newReader(&readable{file: file, size: t.size}, t.options)
 	if err != nil {
-		return nil, t.explain(errors.Join(err, file.Close()))
+		return nil, t.wrapError(errors.Join(err, file.Close()))
 	}
 	t.reader.Store(reader)
 	return reader, nil
 }
 
+// newReader is sstable.NewReader, but reports a panic as a damaged file.
 func newReader(file *readable, options sstable.ReaderOptions) (_ *sstable.Reader, err error) {
 	defer func() {
 		if p := recover(); p != nil { // as for a key schema that it does not know
@@ -154,7 +157,9 @@ func newReader(file *readable, options sstable.ReaderOptions) (_ *sstable.Reader
 	return sstable.NewReader(context.Background(), file, options)
 }
 
-func (t *Table) explain(err error) error {
+// wrapError adds the file's path to err, and gives corruption and a missing file
+// CodeDamaged.
+func (t *Table) wrapError(err error) error {
 	if pebble.IsCorruptionError(err) || errors.Is(err, fs.ErrNotExist) {
 		return t.damaged(err)
 	}

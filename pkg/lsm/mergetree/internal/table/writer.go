@@ -34,7 +34,7 @@ type Spec struct {
 	Pacer               *ratelimit.Pacer
 }
 
-// Written is a finished, synced file, and its one holder.
+// Written is a finished and synced file, with the only reference to it.
 type Written struct {
 	*levels.File
 	Table *Table
@@ -64,6 +64,7 @@ var compressions = map[store.Compression]*sstable.CompressionProfile{
 	store.Zstd: sstable.ZstdCompression, store.MinLZ: sstable.MinLZCompression,
 }
 
+// formatOf returns the sstable format in which files of a layout are written.
 func formatOf(layout store.Layout) sstable.TableFormat {
 	if layout.Compression == store.MinLZ { // which older formats silently turn into Snappy
 		return sstable.TableFormatPebblev6
@@ -85,6 +86,7 @@ func (s Spec) options() sstable.WriterOptions {
 	return o
 }
 
+// begin creates the next file, under a random name.
 func (w *Writer) begin(first *merge.Record) error {
 	suffix := "data"
 	if w.spec.Changelog {
@@ -113,7 +115,9 @@ func (w *Writer) Add(r *merge.Record) error {
 			return err
 		}
 	}
-	f, key, value := w.file, r.Key, r.Value
+	f := w.file
+	key := r.Key
+	value := r.Value
 	if w.spec.Changelog {
 		w.scratch = append(binary.BigEndian.AppendUint32(w.scratch[:0], uint32(f.Rows)), key...)
 		key = w.scratch
@@ -127,7 +131,8 @@ func (w *Writer) Add(r *merge.Record) error {
 	}
 	f.Rows++
 	f.MaxKey = append(f.MaxKey[:0], r.Key...)
-	f.MinSequence, f.MaxSequence = min(f.MinSequence, r.Sequence), max(f.MaxSequence, r.Sequence)
+	f.MinSequence = min(f.MinSequence, r.Sequence)
+	f.MaxSequence = max(f.MaxSequence, r.Sequence)
 	if r.Kind.Retracts() {
 		f.DeleteRows++
 	}
@@ -142,12 +147,16 @@ func (w *Writer) Add(r *merge.Record) error {
 	return nil
 }
 
+// end finishes the open file, if any, and adds it to done. It does so after an error too,
+// so that Discard deletes the file.
 func (w *Writer) end() error {
 	if w.raw == nil {
 		return nil
 	}
 	err := w.raw.Close()
-	w.raw, w.file.Size, w.file.Checksum = nil, w.out.size.Load(), w.out.checksum
+	w.raw = nil
+	w.file.Size = w.out.size.Load()
+	w.file.Checksum = w.out.checksum
 	w.done = append(w.done, Written{w.file, w.dir.Adopt(w.file.Name, w.file.Size)})
 	if err = cmp.Or(w.out.err, err); err != nil {
 		return fmt.Errorf("write %s: %w", w.dir.fs.PathJoin(w.dir.path, w.file.Name), err)
