@@ -15,32 +15,33 @@ import (
 )
 
 const (
-	valueSize  = 1000
-	boltBucket = "log"
+	valueSize      = 1000
+	boltBucketName = "log"
 )
 
-// Bloat makes a store of records of 1 kB, and deletes three in four of them.
+// Bloat creates a store at path, writes that many records of 1 kB, and deletes three in
+// four of them.
 func Bloat(ctx context.Context, kind Kind, path string, records int) error {
 	switch kind {
 	case Pebble:
-		db, err := pebble.Open(path, &pebble.Options{DisableAutomaticCompactions: true, MemTableSize: 32 << 20, L0StopWritesThreshold: 1000, Logger: quiet{}})
+		db, err := pebble.Open(path, &pebble.Options{DisableAutomaticCompactions: true, MemTableSize: 32 << 20, L0StopWritesThreshold: 1000, Logger: quietLogger{}})
 		if err != nil {
 			return err
 		}
-		return errors.Join(churn(ctx, db, pebble.NoSync, records), db.Close())
+		return errors.Join(writeAndDelete(ctx, db, pebble.NoSync, records), db.Close())
 	case PebbleV1:
-		db, err := pebblev1.Open(path, &pebblev1.Options{DisableAutomaticCompactions: true, MemTableSize: 32 << 20, L0StopWritesThreshold: 1000, Logger: quiet{}})
+		db, err := pebblev1.Open(path, &pebblev1.Options{DisableAutomaticCompactions: true, MemTableSize: 32 << 20, L0StopWritesThreshold: 1000, Logger: quietLogger{}})
 		if err != nil {
 			return err
 		}
-		return errors.Join(churn(ctx, db, pebblev1.NoSync, records), db.Close())
+		return errors.Join(writeAndDelete(ctx, db, pebblev1.NoSync, records), db.Close())
 	case Bolt:
 		db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true})
 		if err != nil {
 			return err
 		}
 		writer := &boltWriter{db: db}
-		return errors.Join(churn(ctx, writer, struct{}{}, records), writer.Flush(), db.Close())
+		return errors.Join(writeAndDelete(ctx, writer, struct{}{}, records), writer.Flush(), db.Close())
 	}
 	return fmt.Errorf("unknown kind of store %q", kind)
 }
@@ -54,7 +55,9 @@ type writer[Options any] interface {
 
 func recordKey(i int) []byte { return fmt.Appendf(nil, "record/%09d", i) }
 
-func churn[Options any](ctx context.Context, w writer[Options], opts Options, records int) error {
+// writeAndDelete writes the records, flushes, and deletes three in four. The values are
+// random so that they do not compress, and are the same in every run.
+func writeAndDelete[Options any](ctx context.Context, w writer[Options], opts Options, records int) error {
 	random := rand.NewChaCha8([32]byte{})
 	for i := range records {
 		value := make([]byte, valueSize)
@@ -79,22 +82,24 @@ func churn[Options any](ctx context.Context, w writer[Options], opts Options, re
 
 // boltWriter gathers writes into one transaction until Flush.
 type boltWriter struct {
-	db     *bbolt.DB
-	bucket *bbolt.Bucket
+	db         *bbolt.DB
+	boltBucket *bbolt.Bucket
 }
 
+// write applies change in the open transaction, which it begins if there is none. It also
+// advances the bbolt bucket's sequence, so that the proof covers sequences.
 func (w *boltWriter) write(change func(*bbolt.Bucket) error) error {
-	if w.bucket == nil {
+	if w.boltBucket == nil {
 		tx, err := w.db.Begin(true)
 		if err != nil {
 			return err
 		}
-		if w.bucket, err = tx.CreateBucketIfNotExists([]byte(boltBucket)); err != nil {
+		if w.boltBucket, err = tx.CreateBucketIfNotExists([]byte(boltBucketName)); err != nil {
 			return errors.Join(err, tx.Rollback())
 		}
 	}
-	_, err := w.bucket.NextSequence()
-	return errors.Join(err, change(w.bucket))
+	_, err := w.boltBucket.NextSequence()
+	return errors.Join(err, change(w.boltBucket))
 }
 
 func (w *boltWriter) Set(key, value []byte, _ struct{}) error {
@@ -106,11 +111,11 @@ func (w *boltWriter) Delete(key []byte, _ struct{}) error {
 }
 
 func (w *boltWriter) Flush() error {
-	if w.bucket == nil {
+	if w.boltBucket == nil {
 		return nil
 	}
-	tx := w.bucket.Tx()
-	w.bucket = nil
+	tx := w.boltBucket.Tx()
+	w.boltBucket = nil
 	return tx.Commit()
 }
 
@@ -125,9 +130,10 @@ func checkRoom(dir string) error {
 	return err
 }
 
-// quiet drops Pebble's chatter. Fatalf must not return.
-type quiet struct{}
+// quietLogger discards Pebble's log. Its Fatalf still ends the process, as Pebble
+// requires.
+type quietLogger struct{}
 
-func (quiet) Infof(string, ...any)              {}
-func (quiet) Errorf(string, ...any)             {}
-func (quiet) Fatalf(format string, args ...any) { pebble.DefaultLogger.Fatalf(format, args...) }
+func (quietLogger) Infof(string, ...any)              {}
+func (quietLogger) Errorf(string, ...any)             {}
+func (quietLogger) Fatalf(format string, args ...any) { pebble.DefaultLogger.Fatalf(format, args...) }

@@ -21,7 +21,7 @@ func TestReadTellsContentApart(t *testing.T) {
 			got = append(got, content)
 		}
 		if got[0].Records != 10 || got[0] != got[1] || got[0].SHA256 == got[2].SHA256 {
-			t.Errorf("%s: %+v", kind, got)
+			t.Errorf("%s: got %+v, want 10 records and a digest that differs only for the third store", kind, got)
 		}
 	}
 }

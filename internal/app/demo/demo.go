@@ -1,6 +1,6 @@
 // Package demo builds bloated stores and proves that a compaction leaves their
 // content unchanged. It writes and reads them with the upstream libraries
-// alone, so that tamp is not its own judge. It also has a sample hosted table.
+// alone, so that the proof does not rely on tamp's code. It also has a sample hosted table.
 package demo
 
 import (
@@ -34,6 +34,7 @@ type Proof struct {
 	Live *Writes `json:"live,omitempty"`
 }
 
+// check returns an error if the content has changed or an acknowledged write is missing.
 func (p Proof) check() error {
 	if p.Live != nil && p.Live.Found != p.Live.Acknowledged {
 		return store.Errorf(store.CodeMismatch, "%s has only %d of %d acknowledged writes; please report this", p.Store, p.Live.Found, p.Live.Acknowledged)
@@ -44,29 +45,29 @@ func (p Proof) check() error {
 	return nil
 }
 
-// exhibit is one of the demo's stores.
-type exhibit struct {
-	name    string
-	kind    Kind
-	records int
-	story   string
-	// own opens a store that is compacted under live writes. It is nil for one
+// sample is one of the demo's stores.
+type sample struct {
+	name        string
+	kind        Kind
+	records     int
+	description string
+	// open opens a store that is compacted under live writes. It is nil for one
 	// that stays closed.
-	own func(path string) (owner, error)
+	open func(path string) (owner, error)
 }
 
-var exhibits = []exhibit{
-	{"chaindata", Pebble, 60_000, "Pebble v2, open", ownPebble},
+var samples = []sample{
+	{"chaindata", Pebble, 60_000, "Pebble v2, open", openPebble},
 	{"application.db", PebbleV1, 30_000, "Pebble v1, closed", nil},
-	{"raft.db", Bolt, 40_000, "bbolt, open", ownBolt},
+	{"raft.db", Bolt, 40_000, "bbolt, open", openBolt},
 }
 
-// Compactor compacts the open stores and those at the closed paths, all given by
-// name, and returns when it uses them no more.
+// Compactor compacts the stores in open, and those at the paths in closed. Both maps are
+// keyed by the store's name. It must not use the stores after it has returned.
 type Compactor func(open map[string]store.Store, closed map[string]string) error
 
 // Run builds the stores in a temporary directory, has compact work on them,
-// compares the content, and removes it all. It tells its story on log.
+// compares the content, and removes it all. It describes each step on log.
 func Run(ctx context.Context, log io.Writer, compact Compactor) (proofs []Proof, err error) {
 	dir, err := os.MkdirTemp("", "tamp-demo-")
 	if err != nil {
@@ -78,35 +79,36 @@ func Run(ctx context.Context, log io.Writer, compact Compactor) (proofs []Proof,
 	}
 
 	fmt.Fprintf(log, "Building bloated stores in %s, to be removed at the end.\n", dir)
-	for _, e := range exhibits {
-		fmt.Fprintf(log, "  %-15s %s: %d records written, then three in four deleted\n", e.name, e.story, e.records)
-		path := filepath.Join(dir, e.name)
-		if err := Bloat(ctx, e.kind, path, e.records); err != nil {
-			return nil, fmt.Errorf("build %s: %w", e.name, err)
+	for _, s := range samples {
+		fmt.Fprintf(log, "  %-15s %s: %d records written, then three in four deleted\n", s.name, s.description, s.records)
+		path := filepath.Join(dir, s.name)
+		if err := Bloat(ctx, s.kind, path, s.records); err != nil {
+			return nil, fmt.Errorf("build %s: %w", s.name, err)
 		}
-		before, err := Read(e.kind, path)
+		before, err := Read(s.kind, path)
 		if err != nil {
-			return nil, fmt.Errorf("read %s: %w", e.name, err)
+			return nil, fmt.Errorf("read %s: %w", s.name, err)
 		}
-		proofs = append(proofs, Proof{Store: e.name, Before: before})
+		proofs = append(proofs, Proof{Store: s.name, Before: before})
 	}
 
 	fmt.Fprintf(log, "\nCompacting them through planner, work queue, tracker and an executor in this process.\n")
 	fmt.Fprintf(log, "An open store takes synced writes all through its compaction.\n")
-	live, err := lend(dir, compact)
+	live, err := openAndCompact(dir, compact)
 	if err != nil {
 		return nil, err
 	}
-	for i, e := range exhibits {
-		proof, path := &proofs[i], filepath.Join(dir, e.name)
-		if l := live[e.name]; l != nil {
+	for i, s := range samples {
+		proof := &proofs[i]
+		path := filepath.Join(dir, s.name)
+		if l := live[s.name]; l != nil {
 			proof.Live = new(Writes)
-			proof.After, *proof.Live, err = l.readBack(e.kind, path)
+			proof.After, *proof.Live, err = l.readBack(s.kind, path)
 		} else {
-			proof.After, err = Read(e.kind, path)
+			proof.After, err = Read(s.kind, path)
 		}
 		if err != nil {
-			return nil, fmt.Errorf("read %s again: %w", e.name, err)
+			return nil, fmt.Errorf("read %s again: %w", s.name, err)
 		}
 		if err := proof.check(); err != nil {
 			return nil, err
@@ -115,26 +117,29 @@ func Run(ctx context.Context, log io.Writer, compact Compactor) (proofs []Proof,
 	return proofs, nil
 }
 
-// lend gives every store to compact, and closes them all afterwards.
-func lend(dir string, compact Compactor) (_ map[string]*liveStore, err error) {
-	stores, closed, live := map[string]store.Store{}, map[string]string{}, map[string]*liveStore{}
-	for _, e := range exhibits {
-		path := filepath.Join(dir, e.name)
-		if e.own == nil {
-			closed[e.name] = path
+// openAndCompact opens the samples that take live writes, passes all samples to compact,
+// and closes them again. It returns the stores that were open, by name.
+func openAndCompact(dir string, compact Compactor) (_ map[string]*liveStore, err error) {
+	stores := map[string]store.Store{}
+	closed := map[string]string{}
+	live := map[string]*liveStore{}
+	for _, s := range samples {
+		path := filepath.Join(dir, s.name)
+		if s.open == nil {
+			closed[s.name] = path
 			continue
 		}
-		o, openErr := e.own(path)
+		o, openErr := s.open(path)
 		if openErr != nil {
-			return nil, fmt.Errorf("open %s: %w", e.name, openErr)
+			return nil, fmt.Errorf("open %s: %w", s.name, openErr)
 		}
 		defer func() {
 			if closeErr := o.close(); err == nil {
 				err = closeErr
 			}
 		}()
-		live[e.name] = &liveStore{owner: o, records: e.records}
-		stores[e.name] = live[e.name]
+		live[s.name] = &liveStore{owner: o, records: s.records}
+		stores[s.name] = live[s.name]
 	}
 	return live, compact(stores, closed)
 }

@@ -23,9 +23,10 @@ type owner struct {
 	close func() error
 }
 
-func ownPebble(path string) (owner, error) {
+// openPebble opens a Pebble store as its owner would, and attaches tamp to it.
+func openPebble(path string) (owner, error) {
 	// Pebble's own compactions are off, so that what is freed is tamp's doing.
-	opts := lsm.Prepare(&pebble.Options{DisableAutomaticCompactions: true, L0StopWritesThreshold: 1000, Logger: quiet{}})
+	opts := lsm.Prepare(&pebble.Options{DisableAutomaticCompactions: true, L0StopWritesThreshold: 1000, Logger: quietLogger{}})
 	db, err := pebble.Open(path, opts)
 	if err != nil {
 		return owner{}, err
@@ -38,7 +39,8 @@ func ownPebble(path string) (owner, error) {
 	return owner{Store: shard, put: put, close: db.Close}, nil
 }
 
-func ownBolt(path string) (owner, error) {
+// openBolt opens a bbolt file through tamp, so that it can be compacted while it is open.
+func openBolt(path string) (owner, error) {
 	// On a busy machine one sync can outlast the default budget, and the
 	// compaction would rightly give up.
 	db, err := bolt.Open(path, 0o600, nil, bolt.WithPause(10*time.Second))
@@ -46,12 +48,12 @@ func ownBolt(path string) (owner, error) {
 		return owner{}, err
 	}
 	put := func(key, value []byte) error {
-		return db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte(boltBucket)).Put(key, value) })
+		return db.Update(func(tx *bbolt.Tx) error { return tx.Bucket([]byte(boltBucketName)).Put(key, value) })
 	}
 	return owner{Store: db, put: put, close: db.Close}, nil
 }
 
-// Writes are those that an open store took during its compaction.
+// Writes counts the writes that an open store took during its compaction.
 type Writes struct {
 	Acknowledged int `json:"acknowledged"`
 	// Found counts those read back, with their values, after the store was closed.
@@ -66,20 +68,25 @@ type liveStore struct {
 	writes  Writes
 }
 
-// write is the nth live write. It lands among the records, kept or deleted.
+// write returns the key and value of the nth live write. The keys are spread among those
+// of the records, both kept and deleted.
 func (l *liveStore) write(n int) (key, value []byte) {
 	const stride = 7919 // a prime, to reach all of the key range
 	return fmt.Appendf(recordKey(n*stride%l.records), "/live/%d", n), fmt.Appendf(nil, "write number %d", n)
 }
 
+// Compact compacts the store while another goroutine writes to it.
 func (l *liveStore) Compact(ctx context.Context, req store.Request) (store.Result, error) {
-	compacted, written := make(chan struct{}), make(chan error)
+	compacted := make(chan struct{})
+	written := make(chan error)
 	go func() { written <- l.writeUntil(compacted) }()
 	result, err := l.owner.Compact(ctx, req)
 	close(compacted)
 	return result, errors.Join(err, <-written)
 }
 
+// writeUntil makes up to one durable write each millisecond until stop is closed, and at
+// least one.
 func (l *liveStore) writeUntil(stop <-chan struct{}) error {
 	ticker := time.NewTicker(time.Millisecond)
 	defer ticker.Stop()
@@ -101,7 +108,8 @@ func (l *liveStore) writeUntil(stop <-chan struct{}) error {
 // readBack counts the acknowledged writes in the store, which is closed by now,
 // and sums up everything else.
 func (l *liveStore) readBack(kind Kind, path string) (Content, Writes, error) {
-	writes, want := l.writes, map[string][]byte{}
+	writes := l.writes
+	want := map[string][]byte{}
 	for n := range writes.Acknowledged {
 		key, value := l.write(n)
 		want[string(key)] = value

@@ -20,13 +20,13 @@ func alter(t *testing.T, kind Kind, path string, key, value []byte) {
 		testutil.Must(t, err)
 		testutil.Must(t, db.Update(func(tx *bbolt.Tx) error {
 			if value == nil {
-				return tx.Bucket([]byte(boltBucket)).Delete(key)
+				return tx.Bucket([]byte(boltBucketName)).Delete(key)
 			}
-			return tx.Bucket([]byte(boltBucket)).Put(key, value)
+			return tx.Bucket([]byte(boltBucketName)).Put(key, value)
 		}), db.Close())
 		return
 	}
-	db, err := pebble.Open(path, &pebble.Options{Logger: quiet{}})
+	db, err := pebble.Open(path, &pebble.Options{Logger: quietLogger{}})
 	testutil.Must(t, err)
 	if value == nil {
 		testutil.Must(t, db.Delete(key, nil), db.Close())
@@ -38,7 +38,7 @@ func alter(t *testing.T, kind Kind, path string, key, value []byte) {
 func TestProofOfALiveStoreNoticesHarm(t *testing.T) {
 	const records = 400
 	firstWrite, _ := (&liveStore{records: records}).write(0)
-	for kind, own := range map[Kind]func(string) (owner, error){Pebble: ownPebble, Bolt: ownBolt} {
+	for kind, open := range map[Kind]func(string) (owner, error){Pebble: openPebble, Bolt: openBolt} {
 		for name, c := range map[string]struct {
 			key, value []byte
 			want       error
@@ -54,13 +54,13 @@ func TestProofOfALiveStoreNoticesHarm(t *testing.T) {
 				testutil.Must(t, Bloat(t.Context(), kind, path, records))
 				before, err := Read(kind, path)
 				testutil.Must(t, err)
-				o, err := own(path)
+				o, err := open(path)
 				testutil.Must(t, err)
 				live := &liveStore{owner: o, records: records}
 				result, err := live.Compact(t.Context(), store.Request{})
 				testutil.Must(t, err, o.close())
 				if result.After >= result.Before {
-					t.Errorf("nothing was freed: %+v", result)
+					t.Errorf("got %+v, want some space freed", result)
 				}
 
 				alter(t, kind, path, c.key, c.value)

@@ -20,8 +20,8 @@ var Menu = messages.CreateTableRequest{
 	Options:   map[string]string{"changelog-producer": "lookup"},
 }
 
-// menuWrites are its first rows, and then their changes. A commit after each keeps them
-// apart in the changelog.
+// menuWrites holds the sample table's first rows, and then their changes. A commit after
+// each batch keeps the two apart in the changelog.
 var menuWrites = [][]messages.Row{
 	{price("tea", 350), price("coffee", 400), price("scone", 300), price("soup", 650)},
 	{price("tea", 375), {Kind: row.Delete, Key: "scone"}},
@@ -81,7 +81,8 @@ func RunTable(ctx context.Context, c *client.Client, compact func(messages.Scope
 	if replayed, scanned := replay(changelog), replay(scan); !maps.Equal(replayed, scanned) {
 		return proof, store.Errorf(store.CodeMismatch, "the changelog of %s gives %v, and a scan %v; please report this", Menu.TableName, replayed, scanned)
 	}
-	proof.Changelog, proof.Rows = changelog, len(scan)
+	proof.Changelog = changelog
+	proof.Rows = len(scan)
 	return proof, nil
 }
 
@@ -95,6 +96,7 @@ func collect(rows iter.Seq2[messages.Row, error]) (all []messages.Row, _ error) 
 	return all, nil
 }
 
+// replay applies rows in order to an empty table, and returns its values by key.
 func replay(rows []messages.Row) map[string]string {
 	values := map[string]string{}
 	for _, each := range rows {

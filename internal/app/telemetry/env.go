@@ -34,11 +34,13 @@ const (
 	overHTTP protocol = "http/protobuf"
 )
 
+// setting returns an environment variable in lower case, without surrounding spaces.
 func setting(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }
 
 // otlpSetting gives the variable that applies, the signal's own or the common one, and its value.
 func (s signal) otlpSetting(what string) (name, value string) {
-	if name = "OTEL_EXPORTER_OTLP_" + string(s) + "_" + what; setting(name) == "" {
+	name = "OTEL_EXPORTER_OTLP_" + string(s) + "_" + what
+	if setting(name) == "" {
 		name = "OTEL_EXPORTER_OTLP_" + what
 	}
 	return name, setting(name)
@@ -97,8 +99,9 @@ func NewProcess(version string) Process {
 	}}
 }
 
-// resource names one service "tamp-" and then service. The environment's service.name
-// takes the place of "tamp", and its other attributes override the process's.
+// resource describes one service of the process, and names it like tamp-planner. A
+// service.name in the environment replaces the prefix "tamp". The environment's other
+// attributes override those of the process.
 func (p Process) resource(service string) *resource.Resource {
 	const key = "service.name"
 	given := resource.Environment()

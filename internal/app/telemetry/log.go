@@ -22,27 +22,32 @@ const (
 func NewLogger(w io.Writer, level slog.Level, format Format) *slog.Logger {
 	opts := &slog.HandlerOptions{Level: level}
 	if format == JSON {
-		return slog.New(traced{slog.NewJSONHandler(w, opts)})
+		return slog.New(traceIDHandler{slog.NewJSONHandler(w, opts)})
 	}
-	return slog.New(traced{slog.NewTextHandler(w, opts)})
+	return slog.New(traceIDHandler{slog.NewTextHandler(w, opts)})
 }
 
-type traced struct{ slog.Handler }
+// traceIDHandler adds the context's trace id to each record that does not have one yet.
+type traceIDHandler struct{ slog.Handler }
 
-func (h traced) Handle(ctx context.Context, record slog.Record) error {
+func (h traceIDHandler) Handle(ctx context.Context, record slog.Record) error {
 	const key = "trace_id"
 	span := trace.SpanContextFromContext(ctx)
-	wanted := span.HasTraceID()
+	needsID := span.HasTraceID()
 	record.Attrs(func(attr slog.Attr) bool {
-		wanted = wanted && attr.Key != key
-		return wanted
+		needsID = needsID && attr.Key != key
+		return needsID
 	})
-	if wanted {
+	if needsID {
 		record = record.Clone()
 		record.AddAttrs(slog.String(key, span.TraceID().String()))
 	}
 	return h.Handler.Handle(ctx, record)
 }
 
-func (h traced) WithAttrs(attrs []slog.Attr) slog.Handler { return traced{h.Handler.WithAttrs(attrs)} }
-func (h traced) WithGroup(name string) slog.Handler       { return traced{h.Handler.WithGroup(name)} }
+func (h traceIDHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
+	return traceIDHandler{h.Handler.WithAttrs(attrs)}
+}
+func (h traceIDHandler) WithGroup(name string) slog.Handler {
+	return traceIDHandler{h.Handler.WithGroup(name)}
+}

@@ -20,7 +20,7 @@ import (
 // maxScrapes is how many scrapes may be under way at once.
 const maxScrapes = 8
 
-// Metering makes the meter providers of one process. It is for one goroutine.
+// Metering makes the meter providers of one process. It is not safe for concurrent use.
 type Metering struct {
 	process   Process
 	export    protocol
@@ -31,11 +31,12 @@ type Metering struct {
 // NewMetering exports metrics if the standard OTEL_* variables ask for it. With an
 // error it returns one that exports nothing, but can still be scraped.
 func NewMetering(process Process) (*Metering, error) {
-	how, err := metrics.protocol()
-	return &Metering{process: process, export: how}, err
+	export, err := metrics.protocol()
+	return &Metering{process: process, export: export}, err
 }
 
-// Handler serves Prometheus the metrics of the providers that are made after it.
+// Handler returns the endpoint that Prometheus scrapes. It serves only the metrics of
+// providers that are made after this call.
 func (m *Metering) Handler() http.Handler {
 	m.registry = prometheus.NewRegistry()
 	m.registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -46,7 +47,7 @@ func (m *Metering) Handler() http.Handler {
 // that cannot be made is reported to OpenTelemetry's error handler, and left out.
 func (m *Metering) Provider(ctx context.Context, service string) metric.MeterProvider {
 	var opts []sdkmetric.Option
-	for _, newReader := range []func(context.Context) (sdkmetric.Reader, error){m.pushed, m.scraped} {
+	for _, newReader := range []func(context.Context) (sdkmetric.Reader, error){m.newOTLPReader, m.newPrometheusReader} {
 		if reader, err := newReader(ctx); err != nil {
 			otel.Handle(err)
 		} else if reader != nil {
@@ -61,7 +62,9 @@ func (m *Metering) Provider(ctx context.Context, service string) metric.MeterPro
 	return provider
 }
 
-func (m *Metering) pushed(ctx context.Context) (_ sdkmetric.Reader, err error) {
+// newOTLPReader returns a reader that sends metrics to a collector periodically, or nil if
+// the environment asks for no export.
+func (m *Metering) newOTLPReader(ctx context.Context) (_ sdkmetric.Reader, err error) {
 	var exporter sdkmetric.Exporter
 	switch m.export {
 	case noExport:
@@ -77,7 +80,9 @@ func (m *Metering) pushed(ctx context.Context) (_ sdkmetric.Reader, err error) {
 	return sdkmetric.NewPeriodicReader(exporter), nil
 }
 
-func (m *Metering) scraped(context.Context) (sdkmetric.Reader, error) {
+// newPrometheusReader returns a reader for Handler's endpoint, or nil if Handler was not
+// called.
+func (m *Metering) newPrometheusReader(context.Context) (sdkmetric.Reader, error) {
 	if m.registry == nil {
 		return nil, nil
 	}
@@ -92,9 +97,9 @@ func (m *Metering) scraped(context.Context) (sdkmetric.Reader, error) {
 func (m *Metering) Close() error {
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
-	var closing errgroup.Group
+	var group errgroup.Group
 	for _, provider := range m.providers {
-		closing.Go(func() error { return provider.Shutdown(ctx) })
+		group.Go(func() error { return provider.Shutdown(ctx) })
 	}
-	return closing.Wait()
+	return group.Wait()
 }

@@ -28,14 +28,14 @@ const (
 // Run is how a one-shot compaction ended.
 type Run struct {
 	Ended time.Time
-	// A DryRun is no operation, so it is neither a success nor a failure.
+	// DryRun is set for a dry run, which counts as neither a success nor a failure.
 	DryRun, Failed bool
 	Stores         []StoreSizes
 	// Downtime is the longest for which a service was stopped, or zero if none was.
 	Downtime time.Duration
 }
 
-// StoreSizes are the bytes of one store. What was not measured is nil.
+// StoreSizes holds the sizes of one store, in bytes. A size that was not measured is nil.
 type StoreSizes struct {
 	Name                string
 	Size                int64
@@ -45,17 +45,18 @@ type StoreSizes struct {
 // Textfile is the path of a file for node_exporter's textfile collector.
 type Textfile string
 
-// Check tells beforehand why Write would fail.
+// Check returns the error that Write would fail with, so that it can be reported before a
+// run.
 func (t Textfile) Check() error {
 	path := t.target()
 	if _, err := readTextfile(path); err != nil {
 		return err
 	}
-	scratch, err := scratchBeside(path)
+	temp, err := createTempBeside(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(scratch.Close(), os.Remove(scratch.Name()))
+	return errors.Join(temp.Close(), os.Remove(temp.Name()))
 }
 
 // Write replaces the file atomically. The time of the last success is 0 until there is one.
@@ -69,17 +70,19 @@ func (t Textfile) Write(run Run) error {
 	gauge := func(name, help string, labels ...string) *prometheus.GaugeVec {
 		// The collector refuses a series that two of its files have.
 		file := prometheus.Labels{"file": strings.ToValidUTF8(filepath.Base(string(t)), "?")}
-		made := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: file}, labels)
-		registry.MustRegister(made)
-		return made
+		vector := prometheus.NewGaugeVec(prometheus.GaugeOpts{Name: name, Help: help, ConstLabels: file}, labels)
+		registry.MustRegister(vector)
+		return vector
 	}
-	success, failed := earlier[lastSuccess], earlier[lastFailed]
+	success := earlier[lastSuccess]
+	failed := earlier[lastFailed]
 	switch {
 	case run.DryRun:
 	case run.Failed:
 		failed = 1
 	default:
-		success, failed = float64(run.Ended.Unix()), 0
+		success = float64(run.Ended.Unix())
+		failed = 0
 	}
 	gauge(lastSuccess, "When a run last succeeded, or 0").WithLabelValues().Set(success)
 	gauge(lastFailed, "1 if the last run has failed").WithLabelValues().Set(failed)
@@ -121,33 +124,33 @@ func (t Textfile) target() string {
 	return string(t)
 }
 
-// readTextfile gives the value of each gauge. It refuses a file that is not tamp's,
-// since a slip of the hand could name a store.
+// readTextfile returns the value of each gauge in the file. It refuses a file that tamp
+// did not write, because a mistyped path could name a store.
 func readTextfile(path string) (map[string]float64, error) {
-	foreign := fmt.Errorf("%s is not a file of tamp's metrics, so it is not replaced; name a new file, such as tamp.prom", path)
+	errNotOurs := fmt.Errorf("%s is not a file of tamp's metrics, so it is not replaced; name a new file, such as tamp.prom", path)
 	switch info, err := os.Lstat(path); {
 	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil
 	case err != nil:
 		return nil, err
 	case !info.Mode().IsRegular() || info.Size() > maxTextfile:
-		return nil, foreign
+		return nil, errNotOurs
 	}
 	content, err := os.ReadFile(path)
 	if err != nil {
 		return nil, err
 	}
-	// An editor may have saved it.
+	// An editor may have added a byte order mark or Windows line ends.
 	text := strings.ReplaceAll(strings.TrimPrefix(string(content), "\ufeff"), "\r\n", "\n") + "\n"
 	parser := expfmt.NewTextParser(model.UTF8Validation)
 	families, err := parser.TextToMetricFamilies(strings.NewReader(text))
 	if err != nil || len(families) == 0 && strings.TrimSpace(text) != "" {
-		return nil, foreign
+		return nil, errNotOurs
 	}
 	values := map[string]float64{}
 	for name, family := range families {
 		if !strings.HasPrefix(name, "tamp_") {
-			return nil, foreign
+			return nil, errNotOurs
 		}
 		for _, series := range family.GetMetric() {
 			values[name] = series.GetGauge().GetValue()
@@ -156,27 +159,29 @@ func readTextfile(path string) (map[string]float64, error) {
 	return values, nil
 }
 
-// scratchBeside makes a file whose name does not end in .prom, so that the collector passes it over.
-func scratchBeside(path string) (*os.File, error) {
-	scratch, err := os.CreateTemp(filepath.Dir(path), ".tamp-metrics-*")
+// createTempBeside makes a file whose name does not end in .prom, so that the collector passes it over.
+func createTempBeside(path string) (*os.File, error) {
+	temp, err := os.CreateTemp(filepath.Dir(path), ".tamp-metrics-*")
 	if cause, ok := errors.AsType[*fs.PathError](err); ok {
 		return nil, fmt.Errorf("cannot write in %s: %w; make the directory, or name one that you can write to", filepath.Dir(path), cause.Err)
 	}
-	return scratch, err
+	return temp, err
 }
 
+// replace writes content to a temporary file, and renames that to path.
 func replace(path string, content []byte) error {
-	scratch, err := scratchBeside(path)
+	temp, err := createTempBeside(path)
 	if err != nil {
 		return err
 	}
-	_, err = scratch.Write(content)
+	_, err = temp.Write(content)
 	// The collector runs as another user.
-	if err = errors.Join(err, scratch.Chmod(0o644), scratch.Sync(), scratch.Close()); err == nil {
-		err = os.Rename(scratch.Name(), path)
+	err = errors.Join(err, temp.Chmod(0o644), temp.Sync(), temp.Close())
+	if err == nil {
+		err = os.Rename(temp.Name(), path)
 	}
 	if err != nil {
-		_ = os.Remove(scratch.Name()) // err says more
+		_ = os.Remove(temp.Name()) // The earlier error is the one to report.
 	}
 	return err
 }

@@ -9,7 +9,8 @@ import (
 )
 
 func TestATextfileIsBoundedAndWrittenThroughALink(t *testing.T) {
-	path, link := filepath.Join(t.TempDir(), "real.prom"), filepath.Join(t.TempDir(), "link.prom")
+	path := filepath.Join(t.TempDir(), "real.prom")
+	link := filepath.Join(t.TempDir(), "link.prom")
 	if err := os.WriteFile(path, nil, 0o600); err != nil {
 		t.Fatal(err)
 	}
@@ -28,7 +29,7 @@ func TestATextfileIsBoundedAndWrittenThroughALink(t *testing.T) {
 	content, err := os.ReadFile(path)
 	if text := string(content); err != nil || strings.Count(text, "\ntamp_store_bytes{") != maxStores+1 ||
 		!strings.Contains(text, `tamp_store_bytes{file="link.prom",store=""} 15`) || strings.Contains(text, "tamp_reclaimable_bytes") {
-		t.Errorf("%v: %s", err, text)
+		t.Errorf("got %v and this file, want %d sizes, the last of them shared, and no garbage:\n%s", err, maxStores+1, text)
 	}
 }
 
@@ -40,7 +41,7 @@ func TestAnotherProgramsFileIsNotReplaced(t *testing.T) {
 		}
 		err := Textfile(path).Write(Run{})
 		if now, _ := os.ReadFile(path); err == nil || string(now) != content {
-			t.Errorf("%q became %q: %v", content, now, err)
+			t.Errorf("%q became %q with error %v, want it unchanged and an error", content, now, err)
 		}
 	}
 }

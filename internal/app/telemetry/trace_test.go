@@ -49,6 +49,6 @@ func TestLogsCarryTheTraceOnce(t *testing.T) {
 	log.InfoContext(ctx, "given", "trace_id", id)
 	log.Info("none")
 	if strings.Count(out.String(), "trace_id="+id) != 2 {
-		t.Error(out.String())
+		t.Errorf("got this log, want the trace id once in each of the first two lines:\n%s", out.String())
 	}
 }
