@@ -45,6 +45,15 @@ func TestAnEtcdSnapshotIsSkippedOrRefused(t *testing.T) {
 	equal(t, "the snapshot", disktest.Fingerprint(t, backup), before)
 }
 
+func TestTheReasonForSkippingTheOnlyFileIsPrintedOnce(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	saveSnapshot(t, bloated(t, demo.Bolt, t.TempDir(), "db"), filepath.Join(dir, "snapshot.db"))
+	p := env{}.run(t, 1, "compact", "-r", dir, "--json")
+	equal(t, "reasons on standard error", strings.Count(p.stderr.String(), "snapshot.db: "), 1)
+	equal(t, "the JSON error has the reason", strings.Contains(decode[record](p).Error.Message, "etcd snapshot"), true)
+}
+
 func TestARefusalThatCanBeKnownComesBeforeTheStop(t *testing.T) {
 	t.Parallel()
 	s := newSteered(t)

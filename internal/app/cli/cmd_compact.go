@@ -57,7 +57,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	flags.IntVar(&opts.request.Parallel, "parallel", 0, "most executors at work at once (default 128)")
 	flags.BoolVar(&opts.detach, "detach", false, "print the operation and return without waiting")
 	opts.metrics = metricsFileFlag(flags)
-	serverFlag(a, cmd)
+	connectionFlags(a, cmd)
 
 	cmd.RunE = a.oneShot(opts.metrics.around(&opts, func(ctx context.Context, paths []string) error {
 		opts.search.Paths = paths

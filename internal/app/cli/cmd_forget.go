@@ -28,6 +28,6 @@ func newForgetCommand(a *app) *cobra.Command {
 			})(ctx, nil)
 		}),
 	}
-	serverFlag(a, cmd)
+	connectionFlags(a, cmd)
 	return cmd
 }

@@ -78,7 +78,7 @@ func inspect(ctx context.Context, a *app, search external.Search, exact bool) er
 	}
 	a.out.Skipped(found)
 	if len(faults) == 0 && len(result.Stores) == 0 {
-		faults = term.Problems{nothingFound(search, found)}
+		faults = term.Problems{nothingFoundError{paths: search.Paths, skipped: found.Skipped}}
 	}
 	if len(faults) > 0 {
 		err, result.Error = faults, a.out.ErrorOf(faults)

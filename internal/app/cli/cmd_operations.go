@@ -28,7 +28,7 @@ func newOperationCommand(a *app, name, short string, run func(context.Context, *
 			return a.withClient(func(ctx context.Context, c *client.Client) error { return run(ctx, c, id) })(ctx, nil)
 		}),
 	}
-	serverFlag(a, cmd)
+	connectionFlags(a, cmd)
 	return cmd
 }
 
@@ -161,6 +161,6 @@ func newListCommand(a *app) *cobra.Command {
 	}
 	scopeFlags(cmd.Flags(), &scope)
 	cmd.Flags().IntVar(&limit, "limit", 0, "list only this many of the newest (default all)")
-	serverFlag(a, cmd)
+	connectionFlags(a, cmd)
 	return cmd
 }

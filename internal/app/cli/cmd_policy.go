@@ -19,7 +19,7 @@ func newPolicyCommand(a *app) *cobra.Command {
 	cmd.AddCommand(newSetPolicyCommand(a), newListPoliciesCommand(a), newDeletePolicyCommand(a))
 	for _, sub := range cmd.Commands() {
 		sub.ValidArgsFunction = cobra.NoFileCompletions
-		serverFlag(a, sub)
+		connectionFlags(a, sub)
 	}
 	return cmd
 }

@@ -54,7 +54,7 @@ func newServiceCommand(a *app, name, short string, services node.Services) *cobr
 		accessFlags(flags, &opts.access)
 		nameFlag(flags, &opts.Data, "data", "DIR", "where the cluster's state is kept (default $XDG_STATE_HOME/tamp, or ~/.local/state/tamp)")
 	} else {
-		serverFlag(a, cmd)
+		connectionFlags(a, cmd)
 	}
 	if opts.Execute {
 		cmd.Example = "  tamp serve " + name + " --id node-1 --data /var/lib/tamp --store 'shop.orders=/srv/orders/shard-*'"

@@ -21,6 +21,6 @@ func newStatusCommand(a *app) *cobra.Command {
 			return err
 		})),
 	}
-	serverFlag(a, cmd)
+	connectionFlags(a, cmd)
 	return cmd
 }

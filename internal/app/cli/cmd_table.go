@@ -51,7 +51,7 @@ func aboutTable(a *app, use, short string, run func(context.Context, *client.Cli
 			return a.withClient(func(ctx context.Context, c *client.Client) error { return run(ctx, c, name, args[1:]) })(ctx, nil)
 		}),
 	}
-	serverFlag(a, cmd)
+	connectionFlags(a, cmd)
 	return cmd
 }
 
@@ -111,7 +111,7 @@ func newListTablesCommand(a *app) *cobra.Command {
 			return nil
 		})),
 	}
-	serverFlag(a, cmd)
+	connectionFlags(a, cmd)
 	return cmd
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/tamp/tamp/internal/app/connect"
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/external"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -63,7 +64,7 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 		all = term.Problems{err}
 	}
 	for _, problem := range all {
-		message := a.out.Advise(problem.Error(), store.RemedyOf(problem))
+		message := a.out.Advise(messageOf(problem), store.RemedyOf(problem))
 		if !a.started { // cobra spreads its suggestions over several lines
 			message = strings.Join(strings.Fields(message), " ")
 		}
@@ -119,4 +120,33 @@ func isUsageError(err error) bool {
 	_, ofCommand := errors.AsType[usageError](err)
 	_, ofLogin := errors.AsType[connect.UsageError](err)
 	return ofCommand || ofLogin
+}
+
+// nothingFoundError reports a search that found no store to work on. Its message includes
+// the first skipped path, because a JSON error has no list of them.
+type nothingFoundError struct {
+	paths   []string
+	skipped []external.Skip
+}
+
+func (e nothingFoundError) Error() string {
+	if len(e.skipped) == 0 {
+		return e.summary() + "; check the path"
+	}
+	return fmt.Sprintf("%s; skipped %s: %s", e.summary(), e.skipped[0].Path, e.skipped[0].Reason)
+}
+
+func (e nothingFoundError) Unwrap() error { return store.CodeNotFound }
+
+// summary is the message without any reason.
+func (e nothingFoundError) summary() string {
+	return "found no Pebble or bbolt store to work on in " + text.Clip(strings.Join(e.paths, ", "), 300)
+}
+
+// messageOf returns the message of err for standard error, which already lists the skipped paths.
+func messageOf(err error) string {
+	if nothing, ok := errors.AsType[nothingFoundError](err); ok && len(nothing.skipped) > 0 {
+		return nothing.summary() + "; see what was skipped above"
+	}
+	return err.Error()
 }

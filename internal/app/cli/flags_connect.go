@@ -8,12 +8,18 @@ import (
 	"github.com/tamp/tamp/internal/app/connect"
 )
 
-func serverFlag(a *app, cmd *cobra.Command) {
-	nameFlag(cmd.Flags(), &a.login.URL, "server", "URL", "NATS servers, separated by commas (default $NATS_URL, or "+nats.DefaultURL+")")
-	loginFlags(cmd.Flags(), &a.login)
+// connectionFlags gives cmd the flags that say which NATS to connect to, and as whom.
+func connectionFlags(a *app, cmd *cobra.Command) {
+	flags := pflag.NewFlagSet("connection", pflag.ContinueOnError)
+	flags.SortFlags = false
+	loginFlags(flags, &a.login)
+	cmd.Flags().AddFlagSet(flags)
+	listFlagsApart(cmd, flags)
 }
 
+// loginFlags defines a flag for each field of l.
 func loginFlags(flags *pflag.FlagSet, l *connect.Login) {
+	nameFlag(flags, &l.URL, "server", "URL", "NATS servers, separated by commas (default $NATS_URL, or "+nats.DefaultURL+")")
 	nameFlag(flags, &l.Context, "context", "NAME", "a context of the nats CLI (default $NATS_CONTEXT, or with no server given, the selected one)")
 	nameFlag(flags, &l.User, "user", "NAME", "NATS user (default $NATS_USER)")
 	nameFlag(flags, &l.Password, "password", "SECRET", "its password (default $NATS_PASSWORD, which ps does not show)")
@@ -25,4 +31,20 @@ func loginFlags(flags *pflag.FlagSet, l *connect.Login) {
 	nameFlag(flags, &l.Key, "tlskey", "FILE", "its private key (default $NATS_KEY)")
 	flags.BoolVar(&l.TLSFirst, "tlsfirst", false, "start TLS before the server's greeting")
 	nameFlag(flags, &l.InboxPrefix, "inbox-prefix", "SUBJECT", "where replies arrive, such as _INBOX.viewer (default _INBOX)")
+}
+
+// listFlagsApart makes cmd's help show the connection flags under a heading of their own,
+// after the rest. Cobra has no groups of flags, so they are hidden while it prints its part.
+func listFlagsApart(cmd *cobra.Command, connection *pflag.FlagSet) {
+	setHidden := func(hidden bool) {
+		connection.VisitAll(func(flag *pflag.Flag) { flag.Hidden = hidden })
+	}
+	cobraUsage := cmd.UsageFunc()
+	cmd.SetUsageFunc(func(cmd *cobra.Command) error {
+		setHidden(true)
+		err := cobraUsage(cmd)
+		setHidden(false)
+		cmd.Printf("\nConnection Flags:\n%s", connection.FlagUsages())
+		return err
+	})
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/tamp/tamp/internal/app/natsserver"
 	"github.com/tamp/tamp/internal/app/node"
 	"github.com/tamp/tamp/internal/app/term"
-	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/internal/external"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
@@ -168,18 +167,9 @@ func checkStores(ctx context.Context, a *app, opts compactOptions, found *extern
 	case len(refusals) > 0:
 		return nil, refusals
 	case len(usable) == 0:
-		return nil, nothingFound(opts.search, *found)
+		return nil, nothingFoundError{paths: opts.search.Paths, skipped: found.Skipped}
 	}
 	return sound, nil
-}
-
-func nothingFound(search external.Search, found external.Findings) error {
-	why := "check the path"
-	if len(found.Skipped) > 0 {
-		why = fmt.Sprintf("skipped %s: %s", found.Skipped[0].Path, found.Skipped[0].Reason)
-	}
-	return store.Errorf(store.CodeNotFound, "found no Pebble or bbolt store to work on in %s; %s",
-		text.Clip(strings.Join(search.Paths, ", "), 300), why)
 }
 
 func localNames(bucket, _ string) string {

@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"path/filepath"
 	"strings"
@@ -56,8 +57,12 @@ func (m *groupMember) Missing() error {
 	if err == nil {
 		return nil
 	}
-	// What follows the cause is advice for a path on the command line.
-	cause, _, _ := strings.Cut(err.Error(), "; ")
+	// The cause is worded from the code, because err's own message advises on a path
+	// that was typed on the command line.
+	cause := "holds no store that tamp can compact (`tamp inspect` says why)"
+	if errors.Is(err, store.CodeNotFound) {
+		cause = "does not exist, or is a broken symbolic link"
+	}
 	return store.Errorf(store.CodeOf(err), "%s: %s; bring the store back or, if it is gone for good, "+
 		"take it out of the executor's configuration and restart that, or stop the executor and `tamp forget` it",
 		text.Clip(m.path, maxShownPath), cause)

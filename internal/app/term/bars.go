@@ -42,7 +42,7 @@ func newBars(out *Screen, name Naming) *bars {
 func (b *bars) update(op messages.Operation, meters map[messages.Grant]meter) {
 	if n := op.Buckets; n.Total > 1 {
 		done := n.Total - n.Pending - n.Running
-		figures := fmt.Sprintf("%d/%d  freed %s", done, n.Total, Size(op.Bytes.Before-op.Bytes.After))
+		figures := fmt.Sprintf("%d/%d  %s", done, n.Total, sizeChange(op.Bytes.Before-op.Bytes.After))
 		if left := time.Until(op.ExpectedEnd); left > time.Second {
 			figures += fmt.Sprintf("  %s left", left.Round(time.Second))
 		}

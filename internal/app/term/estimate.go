@@ -6,7 +6,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-func (s *Screen) estimateTable(r Report) {
+func (s *Screen) estimateTable(r Report, listAll string) {
 	rows := [][]Cell{{Left("STORE"), Right("SIZE"), Right("WOULD FREE"), Right("WOULD WRITE"), Right("SCRATCH"), Left("")}}
 	var notes []string
 	row := func(name string, e store.Estimate, remark Cell) {
@@ -47,7 +47,7 @@ func (s *Screen) estimateTable(r Report) {
 		s.Say("%s", note)
 	}
 	if more := r.Buckets.Total - len(r.Results); more > 0 {
-		s.Say("The total includes %d more, which `tamp get %s --buckets` lists for ten minutes.", more, r.ID)
+		s.Say("The total includes %d more, which `%s` lists for ten minutes.", more, listAll)
 	}
 	s.Say("This was a dry run; nothing was changed.")
 }

@@ -46,3 +46,11 @@ func Either(choices []string) string {
 	last := len(choices) - 1
 	return strings.Join(choices[:last], ", ") + " or " + choices[last]
 }
+
+// sizeChange says how much space a job freed or, for a negative number, how much it took.
+func sizeChange(freed int64) string {
+	if freed < 0 {
+		return "grew by " + Size(-freed)
+	}
+	return "freed " + Size(freed)
+}

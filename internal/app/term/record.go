@@ -85,7 +85,11 @@ func (p *Printer) Operation(op messages.Operation) {
 	n := op.Buckets
 	out.field("buckets", "%d: %d pending, %d running, %d succeeded, %d failed, %d cancelled",
 		n.Total, n.Pending, n.Running, n.Succeeded, n.Failed, n.Cancelled)
-	out.field("freed", "%s of %s, writing %s", SizeOf(op.Bytes.Before-op.Bytes.After, op.Bytes.Before), Size(op.Bytes.Before), Size(op.Bytes.Written))
+	if b := op.Bytes; b.After > b.Before {
+		out.field("grew", "by %s from %s, writing %s", Size(b.After-b.Before), Size(b.Before), Size(b.Written))
+	} else {
+		out.field("freed", "%s of %s, writing %s", SizeOf(b.Before-b.After, b.Before), Size(b.Before), Size(b.Written))
+	}
 	if op.Bytes.Pinned > 0 {
 		out.field("pinned", "%s", Size(op.Bytes.Pinned))
 	}

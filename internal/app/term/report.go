@@ -59,13 +59,14 @@ func (r *Report) SetDowntime(downtime time.Duration) {
 
 func (p *Printer) Report(r Report) {
 	r.Operation, r.Results = p.AdvisedOperation(r.Operation), p.advisedBuckets(r.Results)
+	listAll := "tamp get " + string(r.ID) + " --buckets" + p.serverArgument()
 	switch {
 	case p.JSON:
 		PrintJSON(p, r)
 	case r.DryRun:
-		p.Stdout.estimateTable(r)
+		p.Stdout.estimateTable(r, listAll)
 	default:
-		p.Stdout.resultTable(r)
+		p.Stdout.resultTable(r, listAll)
 	}
 	// Each cause is told once, also those of buckets beyond the table.
 	told := map[string]bool{}
@@ -84,7 +85,7 @@ func (p *Printer) Report(r Report) {
 	}
 }
 
-func (s *Screen) resultTable(r Report) {
+func (s *Screen) resultTable(r Report, listAll string) {
 	var rows [][]Cell
 	// Only an operation that stopped a service has the column of downtimes.
 	addRow := func(row []Cell, downtime Cell, remark Cell) {
@@ -105,7 +106,10 @@ func (s *Screen) resultTable(r Report) {
 		remark := ""
 		if res.Skipped != "" {
 			remark = "left alone"
-			notes = append(notes, name+": left alone: "+res.Skipped)
+			if res.After != res.Before { // as when only obsolete files were removed
+				remark = "not rewritten"
+			}
+			notes = append(notes, name+": "+remark+": "+res.Skipped)
 		}
 		if res.Pinned > 0 {
 			remark = Size(res.Pinned) + " pinned by readers"
@@ -123,7 +127,7 @@ func (s *Screen) resultTable(r Report) {
 	}
 	s.Table(rows)
 	if more := r.Buckets.Total - len(r.Results); more > 0 {
-		notes = append(notes, fmt.Sprintf("The total includes %d more, which `tamp get %s --buckets` lists.", more, r.ID))
+		notes = append(notes, fmt.Sprintf("The total includes %d more, which `%s` lists.", more, listAll))
 	}
 	if r.LongestDowntime > 0 && r.State != messages.Succeeded { // a job that was stopped has none in its row
 		notes = append(notes, "The longest downtime was "+Duration(r.LongestDowntime)+".")

@@ -1,0 +1,20 @@
+package node
+
+import (
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func TestAMissingMemberGetsAdviceForAConfiguredStore(t *testing.T) {
+	dir := t.TempDir()
+	for path, want := range map[string]string{
+		filepath.Join(dir, "gone"): "does not exist, or is a broken symbolic link; bring the store back",
+		dir:                        "holds no store that tamp can compact (`tamp inspect` says why); bring the store back",
+	} {
+		err := (&groupMember{path: path}).Missing()
+		if err == nil || !strings.HasPrefix(err.Error(), path+": "+want) {
+			t.Errorf("got %v, want %s: %s", err, path, want)
+		}
+	}
+}
