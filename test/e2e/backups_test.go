@@ -38,17 +38,17 @@ func TestAnEtcdSnapshotIsSkippedOrRefused(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
 	backup := filepath.Join(dir, "snapshot.db")
-	saveSnapshot(t, bloated(t, demo.Bolt, dir, "db"), backup)
+	saveSnapshot(t, bloatedStore(t, demo.Bolt, dir, "db"), backup)
 	before := disktest.Fingerprint(t, backup)
-	env{}.run(t, 1, "compact", backup, "--verify").says("etcd snapshot")
-	env{}.run(t, 0, "compact", "-r", dir, "--verify").says("snapshot.db.*etcd snapshot")
+	env{}.run(t, 1, "compact", backup, "--verify").awaitOutput("etcd snapshot")
+	env{}.run(t, 0, "compact", "-r", dir, "--verify").awaitOutput("snapshot.db.*etcd snapshot")
 	equal(t, "the snapshot", disktest.Fingerprint(t, backup), before)
 }
 
 func TestTheReasonForSkippingTheOnlyFileIsPrintedOnce(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	saveSnapshot(t, bloated(t, demo.Bolt, t.TempDir(), "db"), filepath.Join(dir, "snapshot.db"))
+	saveSnapshot(t, bloatedStore(t, demo.Bolt, t.TempDir(), "db"), filepath.Join(dir, "snapshot.db"))
 	p := env{}.run(t, 1, "compact", "-r", dir, "--json")
 	equal(t, "reasons on standard error", strings.Count(p.stderr.String(), "snapshot.db: "), 1)
 	equal(t, "the JSON error has the reason", strings.Contains(decode[record](p).Error.Message, "etcd snapshot"), true)
@@ -56,15 +56,15 @@ func TestTheReasonForSkippingTheOnlyFileIsPrintedOnce(t *testing.T) {
 
 func TestARefusalThatCanBeKnownComesBeforeTheStop(t *testing.T) {
 	t.Parallel()
-	s := newSteered(t)
-	path := bloated(t, demo.Bolt, s.dir, "db")
+	s := newHookedService(t)
+	path := bloatedStore(t, demo.Bolt, s.dir, "db")
 	testutil.Must(t, os.Link(path, path+".bak"))
 	owner, err := bbolt.Open(path, 0, nil)
 	testutil.Must(t, err)
-	s.run(t, 1, hooked(path)...).says("2 hard links")
+	s.run(t, 1, compactWithHooks(path)...).awaitOutput("2 hard links")
 	testutil.Must(t, owner.Close())
-	old := bloated(t, demo.PebbleV1, s.dir, "old")
-	s.run(t, 1, hooked(old, "--mode=migrate", "--compression=minlz")...).says("(?i)minlz")
+	old := bloatedStore(t, demo.PebbleV1, s.dir, "old")
+	s.run(t, 1, compactWithHooks(old, "--mode=migrate", "--compression=minlz")...).awaitOutput("(?i)minlz")
 	equal(t, "steps", s.read("steps"), "")
 }
 
@@ -80,12 +80,12 @@ func TestCommandsThatChangeNothingNeedOnlyReadAccess(t *testing.T) {
 	stores := filepath.Join(dir, "stores")
 	testutil.Must(t, os.Mkdir(stores, 0o700))
 	for _, kind := range []demo.Kind{demo.Pebble, demo.PebbleV1, demo.Bolt} {
-		bloated(t, kind, stores, string(kind))
+		bloatedStore(t, kind, stores, string(kind))
 	}
 	testutil.Must(t, exec.CommandContext(t.Context(), "chmod", "-R", "a+rx", filepath.Dir(dir)).Run())
 	asReader := func(args ...string) string {
 		cmd := exec.CommandContext(t.Context(), filepath.Join(dir, "tamp"), args...)
-		cmd.Env = isolated(dir)
+		cmd.Env = isolatedEnv(dir)
 		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: 1000, Gid: 1000}}
 		out, err := cmd.CombinedOutput()
 		if err != nil {

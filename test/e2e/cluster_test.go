@@ -18,9 +18,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// separate runs a planner, a tracker and an executor of the stores in dir, each
+// startCluster runs a planner, a tracker and an executor of the stores in dir, each
 // as a process of its own.
-func separate(t *testing.T, dir string, executorFlags ...string) (cluster env, executor *process) {
+func startCluster(t *testing.T, dir string, executorFlags ...string) (cluster env, executor *process) {
 	t.Helper()
 	cluster = env{"NATS_URL=" + natstest.Single(t).URL()}
 	cluster.start(t, "serve", "planner")
@@ -28,7 +28,7 @@ func separate(t *testing.T, dir string, executorFlags ...string) (cluster env, e
 	executor = cluster.start(t, append([]string{
 		"serve", "executor", "--id=e1", "--data", t.TempDir(), "--log-format=json", "--store=shop.orders=" + dir + "/*",
 	}, executorFlags...)...)
-	executor.says(`"msg":"ready"`)
+	executor.awaitOutput(`"msg":"ready"`)
 	eventually(t, "a planner answers", func() bool {
 		p := cluster.start(t, "list")
 		<-p.ended
@@ -40,42 +40,42 @@ func separate(t *testing.T, dir string, executorFlags ...string) (cluster env, e
 func TestAnOperationFromStartToRetry(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	bloated(t, demo.Pebble, dir, "a")
-	bloated(t, demo.Bolt, dir, "b")
-	cluster, executor := separate(t, dir)
+	bloatedStore(t, demo.Pebble, dir, "a")
+	bloatedStore(t, demo.Bolt, dir, "b")
+	cluster, executor := startCluster(t, dir)
 	equal(t, "an empty list", cluster.run(t, 0, "list", "--json").stdout.String(), "[]\n")
 
-	asker := cluster.start(t, "compact", "--database=shop", slow)
-	id := asker.says(`operation (\w{26})`)
-	asker.says(`/a on e1: compact`)
-	asker.signal(syscall.SIGINT).exits(130).says("goes on.*`tamp cancel " + id + "`")
-	cluster.run(t, 0, "get", strings.ToLower(id)).says(`(?s)state +running.*running +shop.orders:\S+/a on e1`)
+	requester := cluster.start(t, "compact", "--database=shop", slowRate)
+	id := requester.awaitOutput(`operation (\w{26})`)
+	requester.awaitOutput(`/a on e1: compact`)
+	requester.signal(syscall.SIGINT).awaitExit(130).awaitOutput("goes on.*`tamp cancel " + id + "`")
+	cluster.run(t, 0, "get", strings.ToLower(id)).awaitOutput(`(?s)state +running.*running +shop.orders:\S+/a on e1`)
 
 	refusal := decode[record](cluster.run(t, 3, "compact", "--cluster", "--json")).Error
 	equal(t, "refusal", [2]string{string(refusal.Code), string(refusal.Operation)}, [2]string{"busy", id})
-	equal(t, "the same request again", string(decode[record](cluster.run(t, 0, "compact", "--database=shop", slow, "--detach", "--json")).ID), id)
+	equal(t, "the same request again", string(decode[record](cluster.run(t, 0, "compact", "--database=shop", slowRate, "--detach", "--json")).ID), id)
 	equal(t, "state", decode[record](cluster.run(t, 0, "pause", id, "--json")).State, messages.Paused)
 	equal(t, "state", decode[record](cluster.run(t, 0, "resume", id, "--json")).State, messages.Running)
 
 	watcher := cluster.start(t, "watch", id)
-	watcher.says(`/a on e1: `)
+	watcher.awaitOutput(`/a on e1: `)
 	equal(t, "counts", decode[record](cluster.run(t, 0, "cancel", id, "--json")).Buckets, messages.Counts{Total: 2, Cancelled: 2})
-	watcher.exits(130).says(`/b on e1 .* cancelled`)
+	watcher.awaitExit(130).awaitOutput(`/b on e1 .* cancelled`)
 
 	retried := decode[record](cluster.run(t, 0, "compact", "--retry", id, "--rate=1GB", "--verify", "--executor=e1", "--parallel=1", "--json"))
 	equal(t, "counts", retried.Buckets, messages.Counts{Total: 2, Succeeded: 2})
 	if len(retried.Results) != 2 || retried.Results[1].Result.Digest == "" || retried.Bytes.After > retried.Bytes.Before/2 {
 		t.Errorf("want two verified stores of half the size; got %+v", retried)
 	}
-	executor.says(`"trace_id":"` + retried.TraceID)
-	cluster.run(t, 0, "get", string(retried.ID), "--buckets").says(`(?s)succeeded.*/b on e1 .*total`)
-	cluster.run(t, 0, "list", "--database=shop").says(`(?s)` + string(retried.ID) + ` +succeeded.*` + id + ` +cancelled`)
+	executor.awaitOutput(`"trace_id":"` + retried.TraceID)
+	cluster.run(t, 0, "get", string(retried.ID), "--buckets").awaitOutput(`(?s)succeeded.*/b on e1 .*total`)
+	cluster.run(t, 0, "list", "--database=shop").awaitOutput(`(?s)` + string(retried.ID) + ` +succeeded.*` + id + ` +cancelled`)
 	equal(t, "another scope's list", len(decode[[]record](cluster.run(t, 0, "list", "--database=other", "--json"))), 0)
 	equal(t, "code", decode[record](cluster.run(t, 1, "compact", "--database=other", "--json")).Error.Code, store.CodeNotFound)
 	equal(t, "code", decode[record](cluster.run(t, 1, "get", "01ARZ3NDEKTSV4RRFFQ69G5FAV", "--json")).Error.Code, store.CodeNotFound)
 
-	cluster.run(t, 0, "status").says(`(?s)planner.*leads.*e1 +up .* shop.orders \(2\)`)
-	executor.signal(syscall.SIGTERM).exits(0)
+	cluster.run(t, 0, "status").awaitOutput(`(?s)planner.*leads.*e1 +up .* shop.orders \(2\)`)
+	executor.signal(syscall.SIGTERM).awaitExit(0)
 	cluster.run(t, 0, "forget", "e1")
 	equal(t, "executors", len(decode[messages.Status](cluster.run(t, 0, "status", "--json")).Executors), 0)
 }
@@ -83,15 +83,16 @@ func TestAnOperationFromStartToRetry(t *testing.T) {
 func TestAnExecutorOutlivesDamagedStoresAndFindsNewOnes(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	cut, zeroed := filepath.Join(dir, "cut"), filepath.Join(dir, "zeroed")
+	cut := filepath.Join(dir, "cut")
+	zeroed := filepath.Join(dir, "zeroed")
 	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, cut, 1000))
 	testutil.Must(t, halve(cut))
 	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, zeroed, 1000))
 	zeroBranchPages(t, zeroed)
 	testutil.Must(t, os.WriteFile(filepath.Join(dir, "notes.txt"), []byte("not a store"), 0o600))
 	before := disktest.Fingerprint(t, dir)
-	cluster, executor := separate(t, dir)
-	executor.says(`"left out".*notes.txt`)
+	cluster, executor := startCluster(t, dir)
+	executor.awaitOutput(`"left out".*notes.txt`)
 
 	got := decode[record](cluster.run(t, 1, "compact", "--cluster", "--keep-going", "--json"))
 	equal(t, "counts", got.Buckets, messages.Counts{Total: 2, Failed: 2})
@@ -100,15 +101,16 @@ func TestAnExecutorOutlivesDamagedStoresAndFindsNewOnes(t *testing.T) {
 	}
 	equal(t, "the files", disktest.Fingerprint(t, dir), before)
 
-	testutil.Must(t, os.Symlink(bloated(t, demo.Pebble, t.TempDir(), "db"), filepath.Join(dir, "new")))
+	testutil.Must(t, os.Symlink(bloatedStore(t, demo.Pebble, t.TempDir(), "db"), filepath.Join(dir, "new")))
 	testutil.Must(t, os.Remove(cut))
 	testutil.Must(t, os.Remove(zeroed))
 	eventually(t, "only the new store is registered", func() bool {
 		return decode[messages.Status](cluster.run(t, 0, "status", "--json")).Executors[0].Stores == 1
 	})
-	cluster.run(t, 0, "compact", "--cluster").says(`/new on e1 .*%`)
+	cluster.run(t, 0, "compact", "--cluster").awaitOutput(`/new on e1 .*%`)
 }
 
+// zeroBranchPages damages a bbolt file by clearing its branch pages.
 func zeroBranchPages(t *testing.T, path string) {
 	t.Helper()
 	const flagsOffset, branchFlag = 8, 1
@@ -135,18 +137,18 @@ func TestAnExecutorDrains(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
-			bloated(t, demo.Pebble, dir, "a")
-			cluster, executor := separate(t, dir, "--drain-timeout", c.timeout)
-			asker := cluster.start(t, "compact", "--cluster", c.rate)
-			asker.says(`/a on e1: compact`)
+			bloatedStore(t, demo.Pebble, dir, "a")
+			cluster, executor := startCluster(t, dir, "--drain-timeout", c.timeout)
+			requester := cluster.start(t, "compact", "--cluster", c.rate)
+			requester.awaitOutput(`/a on e1: compact`)
 			for range c.signals {
-				executor.signal(syscall.SIGTERM).says("draining")
+				executor.signal(syscall.SIGTERM).awaitOutput("draining")
 			}
-			executor.exits(0)
+			executor.awaitExit(0)
 			if c.done == 1 {
-				asker.exits(0)
+				requester.awaitExit(0)
 			}
-			op := decode[record](cluster.run(t, 0, "get", "--json", asker.says(`operation (\w{26})`)))
+			op := decode[record](cluster.run(t, 0, "get", "--json", requester.awaitOutput(`operation (\w{26})`)))
 			equal(t, "succeeded and failed", [2]int{op.Buckets.Succeeded, op.Buckets.Failed}, [2]int{c.done, 0})
 		})
 	}
@@ -155,20 +157,20 @@ func TestAnExecutorDrains(t *testing.T) {
 func TestServeAllKeepsItsHistory(t *testing.T) {
 	t.Parallel()
 	home := env{"XDG_STATE_HOME=" + t.TempDir()}
-	path := bloated(t, demo.Bolt, t.TempDir(), "raft.db")
+	path := bloatedStore(t, demo.Bolt, t.TempDir(), "raft.db")
 	serve := []string{"serve", "all", "--listen=127.0.0.1:0", "--store=shop.orders.eu=" + path, "--page-size=16KiB"}
 	const listening = `listening on (\S+) with state in \S+/tamp`
 
 	all := home.start(t, serve...)
-	done := decode[record](tamp.run(t, 0, "compact", "--json", "--server", all.says(listening),
+	done := decode[record](tamp.run(t, 0, "compact", "--json", "--server", all.awaitOutput(listening),
 		"--database=shop", "--table=orders", "--partition=eu", "--mode=migrate"))
-	equal(t, "page size", shapeOf(t, demo.Bolt, path), 16<<10)
-	home.run(t, 1, serve...).says(`another tamp uses`)
-	all.signal(syscall.SIGTERM).exits(0)
+	equal(t, "page size", pageSizeOrFormat(t, demo.Bolt, path), 16<<10)
+	home.run(t, 1, serve...).awaitOutput(`another tamp uses`)
+	all.signal(syscall.SIGTERM).awaitExit(0)
 
 	again := home.start(t, serve...)
-	tamp.run(t, 0, "watch", string(done.ID), "--server", again.says(listening)).says(`raft.db on local`)
-	again.signal(syscall.SIGINT).exits(0)
+	tamp.run(t, 0, "watch", string(done.ID), "--server", again.awaitOutput(listening)).awaitOutput(`raft.db on local`)
+	again.signal(syscall.SIGINT).awaitExit(0)
 }
 
 func TestAWrongServerFailsWithoutShowingSecrets(t *testing.T) {
@@ -184,9 +186,9 @@ func TestAWrongServerFailsWithoutShowingSecrets(t *testing.T) {
 	}()
 	for login, command := range map[string]string{"user:sesame": "list", "sesame": "serve tracker", "user:sesame%zz": "status"} {
 		p := tamp.run(t, 1, append(strings.Fields(command), "--json", "--server=nats://"+login+"@"+listener.Addr().String())...)
-		p.says(`"error":.*nats://` + listener.Addr().String())
+		p.awaitOutput(`"error":.*nats://` + listener.Addr().String())
 		if out := p.stdout.String() + p.stderr.String(); strings.Contains(out, "sesame") {
-			t.Errorf("the secret is in %q", out)
+			t.Errorf("the secret is in %q, want it left out", out)
 		}
 	}
 }

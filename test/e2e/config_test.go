@@ -16,11 +16,11 @@ import (
 
 func TestOneFileServesEveryRoleUnderVariablesAndFlags(t *testing.T) {
 	t.Parallel()
-	s := newSteered(t)
+	s := newHookedService(t)
 	dir := filepath.Join(s.dir, "etc [1]")
 	testutil.Must(t, os.Mkdir(dir, 0o700))
-	bloated(t, demo.Bolt, dir, "plain-1")
-	bloated(t, demo.Bolt, dir, "steered")
+	bloatedStore(t, demo.Bolt, dir, "plain-1")
+	bloatedStore(t, demo.Bolt, dir, "steered")
 	url := natstest.Single(t).URL()
 	file := s.write(t, "etc [1]/tamp.yaml", "\ufeff"+strings.ReplaceAll(`Server: `+url+`
 id: from-file
@@ -33,15 +33,15 @@ store:
   - table: shop.users
     path: steered
     stop: echo stop >>../steps # hunter22
-    start: 'echo start >>../steps; echo hunter22; test -e ../mended'
+    start: 'echo start >>../steps; echo hunter22; test -e ../repaired'
 `, "\n", "\r\n"))
 
 	served := env{"NATS_URL=", "TAMP_CONFIG=" + file}
 	served.start(t, "serve", "planner")
 	served.start(t, "serve", "tracker")
-	append(served, "TAMP_ID=from-variable").start(t, "serve", "executor", "--id=from-flag").says(`"msg":"ready","executor":"from-flag"`)
-	append(served, "TAMP_ID=from-variable", "TAMP_STORE=a.b=/none").start(t, "serve", "executor").says(`"msg":"ready","executor":"from-variable"`)
-	append(served, "NATS_URL=nats://not a url").run(t, 1, "serve", "tracker").says("not a NATS URL")
+	append(served, "TAMP_ID=from-variable").start(t, "serve", "executor", "--id=from-flag").awaitOutput(`"msg":"ready","executor":"from-flag"`)
+	append(served, "TAMP_ID=from-variable", "TAMP_STORE=a.b=/none").start(t, "serve", "executor").awaitOutput(`"msg":"ready","executor":"from-variable"`)
+	append(served, "NATS_URL=nats://not a url").run(t, 1, "serve", "tracker").awaitOutput("not a NATS URL")
 	_, err := os.Stat(filepath.Join(dir, "state", "tables"))
 	testutil.Must(t, err)
 
@@ -52,10 +52,10 @@ store:
 		return p.cmd.ProcessState.Success()
 	})
 	p := caller.run(t, 1, "compact", "--cluster")
-	p.says("THE SERVICE MAY BE DOWN")
+	p.awaitOutput("THE SERVICE MAY BE DOWN")
 	equal(t, "counts", decode[record](p).Buckets, messages.Counts{Total: 2, Succeeded: 1, Failed: 1})
 	equal(t, "the record shows a command or its output", strings.Contains(p.stdout.String(), "hunter22"), false)
-	s.write(t, "mended", "")
+	s.write(t, "repaired", "")
 	caller.run(t, 0, "compact", "--cluster")
 	equal(t, "steps", s.read("steps"), "stop start start stop start")
 	caller.run(t, 0, "compact", filepath.Join(dir, "plain-1"))
@@ -63,7 +63,7 @@ store:
 
 func TestBadSettingsAreRefusedWithTheirPlace(t *testing.T) {
 	t.Parallel()
-	s := newSteered(t)
+	s := newHookedService(t)
 	for content, want := range map[string]string{
 		"\ndrain-timout: 1m\n":                             `tamp.yaml:2: unknown key "drain-timout"; the nearest valid key is "drain-timeout"`,
 		"store:\n- stop: a\n  start: b 'hunter22\n":        `tamp.yaml:3: start: the shell cannot read`,
@@ -74,8 +74,8 @@ func TestBadSettingsAreRefusedWithTheirPlace(t *testing.T) {
 		"store:\n- table: a.b\n  redy: x\n":                `tamp.yaml:3: unknown key "redy"; the nearest valid key is "ready"`,
 		"store:\n- {table: a.b, path: x, stop: 'false'}\n": `tamp.yaml:2: this store needs both stop and start`,
 	} {
-		s.run(t, 2, "serve", "executor", "--config", s.write(t, "tamp.yaml", content)).says(want)
+		s.run(t, 2, "serve", "executor", "--config", s.write(t, "tamp.yaml", content)).awaitOutput(want)
 	}
-	s.run(t, 1, "serve", "tracker", "--config", filepath.Join(s.dir, "none.yaml")).says("none.yaml: no such file")
-	env{"TAMP_LEASE=soon"}.run(t, 2, "serve", "planner").says("TAMP_LEASE: write a time")
+	s.run(t, 1, "serve", "tracker", "--config", filepath.Join(s.dir, "none.yaml")).awaitOutput("none.yaml: no such file")
+	env{"TAMP_LEASE=soon"}.run(t, 2, "serve", "planner").awaitOutput("TAMP_LEASE: write a time")
 }

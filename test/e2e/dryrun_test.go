@@ -20,13 +20,14 @@ func TestADryRunChangesNothingAndIsNearWhatIsThenFreed(t *testing.T) {
 		compact := func(flags ...string) messages.Operation {
 			return decode[messages.Operation](env{}.run(t, 0, append([]string{"compact", path, "--json"}, flags...)...))
 		}
-		dry, picky := compact("--dry-run"), compact("--dry-run", "--min-garbage", "99%")
+		dry, withMinimum := compact("--dry-run"), compact("--dry-run", "--min-garbage", "99%")
 		equal(t, "the files", disktest.Fingerprint(t, path), before)
-		equal(t, "what a picky run would free", picky.Bytes.After, picky.Bytes.Before)
+		equal(t, "the size after a dry run with a high minimum", withMinimum.Bytes.After, withMinimum.Bytes.Before)
 		done := compact().Bytes
 		off := float64(dry.Bytes.Before-dry.Bytes.After)/float64(done.Before-done.After) - 1
-		if t.Logf("%s: off by %.1f%%", kind, 100*off); !dry.DryRun || dry.Bytes.Scratch == 0 || math.Abs(off) > 0.15 {
-			t.Errorf("%s: %+v, and then %+v", kind, dry.Bytes, done)
+		t.Logf("%s: off by %.1f%%", kind, 100*off)
+		if !dry.DryRun || dry.Bytes.Scratch == 0 || math.Abs(off) > 0.15 {
+			t.Errorf("%s: the dry run gave %+v, want scratch space and within 15%% of the real %+v", kind, dry.Bytes, done)
 		}
 	}
 }

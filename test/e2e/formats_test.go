@@ -22,7 +22,7 @@ const firstFormats = "testdata/formats/1.zip"
 
 func serveFrom(t *testing.T, data string) (*process, env) {
 	server := tamp.start(t, "serve", "all", "--listen=127.0.0.1:0", "--retention=36500d", "--data", data)
-	return server, env{"NATS_URL=" + server.says(`listening on (\S+)`)}
+	return server, env{"NATS_URL=" + server.awaitOutput(`listening on (\S+)`)}
 }
 
 func TestTheFirstFormatsStillOpen(t *testing.T) {
@@ -41,18 +41,19 @@ func TestTheFirstFormatsStillOpen(t *testing.T) {
 	results := decode[record](cluster.run(t, 0, "get", string(ops[len(ops)-1].ID), "--buckets", "--json")).Results
 	equal(t, "the operation's snapshot", results[0].Result.Snapshot, 1)
 	equal(t, "the policy", decode[[]messages.PolicyStatus](cluster.run(t, 0, "policy", "list", "--json"))[0].Cron, "0 0 29 2 *")
-	rows, _ := printed(cluster.run(t, 0, "table", "scan", "shop.prices"))
+	rows, _ := printedRows(cluster.run(t, 0, "table", "scan", "shop.prices"))
 	equal(t, "the rows", rows, `+I oil {"at":4};+I tea {"at":3,"cents":3.50};`)
 	cluster.run(t, 0, "compact", "--cluster", "--mode=optimize", "--verify")
 	cluster.run(t, 0, "table", "commit", "shop.prices")
-	rows, _ = printed(cluster.run(t, 0, "table", "changelog", "shop.prices", "--from-start"))
+	rows, _ = printedRows(cluster.run(t, 0, "table", "changelog", "shop.prices", "--from-start"))
 	equal(t, "the changelog", rows, `+I jam {"at":1};+I tea {"at":1};-D jam {"at":1};-U tea {"at":1};+U tea {"at":3,"cents":3.50};+I oil {"at":4};`)
 }
 
+// writeSample builds a cluster with this version, and archives its state at path.
 func writeSample(t *testing.T, path string) {
 	data := t.TempDir()
 	server, cluster := serveFrom(t, data)
-	write := func(lines ...string) { cluster.run(t, 0, "table", "write", "shop.prices", fileOf(t, lines...)) }
+	write := func(lines ...string) { cluster.run(t, 0, "table", "write", "shop.prices", rowsFile(t, lines...)) }
 	cluster.run(t, 0, "table", "create", "shop.prices", "--buckets=1", "--option=changelog-producer=lookup", "--option=sequence.field=at",
 		"--option=deletion-vectors.enabled=true", "--option=compaction.size-ratio=0", "--option=commit.interval=1h", "--option=changelog.time-retained=36500d")
 	write(`{"key":"tea","value":{"at":1}}`, `{"key":"jam","value":{"at":1}}`)
@@ -61,7 +62,7 @@ func writeSample(t *testing.T, path string) {
 	cluster.run(t, 0, "table", "commit", "shop.prices")
 	write(`{"key":"oil","value":{"at":4}}`) // which only the log has
 	cluster.run(t, 0, "policy", "set", "leap", "--cluster", "--cron=0 0 29 2 *", "--window=1s")
-	server.signal(syscall.SIGTERM).exits(0)
+	server.signal(syscall.SIGTERM).awaitExit(0)
 
 	testutil.Must(t, os.MkdirAll(filepath.Dir(path), 0o750))
 	file, err := os.Create(path)

@@ -58,7 +58,8 @@ func startEtcd(t *testing.T, dirs []string) (endpoints []string) {
 	t.Helper()
 	var peers []string
 	for _, dir := range dirs {
-		peers, endpoints = append(peers, filepath.Base(dir)+"="+loopbackURL(t)), append(endpoints, loopbackURL(t))
+		peers = append(peers, filepath.Base(dir)+"="+loopbackURL(t))
+		endpoints = append(endpoints, loopbackURL(t))
 	}
 	for i, dir := range dirs {
 		name, peer, _ := strings.Cut(peers[i], "=")
@@ -111,7 +112,7 @@ func TestRollingCompactionOfEtcdUnderWrites(t *testing.T) {
 	for i, dir := range dirs {
 		file := filepath.Join(dir, "tamp.yaml")
 		testutil.Must(t, os.WriteFile(file, fmt.Appendf(nil, etcdConfig, filepath.Base(dir), endpoints[i], endpoints[i]), 0o600))
-		cluster.start(t, "serve", "executor", "--config", file).says("msg=ready")
+		cluster.start(t, "serve", "executor", "--config", file).awaitOutput("msg=ready")
 	}
 	leader := slices.IndexFunc(endpoints, func(endpoint string) bool {
 		return exec.Command("sh", "-c", fmt.Sprintf(etcdLeads, endpoint)).Run() == nil
@@ -134,11 +135,11 @@ func TestRollingCompactionOfEtcdUnderWrites(t *testing.T) {
 			acknowledged = append(acknowledged, key)
 		}
 	}
-	got := decode[record](job.exits(0))
+	got := decode[record](job.awaitExit(0))
 	t.Logf("%+v; %d of %d writes acknowledged", got.Bytes, len(acknowledged), tried)
 	equal(t, "counts", got.Buckets, messages.Counts{Total: 3, Succeeded: 3})
 	if got.Bytes.After > got.Bytes.Before/2 || len(acknowledged) < 2 {
-		t.Errorf("want half the size, and writes meanwhile")
+		t.Errorf("got %+v and %d writes, want half the size and at least 2 writes", got.Bytes, len(acknowledged))
 	}
 	order, err := os.ReadFile(filepath.Join(root, "order"))
 	testutil.Must(t, err)
@@ -155,6 +156,6 @@ func TestRollingCompactionOfEtcdUnderWrites(t *testing.T) {
 	var hashes []struct{ HashKV struct{ Hash uint32 } }
 	testutil.Must(t, json.Unmarshal([]byte(ask(all, "endpoint", "hashkv", "-w", "json")), &hashes))
 	if len(hashes) != 3 || hashes[0].HashKV.Hash == 0 || len(slices.Compact(slices.Clone(hashes))) != 1 {
-		t.Errorf("the members' hashes are %v", hashes)
+		t.Errorf("the members' hashes are %v, want three equal ones", hashes)
 	}
 }

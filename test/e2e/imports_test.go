@@ -100,7 +100,8 @@ func TestPackagesLinkOnlyTheLibrariesThatTheyNeed(t *testing.T) {
 		"^internal/operation/":                   "^internal/(jetstream|blob)",
 		"^internal/external":                     nats,
 	} {
-		applies, isBanned := regexp.MustCompile(importer), regexp.MustCompile(banned)
+		applies := regexp.MustCompile(importer)
+		isBanned := regexp.MustCompile(banned)
 		matched := false
 		for path, dependencies := range packages {
 			if !applies.MatchString(path) {

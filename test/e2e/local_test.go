@@ -20,8 +20,8 @@ import (
 
 var tamp env
 
-// slow makes the job of a bloated store last far longer than a test's steps.
-const slow = "--rate=10kB"
+// slowRate makes the job of a bloated store last far longer than a test's steps.
+const slowRate = "--rate=10kB"
 
 func TestASignalCancelsALocalJob(t *testing.T) {
 	t.Parallel()
@@ -29,9 +29,9 @@ func TestASignalCancelsALocalJob(t *testing.T) {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
 			dir := t.TempDir()
-			p := tamp.start(t, "compact", "--json", slow, bloated(t, kind, dir, "a"), bloated(t, kind, dir, "b"))
-			p.says(`/a: compact`)
-			got := decode[record](p.signal(sig).exits(130))
+			p := tamp.start(t, "compact", "--json", slowRate, bloatedStore(t, kind, dir, "a"), bloatedStore(t, kind, dir, "b"))
+			p.awaitOutput(`/a: compact`)
+			got := decode[record](p.signal(sig).awaitExit(130))
 			equal(t, "state", got.State, messages.Cancelled)
 			equal(t, "counts", got.Buckets, messages.Counts{Total: 2, Cancelled: 2})
 			entries, err := os.ReadDir(dir)
@@ -43,16 +43,16 @@ func TestASignalCancelsALocalJob(t *testing.T) {
 
 func TestTheChildDiesWithItsParent(t *testing.T) {
 	t.Parallel()
-	path := bloated(t, demo.Pebble, t.TempDir(), "db")
+	path := bloatedStore(t, demo.Pebble, t.TempDir(), "db")
 	// At this rate a child that lived on would hold the store for hours.
 	p := tamp.start(t, "compact", "--rate=100B", path)
-	p.says(`db: compact`)
+	p.awaitOutput(`db: compact`)
 	group, err := syscall.Getpgid(p.child())
 	testutil.Must(t, err)
 	if group == p.cmd.Process.Pid {
 		t.Error("the child shares its parent's process group, and so its Ctrl-C")
 	}
-	p.signal(syscall.SIGKILL).exits(-1)
+	p.signal(syscall.SIGKILL).awaitExit(-1)
 	eventually(t, "the store is unlocked", func() bool {
 		_, err := demo.Read(demo.Pebble, path)
 		return err == nil
@@ -62,36 +62,36 @@ func TestTheChildDiesWithItsParent(t *testing.T) {
 
 func TestAKilledChildFailsItsBucket(t *testing.T) {
 	t.Parallel()
-	p := tamp.start(t, "compact", "--json", slow, bloated(t, demo.Pebble, t.TempDir(), "db"))
-	p.says(`db: compact`)
+	p := tamp.start(t, "compact", "--json", slowRate, bloatedStore(t, demo.Pebble, t.TempDir(), "db"))
+	p.awaitOutput(`db: compact`)
 	testutil.Must(t, syscall.Kill(p.child(), syscall.SIGKILL))
-	got := decode[record](p.exits(1))
+	got := decode[record](p.awaitExit(1))
 	equal(t, "counts", got.Buckets, messages.Counts{Total: 1, Failed: 1})
 	equal(t, "code", got.Errors[0].Code, store.CodeInternal)
-	p.says(`ended early \(signal: killed\)`)
+	p.awaitOutput(`ended early \(signal: killed\)`)
 }
 
 func TestTimeoutFailsALocalJob(t *testing.T) {
 	t.Parallel()
-	tamp.run(t, 1, "compact", slow, "--timeout=1s", bloated(t, demo.Pebble, t.TempDir(), "db")).says(`raise --timeout`)
+	tamp.run(t, 1, "compact", slowRate, "--timeout=1s", bloatedStore(t, demo.Pebble, t.TempDir(), "db")).awaitOutput(`raise --timeout`)
 }
 
 func TestAStoreInUseRefusesTheRun(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	lsm, err := pebble.Open(bloated(t, demo.Pebble, dir, "lsm"), &pebble.Options{ReadOnly: true})
+	lsm, err := pebble.Open(bloatedStore(t, demo.Pebble, dir, "lsm"), &pebble.Options{ReadOnly: true})
 	testutil.Must(t, err)
 	defer func() { testutil.Must(t, lsm.Close()) }()
-	file, err := bbolt.Open(bloated(t, demo.Bolt, dir, "file"), 0, nil)
+	file, err := bbolt.Open(bloatedStore(t, demo.Bolt, dir, "file"), 0, nil)
 	testutil.Must(t, err)
 	defer func() { testutil.Must(t, file.Close()) }()
-	idle := bloated(t, demo.Bolt, dir, "idle")
+	idle := bloatedStore(t, demo.Bolt, dir, "idle")
 	before := disktest.Fingerprint(t, idle)
 
 	p := tamp.run(t, 1, "compact", "--json", "-r", dir)
 	equal(t, "code", decode[record](p).Error.Code, store.CodeLocked)
-	p.says(`(?m)^tamp: .*/lsm: .*lsm\.Attach`)
-	p.says(`(?m)^tamp: .*/file: .*bolt\.Open`)
+	p.awaitOutput(`(?m)^tamp: .*/lsm: .*lsm\.Attach`)
+	p.awaitOutput(`(?m)^tamp: .*/file: .*bolt\.Open`)
 	equal(t, "the idle store", disktest.Fingerprint(t, idle), before)
 }
 
@@ -100,12 +100,12 @@ func TestAFullTemporaryDirectoryIsNoObstacle(t *testing.T) {
 	full := disktest.Small(t, 1<<20)
 	disktest.Leave(t, full, 0)
 	dir := t.TempDir()
-	paths := []string{bloated(t, demo.Pebble, dir, "lsm"), bloated(t, demo.Bolt, dir, "file")}
+	paths := []string{bloatedStore(t, demo.Pebble, dir, "lsm"), bloatedStore(t, demo.Bolt, dir, "file")}
 	got := decode[record](env{"TMPDIR=" + full, "HOME=" + full}.run(t, 0, "compact", "--json", paths[0], paths[1]))
 	if got.Bytes.After > got.Bytes.Before/2 {
-		t.Errorf("freed too little: %+v", got.Bytes)
+		t.Errorf("got %+v, want at least half freed", got.Bytes)
 	}
-	env{"TMPDIR=" + full}.run(t, 1, "demo").says(`not enough disk space.*TMPDIR`)
+	env{"TMPDIR=" + full}.run(t, 1, "demo").awaitOutput(`not enough disk space.*TMPDIR`)
 }
 
 func TestDemo(t *testing.T) {
@@ -118,12 +118,12 @@ func TestDemo(t *testing.T) {
 	equal(t, "counts", got.Buckets, messages.Counts{Total: 3, Succeeded: 3})
 	equal(t, "proofs", len(got.Proofs), 3)
 	if live := got.Proofs[0].Live; live == nil || live.Acknowledged == 0 || live.Found != live.Acknowledged || live.Worst <= 0 {
-		t.Errorf("writes to the open store: %+v", live)
+		t.Errorf("writes to the open store: got %+v, want some, all found, with a worst time", live)
 	}
 	equal(t, "records of the open store", got.Proofs[0].After.Records, 15_000)
 	equal(t, "writes to a closed store", got.Proofs[1].Live, nil)
 	if got.Bytes.After > got.Bytes.Before/2 {
-		t.Errorf("freed too little: %+v", got.Bytes)
+		t.Errorf("got %+v, want at least half freed", got.Bytes)
 	}
 	left, err := os.ReadDir(dir)
 	testutil.Must(t, err)
@@ -140,19 +140,19 @@ func TestSamplesKeepTheirContent(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			path := disktest.Sample(t, name)
-			keeps(t, kind, path)
-			before := shapeOf(t, kind, path)
+			requireContentKept(t, kind, path)
+			before := pageSizeOrFormat(t, kind, path)
 			got := decode[record](tamp.run(t, 0, "compact", "--json", "--verify", path))
-			equal(t, "page size or format", shapeOf(t, kind, path), before)
+			equal(t, "page size or format", pageSizeOrFormat(t, kind, path), before)
 			if kind == demo.Bolt && got.Bytes.After > got.Bytes.Before {
-				t.Errorf("the file grew: %+v", got.Bytes)
+				t.Errorf("got %+v, want a file that is no larger", got.Bytes)
 			}
 		})
 	}
 }
 
-// shapeOf is a bbolt file's page size, or a Pebble store's format.
-func shapeOf(t *testing.T, kind demo.Kind, path string) int {
+// pageSizeOrFormat is a bbolt file's page size, or a Pebble store's format.
+func pageSizeOrFormat(t *testing.T, kind demo.Kind, path string) int {
 	t.Helper()
 	if kind == demo.Bolt {
 		db, err := bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true})
@@ -169,7 +169,7 @@ func shapeOf(t *testing.T, kind demo.Kind, path string) int {
 func TestTheSampleWithABadFreelistIsRefusedOrMadeSound(t *testing.T) {
 	t.Parallel()
 	path := disktest.Sample(t, "bbolt/etcd-kubernetes.db")
-	keeps(t, demo.Bolt, path)
+	requireContentKept(t, demo.Bolt, path)
 	before := disktest.Fingerprint(t, filepath.Dir(path))
 	p := tamp.start(t, "compact", "--json", "--keep-going", path)
 	<-p.ended
@@ -196,8 +196,8 @@ func TestSamplesThatAreNotUnderstoodAreRefused(t *testing.T) {
 			before := disktest.Fingerprint(t, path)
 			p := tamp.run(t, 1, "compact", "--json", path)
 			equal(t, "code", decode[record](p).Error.Code, store.CodeUnsupported)
-			p.says(`(?m)^tamp: \S+: .*` + cause)
-			tamp.run(t, 1, "compact", "-r", filepath.Dir(path)).says(`(?m)^skipped \S+: .*` + cause)
+			p.awaitOutput(`(?m)^tamp: \S+: .*` + cause)
+			tamp.run(t, 1, "compact", "-r", filepath.Dir(path)).awaitOutput(`(?m)^skipped \S+: .*` + cause)
 			equal(t, "the files", disktest.Fingerprint(t, path), before)
 		})
 	}

@@ -24,9 +24,9 @@ func TestMain(m *testing.M) {
 	testscript.Main(m, map[string]func(){"tamp": func() { os.Exit(cli.Main(os.Args[1:])) }})
 }
 
-// isolated keeps a test from the developer's cluster, collector and state directory,
+// isolatedEnv keeps a test from the developer's cluster, collector and state directory,
 // and a race build from sleeping at each exit.
-func isolated(state string) []string {
+func isolatedEnv(state string) []string {
 	var blank []string
 	for _, variable := range os.Environ() {
 		if name, _, _ := strings.Cut(variable, "="); strings.HasPrefix(name, "TAMP_") {
@@ -43,7 +43,7 @@ func TestScripts(t *testing.T) {
 		Dir:                 "testdata",
 		RequireExplicitExec: true,
 		Setup: func(env *testscript.Env) error {
-			env.Vars = append(env.Vars, isolated(t.TempDir())...)
+			env.Vars = append(env.Vars, isolatedEnv(t.TempDir())...)
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
@@ -77,6 +77,7 @@ func TestScripts(t *testing.T) {
 	})
 }
 
+// statusOf returns the exit status of a command that ended with err, or -1 if it has none.
 func statusOf(err error) int {
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
 		return exit.ExitCode()
@@ -87,6 +88,7 @@ func statusOf(err error) int {
 	return 0
 }
 
+// halve cuts a bbolt file in the middle of its content.
 func halve(path string) error {
 	content, err := os.ReadFile(path)
 	if err != nil {

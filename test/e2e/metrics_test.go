@@ -27,7 +27,7 @@ type site struct {
 
 const anyPort = "--http=127.0.0.1:0"
 
-func siteOf(p *process) site { return site{p.t, p.says(`serving HTTP.* url=(\S+)\n`)} }
+func siteOf(p *process) site { return site{p.t, p.awaitOutput(`serving HTTP.* url=(\S+)\n`)} }
 
 func (s site) get(path string, changes ...func(*http.Request)) (status int, body string) {
 	s.t.Helper()
@@ -44,7 +44,7 @@ func (s site) get(path string, changes ...func(*http.Request)) (status int, body
 	return reply.StatusCode, string(content)
 }
 
-func (s site) awaits(path string, status int, text string) (body string) {
+func (s site) awaitResponse(path string, status int, text string) (body string) {
 	s.t.Helper()
 	eventually(s.t, path+" has "+text, func() bool {
 		var got int
@@ -54,6 +54,7 @@ func (s site) awaits(path string, status int, text string) (body string) {
 	return body
 }
 
+// valueOf returns the value of one series in Prometheus's text format.
 func valueOf(t *testing.T, metrics, series string) int64 {
 	t.Helper()
 	match := regexp.MustCompile(`(?m)^` + regexp.QuoteMeta(series) + ` (.*)$`).FindStringSubmatch(metrics)
@@ -65,7 +66,7 @@ func valueOf(t *testing.T, metrics, series string) int64 {
 	return int64(value)
 }
 
-func promtoolAccepts(t *testing.T, metrics string) {
+func checkWithPromtool(t *testing.T, metrics string) {
 	t.Run("promtool", func(t *testing.T) {
 		if _, err := exec.LookPath("promtool"); err != nil {
 			t.Skip("promtool is not installed")
@@ -73,7 +74,7 @@ func promtoolAccepts(t *testing.T, metrics string) {
 		check := exec.Command("promtool", "check", "metrics")
 		check.Stdin = strings.NewReader(metrics)
 		if out, err := check.CombinedOutput(); err != nil {
-			t.Errorf("%v: %s", err, out)
+			t.Errorf("promtool gives %v, want it to accept the metrics: %s", err, out)
 		}
 	})
 }
@@ -84,9 +85,10 @@ func TestMetricsFollowTheStores(t *testing.T) {
 	path := filepath.Join(dir, "a")
 	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, path, 1000))
 	all := env{}.start(t, "serve", "all", "--listen=127.0.0.1:0", anyPort, "--store=shop.orders="+dir+"/*")
-	web, cluster := siteOf(all), env{"NATS_URL=" + all.says(`listening on (\S+) `)}
-	web.awaits("/readyz", http.StatusOK, "ok")
-	web.awaits("/metrics", http.StatusOK, `tamp_executor_up{executor="local"} 1`)
+	web := siteOf(all)
+	cluster := env{"NATS_URL=" + all.awaitOutput(`listening on (\S+) `)}
+	web.awaitResponse("/readyz", http.StatusOK, "ok")
+	web.awaitResponse("/metrics", http.StatusOK, `tamp_executor_up{executor="local"} 1`)
 
 	const orders = `{database="shop",executor="local",table="orders"}`
 	estimate := decode[record](cluster.run(t, 0, "compact", "--cluster", "--dry-run", "--json")).Results[0].Estimate
@@ -106,14 +108,14 @@ func TestMetricsFollowTheStores(t *testing.T) {
 		equal(t, series, valueOf(t, metrics, series), want)
 	}
 	equal(t, "the size in the file", valueOf(t, contentOf(t, file), `tamp_store_bytes{file="shop.prom",store="`+op.Results[0].Bucket+` on local"}`), op.Bytes.After)
-	promtoolAccepts(t, metrics)
+	checkWithPromtool(t, metrics)
 
 	testutil.Must(t, os.Remove(path))
 	eventually(t, "the store's series are gone", func() bool {
 		status, metrics := web.get("/metrics")
 		return status == http.StatusOK && !strings.Contains(metrics, orders)
 	})
-	all.signal(syscall.SIGTERM).exits(0)
+	all.signal(syscall.SIGTERM).awaitExit(0)
 }
 
 func TestOnlyTheLeaderHasClusterMetricsAndAllAreReadyWithNATS(t *testing.T) {
@@ -121,38 +123,38 @@ func TestOnlyTheLeaderHasClusterMetricsAndAllAreReadyWithNATS(t *testing.T) {
 	server := natstest.Single(t)
 	cluster := env{"NATS_URL=" + server.URL()}
 	first := cluster.start(t, "serve", "planner", "--lease=2s", anyPort)
-	first.says("leading")
+	first.awaitOutput("leading")
 	executor := cluster.start(t, "serve", "executor", "--id=e1", "--no-tables", anyPort)
 	second := cluster.start(t, "serve", "planner", anyPort)
 	sites := []site{siteOf(first), siteOf(second), siteOf(executor), siteOf(cluster.start(t, "serve", "tracker", anyPort))}
 	for _, web := range sites {
-		web.awaits("/readyz", http.StatusOK, "ok")
+		web.awaitResponse("/readyz", http.StatusOK, "ok")
 	}
 	const up = `tamp_executor_up{executor="e1"} `
-	sites[0].awaits("/metrics", http.StatusOK, up+"1")
+	sites[0].awaitResponse("/metrics", http.StatusOK, up+"1")
 
 	first.signal(syscall.SIGSTOP)
-	sites[1].awaits("/metrics", http.StatusOK, up+"1")
-	first.signal(syscall.SIGCONT).says("(?s)leading.*standing by")
-	if metrics := sites[0].awaits("/metrics", http.StatusOK, "go_goroutines"); strings.Contains(metrics, "tamp_") {
-		t.Errorf("a planner that stands by has:\n%s", metrics)
+	sites[1].awaitResponse("/metrics", http.StatusOK, up+"1")
+	first.signal(syscall.SIGCONT).awaitOutput("(?s)leading.*standing by")
+	if metrics := sites[0].awaitResponse("/metrics", http.StatusOK, "go_goroutines"); strings.Contains(metrics, "tamp_") {
+		t.Errorf("want no metrics of tamp from a planner that stands by; got:\n%s", metrics)
 	}
-	executor.signal(syscall.SIGTERM).exits(0)
-	sites[1].awaits("/metrics", http.StatusOK, up+"0")
+	executor.signal(syscall.SIGTERM).awaitExit(0)
+	sites[1].awaitResponse("/metrics", http.StatusOK, up+"0")
 
 	server.Stop(0)
-	sites[3].awaits("/readyz", http.StatusServiceUnavailable, "the tracker is not connected to NATS")
-	sites[3].awaits("/healthz", http.StatusOK, "ok")
+	sites[3].awaitResponse("/readyz", http.StatusServiceUnavailable, "the tracker is not connected to NATS")
+	sites[3].awaitResponse("/healthz", http.StatusOK, "ok")
 }
 
 func TestHTTPIsGuarded(t *testing.T) {
 	t.Parallel()
 	for _, address := range []string{":0", "0.0.0.0:0", "[::]:0"} {
 		// With no NATS to reach, not even a broken guard would listen.
-		env{}.run(t, 2, "serve", "tracker", "--http", address).says("can be reached from other machines")
+		env{}.run(t, 2, "serve", "tracker", "--http", address).awaitOutput("can be reached from other machines")
 	}
-	env{}.run(t, 2, "serve", "tracker", "--http=8080").says("HOST:PORT")
-	env{"TAMP_HTTP_PASSWORD=\n"}.run(t, 2, "serve", "tracker", anyPort).says("it is empty")
+	env{}.run(t, 2, "serve", "tracker", "--http=8080").awaitOutput("HOST:PORT")
+	env{"TAMP_HTTP_PASSWORD=\n"}.run(t, 2, "serve", "tracker", anyPort).awaitOutput("it is empty")
 
 	cluster := env{"NATS_URL=" + natstest.Single(t).URL()}
 	open := siteOf(cluster.start(t, "serve", "tracker", anyPort))
@@ -181,7 +183,8 @@ func TestHTTPIsGuarded(t *testing.T) {
 	} {
 		for path, want := range map[string]int{"/": c.want, "/metrics": c.want, "/healthz": 200} {
 			got, _ := c.web.get(path, func(r *http.Request) {
-				if r.Host = c.host; c.basic != "" {
+				r.Host = c.host
+				if c.basic != "" {
 					r.SetBasicAuth("anyone", c.basic)
 				} else if c.bearer != "" {
 					r.Header.Set("Authorization", "bearer "+c.bearer)
@@ -192,8 +195,8 @@ func TestHTTPIsGuarded(t *testing.T) {
 			}
 		}
 	}
-	locked.awaits("/readyz", http.StatusOK, "ok")
-	cluster.run(t, 1, "serve", "tracker", "--http", strings.TrimPrefix(open.url, "http://")).says("give --http a free port")
+	locked.awaitResponse("/readyz", http.StatusOK, "ok")
+	cluster.run(t, 1, "serve", "tracker", "--http", strings.TrimPrefix(open.url, "http://")).awaitOutput("give --http a free port")
 }
 
 func contentOf(t *testing.T, path string) string {
@@ -206,11 +209,12 @@ func contentOf(t *testing.T, path string) string {
 func TestTheMetricsFileOutlastsAFailure(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	path, file := bloated(t, demo.Bolt, t.TempDir(), `a "b"`), filepath.Join(dir, "t.prom")
+	path := bloatedStore(t, demo.Bolt, t.TempDir(), `a "b"`)
+	file := filepath.Join(dir, "t.prom")
 	const success, failed = `tamp_last_success_timestamp_seconds{file="t.prom"}`, `tamp_last_operation_failed{file="t.prom"}`
 	labels := `{file="t.prom",store=` + strconv.Quote(path) + `}`
-	env{}.run(t, 1, "compact", path, "--metrics-file", path).says("not a file of tamp's metrics")
-	env{}.run(t, 1, "compact", path, "--metrics-file", dir+"/no/t.prom").says("make the directory")
+	env{}.run(t, 1, "compact", path, "--metrics-file", path).awaitOutput("not a file of tamp's metrics")
+	env{}.run(t, 1, "compact", path, "--metrics-file", dir+"/no/t.prom").awaitOutput("make the directory")
 	env{}.run(t, 2, "compact", "--cluster", "--detach", "--metrics-file", file)
 
 	estimate := decode[record](env{}.run(t, 0, "compact", path, "--dry-run", "--json", "--metrics-file", file)).Results[0].Estimate
@@ -224,7 +228,7 @@ func TestTheMetricsFileOutlastsAFailure(t *testing.T) {
 	if at := valueOf(t, metrics, success); at < op.Ended.Unix() {
 		t.Errorf("the last success is at %d, and the run ended at %d", at, op.Ended.Unix())
 	}
-	promtoolAccepts(t, metrics)
+	checkWithPromtool(t, metrics)
 
 	testutil.Must(t, os.WriteFile(file, []byte("# TYPE tamp_last_success_timestamp_seconds gauge\r\n"+success+" 1700000001"), 0o600))
 	env{}.run(t, 1, "compact", path+"-missing", "--metrics-file", file)

@@ -22,8 +22,9 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-const patience = 90 * time.Second
+const waitTimeout = 90 * time.Second
 
+// output is a buffer that a test can read while a process writes to it.
 type output struct {
 	mu  sync.Mutex
 	buf bytes.Buffer
@@ -52,11 +53,13 @@ type process struct {
 // env holds the variables that a test adds to those of tamp's processes.
 type env []string
 
+// start starts tamp with the variables of e, and kills it when the test ends.
 func (e env) start(t *testing.T, args ...string) *process {
 	t.Helper()
 	p := &process{t: t, cmd: exec.Command("tamp", args...), ended: make(chan struct{})}
-	p.cmd.Env = slices.Concat(os.Environ(), isolated(t.TempDir()), e)
-	p.cmd.Stdout, p.cmd.Stderr = &p.stdout, &p.stderr
+	p.cmd.Env = slices.Concat(os.Environ(), isolatedEnv(t.TempDir()), e)
+	p.cmd.Stdout = &p.stdout
+	p.cmd.Stderr = &p.stderr
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	testutil.Must(t, p.cmd.Start())
 	go func() {
@@ -73,17 +76,19 @@ func (e env) start(t *testing.T, args ...string) *process {
 	return p
 }
 
+// run runs tamp to its end, and requires the given exit status.
 func (e env) run(t *testing.T, status int, args ...string) *process {
 	t.Helper()
-	return e.start(t, args...).exits(status)
+	return e.start(t, args...).awaitExit(status)
 }
 
-func (p *process) exits(status int) *process {
+// awaitExit waits for the process to end, and requires the given exit status.
+func (p *process) awaitExit(status int) *process {
 	p.t.Helper()
 	select {
 	case <-p.ended:
-	case <-time.After(patience):
-		p.t.Fatalf("%v has not ended", p.cmd.Args)
+	case <-time.After(waitTimeout):
+		p.t.Fatalf("%v still runs, want exit status %d", p.cmd.Args, status)
 	}
 	if got := p.cmd.ProcessState.ExitCode(); got != status {
 		p.t.Fatalf("%v: exit status %d, want %d", p.cmd.Args, got, status)
@@ -98,11 +103,11 @@ func (p *process) signal(sig syscall.Signal) *process {
 	return p
 }
 
-// says waits until the output matches, and returns the last group of the match.
-func (p *process) says(pattern string) string {
+// awaitOutput waits until the output matches, and returns the last group of the match.
+func (p *process) awaitOutput(pattern string) string {
 	p.t.Helper()
 	re := regexp.MustCompile(pattern)
-	for deadline := time.Now().Add(patience); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
 		over := false
 		select {
 		case <-p.ended:
@@ -116,7 +121,7 @@ func (p *process) says(pattern string) string {
 			break
 		}
 	}
-	p.t.Fatalf("%v never said %q", p.cmd.Args, pattern)
+	p.t.Fatalf("%v printed no match; want output that matches %q", p.cmd.Args, pattern)
 	return ""
 }
 
@@ -132,38 +137,42 @@ func (p *process) child() int {
 	return pid
 }
 
+// record is the JSON that a command prints about an operation, or its error.
 type record struct {
 	messages.Operation
 	Results []messages.BucketStatus
 	Error   messages.Error
 }
 
+// decode parses the process's standard output as JSON.
 func decode[T any](p *process) (result T) {
 	p.t.Helper()
 	testutil.Must(p.t, json.Unmarshal([]byte(p.stdout.String()), &result))
 	return result
 }
 
+// eventually waits until holds returns true, and fails the test after waitTimeout.
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(waitTimeout); !holds(); time.Sleep(50 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
 	}
 }
 
-// bloated makes a store with 1 MB of live data, whose content must be the same
+// bloatedStore makes a store with 1 MB of live data, whose content must be the same
 // when the test ends.
-func bloated(t *testing.T, kind demo.Kind, path ...string) string {
+func bloatedStore(t *testing.T, kind demo.Kind, path ...string) string {
 	t.Helper()
 	name := filepath.Join(path...)
 	testutil.Must(t, demo.Bloat(t.Context(), kind, name, 4000))
-	keeps(t, kind, name)
+	requireContentKept(t, kind, name)
 	return name
 }
 
-func keeps(t *testing.T, kind demo.Kind, path string) {
+// requireContentKept requires that the store has the same content when the test ends.
+func requireContentKept(t *testing.T, kind demo.Kind, path string) {
 	t.Helper()
 	before, err := demo.Read(kind, path)
 	testutil.Must(t, err)

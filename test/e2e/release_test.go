@@ -25,17 +25,17 @@ const (
 	tag = "v0.0.1-test"
 )
 
-// outsider is a user with no checkout, for whom a clone of HEAD stands in for GitHub.
-type outsider struct {
+// externalUser is a user with no checkout, for whom a clone of HEAD stands in for GitHub.
+type externalUser struct {
 	clone string
 	env   []string
 }
 
-func newOutsider(t *testing.T) outsider {
+func newExternalUser(t *testing.T) externalUser {
 	t.Helper()
 	dir := t.TempDir()
-	o := outsider{clone: filepath.Join(dir, "clone")}
-	config := saved(t, dir, "gitconfig", fmt.Sprintf("[url %q]\ninsteadOf = https://%s\n[safe]\ndirectory = *\n", "file://"+o.clone, module))
+	o := externalUser{clone: filepath.Join(dir, "clone")}
+	config := writeFile(t, dir, "gitconfig", fmt.Sprintf("[url %q]\ninsteadOf = https://%s\n[safe]\ndirectory = *\n", "file://"+o.clone, module))
 	o.env = []string{"GIT_CONFIG_GLOBAL=" + config, "GIT_ALLOW_PROTOCOL=file", "GOPRIVATE=" + module, "GOWORK=off", "CGO_ENABLED=0", "MAKEFLAGS="}
 	o.run(t, "../..", "git", "clone", "--quiet", "--no-tags", ".", o.clone)
 	o.run(t, o.clone, "git", "tag", tag)
@@ -48,11 +48,13 @@ func newOutsider(t *testing.T) outsider {
 	return o
 }
 
-func (o outsider) run(t *testing.T, dir string, args ...string) string {
+func (o externalUser) run(t *testing.T, dir string, args ...string) string {
 	t.Helper()
 	cmd := exec.CommandContext(t.Context(), args[0], args[1:]...)
 	var stderr output
-	cmd.Dir, cmd.Env, cmd.Stderr = dir, slices.Concat(os.Environ(), o.env), &stderr
+	cmd.Dir = dir
+	cmd.Env = slices.Concat(os.Environ(), o.env)
+	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
 		t.Fatalf("%v: %v\n%s%s", args, err, out, &stderr)
@@ -60,20 +62,20 @@ func (o outsider) run(t *testing.T, dir string, args ...string) string {
 	return string(out)
 }
 
-// compacts requires that an installed tamp knows its version and does its main job.
-func (o outsider) compacts(t *testing.T, binary string) {
+// requireCompacts requires that an installed tamp knows its version and does its main job.
+func (o externalUser) requireCompacts(t *testing.T, binary string) {
 	t.Helper()
 	dir := t.TempDir()
-	o.env = isolated(t.TempDir())
+	o.env = isolatedEnv(t.TempDir())
 	if got := o.run(t, dir, binary, "version"); !strings.HasPrefix(got, "tamp "+tag+" ") {
 		t.Errorf("the version is %q, want %s", got, tag)
 	}
 	for _, kind := range []demo.Kind{demo.Pebble, demo.PebbleV1, demo.Bolt} {
-		path := bloated(t, kind, dir, string(kind))
+		path := bloatedStore(t, kind, dir, string(kind))
 		before := bytesUnder(t, path)
 		o.run(t, dir, binary, "compact", "--verify", path)
 		if after := bytesUnder(t, path); after > before/2 {
-			t.Errorf("%s went from %d to %d bytes", kind, before, after)
+			t.Errorf("%s went from %d to %d bytes, want at most half", kind, before, after)
 		}
 	}
 }
@@ -89,12 +91,12 @@ func bytesUnder(t *testing.T, path string) (total int64) {
 	return total
 }
 
-// builds makes a module that imports the packages, and gives the modules that it links.
-func (o outsider) builds(t *testing.T, packages ...string) (linked string) {
+// buildImporter makes a module that imports the packages, and gives the modules that it links.
+func (o externalUser) buildImporter(t *testing.T, packages ...string) (linked string) {
 	t.Helper()
 	dir := t.TempDir()
-	saved(t, dir, "main.go", "package main\nimport _ \""+strings.Join(packages, "\"\nimport _ \"")+"\"\nfunc main() {}\n")
-	saved(t, dir, "go.mod", "module example.com/user\nrequire "+module+" "+tag+"\n")
+	writeFile(t, dir, "main.go", "package main\nimport _ \""+strings.Join(packages, "\"\nimport _ \"")+"\"\nfunc main() {}\n")
+	writeFile(t, dir, "go.mod", "module example.com/user\nrequire "+module+" "+tag+"\n")
 	o.run(t, dir, "go", "mod", "tidy")
 	o.run(t, dir, "go", "build", "-o", "user", ".")
 	info, err := buildinfo.ReadFile(filepath.Join(dir, "user"))
@@ -106,13 +108,14 @@ func TestRelease(t *testing.T) {
 	if os.Getenv("TAMP_TEST_RELEASE") == "" {
 		t.Skip("`make test-release` runs this")
 	}
-	o := newOutsider(t)
+	o := newExternalUser(t)
 	public := slices.DeleteFunc(
 		strings.Fields(o.run(t, o.clone, "go", "list", "-f", "{{if .GoFiles}}{{.ImportPath}}{{end}}", "./pkg/...", "./services/...", "./streams")),
 		func(path string) bool { return strings.Contains(path, "/internal/") })
 
 	t.Run("archive", func(t *testing.T) {
-		dir, platform := t.TempDir(), runtime.GOOS+"_"+runtime.GOARCH
+		dir := t.TempDir()
+		platform := runtime.GOOS + "_" + runtime.GOARCH
 		o.run(t, o.clone, "make", "dist", "PLATFORMS="+platform, "DIST="+dir, "VERSION="+tag)
 		name := "tamp_" + tag + "_" + platform
 		archive, err := os.ReadFile(filepath.Join(dir, name+".tar.gz"))
@@ -127,22 +130,22 @@ func TestRelease(t *testing.T) {
 			equal(t, "needs a dynamic loader", file.Section(".interp") != nil, false)
 			testutil.Must(t, file.Close())
 		}
-		o.compacts(t, binary)
+		o.requireCompacts(t, binary)
 	})
 	t.Run("go install", func(t *testing.T) {
 		dir := t.TempDir()
 		o.run(t, dir, "env", "GOBIN="+dir, "go", "install", module+"/cmd/tamp@"+tag)
-		o.compacts(t, filepath.Join(dir, "tamp"))
+		o.requireCompacts(t, filepath.Join(dir, "tamp"))
 	})
-	t.Run("every package", func(t *testing.T) { o.builds(t, public...) })
+	t.Run("every package", func(t *testing.T) { o.buildImporter(t, public...) })
 	// Pebble's dependencies ask for a genproto from before it was split, which can make the exporters' imports ambiguous.
 	exporters := []string{
 		"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc", "go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp",
 		"go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetricgrpc", "go.opentelemetry.io/otel/exporters/otlp/otlpmetric/otlpmetrichttp",
 	}
-	t.Run("with the OTLP exporters", func(t *testing.T) { o.builds(t, slices.Concat(public, exporters)...) })
+	t.Run("with the OTLP exporters", func(t *testing.T) { o.buildImporter(t, slices.Concat(public, exporters)...) })
 	t.Run("bbolt alone", func(t *testing.T) {
-		linked := o.builds(t, module+"/pkg/bolt")
+		linked := o.buildImporter(t, module+"/pkg/bolt")
 		if !strings.Contains(linked, "go.etcd.io/bbolt") || strings.Contains(linked, "nats-io") || strings.Contains(linked, "pebble") {
 			t.Errorf("want bbolt, and neither NATS nor Pebble, in\n%s", linked)
 		}

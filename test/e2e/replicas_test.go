@@ -20,20 +20,20 @@ import (
 
 // replicas is a cluster whose executors hold the members of the replica group g.
 type replicas struct {
-	steered
+	hookedService
 	t *testing.T
 }
 
 func newReplicas(t *testing.T, stores ...string) replicas {
 	t.Helper()
 	t.Parallel()
-	r := replicas{newSteered(t), t}
+	r := replicas{newHookedService(t), t}
 	r.env = append(r.env, "NATS_URL="+natstest.Single(t).URL())
 	for _, name := range stores {
-		bloated(t, demo.Bolt, r.dir, name)
+		bloatedStore(t, demo.Bolt, r.dir, name)
 	}
 	r.start(t, "serve", "tracker")
-	r.start(t, "serve", "planner").says("leading")
+	r.start(t, "serve", "planner").awaitOutput("leading")
 	return r
 }
 
@@ -44,14 +44,15 @@ func (r replicas) serve(id, path string, keys ...string) *process {
 	file := r.write(r.t, id+".yaml", fmt.Sprintf("id: %s\nno-tables: true\nstore:\n- table: db.%[1]s\n  path: %s\n  group: g\n"+
 		"  stop: echo %[1]s >>steps\n  start: 'true'\n  %[3]s\n", id, path, strings.Join(keys, "\n  ")))
 	p := r.start(r.t, "serve", "executor", "--config", file)
-	p.says("msg=ready")
+	p.awaitOutput("msg=ready")
 	return p
 }
 
 // hide moves a store away until the returned function is called, or the test ends.
 func (r replicas) hide(name string) (restore func()) {
 	r.t.Helper()
-	path, hidden := filepath.Join(r.dir, name), filepath.Join(r.dir, "hidden-"+name)
+	path := filepath.Join(r.dir, name)
+	hidden := filepath.Join(r.dir, "hidden-"+name)
 	testutil.Must(r.t, os.Rename(path, hidden))
 	restore = func() {
 		if _, err := os.Stat(hidden); err == nil {
@@ -63,21 +64,21 @@ func (r replicas) hide(name string) (restore func()) {
 	return restore
 }
 
-// waits shows that an operation waits for the reason given and stops no service. It
+// requireWait shows that an operation waits for the reason given and stops no service. It
 // then cancels the operation, and gives its id.
-func (r replicas) waits(reason string, args ...string) string {
+func (r replicas) requireWait(reason string, args ...string) string {
 	r.t.Helper()
 	before := r.read("steps")
 	p := r.start(r.t, append([]string{"compact"}, args...)...)
-	p.says("waiting: the member of replica group g on " + reason)
-	id := p.says(`operation (\w+):`)
+	p.awaitOutput("waiting: the member of replica group g on " + reason)
+	id := p.awaitOutput(`operation (\w+):`)
 	r.run(r.t, 0, "cancel", id)
 	equal(r.t, "the services stopped", r.read("steps"), before)
 	return id
 }
 
-// gone is the reason to wait for a store of executor m1 that is missing.
-func (r replicas) gone(name string) string {
+// missingReason is the reason to wait for a store of executor m1 that is missing.
+func (r replicas) missingReason(name string) string {
 	return "m1 is down: " + regexp.QuoteMeta(filepath.Join(r.dir, name)) + ": .*configuration.*tamp forget"
 }
 
@@ -86,23 +87,23 @@ func TestAMemberWhoseStoreVanishesHoldsItsGroup(t *testing.T) {
 	first := r.serve("m1", "one")
 	r.serve("m2", "two")
 	restore := r.hide("one")
-	first.says("a member is missing")
-	id := r.waits(r.gone("one"), "--cluster", "--keep-going")
-	r.waits(r.gone("one"), "--retry", id)
-	r.waits(r.gone("one"), "--database=db", "--table=m2")
-	r.waits(r.gone("one"), "--cluster", "--executor=m2")
+	first.awaitOutput("a member is missing")
+	id := r.requireWait(r.missingReason("one"), "--cluster", "--keep-going")
+	r.requireWait(r.missingReason("one"), "--retry", id)
+	r.requireWait(r.missingReason("one"), "--database=db", "--table=m2")
+	r.requireWait(r.missingReason("one"), "--cluster", "--executor=m2")
 	failure := decode[record](r.run(t, 1, "compact", "--cluster", "--json")).Errors[0]
 	if path := filepath.Join(r.dir, "one"); failure.Code != store.CodeNotFound || !strings.Contains(failure.Message, path) {
 		t.Errorf("the member's own job gives %+v, want not_found with %s", failure, path)
 	}
 
-	first.signal(syscall.SIGTERM).exits(0)
-	r.waits("m1 is down", "--cluster", "--executor=m2")
+	first.signal(syscall.SIGTERM).awaitExit(0)
+	r.requireWait("m1 is down", "--cluster", "--executor=m2")
 	// This executor has never seen the store, and finds an empty mount point.
 	r.run(t, 0, "forget", "m1")
 	testutil.Must(t, os.Mkdir(filepath.Join(r.dir, "one"), 0o700))
 	r.serve("m1", "one")
-	r.waits(r.gone("one"), "--cluster", "--executor=m2")
+	r.requireWait(r.missingReason("one"), "--cluster", "--executor=m2")
 
 	restore()
 	r.run(t, 0, "compact", "--cluster")
@@ -113,16 +114,16 @@ func TestAMissingMatchOfAGlobStaysAMemberUntilTheOperatorEndsThat(t *testing.T) 
 	r := newReplicas(t, "copy-a", "copy-b", "copy-c", "other")
 	r.write(t, "copy-notes.txt", "This was never a store.")
 	r.serve("m2", "other")
-	r.serve("m1", "copy-*").signal(syscall.SIGTERM).exits(0)
+	r.serve("m1", "copy-*").signal(syscall.SIGTERM).awaitExit(0)
 	r.hide("copy-c")
 	first := r.serve("m1", "copy-*")
-	r.waits(r.gone("copy-c"), "--cluster", "--keep-going")
+	r.requireWait(r.missingReason("copy-c"), "--cluster", "--keep-going")
 
-	first.signal(syscall.SIGTERM).exits(0)
+	first.signal(syscall.SIGTERM).awaitExit(0)
 	first = r.serve("m1", "copy-[ab]")
 	equal(t, "counts", decode[record](r.run(t, 0, "compact", "--cluster", "--json")).Buckets, messages.Counts{Total: 3, Succeeded: 3})
 
-	first.signal(syscall.SIGTERM).exits(0)
+	first.signal(syscall.SIGTERM).awaitExit(0)
 	r.hide("copy-b")
 	r.run(t, 0, "forget", "m1")
 	r.serve("m1", "copy-[ab]")
@@ -134,18 +135,18 @@ func TestAGlobThatHasFoundNoMemberHoldsItsGroup(t *testing.T) {
 	restore := r.hide("copy-a")
 	first := r.serve("m1", "copy-*")
 	r.serve("m2", "other")
-	r.waits(r.gone("copy-*"), "--cluster", "--executor=m2")
+	r.requireWait(r.missingReason("copy-*"), "--cluster", "--executor=m2")
 	restore()
-	first.says(`(?s)store is gone.*msg=registered [^\n]*stores=1\n`)
+	first.awaitOutput(`(?s)store is gone.*msg=registered [^\n]*stores=1\n`)
 	equal(t, "counts", decode[record](r.run(t, 0, "compact", "--cluster", "--json")).Buckets, messages.Counts{Total: 2, Succeeded: 2})
 }
 
 func TestAWiderGlobDoesNotTakeAMemberOutOfItsGroup(t *testing.T) {
 	r := newReplicas(t, "one", "two")
 	file := r.write(t, "m1.yaml", "id: m1\nno-tables: true\nstore:\n- db.all=o*\n- {table: db.m1, path: one, group: g, ready: 'false'}\n")
-	r.start(t, "serve", "executor", "--config", file).says("msg=ready")
+	r.start(t, "serve", "executor", "--config", file).awaitOutput("msg=ready")
 	r.serve("m2", "two")
-	r.waits("m1 is unhealthy", "--cluster", "--executor=m2")
+	r.requireWait("m1 is unhealthy", "--cluster", "--executor=m2")
 }
 
 func TestALeadsCommandThatPassesNowhereIsAWarning(t *testing.T) {
@@ -153,8 +154,8 @@ func TestALeadsCommandThatPassesNowhereIsAWarning(t *testing.T) {
 	first := r.serve("m1", "one", "leads: test -e m1-leads")
 	r.serve("m2", "two", "leads: 'false'")
 	const warning = "warning: the leads check passed on no member of replica group g"
-	r.run(t, 0, "compact", "--cluster").says("one on m1: " + warning)
-	first.says(`level=WARN msg="the leads check passes on no member`)
+	r.run(t, 0, "compact", "--cluster").awaitOutput("one on m1: " + warning)
+	first.awaitOutput(`level=WARN msg="the leads check passes on no member`)
 
 	r.write(t, "m1-leads", "")
 	r.write(t, "steps", "")

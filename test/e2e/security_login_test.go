@@ -43,8 +43,8 @@ func selfSigned(t *testing.T) (cert, key string) {
 	keyDER, err := x509.MarshalPKCS8PrivateKey(private)
 	testutil.Must(t, err)
 	dir := t.TempDir()
-	return saved(t, dir, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))),
-		saved(t, dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})))
+	return writeFile(t, dir, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certDER}))),
+		writeFile(t, dir, "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: keyDER})))
 }
 
 func (e env) with(more ...string) env { return append(e[:len(e):len(e)], more...) }
@@ -52,8 +52,8 @@ func (e env) with(more ...string) env { return append(e[:len(e):len(e)], more...
 func serveAllWith(t *testing.T, flags ...string) (url string) {
 	t.Helper()
 	all := env{}.start(t, append([]string{"serve", "all", "--listen=127.0.0.1:0", "--log-level=debug"}, flags...)...)
-	t.Cleanup(func() { keepsSecret(t, all) })
-	return all.says(`listening on (\S+)`)
+	t.Cleanup(func() { requireNoSecret(t, all) })
+	return all.awaitOutput(`listening on (\S+)`)
 }
 
 func TestPasswordsAndContexts(t *testing.T) {
@@ -62,23 +62,23 @@ func TestPasswordsAndContexts(t *testing.T) {
 	at := env{"NATS_URL=" + url}
 	at.run(t, 0, "status", "--user=ann", "--password="+secret)
 	at.with("NATS_PASSWORD="+secret+"\n").run(t, 0, "status", "--user=ann")
-	at.denied(t, "refused the login", "status")
-	at.denied(t, "refused the login", "status", "--user=ann", "--password=wrong-"+secret)
+	at.requireDenied(t, "refused the login", "status")
+	at.requireDenied(t, "refused the login", "status", "--user=ann", "--password=wrong-"+secret)
 
 	config := t.TempDir()
-	saved(t, config, "nats/context/prod.json", fmt.Sprintf("\ufeff{\r\n"+`"url":%q,"user":"ann","password":%q,"nsc":""}`, url, secret))
-	saved(t, config, "nats/context/edge.json", fmt.Sprintf(`{"url":%q,"jetstream_domain":"edge"}`, url))
-	saved(t, config, "nats/context/torn.json", `{"password":`+secret)
-	saved(t, config, "nats/context.txt", "prod\r\n")
+	writeFile(t, config, "nats/context/prod.json", fmt.Sprintf("\ufeff{\r\n"+`"url":%q,"user":"ann","password":%q,"nsc":""}`, url, secret))
+	writeFile(t, config, "nats/context/edge.json", fmt.Sprintf(`{"url":%q,"jetstream_domain":"edge"}`, url))
+	writeFile(t, config, "nats/context/torn.json", `{"password":`+secret)
+	writeFile(t, config, "nats/context.txt", "prod\r\n")
 	home := env{"XDG_CONFIG_HOME=" + config}
 	home.run(t, 0, "status", "--context=prod") // over the invalid NATS_URL of every test
 	home.with("NATS_URL=").run(t, 0, "status")
 	// The selected context's login is not for a server that the user names.
-	home.denied(t, "refused the login", "status", "--server="+url)
-	home.denied(t, "refused the login", "status", "--context=prod", "--user=bob")
-	home.run(t, 1, "status", "--context=edge").says("jetstream_domain")
-	home.run(t, 1, "status", "--context=staging").says("nats context ls")
-	keepsSecret(t, home.run(t, 1, "status", "--context=torn"))
+	home.requireDenied(t, "refused the login", "status", "--server="+url)
+	home.requireDenied(t, "refused the login", "status", "--context=prod", "--user=bob")
+	home.run(t, 1, "status", "--context=edge").awaitOutput("jetstream_domain")
+	home.run(t, 1, "status", "--context=staging").awaitOutput("nats context ls")
+	requireNoSecret(t, home.run(t, 1, "status", "--context=torn"))
 }
 
 func TestTokensAndTLS(t *testing.T) {
@@ -87,9 +87,9 @@ func TestTokensAndTLS(t *testing.T) {
 	url := serveAllWith(t, "--listen-token="+secret+"\r\n", "--listen-tlscert="+cert, "--listen-tlskey="+key)
 	at := env{"NATS_URL=" + url, "NATS_TOKEN=" + secret}
 	at.run(t, 0, "status", "--tlsca="+cert)
-	at.denied(t, "--tlsca", "status")
-	at.denied(t, "refused the login", "status", "--tlsca="+cert, "--token=wrong-"+secret)
-	at.denied(t, "offers no TLS", "status", "--tlsca="+cert, "--server="+natstest.Single(t).URL())
+	at.requireDenied(t, "--tlsca", "status")
+	at.requireDenied(t, "refused the login", "status", "--tlsca="+cert, "--token=wrong-"+secret)
+	at.requireDenied(t, "offers no TLS", "status", "--tlsca="+cert, "--server="+natstest.Single(t).URL())
 }
 
 func TestMutualTLS(t *testing.T) {
@@ -99,8 +99,8 @@ func TestMutualTLS(t *testing.T) {
 	url := serveAllWith(t, "--listen-tlscert="+cert, "--listen-tlskey="+key, "--listen-tlsca="+clientCert)
 	at := env{"NATS_URL=" + url, "NATS_CA=" + cert}
 	at.with("NATS_CERT="+clientCert, "NATS_KEY="+clientKey).run(t, 0, "status")
-	at.denied(t, "--tlscert", "status")
-	at.denied(t, "--tlscert", "status", "--tlscert="+cert, "--tlskey="+key)
+	at.requireDenied(t, "--tlscert", "status")
+	at.requireDenied(t, "--tlscert", "status", "--tlscert="+cert, "--tlskey="+key)
 }
 
 func keyPair(t *testing.T, kind nkeys.PrefixByte) (pair nkeys.KeyPair, public, seed string) {
@@ -119,7 +119,7 @@ func TestNKeysAndCredentialsFiles(t *testing.T) {
 	dir := t.TempDir()
 	_, user, seed := keyPair(t, nkeys.PrefixByteUser)
 	_, _, otherSeed := keyPair(t, nkeys.PrefixByteUser)
-	seedFile := saved(t, dir, "user.nk", seed+"\r\n")
+	seedFile := writeFile(t, dir, "user.nk", seed+"\r\n")
 	at := env{"NATS_URL=" + natstest.Single(t, func(opts *server.Options) { opts.Nkeys = []*server.NkeyUser{{Nkey: user}} }).URL()}
 	at.start(t, "serve", "planner", "--nkey="+seedFile)
 	eventually(t, "a planner answers", func() bool {
@@ -127,8 +127,8 @@ func TestNKeysAndCredentialsFiles(t *testing.T) {
 		<-p.ended
 		return p.cmd.ProcessState.Success()
 	})
-	at.denied(t, "refused the login", "status", "--nkey="+saved(t, dir, "other.nk", otherSeed))
-	at.run(t, 1, "status", "--creds="+seedFile).says("use --nkey")
+	at.requireDenied(t, "refused the login", "status", "--nkey="+writeFile(t, dir, "other.nk", otherSeed))
+	at.run(t, 1, "status", "--creds="+seedFile).awaitOutput("use --nkey")
 
 	operatorPair, operator, _ := keyPair(t, nkeys.PrefixByteOperator)
 	accountPair, account, _ := keyPair(t, nkeys.PrefixByteAccount)
@@ -137,7 +137,8 @@ func TestNKeysAndCredentialsFiles(t *testing.T) {
 	for _, name := range []string{account, system} {
 		claims := jwt.NewAccountClaims(name)
 		if name == account {
-			claims.Limits.DiskStorage, claims.Limits.MemoryStorage = jwt.NoLimit, jwt.NoLimit
+			claims.Limits.DiskStorage = jwt.NoLimit
+			claims.Limits.MemoryStorage = jwt.NoLimit
 		}
 		token, err := claims.Encode(operatorPair)
 		testutil.Must(t, err)
@@ -147,25 +148,27 @@ func TestNKeysAndCredentialsFiles(t *testing.T) {
 	testutil.Must(t, err)
 	creds, err := jwt.FormatUserConfig(token, []byte(seed))
 	testutil.Must(t, err)
-	credsFile := saved(t, dir, "user.creds", strings.ReplaceAll(string(creds), "\n", "\r\n"))
+	credsFile := writeFile(t, dir, "user.creds", strings.ReplaceAll(string(creds), "\n", "\r\n"))
 	at = env{"NATS_URL=" + natstest.Single(t, func(opts *server.Options) {
-		opts.TrustedKeys, opts.AccountResolver, opts.SystemAccount = []string{operator}, resolver, system
+		opts.TrustedKeys = []string{operator}
+		opts.AccountResolver = resolver
+		opts.SystemAccount = system
 	}).URL()}
-	at.with("NATS_CREDS="+credsFile).start(t, "serve", "executor", "--id=e1", "--no-tables").says("ready")
-	at.denied(t, "refused the login", "status")
+	at.with("NATS_CREDS="+credsFile).start(t, "serve", "executor", "--id=e1", "--no-tables").awaitOutput("ready")
+	at.requireDenied(t, "refused the login", "status")
 }
 
 func TestServeAllRefusesAnOpenAddress(t *testing.T) {
 	t.Parallel()
 	// A name that cannot resolve, so that nothing listens even if the guard is broken.
-	env{}.run(t, 1, "serve", "all", "--listen=tamp..invalid:0").says("not a loopback address.*--listen-no-auth")
-	env{}.run(t, 2, "serve", "all", "--listen=127.0.0.1:0", "--listen-user=ann").says("need each other")
+	env{}.run(t, 1, "serve", "all", "--listen=tamp..invalid:0").awaitOutput("not a loopback address.*--listen-no-auth")
+	env{}.run(t, 2, "serve", "all", "--listen=127.0.0.1:0", "--listen-user=ann").awaitOutput("need each other")
 }
 
 func TestMistakesGiveNoSecretAway(t *testing.T) {
 	t.Parallel()
 	address := strings.TrimPrefix(natstest.Single(t, func(opts *server.Options) { opts.Authorization = "other" }).URL(), "nats://")
-	file := saved(t, t.TempDir(), "file", secret)
+	file := writeFile(t, t.TempDir(), "file", secret)
 	mistakes := [][]string{{"--password=" + secret}, {"--tlscert=" + file, "--tlskey=" + secret}, {"--tlscert=" + file, "--tlskey=" + file}}
 	for _, flag := range []string{"--creds=", "--nkey=", "--tlsca="} {
 		mistakes = append(mistakes, []string{flag + secret}, []string{flag + file})
@@ -175,9 +178,9 @@ func TestMistakesGiveNoSecretAway(t *testing.T) {
 	}
 	for _, flags := range mistakes {
 		p := env{"NATS_URL=" + address}.start(t, append([]string{"status", "--json", "--log-level=debug"}, flags...)...)
-		p.says("tamp: ")
+		p.awaitOutput("tamp: ")
 		<-p.ended
-		keepsSecret(t, p)
+		requireNoSecret(t, p)
 	}
 }
 
@@ -189,19 +192,19 @@ func TestSecretsStayOutOfHintsRecordsAndTraces(t *testing.T) {
 	traced := env{"OTEL_SDK_DISABLED=false", "OTEL_EXPORTER_OTLP_ENDPOINT=" + collector.URL, "OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf", "OTEL_EXPORTER_OTLP_COMPRESSION=none"}
 	data := t.TempDir()
 	all := traced.start(t, "serve", "all", "--listen=127.0.0.1:0", "--log-level=debug", "--data="+data, "--listen-token="+secret,
-		"--store=shop.orders="+bloated(t, demo.Bolt, t.TempDir(), "a"))
-	address := all.says(`listening on nats://(\S+)`)
+		"--store=shop.orders="+bloatedStore(t, demo.Bolt, t.TempDir(), "a"))
+	address := all.awaitOutput(`listening on nats://(\S+)`)
 	login := []string{"--server=nats://" + secret + "@" + address, "--log-level=debug"}
 	run := func(status int, args ...string) *process {
 		t.Helper()
 		p := traced.run(t, status, append(args, login...)...)
-		keepsSecret(t, p)
+		requireNoSecret(t, p)
 		return p
 	}
-	id := run(0, "compact", "--cluster", slow, "--detach").says(`tamp watch (\w{26}) --server nats://` + address)
-	run(3, "compact", "--database=shop").says("--server nats://" + address)
+	id := run(0, "compact", "--cluster", slowRate, "--detach").awaitOutput(`tamp watch (\w{26}) --server nats://` + address)
+	run(3, "compact", "--database=shop").awaitOutput("--server nats://" + address)
 	run(0, "cancel", id, "--json")
-	keepsSecret(t, all.signal(syscall.SIGTERM).exits(0))
+	requireNoSecret(t, all.signal(syscall.SIGTERM).awaitExit(0))
 
 	var state output
 	testutil.Must(t, fs.WalkDir(os.DirFS(data), ".", func(path string, entry fs.DirEntry, err error) error {

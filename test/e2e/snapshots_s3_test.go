@@ -26,8 +26,8 @@ func TestAWrongS3BucketStopsTheStart(t *testing.T) {
 	}
 
 	right := serve("right")
-	right.says("listening on")
-	right.signal(syscall.SIGTERM).exits(0)
+	right.awaitOutput("listening on")
+	right.signal(syscall.SIGTERM).awaitExit(0)
 
-	serve("wrong").exits(1).says("cannot use --snapshots .*create the bucket")
+	serve("wrong").awaitExit(1).awaitOutput("cannot use --snapshots .*create the bucket")
 }

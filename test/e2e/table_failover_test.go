@@ -44,9 +44,12 @@ func TestATableOutlivesALeaderAndThePlannerInMidCompaction(t *testing.T) {
 	}
 }
 
+// loseLeaderAndPlanner sends sig to a bucket's leader and to the planner during a compaction, and
+// requires that no write is lost or repeated.
 func loseLeaderAndPlanner(t *testing.T, sig syscall.Signal) {
 	h := startHosting(t)
-	ctx, heads := t.Context(), watchHeads(t, h.nc)
+	ctx := t.Context()
+	heads := watchHeads(t, h.nc)
 	want := h.fillHeldBucket()
 	writers := startWriters(t, h.table)
 	writers.advance()
@@ -57,19 +60,19 @@ func loseLeaderAndPlanner(t *testing.T, sig syscall.Signal) {
 	h.planner.signal(sig)
 	atLoss := heads.latest(0)
 	writers.advance() // with no planner, and no leader for two buckets
-	h.start(t, "serve", "planner", shortLease).says("leading")
+	h.start(t, "serve", "planner", shortLease).awaitOutput("leading")
 
 	op := decode[record](h.run(t, 0, "watch", string(id), "--json"))
 	equal(t, "state", op.State, messages.Succeeded)
 	equal(t, "counts", op.Buckets, messages.Counts{Total: tableBuckets, Succeeded: tableBuckets})
-	held := countedOnce(t, op)[heldBucket]
+	held := requireCountedOnce(t, op)[heldBucket]
 	if held.Executor == leader || held.Result.Snapshot <= atLoss.Latest().ID || held.Result.Written == 0 {
 		t.Errorf("%s was lost at snapshot %d, and its bucket ended on %s with %+v", leader, atLoss.Latest().ID, held.Executor, held.Result)
 	}
 
 	if sig == syscall.SIGSTOP {
 		h.executors[leader].signal(syscall.SIGCONT)
-		h.planner.signal(syscall.SIGCONT).says("(?s)leading.*standing by")
+		h.planner.signal(syscall.SIGCONT).awaitOutput("(?s)leading.*standing by")
 		h.awaitLeaders(3) // the thawed executor has found out, and joined as a new one
 	}
 	writers.advance()
@@ -85,8 +88,8 @@ func loseLeaderAndPlanner(t *testing.T, sig syscall.Signal) {
 	}
 }
 
-// countedOnce checks a record's sums against its results, and gives those by bucket.
-func countedOnce(t *testing.T, op record) map[string]messages.BucketStatus {
+// requireCountedOnce checks a record's sums against its results, and gives those by bucket.
+func requireCountedOnce(t *testing.T, op record) map[string]messages.BucketStatus {
 	t.Helper()
 	results := map[string]messages.BucketStatus{}
 	var before, after int64
@@ -94,7 +97,9 @@ func countedOnce(t *testing.T, op record) map[string]messages.BucketStatus {
 		if b.Result == nil || b.Result.Snapshot == 0 {
 			t.Fatalf("%s has no snapshot: %+v", b.Bucket, b)
 		}
-		results[b.Bucket], before, after = b, before+b.Result.Before, after+b.Result.After
+		results[b.Bucket] = b
+		before += b.Result.Before
+		after += b.Result.After
 	}
 	equal(t, "results, and their buckets", [2]int{len(op.Results), len(results)}, [2]int{tableBuckets, tableBuckets})
 	equal(t, "bytes before and after", [2]int64{op.Bytes.Before, op.Bytes.After}, [2]int64{before, after})
@@ -117,13 +122,13 @@ func startHosting(t *testing.T) *hosting {
 	servers := natstest.Cluster(t)
 	h := &hosting{env: env{"NATS_URL=" + servers.URL()}, t: t, nc: servers.Connect(t), executors: map[string]*process{}}
 	h.planner = h.start(t, "serve", "planner", shortLease)
-	h.planner.says("leading")
+	h.planner.awaitOutput("leading")
 	h.start(t, "serve", "tracker")
 	for _, id := range []string{"e1", "e2", "e3"} {
 		h.executors[id] = h.start(t, "serve", "executor", "--id", id, shortLease)
 	}
 	for _, executor := range h.executors {
-		executor.says("ready")
+		executor.awaitOutput("ready")
 	}
 	h.run(t, 0, "table", "create", orders.String(), fmt.Sprint("--buckets=", tableBuckets), "--option=changelog-producer=lookup",
 		"--option=commit.interval=1s", "--option=compaction.force-rewrite-all-files=true")
@@ -223,6 +228,7 @@ func watchHeads(t *testing.T, nc *nats.Conn) *headLog {
 	return log
 }
 
+// follows reports whether next may replace last as a bucket's head.
 func follows(next, last catalog.Head) bool {
 	sameOrLaterTerm := next.Epoch > last.Epoch || next.Epoch == last.Epoch && next.Leader == last.Leader
 	return sameOrLaterTerm && (next.Latest().ID > last.Latest().ID || next.Latest().Object == last.Latest().Object)

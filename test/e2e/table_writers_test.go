@@ -60,22 +60,22 @@ type writers struct {
 }
 
 func startWriters(t *testing.T, table *client.Table) *writers {
-	stopped, stop := context.WithCancel(t.Context())
+	stopCtx, stop := context.WithCancel(t.Context())
 	w := &writers{t: t, stop: stop}
 	t.Cleanup(w.running.Wait)
 	for id := range w.acknowledged {
 		w.acknowledged[id] = content{}
 		w.running.Go(func() {
-			pace := time.NewTicker(100 * time.Millisecond)
-			defer pace.Stop()
-			for round := 0; stopped.Err() == nil; round++ {
+			ticker := time.NewTicker(100 * time.Millisecond)
+			defer ticker.Stop()
+			for round := 0; stopCtx.Err() == nil; round++ {
 				if err := w.write(table, id, round); err != nil {
 					if t.Context().Err() == nil {
 						t.Errorf("writer %d, round %d: %v", id, round, err)
 					}
 					return
 				}
-				<-pace.C
+				<-ticker.C
 			}
 		})
 	}
@@ -85,7 +85,8 @@ func startWriters(t *testing.T, table *client.Table) *writers {
 // write adds a key that no later write can make up for, and updates and deletes others.
 // Writer 0 then reads an update back.
 func (w *writers) write(table *client.Table, id, round int) error {
-	ctx, value := w.t.Context(), fmt.Appendf(nil, `{"round":%d}`, round)
+	ctx := w.t.Context()
+	value := fmt.Appendf(nil, `{"round":%d}`, round)
 	hot := func(n int) string { return fmt.Sprintf("writer %d, hot %d", id, n%23) }
 	rows := []messages.Row{
 		{Key: hot(round), Value: value},

@@ -140,9 +140,9 @@ func TestOneTraceRunsThroughEveryService(t *testing.T) {
 	for _, protocol := range []string{"grpc", "http/protobuf"} {
 		got, settings := collect(t, protocol)
 		p := append(settings, traceparent, "OTEL_EXPORTER_OTLP_HEADERS=tenant=blue", "OTEL_RESOURCE_ATTRIBUTES=host.name=rack%201,service.name=shop").
-			run(t, 0, "compact", "--json", "--verify", "--log-level=info", bloated(t, demo.Bolt, t.TempDir(), "db"))
+			run(t, 0, "compact", "--json", "--verify", "--log-level=info", bloatedStore(t, demo.Bolt, t.TempDir(), "db"))
 		equal(t, "the record's trace", decode[record](p).TraceID, callersTrace)
-		p.says("compacted.* trace_id=" + callersTrace)
+		p.awaitOutput("compacted.* trace_id=" + callersTrace)
 		const trace = "trace=" + callersTrace
 		for _, facts := range [][]string{
 			{"service.name=shop-cli", trace, "span=tamp compact", "parent=" + callersSpan},
@@ -153,7 +153,8 @@ func TestOneTraceRunsThroughEveryService(t *testing.T) {
 			{"service.name=shop-tracker", trace, "span=tamp.fold"},
 			{"service.name=shop-executor", "metric=tamp.freed"},
 		} {
-			if facts = append(facts, "tenant=blue", "host.name=rack 1"); !got.has(facts...) {
+			facts = append(facts, "tenant=blue", "host.name=rack 1")
+			if !got.has(facts...) {
 				t.Errorf("over %s, nothing has %q", protocol, facts)
 			}
 		}
@@ -164,8 +165,8 @@ func TestATraceThatIsNotSampledIsLoggedButNotSent(t *testing.T) {
 	t.Parallel()
 	for _, setting := range []string{"OTEL_TRACES_SAMPLER=always_off", strings.TrimSuffix(traceparent, "1") + "0"} {
 		got, settings := collect(t, "http/protobuf")
-		append(settings, traceparent, setting).run(t, 0, "compact", "--log-level=info", bloated(t, demo.Bolt, t.TempDir(), "db")).
-			says("compacted.* trace_id=" + callersTrace)
+		append(settings, traceparent, setting).run(t, 0, "compact", "--log-level=info", bloatedStore(t, demo.Bolt, t.TempDir(), "db")).
+			awaitOutput("compacted.* trace_id=" + callersTrace)
 		if got.has("trace="+callersTrace) || !got.has("metric=tamp.freed") {
 			t.Errorf("with %s, want metrics and no span", setting)
 		}
@@ -175,23 +176,23 @@ func TestATraceThatIsNotSampledIsLoggedButNotSent(t *testing.T) {
 func TestATraceSurvivesThePlanner(t *testing.T) {
 	t.Parallel()
 	dir := t.TempDir()
-	bloated(t, demo.Bolt, dir, "a")
+	bloatedStore(t, demo.Bolt, dir, "a")
 	got, settings := collect(t, "grpc")
 	cluster := slices.Clip(append(settings, "NATS_URL="+natstest.Single(t).URL(), "OTEL_METRIC_EXPORT_INTERVAL=100"))
 	first := cluster.start(t, "serve", "planner", "--lease=2s")
 	cluster.start(t, "serve", "tracker")
 	startExecutor := func() *process {
 		p := cluster.start(t, "serve", "executor", "--id=e1", "--no-tables", "--store=shop.orders="+dir+"/*")
-		p.says("msg=ready")
+		p.awaitOutput("msg=ready")
 		return p
 	}
 	// With its executor away, the store is left for the successor to send.
-	startExecutor().signal(syscall.SIGTERM).exits(0)
-	first.says("leading")
+	startExecutor().signal(syscall.SIGTERM).awaitExit(0)
+	first.awaitOutput("leading")
 	id := decode[record](append(cluster, traceparent).run(t, 0, "compact", "--cluster", "--detach", "--json")).ID
 	first.signal(syscall.SIGKILL)
-	append(cluster, "OTEL_RESOURCE_ATTRIBUTES=planner=second").start(t, "serve", "planner").says("leading")
-	startExecutor().says("compacted.* trace_id=" + callersTrace)
+	append(cluster, "OTEL_RESOURCE_ATTRIBUTES=planner=second").start(t, "serve", "planner").awaitOutput("leading")
+	startExecutor().awaitOutput("compacted.* trace_id=" + callersTrace)
 	equal(t, "the record's trace", decode[record](cluster.run(t, 0, "watch", string(id), "--json")).TraceID, callersTrace)
 	for _, facts := range [][]string{
 		{"service.name=tamp-planner", "planner=second", "span=tamp.dispatch", "trace=" + callersTrace},
@@ -204,16 +205,16 @@ func TestATraceSurvivesThePlanner(t *testing.T) {
 
 func TestACollectorThatNeverAnswersHoldsUpNoWork(t *testing.T) {
 	t.Parallel()
-	mute, err := net.Listen("tcp", "127.0.0.1:0")
+	silent, err := net.Listen("tcp", "127.0.0.1:0")
 	testutil.Must(t, err)
-	t.Cleanup(func() { _ = mute.Close() })
+	t.Cleanup(func() { _ = silent.Close() })
 	for _, protocol := range []string{"grpc", "http/protobuf"} {
 		t.Run(protocol, func(t *testing.T) {
 			t.Parallel()
-			// An export that was waited for would outlast the test's patience.
-			append(exportTo("http://"+mute.Addr().String(), protocol), "OTEL_EXPORTER_OTLP_TIMEOUT=600000", "OTEL_BSP_EXPORT_TIMEOUT=600000",
+			// An export that was waited for would outlast waitTimeout.
+			append(exportTo("http://"+silent.Addr().String(), protocol), "OTEL_EXPORTER_OTLP_TIMEOUT=600000", "OTEL_BSP_EXPORT_TIMEOUT=600000",
 				"OTEL_BSP_MAX_QUEUE_SIZE=1", "OTEL_METRIC_EXPORT_INTERVAL=10", "OTEL_METRIC_EXPORT_TIMEOUT=600000").
-				run(t, 0, "compact", bloated(t, demo.Bolt, t.TempDir(), "db")).says("telemetry is incomplete")
+				run(t, 0, "compact", bloatedStore(t, demo.Bolt, t.TempDir(), "db")).awaitOutput("telemetry is incomplete")
 		})
 	}
 }

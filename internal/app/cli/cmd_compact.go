@@ -29,6 +29,8 @@ type compactOptions struct {
 	metrics *metricsFile
 }
 
+// newCompactCommand returns `tamp compact`. Paths are compacted in this process by
+// compactPaths, and a scope is sent to a cluster by compactScope.
 func newCompactCommand(a *app) *cobra.Command {
 	var opts compactOptions
 	cmd := &cobra.Command{
@@ -59,7 +61,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	opts.metrics = metricsFileFlag(flags)
 	connectionFlags(a, cmd)
 
-	cmd.RunE = a.oneShot(opts.metrics.around(&opts, func(ctx context.Context, paths []string) error {
+	cmd.RunE = a.oneShot(opts.metrics.wrap(&opts, func(ctx context.Context, paths []string) error {
 		opts.search.Paths = paths
 		if err := opts.validate(flags); err != nil {
 			return usageError{err}
@@ -71,13 +73,14 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 		if err != nil {
 			return err
 		}
-		opts.metrics.note(result)
+		opts.metrics.record(result)
 		a.out.Report(result)
-		return verdict(result.Operation)
+		return operationError(result.Operation)
 	}))
 	return cmd
 }
 
+// jobFlags defines the flags that say how each store is compacted. A policy takes them too.
 func jobFlags(cmd *cobra.Command, req *messages.CompactRequest) {
 	flags := cmd.Flags()
 	choiceFlag(cmd, flags, &req.Mode, "mode", "free space (default), arrange for reads, or change the layout", store.Reclaim, store.Optimize, store.Migrate)
@@ -88,25 +91,27 @@ func jobFlags(cmd *cobra.Command, req *messages.CompactRequest) {
 	flags.BoolVar(&req.KeepGoing, "keep-going", false, "carry on with the other stores when one fails")
 }
 
+// validate rejects flags that contradict each other, or that do not suit the choice between
+// paths and a scope.
 func (o compactOptions) validate(flags *pflag.FlagSet) error {
-	scopeFlag, scoped := given(flags, scopeFlagNames...)
-	layoutFlag, laidOut := given(flags, layoutFlagNames...)
+	scopeFlag, scoped := firstGiven(flags, scopeFlagNames...)
+	layoutFlag, hasLayout := firstGiven(flags, layoutFlagNames...)
 	req := o.request
 	if err := validateHooks(o.hooks, flags, len(o.search.Paths) > 0); err != nil {
 		return err
 	}
 	if len(o.search.Paths) > 0 {
-		if name, ok := given(flags, append([]string{"retry", "executor", "parallel", "detach", "server"}, scopeFlagNames...)...); ok {
+		if name, ok := firstGiven(flags, append([]string{"retry", "executor", "parallel", "detach", "server"}, scopeFlagNames...)...); ok {
 			return errors.New(name + " is for a running cluster, and a PATH is compacted here; give one or the other")
 		}
-		if laidOut && req.Mode != store.Migrate {
+		if hasLayout && req.Mode != store.Migrate {
 			return errors.New(layoutFlag + " changes the layout, which only a migration does; add --mode migrate")
 		}
 		req.Scope = messages.Scope{Cluster: true}
 		_, err := req.Normalize()
 		return errors.Join(err, o.layout.Validate())
 	}
-	searchFlag, searching := given(flags, "recursive", "exclude")
+	searchFlag, searching := firstGiven(flags, "recursive", "exclude")
 	switch {
 	case flags.Changed("parallel") && req.Parallel == 0:
 		return fmt.Errorf("parallel 0 is out of range; use 1 to %d", messages.MaxParallel)
@@ -116,7 +121,7 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 		return errors.New(searchFlag + " needs a PATH to search")
 	case !scoped && o.retry == "":
 		return errors.New("name what to compact: a PATH, --database NAME, --cluster or --retry ID")
-	case laidOut:
+	case hasLayout:
 		return errors.New("a request cannot choose a cluster's layout; give " + layoutFlag + " to `tamp serve planner`")
 	case scoped && o.retry != "":
 		return errors.New("--retry takes the scope of the earlier operation; leave out " + scopeFlag)
@@ -127,6 +132,8 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	return err
 }
 
+// compactScope asks a running cluster to compact a scope, and follows the operation unless
+// --detach was given. The request goes on in services/planner/accept.go.
 func compactScope(ctx context.Context, a *app, opts compactOptions, flags *pflag.FlagSet) error {
 	if opts.retry != "" {
 		var err error
@@ -135,12 +142,12 @@ func compactScope(ctx context.Context, a *app, opts compactOptions, flags *pflag
 		}
 	}
 	return a.withClient(func(ctx context.Context, c *client.Client) error {
-		// The id is awaited through one signal, so as to say how to cancel.
-		asking, done := a.untilInsisted(ctx)
-		defer done()
+		// The first signal does not stop the wait for the id, which the user needs to cancel.
+		requestCtx, cancel := a.withForceCancel(ctx)
+		defer cancel()
 		req := opts.request
-		if _, overrides := given(flags, "rate", "min-garbage", "verify", "keep-going"); overrides && req.Retry != "" {
-			old, err := c.Get(asking, req.Retry)
+		if _, overrides := firstGiven(flags, "rate", "min-garbage", "verify", "keep-going"); overrides && req.Retry != "" {
+			old, err := c.Get(requestCtx, req.Retry)
 			if err != nil {
 				return err
 			}
@@ -153,9 +160,9 @@ func compactScope(ctx context.Context, a *app, opts compactOptions, flags *pflag
 			}
 			opts.metrics.fetch(ctx, c, result.Operation)
 			a.out.Report(result)
-			return verdict(result.Operation)
+			return operationError(result.Operation)
 		}
-		op, err := c.Compact(asking, req)
+		op, err := c.Compact(requestCtx, req)
 		if err != nil {
 			return err
 		}
@@ -173,8 +180,9 @@ func compactScope(ctx context.Context, a *app, opts compactOptions, flags *pflag
 	})(ctx, nil)
 }
 
-// retryOf spells a retry out in full, since the planner cannot tell a flag that
-// was turned off from one that was not given.
+// retryOf returns the request that retries old with the given flags. It spells out every
+// field, because the planner cannot tell a flag that was turned off from one that was not
+// given.
 func retryOf(old, req messages.CompactRequest, flags *pflag.FlagSet) messages.CompactRequest {
 	old.Verify = old.Verify && !flags.Changed("verify")
 	old.KeepGoing = old.KeepGoing && !flags.Changed("keep-going")

@@ -27,17 +27,20 @@ func newDemoCommand(a *app) *cobra.Command {
 	}
 }
 
+// runDemo builds bloated stores, compacts them and prints the proof that their content is
+// unchanged. It then does the same for a hosted table.
 func runDemo(ctx context.Context, a *app) error {
-	outliveReaders() // so that the stores are always removed
+	surviveBrokenPipe() // so that the stores are always removed
 	var result term.Report
 	proofs, err := demo.Run(ctx, a.out.Stderr, func(stores map[string]store.Store, paths map[string]string) (err error) {
 		for name, path := range paths {
 			stores[name] = external.At(path)
 		}
-		if result, err = compactLent(ctx, a, stores); err != nil {
+		if result, err = compactDemoStores(ctx, a, stores); err != nil {
 			return err
 		}
-		if err = verdict(result.Operation); err != nil || !a.out.JSON {
+		err = operationError(result.Operation)
+		if err != nil || !a.out.JSON {
 			a.out.Stderr.Say("")
 			a.out.Report(result)
 		}
@@ -67,6 +70,7 @@ func runDemo(ctx context.Context, a *app) error {
 	return nil
 }
 
+// demoTable hosts the demo's table in a temporary directory, writes to it and compacts it.
 func demoTable(ctx context.Context, a *app) (proof demo.TableProof, err error) {
 	dir, err := os.MkdirTemp("", "tamp-demo-")
 	if err != nil {
@@ -75,13 +79,13 @@ func demoTable(ctx context.Context, a *app) (proof demo.TableProof, err error) {
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	a.out.Stderr.Say("")
 	a.out.Stderr.Say("Hosting the table %s: inserts, then an upsert and a delete, then a compaction.", demo.Menu.TableName)
-	err = withPrivateCluster(ctx, a, dir, nil, func(alive context.Context, c *client.Client) (err error) {
+	err = withPrivateCluster(ctx, a, dir, nil, func(runCtx context.Context, c *client.Client) (err error) {
 		proof, err = demo.RunTable(ctx, c, func(scope messages.Scope) error {
-			result, err := runLocal(ctx, alive, a, c, messages.CompactRequest{Scope: scope, Mode: store.Optimize})
+			result, err := runLocal(ctx, runCtx, a, c, messages.CompactRequest{Scope: scope, Mode: store.Optimize})
 			if err != nil {
 				return err
 			}
-			return verdict(result.Operation)
+			return operationError(result.Operation)
 		})
 		return err
 	})
@@ -91,27 +95,29 @@ func demoTable(ctx context.Context, a *app) (proof demo.TableProof, err error) {
 	return proof, err
 }
 
-// compactLent has let go of the stores when it returns.
-func compactLent(ctx context.Context, a *app, stores map[string]store.Store) (result term.Report, err error) {
-	err = withPrivateCluster(ctx, a, "", stores, func(alive context.Context, c *client.Client) (err error) {
-		// Paced, as a store that serves would be.
-		result, err = runLocal(ctx, alive, a, c, messages.CompactRequest{Scope: messages.Scope{Cluster: true}, Rate: 20e6})
+// compactDemoStores compacts the stores through a private cluster. It no longer uses them when
+// it returns.
+func compactDemoStores(ctx context.Context, a *app, stores map[string]store.Store) (result term.Report, err error) {
+	err = withPrivateCluster(ctx, a, "", stores, func(runCtx context.Context, c *client.Client) (err error) {
+		// The rate is limited, as it would be for a store in use.
+		result, err = runLocal(ctx, runCtx, a, c, messages.CompactRequest{Scope: messages.Scope{Cluster: true}, Rate: 20e6})
 		return err
 	})
 	return result, err
 }
 
-// withPrivateCluster runs use on a cluster whose executor is embedded as an owner's would
-// be. It hosts tables if they have a directory.
-func withPrivateCluster(ctx context.Context, a *app, tablesDir string, stores map[string]store.Store, use func(alive context.Context, c *client.Client) error) error {
+// withPrivateCluster calls use with a client of a cluster in this process, whose executor is
+// embedded as a store's owner would embed it. The cluster hosts tables if tablesDir is not
+// empty.
+func withPrivateCluster(ctx context.Context, a *app, tablesDir string, stores map[string]store.Store, use func(runCtx context.Context, c *client.Client) error) error {
 	server, err := natsserver.Start(natsserver.Config{Logger: a.log})
 	if err != nil {
 		return err
 	}
 	defer server.Close()
-	alive, done := a.untilInsisted(ctx)
-	defer done()
-	n := node.New(alive, a.nodeConfig(server.Connect, streams.Options{Memory: true}))
+	runCtx, cancel := a.withForceCancel(ctx)
+	defer cancel()
+	n := node.New(runCtx, a.nodeConfig(server.Connect, streams.Options{Memory: true}))
 	defer n.Stop()
 	if tablesDir != "" {
 		if err := n.StartTableHost(node.LocalName, tablesDir, node.Hosting{}); err != nil {

@@ -15,12 +15,13 @@ import (
 
 // inspection is the JSON result of `tamp inspect`.
 type inspection struct {
-	Stores  []inspected     `json:"stores"`
-	Skipped []external.Skip `json:"skipped"`
-	Error   *messages.Error `json:"error,omitempty"`
+	Stores  []inspectedStore `json:"stores"`
+	Skipped []external.Skip  `json:"skipped"`
+	Error   *messages.Error  `json:"error,omitempty"`
 }
 
-type inspected struct {
+// inspectedStore is one store of an inspection.
+type inspectedStore struct {
 	Path string `json:"path"`
 	store.Info
 }
@@ -33,7 +34,8 @@ func newInspectCommand(a *app) *cobra.Command {
 		Short:   "Show what closed stores hold and could give back, changing nothing",
 		Example: "  tamp inspect ./chaindata --exact\n  tamp inspect -r /var/lib/node",
 		RunE: a.oneShot(func(ctx context.Context, paths []string) error {
-			if search.Paths = paths; len(paths) == 0 {
+			search.Paths = paths
+			if len(paths) == 0 {
 				return usagef("name what to inspect: a store, or with -r a directory of them")
 			}
 			return inspect(ctx, a, search, exact)
@@ -44,13 +46,15 @@ func newInspectCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// inspect goes on past a store that it cannot read, and fails at the end.
+// inspect describes every store that the search finds. It goes on past a store that it cannot
+// read, and fails at the end.
 func inspect(ctx context.Context, a *app, search external.Search, exact bool) error {
 	found, err := external.Find(ctx, search)
 	if err != nil {
 		return err
 	}
-	result, faults := inspection{Stores: []inspected{}}, term.Problems(found.Problems)
+	result := inspection{Stores: []inspectedStore{}}
+	failures := term.Problems(found.Problems)
 	var total, reclaimable int64
 	for _, path := range found.Stores {
 		info, err := external.At(path).Inspect(ctx, exact)
@@ -60,7 +64,7 @@ func inspect(ctx context.Context, a *app, search external.Search, exact bool) er
 		case search.Recursive && errors.Is(err, store.CodeUnsupported):
 			found.Skipped = append(found.Skipped, external.Skip{Path: path, Reason: err.Error()})
 		case err != nil:
-			faults = append(faults, fmt.Errorf("%s: %w", path, err))
+			failures = append(failures, fmt.Errorf("%s: %w", path, err))
 		default:
 			if !a.out.JSON {
 				if len(result.Stores) > 0 {
@@ -68,8 +72,9 @@ func inspect(ctx context.Context, a *app, search external.Search, exact bool) er
 				}
 				a.out.Stdout.DescribeStore(path, info)
 			}
-			result.Stores = append(result.Stores, inspected{Path: path, Info: info})
-			total, reclaimable = total+info.Size, reclaimable+info.Reclaimable
+			result.Stores = append(result.Stores, inspectedStore{Path: path, Info: info})
+			total += info.Size
+			reclaimable += info.Reclaimable
 		}
 	}
 	if len(result.Stores) > 1 && !a.out.JSON {
@@ -77,11 +82,12 @@ func inspect(ctx context.Context, a *app, search external.Search, exact bool) er
 		a.out.Stdout.Say("%s take %s, of which %s is reclaimable.", term.Count(len(result.Stores), "store"), term.Size(total), term.SizeOf(reclaimable, total))
 	}
 	a.out.Skipped(found)
-	if len(faults) == 0 && len(result.Stores) == 0 {
-		faults = term.Problems{nothingFoundError{paths: search.Paths, skipped: found.Skipped}}
+	if len(failures) == 0 && len(result.Stores) == 0 {
+		failures = term.Problems{nothingFoundError{paths: search.Paths, skipped: found.Skipped}}
 	}
-	if len(faults) > 0 {
-		err, result.Error = faults, a.out.ErrorOf(faults)
+	if len(failures) > 0 {
+		err = failures
+		result.Error = a.out.ErrorOf(failures)
 	}
 	if a.out.JSON {
 		result.Skipped = append([]external.Skip{}, found.Skipped...)

@@ -14,7 +14,7 @@ import (
 // maxResults is the most buckets listed at the end of a cluster's operation.
 const maxResults = 1000
 
-// newOperationCommand is a command about one operation.
+// newOperationCommand returns a command whose one argument is the id of an operation.
 func newOperationCommand(a *app, name, short string, run func(context.Context, *client.Client, messages.OperationID) error) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name + " ID", Short: short,
@@ -65,7 +65,8 @@ func newWatchCommand(a *app) *cobra.Command {
 	})
 }
 
-// watchToEnd follows a cluster's operation. A signal stops only the watching.
+// watchToEnd follows a cluster's operation and prints its report. A signal stops only the
+// watching, and the operation goes on.
 func watchToEnd(ctx context.Context, a *app, c *client.Client, op messages.Operation) error {
 	a.out.WarnIfNoTracker(op.NoTracker)
 	op, err := a.out.Follow(ctx, c, op, term.ClusterNames)
@@ -89,9 +90,9 @@ func watchToEnd(ctx context.Context, a *app, c *client.Client, op messages.Opera
 		a.out.Stderr.Say("Run what is left with `%s`.", a.out.RetryHint(op))
 	}
 	if op.StopReason == messages.StopDeadline {
-		return store.Errorf(store.CodeDeadline, "out of time with %s", doneOf(op))
+		return store.Errorf(store.CodeDeadline, "out of time with %s", storesDone(op))
 	}
-	return verdict(op)
+	return operationError(op)
 }
 
 func newCancelCommand(a *app) *cobra.Command {
@@ -151,7 +152,8 @@ func newListCommand(a *app) *cobra.Command {
 				if err != nil {
 					return err
 				}
-				if ops = append(ops, op); len(ops) == limit {
+				ops = append(ops, op)
+				if len(ops) == limit {
 					break
 				}
 			}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tamp/tamp/internal/app/term"
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -21,10 +22,9 @@ func TestARetryTurnsOffOnlyTheFlagsGiven(t *testing.T) {
 		var req messages.CompactRequest
 		cmd := &cobra.Command{}
 		jobFlags(cmd, &req)
-		if err := cmd.ParseFlags(strings.Fields(args)); err != nil {
-			t.Fatal(err)
-		}
-		if req = retryOf(old, req, cmd.Flags()); term.FlagsOf(req) != want || !req.NoInherit {
+		testutil.Must(t, cmd.ParseFlags(strings.Fields(args)))
+		req = retryOf(old, req, cmd.Flags())
+		if term.FlagsOf(req) != want || !req.NoInherit {
 			t.Errorf("%s gives %q, want %q", args, term.FlagsOf(req), want)
 		}
 	}
@@ -32,13 +32,14 @@ func TestARetryTurnsOffOnlyTheFlagsGiven(t *testing.T) {
 
 func TestZeroIsNoCount(t *testing.T) {
 	a := newApp(io.Discard, io.Discard)
-	list, compact := newListCommand(a), newCompactCommand(a)
+	list := newListCommand(a)
+	compact := newCompactCommand(a)
 	if list.ParseFlags([]string{"--limit=0"}) != nil || compact.ParseFlags([]string{"--cluster", "--parallel=0"}) != nil {
-		t.Fatal("a flag is unknown")
+		t.Fatal("parsing failed; want --limit and --parallel to be known flags")
 	}
 	for _, err := range []error{list.PreRunE(list, nil), compactOptions{}.validate(compact.Flags())} {
 		if err == nil || !strings.Contains(err.Error(), "0 is out of range") {
-			t.Errorf("got %v", err)
+			t.Errorf("got %v, want an error that 0 is out of range", err)
 		}
 	}
 }

@@ -42,6 +42,8 @@ func newServeCommand(a *app) *cobra.Command {
 	return cmd
 }
 
+// newServiceCommand returns a subcommand of `tamp serve`, with the flags that its services
+// need.
 func newServiceCommand(a *app, name, short string, services node.Services) *cobra.Command {
 	opts := serveOptions{Services: services}
 	cmd := &cobra.Command{Use: name, Short: short, Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions}
@@ -91,6 +93,7 @@ func newServiceCommand(a *app, name, short string, services node.Services) *cobr
 	return cmd
 }
 
+// parseLease reads a time that is valid as the length of a lease.
 func parseLease(text string) (time.Duration, error) {
 	ttl, err := units.ParsePositiveDuration(text)
 	if err != nil {
@@ -99,7 +102,8 @@ func parseLease(text string) (time.Duration, error) {
 	return lease.TTL(ttl)
 }
 
-// parseSurveyEvery has the floor of a policy's times. Below it the planner never rests.
+// parseSurveyEvery reads the time between surveys. Like a policy's times, it must be at least
+// a second, because with less the planner would never be idle.
 func parseSurveyEvery(text string) (time.Duration, error) {
 	every, err := units.ParseDuration(text)
 	if err == nil && every < time.Second {
@@ -108,6 +112,7 @@ func parseSurveyEvery(text string) (time.Duration, error) {
 	return every, err
 }
 
+// validate makes the checks that need all settings, from every source.
 func (o serveOptions) validate() error {
 	if o.Execute && o.ID == "" {
 		return errors.New("an executor needs --id NAME, a name that no other executor has")
@@ -128,6 +133,7 @@ func (o serveOptions) validateValues() error {
 	return errors.Join(o.Planner.Layout.Validate(), o.streams.Validate())
 }
 
+// defaultDataDir returns the directory for tamp's own files when --data is not given.
 func defaultDataDir() (string, error) {
 	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
 		return filepath.Join(state, "tamp"), nil
@@ -139,6 +145,7 @@ func defaultDataDir() (string, error) {
 	return filepath.Join(home, ".local", "state", "tamp"), nil
 }
 
+// announce prints where the embedded NATS server listens, and where it keeps its state.
 func announce(a *app, url, data string) {
 	if a.out.JSON {
 		term.PrintJSON(a.out, struct {
@@ -152,7 +159,7 @@ func announce(a *app, url, data string) {
 
 // serve runs the chosen services until a signal or a failure stops them.
 func serve(ctx context.Context, a *app, opts serveOptions) (err error) {
-	outliveReaders()
+	surviveBrokenPipe()
 	node.LimitMemory(opts.Services)
 	if opts.Data == "" && opts.NeedsData() {
 		if opts.Data, err = defaultDataDir(); err != nil {
@@ -174,7 +181,7 @@ func serve(ctx context.Context, a *app, opts serveOptions) (err error) {
 		onReady = func() { announce(a, server.URL(), opts.Data) }
 	}
 
-	runCtx, cancel := a.untilInsisted(ctx)
+	runCtx, cancel := a.withForceCancel(ctx)
 	defer cancel()
 	config := a.nodeConfig(dial, opts.streams)
 	config.Lease = opts.lease

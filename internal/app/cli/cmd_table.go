@@ -30,9 +30,10 @@ func newTableCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// aboutTable is a command whose first argument is a table. Use shows the others, those
-// in brackets being optional.
-func aboutTable(a *app, use, short string, run func(context.Context, *client.Client, messages.TableName, []string) error) *cobra.Command {
+// newTableSubcommand returns a command whose first argument is a table. use lists the
+// arguments, of which those in brackets are optional. Requests about a table's definition go
+// on in services/planner/catalog.go.
+func newTableSubcommand(a *app, use, short string, run func(context.Context, *client.Client, messages.TableName, []string) error) *cobra.Command {
 	var name messages.TableName
 	wanted := strings.Fields(use)[1:]
 	cmd := &cobra.Command{
@@ -57,7 +58,7 @@ func aboutTable(a *app, use, short string, run func(context.Context, *client.Cli
 
 func newCreateTableCommand(a *app) *cobra.Command {
 	var req messages.CreateTableRequest
-	cmd := aboutTable(a, "create D.T", "Create a table", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
+	cmd := newTableSubcommand(a, "create D.T", "Create a table", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
 		req.TableName = name
 		table, err := c.CreateTable(ctx, req)
 		if err == nil && a.out.JSON {
@@ -92,7 +93,8 @@ func newListTablesCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "list", Short: "List the hosted tables", Args: cobra.NoArgs, ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: a.oneShot(a.withClient(func(ctx context.Context, c *client.Client) error {
-			all, rows := []messages.Table{}, [][]term.Cell{{term.Left("TABLE"), term.Left("STATE"), term.Right("BUCKETS"), term.Left("CREATED"), term.Left("OPTIONS")}}
+			all := []messages.Table{}
+			rows := [][]term.Cell{{term.Left("TABLE"), term.Left("STATE"), term.Right("BUCKETS"), term.Left("CREATED"), term.Left("OPTIONS")}}
 			for t, err := range c.Tables(ctx) {
 				if err != nil {
 					return err
@@ -116,7 +118,7 @@ func newListTablesCommand(a *app) *cobra.Command {
 }
 
 func newDescribeTableCommand(a *app) *cobra.Command {
-	return aboutTable(a, "describe D.T", "Show a table's options and buckets", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
+	return newTableSubcommand(a, "describe D.T", "Show a table's options and buckets", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
 		status, err := c.DescribeTable(ctx, name)
 		if err == nil && a.out.JSON {
 			term.PrintJSON(a.out, status)
@@ -128,7 +130,7 @@ func newDescribeTableCommand(a *app) *cobra.Command {
 }
 
 func newDropTableCommand(a *app) *cobra.Command {
-	return aboutTable(a, "drop D.T", "Delete a table, its rows and its changelog, for good", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
+	return newTableSubcommand(a, "drop D.T", "Delete a table, its rows and its changelog, for good", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
 		err := c.DropTable(ctx, name)
 		if err == nil && a.out.JSON {
 			term.PrintJSON(a.out, name)

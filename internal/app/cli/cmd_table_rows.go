@@ -14,10 +14,10 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// aboutRows is a command on a table's rows, which takes --partition.
-func aboutRows(a *app, use, short, partitionUsage string, run func(ctx context.Context, t *client.Table, partition string, args []string) error) *cobra.Command {
+// newRowsCommand returns a command that works on a table's rows, and takes --partition.
+func newRowsCommand(a *app, use, short, partitionUsage string, run func(ctx context.Context, t *client.Table, partition string, args []string) error) *cobra.Command {
 	var partition string
-	cmd := aboutTable(a, use, short, func(ctx context.Context, c *client.Client, name messages.TableName, args []string) error {
+	cmd := newTableSubcommand(a, use, short, func(ctx context.Context, c *client.Client, name messages.TableName, args []string) error {
 		table, err := c.Table(ctx, name)
 		if err != nil {
 			return err
@@ -33,6 +33,7 @@ const (
 	onlyUnnamed   = "only the unnamed partition"
 )
 
+// notBoth returns an error if the command line sets both flags.
 func notBoth(cmd *cobra.Command, first, second string) error {
 	if cmd.Flags().Changed(first) && cmd.Flags().Changed(second) {
 		return fmt.Errorf("give --%s or --%s, not both", first, second)
@@ -42,7 +43,7 @@ func notBoth(cmd *cobra.Command, first, second string) error {
 
 func newCommitCommand(a *app) *cobra.Command {
 	var round messages.Round
-	cmd := aboutRows(a, "commit D.T", "Take a snapshot of every bucket now, and publish its changelog", onlyPartition,
+	cmd := newRowsCommand(a, "commit D.T", "Take a snapshot of every bucket now, and publish its changelog", onlyPartition,
 		func(ctx context.Context, t *client.Table, partition string, _ []string) error {
 			buckets, err := t.Commit(ctx, partition, round)
 			if err == nil && a.out.JSON {
@@ -57,7 +58,7 @@ func newCommitCommand(a *app) *cobra.Command {
 }
 
 func newGetRowCommand(a *app) *cobra.Command {
-	return aboutRows(a, "get D.T KEY", "Print one row", "the key's partition (default the unnamed one)",
+	return newRowsCommand(a, "get D.T KEY", "Print one row", "the key's partition (default the unnamed one)",
 		func(ctx context.Context, t *client.Table, partition string, args []string) error {
 			value, found, err := t.Get(ctx, partition, args[0])
 			if err == nil && !found {
@@ -73,7 +74,7 @@ func newGetRowCommand(a *app) *cobra.Command {
 
 func newScanCommand(a *app) *cobra.Command {
 	var unnamed bool
-	cmd := aboutRows(a, "scan D.T", "Print all rows, by partition and key", onlyPartition,
+	cmd := newRowsCommand(a, "scan D.T", "Print all rows, by partition and key", onlyPartition,
 		func(ctx context.Context, t *client.Table, partition string, _ []string) error {
 			return a.out.Rows(false, t.Scan(ctx, client.ScanOptions{Partition: partition, Unnamed: unnamed}))
 		})
@@ -84,7 +85,7 @@ func newScanCommand(a *app) *cobra.Command {
 
 func newChangelogCommand(a *app) *cobra.Command {
 	var opts client.ChangelogOptions
-	cmd := aboutRows(a, "changelog D.T", "Print the latest snapshot's rows, and the changes since", onlyPartition,
+	cmd := newRowsCommand(a, "changelog D.T", "Print the latest snapshot's rows, and the changes since", onlyPartition,
 		func(ctx context.Context, t *client.Table, partition string, _ []string) error {
 			opts.Partition = partition
 			err := a.out.Rows(opts.Follow, t.Changelog(ctx, opts))

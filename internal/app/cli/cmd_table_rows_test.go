@@ -3,6 +3,8 @@ package cli
 import (
 	"fmt"
 	"testing"
+
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 func TestFlagsThatExcludeEachOtherSaySo(t *testing.T) {
@@ -12,9 +14,7 @@ func TestFlagsThatExcludeEachOtherSaySo(t *testing.T) {
 		"<nil>": {"--unnamed", "--from-start"},
 	} {
 		cmd := newChangelogCommand(&app{})
-		if err := cmd.ParseFlags(args); err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, cmd.ParseFlags(args))
 		if got := fmt.Sprint(cmd.PreRunE(cmd, nil)); got != want {
 			t.Errorf("%v gives %s, want %s", args, got, want)
 		}

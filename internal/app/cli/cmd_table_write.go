@@ -17,7 +17,7 @@ import (
 )
 
 func newWriteCommand(a *app) *cobra.Command {
-	cmd := aboutRows(a, "write D.T [FILE]", "Write JSON Lines from a file, or from standard input", "the partition of the rows that name none",
+	cmd := newRowsCommand(a, "write D.T [FILE]", "Write JSON Lines from a file, or from standard input", "the partition of the rows that name none",
 		func(ctx context.Context, t *client.Table, partition string, args []string) error {
 			var input io.Reader = os.Stdin
 			if len(args) == 1 && args[0] != "-" {
@@ -48,7 +48,8 @@ func newWriteCommand(a *app) *cobra.Command {
 	return cmd
 }
 
-// writeLines stops at the first bad line, having written all rows before it.
+// writeLines writes the rows of input, which is JSON Lines, to the table. It stops at the
+// first bad line, after writing all rows before it.
 func writeLines(ctx context.Context, t *client.Table, partition string, input io.Reader) (written int, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -61,7 +62,8 @@ func writeLines(ctx context.Context, t *client.Table, partition string, input io
 			chunk.Err = fmt.Errorf("line %d: %w", chunk.Lines[bad.Index], bad.Cause)
 			n, err = t.Write(ctx, chunk.Rows[:bad.Index]...)
 		}
-		if written += n; err != nil {
+		written += n
+		if err != nil {
 			return written, fmt.Errorf("%w; all rows before line %d are written, and some from there on may be", err, chunk.Lines[0])
 		}
 		if chunk.Err != nil {

@@ -14,8 +14,8 @@ import (
 // release is set by `make dist`. Other builds have the version that Go gives them.
 var release string
 
-// version describes the binary. Cgo matters because such a build refuses
-// Pebble v1 stores with zstd.
+// version describes the binary. Cgo matters because a build with it refuses Pebble v1 stores
+// that use zstd.
 type version struct {
 	Version  string `json:"version"`
 	Go       string `json:"go"`
@@ -23,6 +23,7 @@ type version struct {
 	Cgo      bool   `json:"cgo"`
 }
 
+// buildVersion returns the version of the running binary.
 func buildVersion() version {
 	v := version{Version: "(devel)", Go: runtime.Version(), Platform: runtime.GOOS + "/" + runtime.GOARCH}
 	if build, ok := debug.ReadBuildInfo(); ok {

@@ -9,20 +9,22 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// dryRun gives the estimate of a request, with at most limit of its stores.
+// dryRun asks the planner for the estimate of a request, and returns it with at most limit of
+// its stores. The request goes on in services/planner/survey.go.
 func dryRun(ctx context.Context, a *app, c *client.Client, req messages.CompactRequest, name term.Naming, limit int) (term.Report, error) {
 	var id messages.OperationID
-	var told time.Time
+	var lastPrinted time.Time
 	op, err := c.DryRun(ctx, req, func(op messages.Operation) {
-		if id = op.ID; time.Since(told) > 5*time.Second {
-			told = time.Now()
+		id = op.ID
+		if time.Since(lastPrinted) > 5*time.Second {
+			lastPrinted = time.Now()
 			a.out.Stderr.Say("measuring: %d of %s done", op.Buckets.Total-op.Buckets.Pending, term.Count(op.Buckets.Total, "store"))
 		}
 	})
 	if ctx.Err() != nil {
-		stopping, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
+		cancelCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 		defer cancel()
-		_, _ = c.Cancel(stopping, id) // or it ends when nobody asks for it
+		_, _ = c.Cancel(cancelCtx, id) // If this fails, the dry run ends once nobody asks for it.
 		return term.Report{}, errInterrupted
 	}
 	if err != nil {

@@ -10,7 +10,6 @@ import (
 	"github.com/tamp/tamp/internal/app/connect"
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/base/text"
-	"github.com/tamp/tamp/internal/external"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -31,6 +30,7 @@ func (e usageError) Unwrap() []error { return []error{store.CodeInvalid, e.error
 
 func usagef(format string, args ...any) error { return usageError{fmt.Errorf(format, args...)} }
 
+// exitStatus returns the status with which the process ends after err.
 func exitStatus(err error) int {
 	if err == nil {
 		return exitDone
@@ -47,7 +47,8 @@ func exitStatus(err error) int {
 	return exitFailed
 }
 
-// finish reports err, and gives the exit status.
+// finish prints err, if there is one, and returns the exit status. A result that could not be
+// written is an error too.
 func (a *app) finish(cmd *cobra.Command, err error) int {
 	if lost := a.out.Stdout.Err(); err == nil && lost != nil {
 		err = fmt.Errorf("write the result: %w", lost)
@@ -76,9 +77,10 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 	return status
 }
 
-// verdict is nil for an operation that succeeded, and else how it ended.
-func verdict(op messages.Operation) error {
-	done := doneOf(op)
+// operationError returns nil for an operation that succeeded, and otherwise an error that says
+// how it ended.
+func operationError(op messages.Operation) error {
+	done := storesDone(op)
 	switch {
 	case op.State == messages.Succeeded:
 		return nil
@@ -90,29 +92,9 @@ func verdict(op messages.Operation) error {
 	return errors.New("failed with " + done)
 }
 
-func doneOf(op messages.Operation) string {
+// storesDone says how many of the operation's stores succeeded, such as "2 of 3 stores done".
+func storesDone(op messages.Operation) string {
 	return fmt.Sprintf("%d of %s done", op.Buckets.Succeeded, term.Count(op.Buckets.Total, "store"))
-}
-
-func needSubcommand(cmd *cobra.Command, args []string) error {
-	var names []string
-	for _, sub := range cmd.Commands() {
-		names = append(names, sub.Name())
-	}
-	if len(args) > 0 {
-		return fmt.Errorf("unknown command %q; use %s", args[0], term.Either(names))
-	}
-	return fmt.Errorf("`%s` needs one of %s", cmd.CommandPath(), term.Either(names))
-}
-
-// needOne accepts exactly one argument, and otherwise names it.
-func needOne(what string) cobra.PositionalArgs {
-	return func(cmd *cobra.Command, args []string) error {
-		if len(args) != 1 {
-			return fmt.Errorf("`%s` needs %s, and got %s", cmd.CommandPath(), what, term.Count(len(args), "argument"))
-		}
-		return nil
-	}
 }
 
 // isUsageError reports whether err is about the command line itself.
@@ -120,33 +102,4 @@ func isUsageError(err error) bool {
 	_, ofCommand := errors.AsType[usageError](err)
 	_, ofLogin := errors.AsType[connect.UsageError](err)
 	return ofCommand || ofLogin
-}
-
-// nothingFoundError reports a search that found no store to work on. Its message includes
-// the first skipped path, because a JSON error has no list of them.
-type nothingFoundError struct {
-	paths   []string
-	skipped []external.Skip
-}
-
-func (e nothingFoundError) Error() string {
-	if len(e.skipped) == 0 {
-		return e.summary() + "; check the path"
-	}
-	return fmt.Sprintf("%s; skipped %s: %s", e.summary(), e.skipped[0].Path, e.skipped[0].Reason)
-}
-
-func (e nothingFoundError) Unwrap() error { return store.CodeNotFound }
-
-// summary is the message without any reason.
-func (e nothingFoundError) summary() string {
-	return "found no Pebble or bbolt store to work on in " + text.Clip(strings.Join(e.paths, ", "), 300)
-}
-
-// messageOf returns the message of err for standard error, which already lists the skipped paths.
-func messageOf(err error) string {
-	if nothing, ok := errors.AsType[nothingFoundError](err); ok && len(nothing.skipped) > 0 {
-		return nothing.summary() + "; see what was skipped above"
-	}
-	return err.Error()
 }

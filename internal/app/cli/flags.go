@@ -17,34 +17,39 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// parsed is a flag whose text a function reads.
-type parsed[T any] struct {
+// parsedValue is a pflag.Value that reads its text with a function.
+type parsedValue[T any] struct {
 	into  *T
 	kind  string
 	parse func(string) (T, error)
 	text  string
 }
 
-func (p *parsed[T]) String() string { return p.text }
-func (p *parsed[T]) Type() string   { return p.kind }
+func (p *parsedValue[T]) String() string { return p.text }
+func (p *parsedValue[T]) Type() string   { return p.kind }
 
-func (p *parsed[T]) Set(text string) (err error) {
+func (p *parsedValue[T]) Set(text string) (err error) {
 	p.text = text
 	*p.into, err = p.parse(text)
 	return err
 }
 
+// parsedFlag defines a flag whose text parse reads. kind is the placeholder in the help, such
+// as SIZE.
 func parsedFlag[T any](flags *pflag.FlagSet, into *T, name, kind string, parse func(string) (T, error), usage string) {
-	flags.Var(&parsed[T]{into: into, kind: kind, parse: parse}, name, usage)
+	flags.Var(&parsedValue[T]{into: into, kind: kind, parse: parse}, name, usage)
 }
 
+// choiceFlag defines a flag that takes one of the choices, and offers them to shell
+// completion.
 func choiceFlag[T ~string](cmd *cobra.Command, flags *pflag.FlagSet, into *T, name, usage string, choices ...T) {
 	var names []string
 	for _, choice := range choices {
 		names = append(names, string(choice))
 	}
 	parsedFlag(flags, into, name, "NAME", func(text string) (T, error) {
-		if text = strings.ToLower(strings.TrimSpace(text)); slices.Contains(names, text) {
+		text = strings.ToLower(strings.TrimSpace(text))
+		if slices.Contains(names, text) {
 			return T(text), nil
 		}
 		return "", errors.New("use " + term.Either(names))
@@ -53,7 +58,8 @@ func choiceFlag[T ~string](cmd *cobra.Command, flags *pflag.FlagSet, into *T, na
 	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(names, cobra.ShellCompDirectiveNoFileComp))
 }
 
-// nameFlag refuses the empty text: an unset shell variable must not widen a scope.
+// nameFlag defines a flag that takes any text but the empty one, so that an unset shell
+// variable cannot widen a scope.
 func nameFlag(flags *pflag.FlagSet, into *string, name, kind, usage string) {
 	parsedFlag(flags, into, name, kind, func(text string) (string, error) {
 		if text == "" {
@@ -63,8 +69,8 @@ func nameFlag(flags *pflag.FlagSet, into *string, name, kind, usage string) {
 	}, usage)
 }
 
-// given is the first of the named flags that the command line sets, if any.
-func given(flags *pflag.FlagSet, names ...string) (string, bool) {
+// firstGiven returns the first of the named flags that the command line sets, with its dashes.
+func firstGiven(flags *pflag.FlagSet, names ...string) (string, bool) {
 	if i := slices.IndexFunc(names, flags.Changed); i >= 0 {
 		return "--" + names[i], true
 	}
@@ -76,6 +82,7 @@ var (
 	layoutFlagNames = []string{"compression", "bloom-bits", "block-size", "index", "page-size"}
 )
 
+// scopeFlags defines the flags that select a part of a cluster.
 func scopeFlags(flags *pflag.FlagSet, scope *messages.Scope) {
 	flags.BoolVar(&scope.Cluster, "cluster", false, "scope: every store of the cluster")
 	nameFlag(flags, &scope.Database, "database", "NAME", "scope: one database")
@@ -83,6 +90,7 @@ func scopeFlags(flags *pflag.FlagSet, scope *messages.Scope) {
 	nameFlag(flags, &scope.Partition, "partition", "NAME", "scope: one partition of --table")
 }
 
+// layoutFlags defines the flags that describe the target of a migration.
 func layoutFlags(cmd *cobra.Command, layout *store.Layout) {
 	flags := cmd.Flags()
 	choiceFlag(cmd, flags, &layout.Compression, "compression", "the compression to migrate to", store.NoCompression, store.Snappy, store.Zstd, store.MinLZ)
@@ -92,6 +100,7 @@ func layoutFlags(cmd *cobra.Command, layout *store.Layout) {
 	parsedFlag(flags, &layout.PageSize, "page-size", "SIZE", parseLayoutSize, "the bbolt page size to migrate to, such as 16KiB")
 }
 
+// parseBloomBits reads the bits per key of a bloom filter, where 0 means no filter.
 func parseBloomBits(text string) (int, error) {
 	bits, err := strconv.Atoi(strings.TrimSpace(text))
 	switch {
@@ -103,6 +112,7 @@ func parseBloomBits(text string) (int, error) {
 	return bits, nil
 }
 
+// parseLayoutSize reads the size of a block or a page.
 func parseLayoutSize(text string) (int, error) {
 	bytes, err := units.ParseSize(text)
 	if err == nil && (bytes == 0 || bytes > store.MaxBlockSize) {
@@ -111,6 +121,7 @@ func parseLayoutSize(text string) (int, error) {
 	return int(bytes), err
 }
 
+// searchFlags defines the flags that say how paths are searched for stores.
 func searchFlags(flags *pflag.FlagSet, search *external.Search) {
 	flags.BoolVarP(&search.Recursive, "recursive", "r", false, "find the stores under each PATH")
 	parsedFlag(flags, &search.Exclude, "exclude", "GLOB", func(glob string) ([]string, error) {

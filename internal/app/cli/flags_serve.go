@@ -20,7 +20,9 @@ import (
 	"github.com/tamp/tamp/internal/tablehost"
 )
 
-// accessFlags have names of their own, so that one configuration can serve a server and its clients.
+// accessFlags defines the flags that say who may connect to the embedded NATS server. Their
+// names differ from those of the connection flags, so that one configuration can serve a
+// server and its clients.
 func accessFlags(flags *pflag.FlagSet, access *natsserver.Access) {
 	nameFlag(flags, &access.User, "listen-user", "NAME", "require this user of NATS clients")
 	parsedFlag(flags, &access.Password, "listen-password", "SECRET", parseSecret, "and this password; prefer $TAMP_LISTEN_PASSWORD, which ps does not show")
@@ -31,18 +33,22 @@ func accessFlags(flags *pflag.FlagSet, access *natsserver.Access) {
 	flags.BoolVar(&access.Anyone, "listen-no-auth", false, "listen beyond loopback without authentication")
 }
 
+// parseSecret reads a password or token of the embedded server, without its line end.
 func parseSecret(text string) (string, error) {
-	if text = connect.TrimLineEnd(text); text == "" {
+	text = connect.TrimLineEnd(text)
+	if text == "" {
 		return "", errors.New("it is empty; give a value, or leave the flag out")
 	}
 	return text, nil
 }
 
+// checkAccess rejects an incomplete login, and a certificate or key that cannot be read.
 func checkAccess(access natsserver.Access) error {
 	return cmp.Or(access.Validate(),
 		connect.CheckFile("listen-tlscert", access.Cert), connect.CheckFile("listen-tlskey", access.Key), connect.CheckFile("listen-tlsca", access.ClientCA))
 }
 
+// hostingFlags defines the flags of the table host.
 func hostingFlags(flags *pflag.FlagSet, h *node.Hosting) {
 	flags.BoolVar(&h.Off, "no-tables", false, "host no buckets of tables")
 	parsedFlag(flags, &h.Snapshots, "snapshots", "WHERE", parseSnapshotStore,
@@ -56,6 +62,8 @@ func hostingFlags(flags *pflag.FlagSet, h *node.Hosting) {
 	}, "memory for all hosted buckets together (default 512MiB)")
 }
 
+// parseSnapshotStore opens the place that --snapshots names. It returns nil for NATS, which is
+// the default.
 func parseSnapshotStore(where string) (blob.Store, error) {
 	switch {
 	case strings.EqualFold(where, "nats"):
@@ -63,7 +71,7 @@ func parseSnapshotStore(where string) (blob.Store, error) {
 	case strings.Contains(where, "://"):
 		return s3.Open(where)
 	}
-	// It is never made here: a share that is not mounted must not pass for an empty one.
+	// The directory is never made here: a share that is not mounted must not pass for an empty one.
 	if info, err := os.Stat(where); err != nil || !info.IsDir() {
 		return nil, errors.New("there is no such directory; make or mount it, or give nats or s3://BUCKET/PREFIX")
 	}
@@ -71,26 +79,30 @@ func parseSnapshotStore(where string) (blob.Store, error) {
 	return blob.Dir(path), err
 }
 
+// httpFlags defines the flags of a service's HTTP endpoints.
 func httpFlags(flags *pflag.FlagSet, o *node.HTTPOptions) {
 	parsedFlag(flags, &o.Address, "http", "ADDRESS", parseHTTPAddress, "serve the console, /metrics, /healthz and /readyz there, such as 127.0.0.1:8080")
 	parsedFlag(flags, &o.Password, "http-password", "SECRET", parsePassword, "require it for the console and /metrics; prefer $TAMP_HTTP_PASSWORD, which ps does not show")
 	flags.BoolVar(&o.NoAuth, "http-no-auth", false, "allow --http beyond loopback without a password")
 }
 
+// parseHTTPAddress reads HOST:PORT, and replaces localhost with the loopback address.
 func parseHTTPAddress(text string) (string, error) {
 	host, port, err := net.SplitHostPort(strings.TrimSpace(text))
 	if _, bad := strconv.ParseUint(port, 10, 16); err != nil || bad != nil {
 		return "", errors.New("write it as HOST:PORT, such as 127.0.0.1:8080")
 	}
-	if strings.EqualFold(host, "localhost") { // whatever a resolver would say
+	if strings.EqualFold(host, "localhost") { // A resolver might give another address.
 		host = "127.0.0.1"
 	}
 	return net.JoinHostPort(host, port), nil
 }
 
-// parsePassword drops the line end that a secret made from a file often has.
+// parsePassword reads the HTTP password. It drops surrounding white space, because a secret
+// made from a file often has a line end.
 func parsePassword(text string) (string, error) {
-	if text = strings.TrimSpace(text); text == "" {
+	text = strings.TrimSpace(text)
+	if text == "" {
 		return "", errors.New("it is empty; give a value, or leave the flag out")
 	}
 	return text, nil

@@ -19,6 +19,7 @@ import (
 
 var hookFlagNames = []string{"stop", "start", "ready", "max-downtime", "ready-timeout"}
 
+// hookFlags defines the flags that stop and start the service which owns the stores.
 func hookFlags(flags *pflag.FlagSet, c *hooks.Commands) {
 	commandFlag(flags, &c.Stop, "stop", "shell command that stops the service which has the stores open")
 	commandFlag(flags, &c.Start, "start", "shell command that starts it again, whatever has happened")
@@ -27,6 +28,7 @@ func hookFlags(flags *pflag.FlagSet, c *hooks.Commands) {
 	parsedFlag(flags, &c.ReadyTimeout, "ready-timeout", "TIME", units.ParsePositiveDuration, "fail if the service is not back this long after --start (default 5m)")
 }
 
+// commandFlag defines a flag that takes a shell command.
 func commandFlag(flags *pflag.FlagSet, into *string, name, usage string) {
 	parsedFlag(flags, into, name, "CMD", func(command string) (string, error) {
 		if strings.TrimSpace(command) == "" {
@@ -39,18 +41,20 @@ func commandFlag(flags *pflag.FlagSet, into *string, name, usage string) {
 	}, usage)
 }
 
+// validateHooks rejects hooks without a path, and a stop or start command without the other.
 func validateHooks(c hooks.Commands, flags *pflag.FlagSet, local bool) error {
-	name, hooked := given(flags, hookFlagNames...)
+	name, hasHooks := firstGiven(flags, hookFlagNames...)
 	switch {
-	case hooked && !local:
+	case hasHooks && !local:
 		return errors.New(name + " needs a PATH: no command travels to a cluster; put it in the executor's --config file")
-	case hooked && (c.Stop == "" || c.Start == ""):
+	case hasHooks && (c.Stop == "" || c.Start == ""):
 		return errors.New("give both --stop and --start, so that the service comes back")
 	}
 	return nil
 }
 
-// serviceOf is the owner of the stores. Without a state directory, it is an error to stop it.
+// serviceOf describes the service that owns the stores at paths. It fails if there is no state
+// directory in which to record a stop.
 func serviceOf(a *app, commands hooks.Commands, stores map[string]*external.Store, paths []string) (hooks.Service, error) {
 	service := hooks.Service{Commands: commands, Stores: map[string]hooks.Target{}, Log: a.log, Tell: func(step string) { a.out.Stderr.Say("%s", step) }}
 	service.Show = func(output string) { a.out.Stderr.Say("its last output: %s", output) }
@@ -64,15 +68,16 @@ func serviceOf(a *app, commands hooks.Commands, stores map[string]*external.Stor
 	return service, err
 }
 
-// warnOfStoppedService is for a run that has no command to start it with, or may run none.
+// warnOfStoppedService warns if an earlier run left the stores' service stopped. It is for a
+// run that has no start command or, like a dry run, must not use it.
 func warnOfStoppedService(a *app, stores map[string]*external.Store, paths []string) {
 	if service, err := serviceOf(a, hooks.Commands{}, stores, paths); err == nil && service.LeftStopped() {
 		a.out.Stderr.Say("warning: another run stopped the service of these stores and has not seen it come back; a run with --stop and --start starts it")
 	}
 }
 
-// compactStopped stops the service once around all the stores, after every check that
-// needs no lock.
+// compactStopped compacts the stores while their service is stopped. It first makes every
+// check that needs no lock, and then stops the service once for all the stores.
 func compactStopped(ctx context.Context, a *app, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (term.Report, error) {
 	service, err := serviceOf(a, opts.hooks, stores, found.Stores)
 	if err != nil {
@@ -82,7 +87,7 @@ func compactStopped(ctx context.Context, a *app, opts compactOptions, found exte
 		return term.Report{}, err
 	}
 	req := store.Request{Mode: opts.request.Mode, Layout: opts.layout, MinGarbage: opts.request.MinGarbage}
-	sound, err := checkStores(ctx, a, opts, &found, func(path string) error { return hooks.CheckRunning(ctx, stores[path], req) })
+	passed, err := checkStores(ctx, a, opts, &found, func(path string) error { return hooks.CheckRunning(ctx, stores[path], req) })
 	if err != nil {
 		return term.Report{}, err
 	}
@@ -99,7 +104,7 @@ func compactStopped(ctx context.Context, a *app, opts compactOptions, found exte
 		}
 		return nil
 	}
-	if slices.ContainsFunc(sound, func(path string) bool { return !hooks.BelowMinimum(ctx, stores[path], req) }) {
+	if slices.ContainsFunc(passed, func(path string) bool { return !hooks.BelowMinimum(ctx, stores[path], req) }) {
 		var downtime time.Duration
 		downtime, err = service.WhileStopped(ctx, compact)
 		result.SetDowntime(downtime)
@@ -115,7 +120,8 @@ func compactStopped(ctx context.Context, a *app, opts compactOptions, found exte
 	case result.ID == "":
 		return term.Report{}, err
 	case err != nil && !cancelled:
-		result.State, result.StopReason = messages.Failed, messages.StopFailure
+		result.State = messages.Failed
+		result.StopReason = messages.StopFailure
 		result.Errors = append(result.Errors, messages.BucketError{Code: store.CodeOf(err), Message: err.Error(), Remedy: store.RemedyOf(err)})
 	}
 	return result, nil

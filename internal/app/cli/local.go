@@ -20,12 +20,13 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
+// errInterrupted reports a signal that came before the operation began.
 var errInterrupted = store.Errorf(store.CodeCancelled, "cancelled before any store was touched")
 
-// compactPaths checks every store, then compacts them through a private
-// cluster. It names them without the prefix base.
+// compactPaths finds and checks every store, and then compacts them through a private cluster.
+// The report names the stores without the prefix base.
 func compactPaths(ctx context.Context, a *app, opts compactOptions, base string) (term.Report, error) {
-	outliveReaders()
+	surviveBrokenPipe()
 	found, err := external.Find(ctx, opts.search)
 	if err != nil {
 		return term.Report{}, err
@@ -41,20 +42,22 @@ func compactPaths(ctx context.Context, a *app, opts compactOptions, base string)
 	return compactFound(ctx, a, opts, found, stores, base)
 }
 
-// compactFound returns when every store is closed again.
+// compactFound checks the stores that were found and compacts them through a private cluster.
+// Every store is closed again when it returns. A Pebble store's job goes on in a child
+// process, in internal/external/child.go.
 func compactFound(ctx context.Context, a *app, opts compactOptions, found external.Findings, stores map[string]*external.Store, base string) (term.Report, error) {
 	check := (*external.Store).Check
 	if len(stores) == 1 {
 		check = (*external.Store).Prepare
 	}
 	// The cluster starts while the stores are checked, and gets none until all pass.
-	var checked errgroup.Group
-	checked.Go(func() error {
+	var checks errgroup.Group
+	checks.Go(func() error {
 		_, err := checkStores(ctx, a, opts, &found, func(path string) error { return check(stores[path], ctx) })
 		return err
 	})
 	defer func() {
-		_ = checked.Wait() // for an early return
+		_ = checks.Wait() // After an early return, the checks may still run.
 		for _, s := range stores {
 			s.Release()
 		}
@@ -65,21 +68,21 @@ func compactFound(ctx context.Context, a *app, opts compactOptions, found extern
 		return term.Report{}, err
 	}
 	defer server.Close()
-	// Only the second signal stops the services: they carry out the first.
-	alive, done := a.untilInsisted(ctx)
-	defer done()
+	// Only the second signal stops the services, because they must cancel the operation at the first.
+	runCtx, cancel := a.withForceCancel(ctx)
+	defer cancel()
 	config := a.nodeConfig(server.Connect, streams.Options{Memory: true})
 	if a.logLevel == "" {
 		config.Log = node.WithoutJobFailures(a.log)
 	}
-	n := node.New(alive, config)
+	n := node.New(runCtx, config)
 	defer n.Stop()
 	c, err := n.StartLocal(opts.layout, func(exec *executor.Executor) error {
-		if err := checked.Wait(); err != nil {
+		if err := checks.Wait(); err != nil {
 			return err
 		}
 		for _, path := range found.Stores {
-			// As a plain Store, so that a dry run draws no picture for a console.
+			// The wrapper hides Inspect, so that a dry run does not gather details for a console.
 			if err := exec.Add(node.LocalBucket(strings.TrimPrefix(path, base)), struct{ store.Store }{stores[path]}); err != nil {
 				return fmt.Errorf("%s: %w", path, err)
 			}
@@ -95,25 +98,27 @@ func compactFound(ctx context.Context, a *app, opts compactOptions, found extern
 
 	opts.request.Scope = messages.Scope{Cluster: true}
 	result, err := runLocal(ctx, n.Context(), a, c, opts.request)
-	if a.insisted.Err() != nil && err != nil {
+	if a.forceCtx.Err() != nil && err != nil {
 		return term.Report{}, store.Errorf(store.CodeCancelled, "cancelled; run again to finish")
 	}
 	result.Skipped = append(result.Skipped, found.Skipped...)
 	return result, n.Explain(err)
 }
 
-// runLocal cancels the operation when interrupted ends, and waits for its end.
-func runLocal(interrupted, ctx context.Context, a *app, c *client.Client, req messages.CompactRequest) (term.Report, error) {
+// runLocal runs an operation on a private cluster and returns its report. When interruptCtx
+// ends, it cancels the operation and still waits for its end. The request goes on in
+// services/planner/accept.go.
+func runLocal(interruptCtx, ctx context.Context, a *app, c *client.Client, req messages.CompactRequest) (term.Report, error) {
 	a.out.Local = true
 	if req.DryRun {
-		return dryRun(interrupted, a, c, req, localNames, messages.MaxBuckets)
+		return dryRun(interruptCtx, a, c, req, localNames, messages.MaxBuckets)
 	}
 	op, err := c.Compact(ctx, req)
 	if err != nil {
 		return term.Report{}, err
 	}
 	id := op.ID
-	defer context.AfterFunc(interrupted, func() {
+	defer context.AfterFunc(interruptCtx, func() {
 		a.out.Stderr.Say("stopping; no content is lost")
 		if _, err := c.Cancel(ctx, id); err != nil && ctx.Err() == nil {
 			a.log.ErrorContext(ctx, "could not cancel; interrupt again to stop", "error", err)
@@ -125,20 +130,21 @@ func runLocal(interrupted, ctx context.Context, a *app, c *client.Client, req me
 	return term.Gather(ctx, c, op, localNames, messages.MaxBuckets)
 }
 
-// checkStores narrows found to the stores to compact, or gives every reason not to start.
-// Of those, the sound ones have passed the check.
-func checkStores(ctx context.Context, a *app, opts compactOptions, found *external.Findings, check func(path string) error) (sound []string, err error) {
-	faults := make([]error, len(found.Stores))
+// checkStores runs check on every store, and narrows found to the stores to compact. It
+// returns those that passed, or an error with every reason not to start. With --keep-going or
+// --dry-run, found also keeps the stores that failed.
+func checkStores(ctx context.Context, a *app, opts compactOptions, found *external.Findings, check func(path string) error) (passed []string, err error) {
+	failures := make([]error, len(found.Stores))
 	var checks errgroup.Group
 	// A check of a locked store mostly waits.
 	checks.SetLimit(max(runtime.GOMAXPROCS(0), 8))
 	for i, path := range found.Stores {
 		checks.Go(func() error {
-			faults[i] = check(path)
+			failures[i] = check(path)
 			return nil
 		})
 	}
-	_ = checks.Wait() // the errors are in faults
+	_ = checks.Wait() // The errors are in failures.
 	if ctx.Err() != nil {
 		return nil, errInterrupted
 	}
@@ -146,15 +152,16 @@ func checkStores(ctx context.Context, a *app, opts compactOptions, found *extern
 	refusals := term.Problems(found.Problems)
 	var usable []string
 	for i, path := range found.Stores {
-		switch fault := faults[i]; {
-		case opts.search.Recursive && errors.Is(fault, store.CodeUnsupported):
-			found.Skipped = append(found.Skipped, external.Skip{Path: path, Reason: fault.Error()})
-		case fault == nil:
-			usable, sound = append(usable, path), append(sound, path)
-		case opts.request.KeepGoing, opts.request.DryRun: // a faulty one then fails in the record
+		switch failure := failures[i]; {
+		case opts.search.Recursive && errors.Is(failure, store.CodeUnsupported):
+			found.Skipped = append(found.Skipped, external.Skip{Path: path, Reason: failure.Error()})
+		case failure == nil:
+			usable = append(usable, path)
+			passed = append(passed, path)
+		case opts.request.KeepGoing, opts.request.DryRun: // The store then fails in the operation.
 			usable = append(usable, path)
 		default:
-			refusals = append(refusals, fmt.Errorf("%s: %w", path, fault))
+			refusals = append(refusals, fmt.Errorf("%s: %w", path, failure))
 		}
 	}
 	found.Stores = usable
@@ -169,9 +176,10 @@ func checkStores(ctx context.Context, a *app, opts compactOptions, found *extern
 	case len(usable) == 0:
 		return nil, nothingFoundError{paths: opts.search.Paths, skipped: found.Skipped}
 	}
-	return sound, nil
+	return passed, nil
 }
 
+// localNames shows a bucket of a private cluster as the path that the user gave.
 func localNames(bucket, _ string) string {
 	return strings.TrimPrefix(bucket, node.LocalBucket("").String())
 }

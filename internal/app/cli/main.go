@@ -1,5 +1,9 @@
 // Package cli is tamp's command line. Results go to standard output, progress
 // and logs to standard error. It reaches the services only through pkg/client.
+//
+// Each command, with its flags, is in a file named cmd_<name>.go. The packages beside
+// this one do the rest: connect opens connections to NATS, node runs the services in
+// this process, term prints, and config reads flags from variables and files.
 package cli
 
 import (
@@ -24,7 +28,7 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// app is one run of the command line.
+// app holds what the commands share in one run of the command line.
 type app struct {
 	out *term.Printer
 
@@ -32,13 +36,21 @@ type app struct {
 	logFormat telemetry.Format
 	login     connect.Login
 
-	// started tells a command's own errors from cobra's, which are about usage.
+	// started is set once a command's action runs. An earlier error is cobra's, and is about usage.
 	started  bool
 	log      *slog.Logger
 	tracing  telemetry.Tracing
 	metering *telemetry.Metering
-	// insisted ends at the second signal. A command's context ends at the first.
-	insisted context.Context
+	// forceCtx is cancelled by the second signal. The first cancels the command's own
+	// context, which asks for a clean stop.
+	forceCtx context.Context
+}
+
+// newApp returns an app whose flags are not parsed yet.
+func newApp(stdout, stderr io.Writer) *app {
+	a := &app{}
+	a.out = term.NewPrinter(stdout, stderr, a.login.Arguments)
+	return a
 }
 
 // Main runs the command line and returns its exit status.
@@ -58,6 +70,7 @@ func Main(args []string) int {
 	return a.finish(cmd, err)
 }
 
+// newRootCommand returns `tamp` with all its subcommands.
 func newRootCommand(a *app) *cobra.Command {
 	root := &cobra.Command{
 		Use:   "tamp",
@@ -84,15 +97,18 @@ func newRootCommand(a *app) *cobra.Command {
 	root.InitDefaultCompletionCmd()
 	for _, cmd := range root.Commands() {
 		if cmd.HasSubCommands() {
-			cmd.Args, cmd.RunE = cobra.ArbitraryArgs, needSubcommand
+			cmd.Args = cobra.ArbitraryArgs
+			cmd.RunE = needSubcommand
 		}
 	}
 	return root
 }
 
+// action is the work of a command. Its context ends at the first signal.
 type action func(ctx context.Context, args []string) error
 
-// oneShot runs a command that ends by itself: quietly, and as the root of a trace.
+// oneShot adapts the action of a command that ends by itself. It logs only errors by default,
+// and is the root of a trace.
 func (a *app) oneShot(run action) func(*cobra.Command, []string) error {
 	return func(cmd *cobra.Command, args []string) error {
 		return a.run("error", args, func(ctx context.Context, args []string) error {
@@ -103,11 +119,12 @@ func (a *app) oneShot(run action) func(*cobra.Command, []string) error {
 	}
 }
 
-// service runs a command that lasts until it is told to stop.
+// service adapts the action of a command that runs until it is asked to stop.
 func (a *app) service(run action) func(*cobra.Command, []string) error {
 	return func(_ *cobra.Command, args []string) error { return a.run("info", args, run) }
 }
 
+// run sets up logging, signals and telemetry, runs the action, and flushes the telemetry.
 func (a *app) run(defaultLevel string, args []string, run action) error {
 	a.started = true
 	var level slog.Level
@@ -116,33 +133,33 @@ func (a *app) run(defaultLevel string, args []string, run action) error {
 	}
 	a.log = telemetry.NewLogger(a.out.Stderr, level, a.logFormat)
 
-	ctx, insisted, stop := watchSignals(a.out.Stderr.EraseLine)
+	ctx, forceCtx, stop := watchSignals(a.out.Stderr.EraseLine)
 	defer stop()
-	a.insisted = insisted
+	a.forceCtx = forceCtx
 
-	// Trouble with telemetry is told, and never stops the work.
-	tell := func(err error) {
+	// Trouble with telemetry is logged, and never stops the work.
+	logTelemetryError := func(err error) {
 		if err != nil {
 			a.log.Error("telemetry is incomplete", "error", err)
 		}
 	}
-	otel.SetErrorHandler(otel.ErrorHandlerFunc(tell))
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(logTelemetryError))
 	process := telemetry.NewProcess(buildVersion().Version)
 	var err error
 	a.tracing, err = telemetry.NewTracing(ctx, process)
-	tell(err)
+	logTelemetryError(err)
 	a.metering, err = telemetry.NewMetering(process)
-	tell(err)
+	logTelemetryError(err)
 	defer func() {
 		var flushing sync.WaitGroup
-		flushing.Go(func() { tell(a.tracing.Close()) })
-		tell(a.metering.Close())
+		flushing.Go(func() { logTelemetryError(a.tracing.Close()) })
+		logTelemetryError(a.metering.Close())
 		flushing.Wait()
 	}()
 	return run(ctx, args)
 }
 
-// withClient runs a command that talks to a cluster.
+// withClient returns an action that connects to the cluster and calls run with a client.
 func (a *app) withClient(run func(ctx context.Context, c *client.Client) error) action {
 	return func(ctx context.Context, _ []string) error {
 		nc, err := a.dialer().Dial("cli")
@@ -156,13 +173,6 @@ func (a *app) withClient(run func(ctx context.Context, c *client.Client) error) 
 		}
 		return run(ctx, c)
 	}
-}
-
-// newApp returns an app whose flags are not parsed yet.
-func newApp(stdout, stderr io.Writer) *app {
-	a := &app{}
-	a.out = term.NewPrinter(stdout, stderr, a.login.Arguments)
-	return a
 }
 
 // dialer returns a dialer for the cluster that the connection flags name.

@@ -22,14 +22,16 @@ type metricsFile struct {
 	downtime time.Duration
 }
 
+// metricsFileFlag defines --metrics-file.
 func metricsFileFlag(flags *pflag.FlagSet) *metricsFile {
 	m := new(metricsFile)
 	nameFlag(flags, &m.path, "metrics-file", "FILE", "write the outcome there, for node_exporter's textfile collector")
 	return m
 }
 
-// around writes the file however the run ends, unless its command line was wrong.
-func (m *metricsFile) around(opts *compactOptions, run action) action {
+// wrap returns an action that calls run and then writes the file, however the run ended. It
+// writes nothing if the command line was wrong.
+func (m *metricsFile) wrap(opts *compactOptions, run action) action {
 	return func(ctx context.Context, args []string) error {
 		if m.path == "" {
 			return run(ctx, args)
@@ -56,8 +58,8 @@ func (m *metricsFile) around(opts *compactOptions, run action) action {
 	}
 }
 
-// note keeps the sizes of the stores that were compacted or estimated.
-func (m *metricsFile) note(r term.Report) {
+// record keeps the sizes of the stores that were compacted or estimated.
+func (m *metricsFile) record(r term.Report) {
 	if m.path == "" {
 		return
 	}
@@ -66,10 +68,12 @@ func (m *metricsFile) note(r term.Report) {
 		sizes := telemetry.StoreSizes{Name: r.Name(b.Bucket, b.Executor)}
 		switch {
 		case b.Estimate != nil:
-			sizes.Size, sizes.Reclaimable = b.Estimate.Before, new(b.Estimate.Before-b.Estimate.Live)
+			sizes.Size = b.Estimate.Before
+			sizes.Reclaimable = new(b.Estimate.Before - b.Estimate.Live)
 		case b.Result != nil:
-			sizes.Size, sizes.Pinned = b.Result.After, &b.Result.Pinned
-			if b.Result.Skipped == "" && r.Mode != store.Migrate { // which leave an unknown amount of garbage
+			sizes.Size = b.Result.After
+			sizes.Pinned = &b.Result.Pinned
+			if b.Result.Skipped == "" && r.Mode != store.Migrate { // After a skip or a migration, the garbage is unknown.
 				sizes.Reclaimable = new(int64)
 			}
 		default:
@@ -79,13 +83,14 @@ func (m *metricsFile) note(r term.Report) {
 	}
 }
 
-// fetch notes every bucket of a cluster's operation, where a report has only the first.
+// fetch asks the cluster for every bucket of op and records them, because a printed report has
+// only the first ones.
 func (m *metricsFile) fetch(ctx context.Context, c *client.Client, op messages.Operation) {
 	if m.path == "" {
 		return
 	}
-	// A part would give wrong sums, so after an error the file has the outcome alone.
+	// Some of the buckets would give wrong sums, so after an error the file has only the outcome.
 	if all, err := term.Gather(ctx, c, op, term.ClusterNames, messages.MaxBuckets); err == nil {
-		m.note(all)
+		m.record(all)
 	}
 }

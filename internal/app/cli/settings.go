@@ -17,9 +17,9 @@ import (
 	"github.com/tamp/tamp/internal/app/config"
 )
 
-// typedOnly are the flags that say what a command other than serve works on, or runs.
+// commandLineOnly are the flags that say what a command other than serve works on, or runs.
 // A forgotten variable must not change that.
-var typedOnly = slices.Concat(scopeFlagNames, layoutFlagNames, hookFlagNames, []string{"retry", "executor", "recursive", "exclude"})
+var commandLineOnly = slices.Concat(scopeFlagNames, layoutFlagNames, hookFlagNames, []string{"retry", "executor", "recursive", "exclude"})
 
 // readEnvironment fills in the flags that the command line left out, for the commands
 // that connect. It does not mark them as changed: TAMP_SERVER is no reason to refuse a PATH.
@@ -28,24 +28,26 @@ func readEnvironment(cmd *cobra.Command, _ []string) error {
 		return nil
 	}
 	return eachVariable(cmd.Flags(), func(flag *pflag.Flag, content string) error {
-		if slices.Contains(typedOnly, flag.Name) {
+		if slices.Contains(commandLineOnly, flag.Name) {
 			return nil
 		}
 		return config.FromVariable(flag, content)
 	})
 }
 
-// outranked are the flags that a context given so far settles. A server from a lower source
-// would be sent that context's secrets.
-func outranked(flags *pflag.FlagSet) []string {
+// settledByContext returns the flags that no lower source may set once --context is given. A
+// server from a lower source would be sent that context's secrets.
+func settledByContext(flags *pflag.FlagSet) []string {
 	if !flags.Changed("context") {
 		return nil
 	}
 	return []string{"server", "user", "password", "token", "creds", "nkey"}
 }
 
+// eachVariable calls visit for each flag that is not set yet and whose TAMP_ variable is. It
+// stops at the first error.
 func eachVariable(flags *pflag.FlagSet, visit func(flag *pflag.Flag, content string) error) (err error) {
-	settled := append(outranked(flags), "help")
+	settled := append(settledByContext(flags), "help")
 	flags.VisitAll(func(flag *pflag.Flag) {
 		if content := os.Getenv(config.Variable(flag.Name)); err == nil && content != "" && !flag.Changed && !slices.Contains(settled, flag.Name) {
 			err = visit(flag, content)
@@ -75,7 +77,7 @@ func configure(a *app, cmd *cobra.Command, opts *serveOptions) error {
 	if err != nil {
 		return err
 	}
-	settled := outranked(flags)
+	settled := settledByContext(flags)
 	for _, setting := range settings {
 		flag := flags.Lookup(setting.Key)
 		if flag == nil || flag.Changed || hasOwnVariable(flag) || slices.Contains(settled, flag.Name) {
@@ -95,13 +97,14 @@ func configure(a *app, cmd *cobra.Command, opts *serveOptions) error {
 var ownVariable = regexp.MustCompile(`default \$((?:NATS|TAMP)_\w+)`)
 
 // hasOwnVariable reports whether a variable that the flag's help names, such as NATS_URL,
-// is set. Being of the environment, it comes before the file.
+// is set. Like any variable, it takes precedence over the file.
 func hasOwnVariable(flag *pflag.Flag) bool {
 	match := ownVariable.FindStringSubmatch(flag.Usage)
 	return match != nil && os.Getenv(match[1]) != ""
 }
 
-// serveKeys are the flags of every role, so that one file can serve them all.
+// serveKeys returns the valid keys of a configuration file. They are the flags of every role,
+// so that one file can serve them all.
 func serveKeys(serve *cobra.Command) []string {
 	var keys []string
 	add := func(flag *pflag.Flag) {
@@ -116,6 +119,8 @@ func serveKeys(serve *cobra.Command) []string {
 	return keys
 }
 
+// apply gives a flag its setting from the configuration file. Stores and the snapshot
+// directory need their own handling, because their paths are relative to the file.
 func (o *serveOptions) apply(ctx context.Context, setting config.Setting, flag *pflag.Flag) error {
 	switch setting.Key {
 	case "store":

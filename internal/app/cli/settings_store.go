@@ -13,7 +13,8 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// storeOf reads one store of a file: the text of a --store flag, or keys.
+// storeOf reads one store of a configuration file. It is written either as the text of a
+// --store flag, or as keys with values.
 func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	if !item.HasKeys() {
 		text, err := item.Text("store")
@@ -67,6 +68,8 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	return glob, err
 }
 
+// globIn returns the glob of a store in a configuration file. A relative path starts at the
+// file's directory.
 func globIn(item config.Value, table, path string) (node.StoreGlob, error) {
 	if path != "" && !filepath.IsAbs(path) && !strings.HasPrefix(path, "~/") {
 		// The file's own directory is a name, not a pattern.

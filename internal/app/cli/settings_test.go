@@ -2,6 +2,8 @@ package cli
 
 import (
 	"testing"
+
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 func TestAVariableCannotRedirectATypedContext(t *testing.T) {
@@ -9,11 +11,9 @@ func TestAVariableCannotRedirectATypedContext(t *testing.T) {
 	for flags, want := range map[string]string{"--context=mine": "", "--user=me": "nats://127.0.0.1:1"} {
 		a := &app{}
 		cmd := newStatusCommand(a)
-		if err := cmd.ParseFlags([]string{flags}); err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, cmd.ParseFlags([]string{flags}))
 		if err := readEnvironment(cmd, nil); err != nil || a.login.URL != want {
-			t.Errorf("with %s the server is %q, %v", flags, a.login.URL, err)
+			t.Errorf("with %s the server is %q (%v), want %q", flags, a.login.URL, err, want)
 		}
 	}
 }

@@ -9,6 +9,8 @@ import (
 	"unicode/utf16"
 
 	"github.com/spf13/pflag"
+
+	"github.com/tamp/tamp/internal/base/testutil"
 )
 
 func testFlags() *pflag.FlagSet {
@@ -27,9 +29,7 @@ func testFlags() *pflag.FlagSet {
 func load(t *testing.T, content string) (string, error) {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), "tamp.yaml")
-	if err := os.WriteFile(path, []byte(content), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, os.WriteFile(path, []byte(content), 0o600))
 	file, err := Read(path)
 	if err != nil {
 		return "", err
@@ -115,25 +115,23 @@ func TestAVariableHasAValueOnEachLine(t *testing.T) {
 	flags := testFlags()
 	store := flags.Lookup("store")
 	if err := FromVariable(store, "a\r\n\r\nb\n"); err != nil || store.Value.String() != "[a,b]" {
-		t.Errorf("store is %s (%v)", store.Value, err)
+		t.Errorf("store is %s (%v), want [a,b]", store.Value, err)
 	}
 	if err := FromVariable(flags.Lookup("no-tables"), "x"); err == nil || err.Error() != "TAMP_NO_TABLES: write true or false" {
-		t.Errorf("the error is %v", err)
+		t.Errorf("the error is %v, want one that asks for true or false", err)
 	}
 }
 
 // A file that a program wrote as JSON has all its values on one line.
 func TestALongLineIsNotCopiedForEachValue(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "tamp.yaml")
-	if err := os.WriteFile(path, []byte("["+strings.Repeat("a,", 100)+"a]"), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, os.WriteFile(path, []byte("["+strings.Repeat("a,", 100)+"a]"), 0o600))
 	whole, err := Read(path)
 	if err != nil {
 		t.Fatal(err)
 	}
 	first := whole.Items()[0]
 	if copies := testing.AllocsPerRun(10, func() { _, err = first.Text("store") }); copies > 0 || err != nil {
-		t.Errorf("%v copies, %v", copies, err)
+		t.Errorf("got %v allocations and the error %v, want neither", copies, err)
 	}
 }

@@ -30,6 +30,7 @@ type Value struct {
 	node *yaml.Node
 }
 
+// file is the source of a configuration, which is kept for error messages.
 type file struct {
 	name, dir string
 	lines     []string
@@ -37,7 +38,8 @@ type file struct {
 	chars [][]rune
 }
 
-// Read gives the whole of a file. An error is an *fs.PathError if it is not about the content.
+// Read parses a YAML file and returns its top-level value. An error that is not about the
+// content is an *fs.PathError.
 func Read(path string) (Value, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -59,7 +61,7 @@ func Read(path string) (Value, error) {
 	return (&file{name: path, dir: dir, lines: strings.Split(source, "\n")}).parse(source)
 }
 
-// decode gives UTF-8 with plain line ends and no byte order mark.
+// decode returns content as UTF-8, with plain line ends and no byte order mark.
 func decode(content []byte) string {
 	if order := text.UTF16Order(content); order != nil {
 		content, _ = text.AppendUTF16(nil, content, order, true)
@@ -71,6 +73,7 @@ func decode(content []byte) string {
 // beforeValue is a line's indentation and key, where text from a web page has no-break spaces.
 var beforeValue = regexp.MustCompile(`(?m)^[- \x{a0}]*([\w-]+[ \x{a0}]*:[ \x{a0}]*)?`)
 
+// parse returns the one YAML document of source. An empty file has no settings.
 func (f *file) parse(source string) (Value, error) {
 	for i, line := range f.lines {
 		if !utf8.ValidString(line) || strings.Contains(line, "\x00") {
@@ -96,41 +99,47 @@ func (f *file) parse(source string) (Value, error) {
 		if found {
 			return Value{}, next.Errorf("a second document begins; remove the --- above it")
 		}
-		whole, found = next, true
+		whole = next
+		found = true
 	}
 }
 
 var (
-	complaint    = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
-	unknownAlias = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	parserMessage = regexp.MustCompile(`^yaml: (?:line (\d+): )?(.*)`)
+	unknownAlias  = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 )
 
+// syntaxError rewords an error of the YAML parser, so that it names the right line and shows
+// no value.
 func (f *file) syntaxError(err error) error {
-	line, problem := 1, "it is not YAML"
-	if parts := complaint.FindStringSubmatch(err.Error()); parts != nil {
+	line := 1
+	problem := "it is not YAML"
+	if parts := parserMessage.FindStringSubmatch(err.Error()); parts != nil {
 		line, _ = strconv.Atoi(cmp.Or(parts[1], "1")) // it is digits
 		problem = parts[2]
 	}
-	// For these two the parser names an earlier line, or none.
-	culprit := ""
+	// For an unknown alias and for a tab, the parser names an earlier line, or none.
+	needle := ""
 	if alias := unknownAlias.FindStringSubmatch(problem); alias != nil { // perhaps a password
-		problem, culprit = "a value begins with *", "*"+alias[1]
+		problem = "a value begins with *"
+		needle = "*" + alias[1]
 	} else if strings.Contains(problem, "tab character") {
-		culprit = "\t"
+		needle = "\t"
 	}
-	line += max(slices.IndexFunc(f.lines[min(line-1, len(f.lines)):], func(l string) bool { return strings.Contains(l, culprit) }), 0)
+	line += max(slices.IndexFunc(f.lines[min(line-1, len(f.lines)):], func(l string) bool { return strings.Contains(l, needle) }), 0)
 	return fmt.Errorf("%s:%d: %s; indent with spaces, and put quotes around a value with special signs", f.name, line, problem)
 }
 
-// Errorf is an error at the value's line.
+// Errorf returns an error that names the file and the value's line.
 func (v Value) Errorf(format string, args ...any) error {
 	return fmt.Errorf("%s:%d: %w", v.file.name, v.node.Line, fmt.Errorf(format, args...))
 }
 
-// Dir is the absolute directory of the value's file.
+// Dir returns the absolute directory of the value's file.
 func (v Value) Dir() string { return v.file.dir }
 
-// Path reads a path as relative to the file, or with ~/ to the home directory.
+// Path resolves a path that is relative to the file, or that begins with ~/ for the home
+// directory.
 func (v Value) Path(path string) string {
 	if home, err := os.UserHomeDir(); err == nil && strings.HasPrefix(path, "~/") {
 		return filepath.Join(home, path[2:])
@@ -141,6 +150,7 @@ func (v Value) Path(path string) string {
 	return filepath.Join(v.file.dir, path)
 }
 
+// child returns the value of a node under v, following an alias.
 func (v Value) child(node *yaml.Node) Value {
 	if node.Kind == yaml.AliasNode {
 		node = node.Alias
@@ -183,16 +193,17 @@ func (v Value) Text(key string) (string, error) {
 	return v.node.Value, nil
 }
 
-// beginsWithTag reads the source, since the parser leaves no trace of the ! in `! command`.
+// beginsWithTag reports whether the value begins with a !. It reads the source, because the
+// parser leaves no trace of the ! in `! command`.
 func (v Value) beginsWithTag() bool {
 	if v.node.Line < 1 || v.node.Line > len(v.file.lines) {
 		return false
 	}
-	const harmless = "!!str "
+	const stringTag = "!!str "
 	line := v.file.chars[v.node.Line-1]
 	line = line[min(max(v.node.Column-1, 0), len(line)):]
-	start := string(line[:min(len(line), len(harmless))]) // one line may hold every value
-	return strings.HasPrefix(start, "!") && start != harmless
+	start := string(line[:min(len(line), len(stringTag))]) // one line may hold every value
+	return strings.HasPrefix(start, "!") && start != stringTag
 }
 
 // Setting is a key, spelled as its flag is, with its value.
@@ -215,7 +226,7 @@ func (v Value) Settings(valid []string) ([]Setting, error) {
 		typed := v.child(v.node.Content[i])
 		key := strings.ToLower(strings.TrimLeft(strings.TrimSpace(typed.node.Value), "-"))
 		nearest := text.Nearest(strings.NewReplacer("_", "-", " ", "-").Replace(key), valid)
-		if bare(nearest) != bare(key) {
+		if withoutSeparators(nearest) != withoutSeparators(key) {
 			return nil, typed.Errorf("unknown key %q; the nearest valid key is %q", keyStart.FindString(typed.node.Value), nearest)
 		}
 		if first, repeated := lines[nearest]; repeated {
@@ -227,5 +238,5 @@ func (v Value) Settings(valid []string) ([]Setting, error) {
 	return settings, nil
 }
 
-// bare drops what people put between the words of a key.
-var bare = strings.NewReplacer("-", "", "_", "", " ", "").Replace
+// withoutSeparators drops what people put between the words of a key.
+var withoutSeparators = strings.NewReplacer("-", "", "_", "", " ", "").Replace

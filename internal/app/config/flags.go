@@ -10,13 +10,13 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// Variable is the name of a flag in the environment.
+// Variable returns the name of a flag's environment variable.
 func Variable(flag string) string {
 	return "TAMP_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
 }
 
-// FromVariable gives a flag the content of its variable, which for one that may be
-// repeated has a value on each line.
+// FromVariable sets a flag from the content of its variable. For a flag that may be repeated,
+// each line is one value.
 func FromVariable(flag *pflag.Flag, content string) error {
 	values := []string{strings.TrimRight(content, "\r\n")}
 	if repeatable(flag) {
@@ -34,7 +34,8 @@ func FromVariable(flag *pflag.Flag, content string) error {
 // PATH is relative to the file, and a list suits a flag that "may be repeated" or
 // whose values are "separated by commas".
 func (s Setting) Apply(flag *pflag.Flag) error {
-	items, joined := []Value{s.Value}, strings.Contains(flag.Usage, "separated by commas")
+	items := []Value{s.Value}
+	joined := strings.Contains(flag.Usage, "separated by commas")
 	if repeatable(flag) || joined && len(s.Items()) > 0 {
 		items = s.Items()
 	}
@@ -60,7 +61,7 @@ func (s Setting) Apply(flag *pflag.Flag) error {
 	return nil
 }
 
-// Set gives a flag a text that was made of the value.
+// Set sets a flag to a text that was made from the value. An error names the value's line.
 func (v Value) Set(flag *pflag.Flag, text string) error {
 	if err := set(flag, text); err != nil {
 		return v.Errorf("%s: %w", flag.Name, err)
@@ -68,11 +69,14 @@ func (v Value) Set(flag *pflag.Flag, text string) error {
 	return nil
 }
 
+// repeatable reports whether a flag may be given more than once.
 func repeatable(flag *pflag.Flag) bool {
 	_, slice := flag.Value.(pflag.SliceValue)
 	return slice || strings.Contains(flag.Usage, "may be repeated")
 }
 
+// set sets a flag, accepting the usual words for true and false. Its error never repeats the
+// value, which may be a secret.
 func set(flag *pflag.Flag, value string) error {
 	if flag.Value.Type() == "bool" {
 		switch strings.ToLower(strings.TrimSpace(value)) {

@@ -32,15 +32,15 @@ type Dialer struct {
 
 // Dial connects as "tamp <name>". It fails at once if no server answers, and afterwards never gives up.
 func (d *Dialer) Dial(name string) (*nats.Conn, error) {
-	as, err := resolveLogin(d.Login, loginFromEnvironment())
+	login, err := resolveLogin(d.Login, loginFromEnvironment())
 	if err != nil {
 		return nil, err
 	}
-	options, err := as.options()
+	options, err := login.options()
 	if err != nil {
 		return nil, err
 	}
-	servers := cmp.Or(as.URL, nats.DefaultURL)
+	servers := cmp.Or(login.URL, nats.DefaultURL)
 	if hasBrokenLogin(servers) { // the library would look a part of it up as a host
 		return nil, notAURL(servers)
 	}
@@ -60,7 +60,7 @@ func (d *Dialer) Dial(name string) (*nats.Conn, error) {
 			switch violation := errors.Is(err, nats.ErrPermissionViolation); {
 			case violation && d.OnPermissionError == nil: // pkg/client reports those that matter
 				d.Log.Debug("NATS refused a subject", "error", err)
-			case violation && time.Since(started) < probation && ownSubject.MatchString(err.Error()):
+			case violation && time.Since(started) < startupPeriod && ownSubject.MatchString(err.Error()):
 				d.OnPermissionError(store.Errorf(store.CodePermission, "%s: %w; give it its role's login and --inbox-prefix", name, err))
 			default:
 				d.Log.Error("NATS reports an error", "error", err)
@@ -77,14 +77,17 @@ func (d *Dialer) Dial(name string) (*nats.Conn, error) {
 	return nc, nil
 }
 
-// probation is how long a permissions violation ends a new service. Later ones are
-// logged, so that a slip in the server's configuration does not cancel running jobs.
-const probation = 10 * time.Second
+// startupPeriod is how long after connecting a permissions violation stops a service. Later
+// ones are only logged, so that a mistake in the server's configuration does not cancel running jobs.
+const startupPeriod = 10 * time.Second
 
-// ownSubject tells a service's own needs from the reply subjects that callers choose.
+// ownSubject matches the refusal of a subject that a service itself needs, as opposed to
+// a reply subject that a caller chose.
 // NATS names the refused subject only in the text of its error.
 var ownSubject = regexp.MustCompile(`Subscription to |Publish to "\$(JS\.API|KV|O)\.`)
 
+// explainConnect turns a failure to connect into an error that names the cause and the flags
+// to check.
 func explainConnect(servers string, err error) error {
 	shown := withoutSecrets(servers)
 	_, malformed := errors.AsType[*url.Error](err)
@@ -106,6 +109,7 @@ func explainConnect(servers string, err error) error {
 	return store.Errorf(store.CodeUnavailable, "cannot reach NATS at %s: %w; check --server, NATS_URL or the nats context, or start `tamp serve all`", shown, err)
 }
 
+// notAURL returns the error for a malformed list of servers, without its secrets.
 func notAURL(servers string) error {
 	return store.Errorf(store.CodeInvalid, "%s is not a NATS URL; write it like nats://host:4222, and percent-encode a password", withoutSecrets(servers))
 }
@@ -113,7 +117,7 @@ func notAURL(servers string) error {
 // urlStart matches the scheme of each URL in a list.
 var urlStart = regexp.MustCompile(`(?i)(^|,)\s*(nats|tls|wss?)://`)
 
-// hasBrokenLogin finds a login with a character that would end it early.
+// hasBrokenLogin reports whether a URL's login has a character that would end it early.
 func hasBrokenLogin(servers string) bool {
 	return slices.ContainsFunc(urlStart.Split(servers, -1), func(run string) bool {
 		login, _, found := strings.Cut(run, "@")
@@ -121,8 +125,8 @@ func hasBrokenLogin(servers string) bool {
 	})
 }
 
-// withoutSecrets drops all between a scheme and an @, since a lone user name is a
-// token. It does not parse, so it also cleans what is malformed.
+// withoutSecrets drops everything between a scheme and an @, because even a lone user name is
+// a token. It does not parse the URLs, so it also cleans malformed ones.
 func withoutSecrets(servers string) string {
 	var shown strings.Builder
 	schemes := append(urlStart.FindAllString(servers, -1), "")
@@ -132,7 +136,8 @@ func withoutSecrets(servers string) string {
 	return shown.String()
 }
 
-// Arguments takes a suggested command to the same cluster. It holds no secret.
+// Arguments returns the flags that take a suggested command to the same cluster, each with a
+// leading space and quoted for a shell. They hold no secret.
 func (l *Login) Arguments() (argument string) {
 	for _, flag := range [][2]string{{"server", withoutSecrets(l.URL)}, {"context", l.Context}, {"inbox-prefix", l.InboxPrefix}} {
 		if value := flag[1]; plainWord.MatchString(value) {

@@ -32,6 +32,7 @@ type Login struct {
 	Context     string `json:"-"`
 }
 
+// loginFromEnvironment returns the login that the NATS_ variables give.
 func loginFromEnvironment() Login {
 	return Login{
 		URL: os.Getenv("NATS_URL"), Context: os.Getenv("NATS_CONTEXT"),
@@ -63,22 +64,29 @@ func resolveLogin(flags, env Login) (Login, error) {
 	return flags.over(env).over(saved), nil
 }
 
-// over fills l's gaps from lower, and never mixes two identities.
+// over returns l with its empty fields filled from lower. It never mixes the credentials of
+// two identities.
 func (l Login) over(lower Login) Login {
 	if cmp.Or(l.User, l.Token, l.Creds, l.NKey) == "" {
-		l.User, l.Token, l.Creds, l.NKey = lower.User, lower.Token, lower.Creds, lower.NKey
+		l.User = lower.User
+		l.Token = lower.Token
+		l.Creds = lower.Creds
+		l.NKey = lower.NKey
 	}
 	if l.User == lower.User || l.User != "" && lower.User == "" {
 		l.Password = cmp.Or(l.Password, lower.Password)
 	}
-	l.URL, l.InboxPrefix = cmp.Or(l.URL, lower.URL), cmp.Or(l.InboxPrefix, lower.InboxPrefix)
-	l.Cert, l.Key, l.CA = cmp.Or(l.Cert, lower.Cert), cmp.Or(l.Key, lower.Key), cmp.Or(l.CA, lower.CA)
+	l.URL = cmp.Or(l.URL, lower.URL)
+	l.InboxPrefix = cmp.Or(l.InboxPrefix, lower.InboxPrefix)
+	l.Cert = cmp.Or(l.Cert, lower.Cert)
+	l.Key = cmp.Or(l.Key, lower.Key)
+	l.CA = cmp.Or(l.CA, lower.CA)
 	l.TLSFirst = l.TLSFirst || lower.TLSFirst
 	return l
 }
 
-// options reads each file once to report a bad one. The library reads them again
-// at every reconnect, and so picks up renewed ones.
+// options returns the login as options of the NATS client. It reads each file once to report a
+// bad one. The client reads them again at every reconnect, and so picks up renewed ones.
 func (l Login) options() ([]nats.Option, error) {
 	if err := l.validate(); err != nil {
 		return nil, err
@@ -121,9 +129,10 @@ func (l Login) options() ([]nats.Option, error) {
 	return options, nil
 }
 
-// TrimLineEnd drops what a secret that was made from a file often ends in.
+// TrimLineEnd drops the line end that a secret often has when it was made from a file.
 func TrimLineEnd(secret string) string { return strings.TrimRight(secret, "\r\n") }
 
+// validate rejects settings that contradict each other, and files that cannot be used.
 func (l Login) validate() error {
 	switch {
 	case l.Password != "" && l.User == "":
@@ -157,8 +166,9 @@ var jwtShape = regexp.MustCompile(`^[\w-]+\.[\w-]+\.[\w-]+\s*$`)
 // maxLoginFile bounds a context, key or bundle of certificates.
 const maxLoginFile = 4 << 20
 
-// CheckFile does not quote a path that it cannot open, for that may be the
-// secret itself, given in place of its file.
+// CheckFile returns an error unless the flag's path is empty or a small, readable file. It
+// does not quote a path that it cannot open, because that may be the secret itself, given in
+// place of its file.
 func CheckFile(flag, path string) error {
 	if path == "" {
 		return nil
@@ -169,7 +179,8 @@ func CheckFile(flag, path string) error {
 	}
 	if err == nil {
 		var file *os.File
-		if file, err = os.Open(path); err == nil {
+		file, err = os.Open(path)
+		if err == nil {
 			return file.Close()
 		}
 	}

@@ -12,7 +12,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// natsConfigDir is where the nats CLI keeps its contexts on every system, or "" with no home.
+// natsConfigDir returns the directory in which the nats CLI keeps its contexts on every
+// system, or "" if there is no home directory.
 func natsConfigDir() string {
 	if dir := os.Getenv("XDG_CONFIG_HOME"); dir != "" {
 		return filepath.Join(dir, "nats")
@@ -23,7 +24,7 @@ func natsConfigDir() string {
 	return ""
 }
 
-// selectedContext is the name that `nats context select` has saved, if any.
+// selectedContext returns the name that `nats context select` has saved, if any.
 func selectedContext() (string, error) {
 	dir := natsConfigDir()
 	if dir == "" {
@@ -36,7 +37,8 @@ func selectedContext() (string, error) {
 	return string(name), nil
 }
 
-// readContext takes a context's name, or the absolute path of its file.
+// readContext reads a context of the nats CLI, given by its name or by the absolute path of
+// its file.
 func readContext(name string) (Login, error) {
 	path := name
 	if !filepath.IsAbs(name) {
@@ -56,7 +58,7 @@ func readContext(name string) (Login, error) {
 		// The decoder's error would quote a part of the file.
 		return Login{}, store.Errorf(store.CodeInvalid, "%s is not the JSON of a nats context; mend it with `nats context edit`", path)
 	}
-	// To pass over one of these would reach another JetStream, by another way, or as another user.
+	// Ignoring one of these fields would reach another JetStream, by another way, or as another user.
 	for _, field := range []string{"jetstream_domain", "jetstream_api_prefix", "socks_proxy", "nsc", "user_jwt", "user_seed", "windows_cert_store"} {
 		if value := fields[field]; value != nil && value != "" {
 			return Login{}, store.Errorf(store.CodeUnsupported, "the nats context %q sets %s, which tamp does not support; use another context, or --server", name, field)
@@ -71,6 +73,8 @@ func readContext(name string) (Login, error) {
 	return saved, nil
 }
 
+// readSmallText reads a file of at most maxLoginFile bytes, without a byte order mark or
+// surrounding white space.
 func readSmallText(path string) ([]byte, error) {
 	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > maxLoginFile) {
 		return nil, errors.New(path + " is not an ordinary file of at most 4 MiB")

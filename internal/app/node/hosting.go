@@ -15,12 +15,16 @@ import (
 
 // Hosting says how a served executor hosts tables.
 type Hosting struct {
-	Off       bool
+	// Off is set if the executor hosts no tables.
+	Off bool
+	// Snapshots is nil if snapshots are kept in NATS.
 	Snapshots blob.Store
-	Memory    int64
+	// Memory is the bytes for all hosted buckets together. Zero means the default.
+	Memory int64
 }
 
-// StartTableHost runs the part of an executor that hosts tables, with its files under data.
+// StartTableHost starts the table host of the executor id, with its files under data. Call it
+// before the executor is made.
 func (n *Node) StartTableHost(id, data string, h Hosting) error {
 	if h.Snapshots != nil {
 		ctx, cancel := context.WithTimeout(n.ctx, 15*time.Second)

@@ -26,6 +26,8 @@ type HTTPOptions struct {
 	NoAuth bool
 }
 
+// Validate rejects an address that other machines can reach, unless it has a password or
+// NoAuth is set.
 func (o HTTPOptions) Validate() error {
 	if o.Address == "" || o.NoAuth || o.Password != "" || isLoopback(hostOf(o.Address)) {
 		return nil
@@ -34,7 +36,7 @@ func (o HTTPOptions) Validate() error {
 		"use 127.0.0.1, or set TAMP_HTTP_PASSWORD, or give --http-no-auth to let anyone read it", o.Address)
 }
 
-// hostOf drops the port, if there is one, and the brackets of IPv6.
+// hostOf returns the host of an address, without the port and without the brackets of IPv6.
 func hostOf(address string) string {
 	if host, _, err := net.SplitHostPort(address); err == nil {
 		return host
@@ -42,16 +44,18 @@ func hostOf(address string) string {
 	return strings.Trim(address, "[]")
 }
 
+// isLoopback reports whether host is localhost or a loopback address.
 func isLoopback(host string) bool {
 	ip, err := netip.ParseAddr(host)
 	return err == nil && ip.IsLoopback() || strings.EqualFold(host, "localhost")
 }
 
-// guard lets through those who know the password or, without one, who ask for a safe host.
+// guard passes a request to next if it has the password. Where no password is set, the request
+// must name a host that answersTo accepts.
 func (o HTTPOptions) guard(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
-		case o.Password != "" && !presents(r, o.Password):
+		case o.Password != "" && !hasPassword(r, o.Password):
 			w.Header().Set("WWW-Authenticate", `Basic realm="tamp", charset="UTF-8"`)
 			http.Error(w, "give the password, with any user name or as a bearer token", http.StatusUnauthorized)
 		case o.Password == "" && !o.answersTo(hostOf(r.Host)):
@@ -62,28 +66,33 @@ func (o HTTPOptions) guard(next http.Handler) http.Handler {
 	})
 }
 
-// answersTo is false of a name that a web page could point at this port, by DNS rebinding.
+// answersTo reports whether a request for host is answered without a password. It is false for
+// a name that a web page could point at this port by DNS rebinding.
 func (o HTTPOptions) answersTo(host string) bool {
 	if !o.NoAuth {
 		return isLoopback(host)
 	}
 	_, notIP := netip.ParseAddr(host)
-	own, _ := os.Hostname() // without one, the other names remain
+	own, _ := os.Hostname() // Without a host name, the other names still work.
 	return notIP == nil || isLoopback(host) || strings.EqualFold(host, own) || strings.EqualFold(host, hostOf(o.Address))
 }
 
-func presents(r *http.Request, password string) bool {
+// hasPassword reports whether r carries the password, by basic authentication or as a bearer
+// token.
+func hasPassword(r *http.Request, password string) bool {
 	_, given, _ := r.BasicAuth()
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 		given = strings.TrimSpace(token)
 	}
-	// Digests, so that the time does not tell the length either.
-	got, want := sha256.Sum256([]byte(given)), sha256.Sum256([]byte(password))
+	// Comparing digests keeps the time from revealing even the password's length.
+	got := sha256.Sum256([]byte(given))
+	want := sha256.Sum256([]byte(password))
 	return subtle.ConstantTimeCompare(got[:], want[:]) == 1
 }
 
-// serveHTTP answers until the node stops, and is not ready once ctx has ended. Call it
-// before any service starts, so that their metrics can be scraped.
+// serveHTTP serves the console, the metrics and the health checks until the node stops.
+// /readyz fails once ctx has ended. Call it before any service starts, so that their metrics
+// can be scraped.
 func (n *Node) serveHTTP(ctx context.Context, opts Services) error {
 	o := opts.HTTP
 	if o.Address == "" {

@@ -11,13 +11,17 @@ import (
 	"github.com/tamp/tamp/services/planner"
 )
 
-// LocalName is the executor of a cluster that lives in one process.
+// LocalName is the name of the executor of a cluster that lives in one process.
 const LocalName = "local"
 
+// LocalBucket returns the bucket of the store at path in a private cluster.
 func LocalBucket(path string) messages.Bucket {
 	return messages.Bucket{Database: LocalName, Table: "stores", Name: text.Printable(path)}
 }
 
+// StartLocal starts the planner, the tracker and the executor of a private cluster, and
+// returns a client once the executor is ready. addStores gives the executor its stores before
+// it runs.
 func (n *Node) StartLocal(layout store.Layout, addStores func(*executor.Executor) error) (*client.Client, error) {
 	if err := errors.Join(n.startPlanner(planner.Config{Layout: layout}), n.startTracker()); err != nil {
 		return nil, err

@@ -8,17 +8,21 @@ import (
 	"github.com/tamp/tamp/internal/tablehost"
 )
 
-// LimitMemory keeps Go's collector from doubling what hosted tables were given. The limit
-// is soft, and GOMEMLIMIT takes its place.
+// LimitMemory sets Go's soft memory limit for a process that hosts tables, because the garbage
+// collector would otherwise let the heap grow to twice what the tables were given. It does
+// nothing if GOMEMLIMIT is set.
 func LimitMemory(opts Services) {
-	// An executor needs least in any case, and an embedded server more.
-	const least, forNATS = 128 << 20, 512 << 20
+	// An executor needs minLimit in any case, and an embedded NATS server needs more.
+	const (
+		minLimit      = 128 << 20
+		natsAllowance = 512 << 20
+	)
 	if !opts.Execute || opts.Hosting.Off || os.Getenv("GOMEMLIMIT") != "" {
 		return
 	}
-	limit := max(cmp.Or(opts.Hosting.Memory, tablehost.DefaultMemory)/10*9, least)
+	limit := max(cmp.Or(opts.Hosting.Memory, tablehost.DefaultMemory)/10*9, minLimit)
 	if opts.Embed {
-		limit += forNATS
+		limit += natsAllowance
 	}
 	debug.SetMemoryLimit(limit)
 }

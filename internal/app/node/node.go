@@ -63,6 +63,7 @@ func (n *Node) Context() context.Context { return n.ctx }
 // Fail stops the services, with err as the reason.
 func (n *Node) Fail(err error) { n.cancel(err) }
 
+// connect opens a connection for the named service, which Stop closes.
 func (n *Node) connect(name string) (*nats.Conn, error) {
 	nc, err := n.config.Dial(name)
 	if err == nil {
@@ -71,6 +72,7 @@ func (n *Node) connect(name string) (*nats.Conn, error) {
 	return nc, err
 }
 
+// start runs a service in a goroutine, and stops the node when the service returns.
 func (n *Node) start(role messages.Role, run func(context.Context) error) {
 	n.running.Go(func() {
 		if err := run(n.ctx); err != nil {
@@ -80,19 +82,24 @@ func (n *Node) start(role messages.Role, run func(context.Context) error) {
 	})
 }
 
+// startPlanner starts the planner, after filling in the node's part of config.
 func (n *Node) startPlanner(config planner.Config) error {
 	const name = string(messages.Planner)
 	nc, err := n.connect(name)
 	if err != nil {
 		return err
 	}
-	config.Lease, config.Streams, config.Logger, config.TracerProvider = n.config.Lease, n.config.Streams, n.log, n.config.Tracing.Provider(name)
+	config.Lease = n.config.Lease
+	config.Streams = n.config.Streams
+	config.Logger = n.log
+	config.TracerProvider = n.config.Tracing.Provider(name)
 	config.MeterProvider = n.config.Metering.Provider(n.ctx, name)
 	n.readiness.add(messages.Planner, nc, "")
 	n.start(messages.Planner, func(ctx context.Context) error { return planner.Run(ctx, nc, config) })
 	return nil
 }
 
+// startTracker starts the tracker.
 func (n *Node) startTracker() error {
 	const name = string(messages.Tracker)
 	nc, err := n.connect(name)
@@ -105,6 +112,8 @@ func (n *Node) startTracker() error {
 	return nil
 }
 
+// newExecutor returns an executor that is not running yet, so that it can be given its stores
+// first.
 func (n *Node) newExecutor(id string) (*executor.Executor, error) {
 	const name = string(messages.Executor)
 	nc, err := n.connect(name)
@@ -122,7 +131,8 @@ func (n *Node) newExecutor(id string) (*executor.Executor, error) {
 
 func (n *Node) startExecutor(exec *executor.Executor) { n.start(messages.Executor, exec.Run) }
 
-// Explain prefers a service's failure to err, which is then only its echo.
+// Explain returns a service's failure in place of err, which is then only a consequence of it.
+// If err is nil or no service has failed, it returns err.
 func (n *Node) Explain(err error) error {
 	if cause := n.failure(); err != nil && cause != nil {
 		return cause
@@ -130,7 +140,8 @@ func (n *Node) Explain(err error) error {
 	return err
 }
 
-// Stop waits until the services and their jobs have ended.
+// Stop stops the services, waits until they and their jobs have ended, and closes their
+// connections.
 func (n *Node) Stop() {
 	n.cancel(nil)
 	n.running.Wait()
@@ -139,7 +150,7 @@ func (n *Node) Stop() {
 	}
 }
 
-// failure is why the services stopped, unless they were asked to.
+// failure returns why the services stopped, or nil if they still run or were asked to stop.
 func (n *Node) failure() error {
 	if cause := context.Cause(n.ctx); !errors.Is(cause, context.Canceled) {
 		return cause

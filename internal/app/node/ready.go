@@ -16,54 +16,57 @@ import (
 )
 
 const (
-	// readyFor is how long an answer is reused, since anyone may ask.
-	readyFor     = time.Second
-	readyTimeout = 2 * time.Second
+	// readyCacheTTL is how long an answer is reused, since anyone may ask.
+	readyCacheTTL = time.Second
+	readyTimeout  = 2 * time.Second
 )
 
 // readiness asks NATS whether the services of this process have their leases.
 type readiness struct {
 	mu       sync.Mutex
 	expected int
-	members  []member
+	services []watchedService
 	answer   string
 	answered time.Time
 }
 
-// member is one service of this process.
-type member struct {
+// watchedService is a service of this process whose lease is checked.
+type watchedService struct {
 	role messages.Role
 	nc   *nats.Conn
-	// name is an executor's.
+	// name is the executor's name, and is empty for the other roles.
 	name  string
 	since time.Time
 }
 
+// add makes the readiness depend on one more service.
 func (r *readiness) add(role messages.Role, nc *nats.Conn, name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.members, r.answered = append(r.members, member{role, nc, name, time.Now()}), time.Time{}
+	r.services = append(r.services, watchedService{role, nc, name, time.Now()})
+	r.answered = time.Time{}
 }
 
-// whyNot is empty when all are ready. It needs no password, so it names no store or address.
+// whyNot returns why the services are not ready, or the empty string if they are. Anyone may
+// ask without a password, so the answer names no store or address.
 func (r *readiness) whyNot(ctx context.Context) string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	switch {
 	case ctx.Err() != nil:
 		return "stopping"
-	case len(r.members) < r.expected:
+	case len(r.services) < r.expected:
 		return "starting"
-	case time.Since(r.answered) < readyFor:
+	case time.Since(r.answered) < readyCacheTTL:
 		return r.answer
 	}
 	ctx, cancel := context.WithTimeout(ctx, readyTimeout)
 	defer cancel()
 	r.answer = ""
-	for _, m := range r.members {
+	for _, m := range r.services {
 		if !m.nc.IsConnected() {
 			r.answer = fmt.Sprintf("the %s is not connected to NATS", m.role)
-		} else if held, err := m.leased(ctx); err != nil {
+		} else if held, err := m.hasLease(ctx); err != nil {
 			r.answer = fmt.Sprintf("the %s cannot read its lease from JetStream", m.role)
 		} else if !held {
 			r.answer = fmt.Sprintf("the %s has no lease", m.role)
@@ -76,9 +79,10 @@ func (r *readiness) whyNot(ctx context.Context) string {
 	return r.answer
 }
 
-// leased is also true of a service that stands by: such a planner has the lease that lists it
-// as up, and such an executor waits for the holder of its name.
-func (m member) leased(ctx context.Context) (bool, error) {
+// hasLease reports whether the service has its lease. That is also true of a service that
+// stands by: such a planner has the lease that lists it as up, and such an executor waits for
+// the holder of its name.
+func (m watchedService) hasLease(ctx context.Context) (bool, error) {
 	js, err := jetstream.New(m.nc)
 	if err != nil {
 		return false, err
@@ -92,7 +96,7 @@ func (m member) leased(ctx context.Context) (bool, error) {
 		return len(holders) > 0, err
 	}
 	up, err := clusterState.Services(ctx)
-	host, _ := os.Hostname() // the lease has the same
+	host, _ := os.Hostname() // A service that cannot read it has none in its lease either.
 	return slices.ContainsFunc(up, func(s messages.ServiceStatus) bool {
 		// A lease from before the start is another process's.
 		return s.Role == m.role && s.Host == host && !s.Started.Before(m.since)

@@ -60,6 +60,8 @@ func (n *Node) Serve(ctx context.Context, opts Services, onReady func()) error {
 	return n.failure()
 }
 
+// serveStores runs the executor with its table host, and keeps its stores up to date until ctx
+// ends or the node stops.
 func (n *Node) serveStores(ctx context.Context, opts Services, onReady func()) error {
 	if !opts.Hosting.Off {
 		if err := n.StartTableHost(opts.ID, opts.Data, opts.Hosting); err != nil {
@@ -73,7 +75,7 @@ func (n *Node) serveStores(ctx context.Context, opts Services, onReady func()) e
 	stores := newStoreSet(opts.Stores, opts.Data, exec, n.log)
 	stores.refresh(n.ctx)
 	n.startExecutor(exec)
-	n.running.Go(func() { stores.keepFresh(n.ctx) })
+	n.running.Go(func() { stores.refreshUntilDone(n.ctx) })
 	n.running.Go(func() {
 		if exec.WaitReady(n.ctx) == nil {
 			n.log.Info("ready", "executor", opts.ID)
@@ -88,12 +90,13 @@ func (n *Node) serveStores(ctx context.Context, opts Services, onReady func()) e
 	return n.failure()
 }
 
-// drain returns when running has ended, as it does once exec is idle, or at the timeout.
-func (n *Node) drain(running context.Context, exec *executor.Executor, timeout time.Duration) {
+// drain tells exec to take no more work, and waits until runCtx ends or the timeout passes.
+// runCtx ends once exec is idle, because the node stops when a service returns.
+func (n *Node) drain(runCtx context.Context, exec *executor.Executor, timeout time.Duration) {
 	n.log.Info("draining; signal again to cancel a running job", "timeout", timeout)
 	exec.Drain()
 	select {
-	case <-running.Done():
+	case <-runCtx.Done():
 	case <-time.After(timeout):
 		n.log.Warn("the drain timed out; cancelling the running job")
 	}

@@ -20,17 +20,18 @@ import (
 	"github.com/tamp/tamp/services/executor"
 )
 
-const refreshEvery = 2 * time.Second
+const refreshInterval = 2 * time.Second
 
 // StoreGlob is one --store flag, or one store of a configuration file.
 type StoreGlob struct {
 	scope messages.Scope
 	glob  string
-	// Only a file gives these.
+	// Commands and Group can be set only in a configuration file.
 	Commands hooks.Commands
 	Group    string
 }
 
+// ParseStoreGlob reads DATABASE.TABLE[.PARTITION]=GLOB.
 func ParseStoreGlob(flag string) (StoreGlob, error) {
 	scope, glob, _ := strings.Cut(flag, "=")
 	names := strings.SplitN(strings.TrimSpace(scope), ".", 3)
@@ -53,6 +54,7 @@ func ParseStoreGlob(flag string) (StoreGlob, error) {
 	return parsed, parsed.scope.Validate()
 }
 
+// matches returns the existing paths that the glob names.
 func (g StoreGlob) matches() []string {
 	if _, err := os.Lstat(g.glob); err == nil { // a name with [ or * in it
 		return []string{g.glob}
@@ -61,6 +63,7 @@ func (g StoreGlob) matches() []string {
 	return paths
 }
 
+// bucket returns the bucket of the store at path, which is named after the absolute path.
 func (g StoreGlob) bucket(path string) messages.Bucket {
 	if absolute, err := filepath.Abs(path); err == nil {
 		path = absolute
@@ -68,14 +71,16 @@ func (g StoreGlob) bucket(path string) messages.Bucket {
 	return messages.Bucket{Database: g.scope.Database, Table: g.scope.Table, Partition: g.scope.Partition, Name: text.Printable(path)}
 }
 
-// steered is the store at path with its service, whose markers are kept in data.
-func (g StoreGlob) steered(path, data string, log *slog.Logger) *hooks.Store {
+// withHooks returns the store at path together with the commands of its service. The markers
+// that record a stop are kept in data.
+func (g StoreGlob) withHooks(path, data string, log *slog.Logger) *hooks.Store {
 	service := hooks.Service{Commands: g.Commands, StateDir: data, Log: log.With("bucket", g.bucket(path).String())}
 	return hooks.Wrap(service, external.Resolve(path), external.At(path))
 }
 
-// RecoverServices starts those that an earlier run left stopped, side by side since
-// one may be ready only with another. The next job on a store tries again.
+// RecoverServices starts the services that an earlier run left stopped. It starts them
+// concurrently, because one may be ready only with another. After a failure, the next job on
+// that store tries again.
 func RecoverServices(ctx context.Context, globs []StoreGlob, data string, log *slog.Logger) {
 	var recovering sync.WaitGroup
 	for _, g := range globs {
@@ -84,7 +89,7 @@ func RecoverServices(ctx context.Context, globs []StoreGlob, data string, log *s
 		}
 		recovering.Go(func() {
 			for _, path := range g.matches() {
-				if err := g.steered(path, data, log).Recover(ctx); err != nil {
+				if err := g.withHooks(path, data, log).Recover(ctx); err != nil {
 					log.Error("a service is still stopped", "path", path, "error", err)
 				}
 			}
@@ -109,9 +114,10 @@ type storeSet struct {
 	warned map[warning]bool
 }
 
+// warning identifies a logged warning about a path.
 type warning struct{ message, path, reason string }
 
-// newStoreSet must be called before exec runs.
+// newStoreSet returns an empty set for exec. It must be called before exec runs.
 func newStoreSet(globs []StoreGlob, data string, exec *executor.Executor, log *slog.Logger) *storeSet {
 	// Groups come first, so that a wider glob cannot take a member out of its group.
 	grouped := slices.DeleteFunc(slices.Clone(globs), func(g StoreGlob) bool { return g.Group == "" })
@@ -126,8 +132,8 @@ func newStoreSet(globs []StoreGlob, data string, exec *executor.Executor, log *s
 	return s
 }
 
-// recall takes in the members from before a restart. Those that the configuration
-// no longer covers are never looked at again.
+// recall adds the group members from before a restart. Those that the configuration no longer
+// covers are never looked at again.
 func (s *storeSet) recall(members []messages.Bucket) {
 	s.mu.Lock()
 	for _, bucket := range members {
@@ -139,8 +145,9 @@ func (s *storeSet) recall(members []messages.Bucket) {
 	s.refresh(context.Background()) // no job runs yet, so no removal has to wait
 }
 
-func (s *storeSet) keepFresh(ctx context.Context) {
-	for wait.Sleep(ctx, refreshEvery) == nil {
+// refreshUntilDone refreshes the set at each refreshInterval until ctx ends.
+func (s *storeSet) refreshUntilDone(ctx context.Context) {
+	for wait.Sleep(ctx, refreshInterval) == nil {
 		s.refresh(ctx)
 	}
 }
@@ -164,6 +171,8 @@ func (s *storeSet) paths(g StoreGlob) []string {
 	return slices.Compact(paths)
 }
 
+// refresh adds the stores that the globs now match to the executor, and removes those that are
+// gone.
 func (s *storeSet) refresh(ctx context.Context) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -183,7 +192,8 @@ func (s *storeSet) refresh(ctx context.Context) {
 		}
 		found := false
 		for _, path := range paths {
-			bucket, resolved := g.bucket(path), external.Resolve(path)
+			bucket := g.bucket(path)
+			resolved := external.Resolve(path)
 			if owner, taken := owners[resolved]; taken {
 				warn(warning{"left out", path, "the same store as " + owner.String()})
 				found = true
@@ -193,7 +203,9 @@ func (s *storeSet) refresh(ctx context.Context) {
 				warn(warning{"left out", path, err.Error()})
 				continue
 			}
-			wanted[bucket], owners[resolved], found = true, bucket, true
+			wanted[bucket] = true
+			owners[resolved] = bucket
+			found = true
 			if g.Group == "" {
 				continue
 			}
@@ -221,8 +233,9 @@ func (s *storeSet) refresh(ctx context.Context) {
 	}
 }
 
-// admit does not look at a store again, nor at a known member of a group: one that has
-// since been ruined must stay in the plan, and fail there.
+// admit adds path if it holds a store. It does not check a store that was added before, or a
+// known member of a group, because one that has since been damaged must stay in the plan and
+// fail there.
 func (s *storeSet) admit(g StoreGlob, bucket messages.Bucket, path string) error {
 	if known := s.added[bucket] || g.Group != "" && s.members[path]; !known {
 		if err := external.Candidate(path); err != nil {
@@ -232,6 +245,7 @@ func (s *storeSet) admit(g StoreGlob, bucket messages.Bucket, path string) error
 	return s.add(g, bucket, path)
 }
 
+// add gives the executor the store at path, unless it has it already.
 func (s *storeSet) add(g StoreGlob, bucket messages.Bucket, path string) error {
 	if s.added[bucket] {
 		return nil
@@ -241,9 +255,10 @@ func (s *storeSet) add(g StoreGlob, bucket messages.Bucket, path string) error {
 	switch {
 	case g.Group != "":
 		m := &groupMember{glob: g, path: path, data: s.data, log: s.log}
-		target, options = m, append(options, executor.AsReplica(m.replica()))
+		target = m
+		options = append(options, executor.AsReplica(m.replica()))
 	case g.Commands.Stop != "":
-		target = g.steered(path, s.data, s.log)
+		target = g.withHooks(path, s.data, s.log)
 	}
 	if err := s.exec.Add(bucket, target, options...); err != nil {
 		return err

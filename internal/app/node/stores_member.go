@@ -15,7 +15,8 @@ import (
 	"github.com/tamp/tamp/services/executor"
 )
 
-// maxShownPath leaves room for the way out in a message that a record clips.
+// maxShownPath limits a path in a message, so that the advice after it survives when
+// the operation's record clips the message.
 const maxShownPath = 160
 
 // groupMember is a configured store of a replica group. It stays in the group while its
@@ -27,9 +28,10 @@ type groupMember struct {
 
 	mu       sync.Mutex
 	resolved string
-	steered  *hooks.Store
+	store    *hooks.Store
 }
 
+// replica tells the executor the member's group, and how to check its health and leadership.
 func (m *groupMember) replica() executor.Replica {
 	replica := executor.Replica{Group: m.glob.Group, Health: func(ctx context.Context) error { return m.current().Health(ctx) }}
 	if m.glob.Commands.Leads != "" {
@@ -38,19 +40,20 @@ func (m *groupMember) replica() executor.Replica {
 	return replica
 }
 
-// current is the store where the path leads now. Its markers are named after that place,
-// which cannot be known while the store is missing.
+// current returns the store that the path leads to now. Its markers are named after that
+// place, which cannot be known while the store is missing.
 func (m *groupMember) current() *hooks.Store {
 	resolved := external.Resolve(m.path)
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	if resolved != m.resolved {
-		m.resolved, m.steered = resolved, m.glob.steered(m.path, m.data, m.log)
+		m.resolved = resolved
+		m.store = m.glob.withHooks(m.path, m.data, m.log)
 	}
-	return m.steered
+	return m.store
 }
 
-// Missing says that the path holds no store, and what to do about it. The executor asks
+// Missing returns an error with advice if the path holds no store. The executor calls it
 // before the member's own job, and before that of any other member.
 func (m *groupMember) Missing() error {
 	err := external.Candidate(m.path)

@@ -26,13 +26,16 @@ type bars struct {
 	jobs     map[messages.Grant]*bar
 }
 
+// bar is one progress bar. Its labels are atomic because mpb draws from another goroutine.
 type bar struct {
 	*mpb.Bar
 	labels atomic.Pointer[labels]
 }
 
+// labels are the texts around a bar.
 type labels struct{ name, phase, figures string }
 
+// newBars starts drawing on out. Until close, other lines are printed above the bars.
 func newBars(out *Screen, name Naming) *bars {
 	b := &bars{out: out, name: name, progress: mpb.New(mpb.WithOutput(out.file)), jobs: map[messages.Grant]*bar{}}
 	out.divert(b.progress)
@@ -60,7 +63,7 @@ func (b *bars) update(op messages.Operation, meters map[messages.Grant]meter) {
 	}
 }
 
-// set updates a bar, or makes one in place of nil.
+// set updates a bar and returns it. If it is nil, set makes a new one.
 func (b *bars) set(it *bar, l labels, done, total int64) *bar {
 	if it == nil {
 		it = &bar{}
@@ -70,7 +73,7 @@ func (b *bars) set(it *bar, l labels, done, total int64) *bar {
 		filled := func(s string) string { return b.out.Paint(cyan, s) }
 		style := mpb.BarStyle().Lbound("").Rbound("").Filler("█").FillerMeta(filled).Tip("█").TipMeta(filled).Padding("░")
 		// With no total at first, a bar does not end when one phase is complete.
-		// Add fails only after the terminal did, and the job must outlive that.
+		// Add fails only after a write to the terminal has failed, which must not stop the job.
 		it.Bar, _ = b.progress.Add(0, style.Build(),
 			mpb.PrependDecorators(decor.Any(func(decor.Statistics) string {
 				l := it.labels.Load()
@@ -88,6 +91,7 @@ func (b *bars) set(it *bar, l labels, done, total int64) *bar {
 	return it
 }
 
+// remove takes the bar off the screen, if it was ever drawn.
 func (it *bar) remove() {
 	if it != nil && it.Bar != nil {
 		it.Abort(true)

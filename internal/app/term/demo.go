@@ -7,25 +7,27 @@ import (
 	"github.com/tamp/tamp/internal/app/demo"
 )
 
+// Proofs prints the digests of the demo's stores before and after their compaction.
 func (p *Printer) Proofs(proofs []demo.Proof) {
 	const shown = 16
 	rows := [][]Cell{{Left("STORE"), Right("RECORDS"), Left("SHA-256 BEFORE"), Left("SHA-256 AFTER")}}
-	for _, item := range proofs {
-		rows = append(rows, []Cell{Left(item.Store), Right(strconv.Itoa(item.After.Records)), Left(item.Before.SHA256[:shown]), Left(item.After.SHA256[:shown]).in(green)})
+	for _, proof := range proofs {
+		rows = append(rows, []Cell{Left(proof.Store), Right(strconv.Itoa(proof.After.Records)), Left(proof.Before.SHA256[:shown]), Left(proof.After.SHA256[:shown]).in(green)})
 	}
 	p.Stdout.Say("")
 	p.Stdout.Say("Read back by Pebble and bbolt themselves, the content is unchanged:")
 	p.Stdout.Table(rows)
-	for _, item := range proofs {
-		if item.Live != nil {
+	for _, proof := range proofs {
+		if proof.Live != nil {
 			p.Stdout.Say("")
 			p.Stdout.Say("%s stayed open, and acknowledged %s during its compaction; the worst took %v.",
-				item.Store, Count(item.Live.Acknowledged, "write"), item.Live.Worst.Round(10*time.Microsecond))
-			p.Stdout.Say("Reopened, it has all %d of them, beside the records above.", item.Live.Found)
+				proof.Store, Count(proof.Live.Acknowledged, "write"), proof.Live.Worst.Round(10*time.Microsecond))
+			p.Stdout.Say("Reopened, it has all %d of them, beside the records above.", proof.Live.Found)
 		}
 	}
 }
 
+// TableProof prints the changelog of the demo's table.
 func (p *Printer) TableProof(proof demo.TableProof) {
 	rows := [][]Cell{{Left("KIND"), Left("KEY"), Left("VALUE")}}
 	for _, change := range proof.Changelog {

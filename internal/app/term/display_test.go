@@ -25,13 +25,14 @@ func TestMeterGivesRateAndTimeLeftWithinAPhase(t *testing.T) {
 		{store.Progress{Phase: store.PhaseVerify, Done: 40e6}, "verify 40 MB  40 MB/s"},
 		{store.Progress{Waiting: "starting the service"}, "waiting: starting the service"},
 	} {
-		if m = m.observe(step.progress, start.Add(time.Duration(second)*time.Second)); m.describe() != step.want {
+		m = m.observe(step.progress, start.Add(time.Duration(second)*time.Second))
+		if m.describe() != step.want {
 			t.Errorf("second %d: %q, want %q", second, m.describe(), step.want)
 		}
 	}
 }
 
-func TestTablesAlignAndDefuseNames(t *testing.T) {
+func TestTablesAlignAndEscapeNames(t *testing.T) {
 	var out strings.Builder
 	s := &Screen{file: os.Stdout, to: &out}
 	s.Table([][]Cell{{Left("STORE"), Right("SIZE")}, {Left("日本"), Right("1 B")}, {Left("\x1b[2J\n"), Right("2 B")}})
@@ -42,7 +43,9 @@ func TestTablesAlignAndDefuseNames(t *testing.T) {
 
 func TestAnOperationIsShownWithItsFlagsAndTheWayOn(t *testing.T) {
 	timedOut := messages.Operation{ID: "ID", State: messages.Failed, StopReason: messages.StopDeadline}
-	timedOut.Executor, timedOut.Retry, timedOut.Timeout = "e1", "OLD", messages.Duration(time.Hour)
+	timedOut.Executor = "e1"
+	timedOut.Retry = "OLD"
+	timedOut.Timeout = messages.Duration(time.Hour)
 	for want, op := range map[string]messages.Operation{
 		"  failed\n":                    {State: messages.Failed, StopReason: messages.StopFailure},
 		"  cancelled\n":                 {State: messages.Cancelled, StopReason: messages.StopCancel},
@@ -59,12 +62,12 @@ func TestAnOperationIsShownWithItsFlagsAndTheWayOn(t *testing.T) {
 		}
 	}
 	if got, err := units.ParsePositiveDuration("2h0m0s"); got != 2*time.Hour {
-		t.Errorf("the hint's timeout reads as %v, %v", got, err)
+		t.Errorf("the hint's timeout reads as %v (%v), want 2h", got, err)
 	}
 }
 
 func TestTheTableCallsFailedWhatTheCountsDo(t *testing.T) {
 	if got := unfinished(messages.BucketStatus{State: messages.Failed}); got != "failed: not done" {
-		t.Errorf("got %q", got)
+		t.Errorf("got %q, want \"failed: not done\"", got)
 	}
 }

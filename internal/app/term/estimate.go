@@ -6,6 +6,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
+// estimateTable prints the result of a dry run. listAll is the command that lists the stores
+// which r leaves out.
 func (s *Screen) estimateTable(r Report, listAll string) {
 	rows := [][]Cell{{Left("STORE"), Right("SIZE"), Right("WOULD FREE"), Right("WOULD WRITE"), Right("SCRATCH"), Left("")}}
 	var notes []string

@@ -8,6 +8,7 @@ import (
 	"github.com/dustin/go-humanize"
 )
 
+// Size formats a number of bytes in decimal units, such as "3.8 MB".
 func Size(bytes int64) string {
 	if bytes < 0 {
 		return "-" + humanize.Bytes(uint64(-bytes))
@@ -15,7 +16,7 @@ func Size(bytes int64) string {
 	return humanize.Bytes(uint64(bytes))
 }
 
-// SizeOf gives part with its share of whole.
+// SizeOf formats part with its share of whole, such as "3.8 MB (40%)".
 func SizeOf(part, whole int64) string {
 	if part <= 0 || whole <= 0 {
 		return Size(part)
@@ -23,6 +24,7 @@ func SizeOf(part, whole int64) string {
 	return fmt.Sprintf("%s (%d%%)", Size(part), int(100*float64(part)/float64(whole)))
 }
 
+// Duration formats d with less precision the longer it is.
 func Duration(d time.Duration) string {
 	switch {
 	case d < time.Second:
@@ -33,8 +35,10 @@ func Duration(d time.Duration) string {
 	return d.Round(time.Second).String()
 }
 
+// Timestamp formats t in the local time zone.
 func Timestamp(t time.Time) string { return t.Local().Format("2006-01-02 15:04:05 MST") }
 
+// Count formats n with a noun in the singular or the plural, such as "2 stores".
 func Count(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun
@@ -42,6 +46,7 @@ func Count(n int, noun string) string {
 	return humanize.Comma(int64(n)) + " " + noun + "s"
 }
 
+// Either joins two or more choices as in "a, b or c".
 func Either(choices []string) string {
 	last := len(choices) - 1
 	return strings.Join(choices[:last], ", ") + " or " + choices[last]

@@ -9,6 +9,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
+// DescribeStore prints what `tamp inspect` found in one store.
 func (s *Screen) DescribeStore(path string, info store.Info) {
 	fmt.Fprintln(s, s.Paint(bold, text.Printable(path)))
 	s.field("engine", "%s, format %d", info.Engine, info.Format)
@@ -35,6 +36,7 @@ func (s *Screen) DescribeStore(path string, info store.Info) {
 	}
 }
 
+// drawLevels prints a bar for each level of a Pebble store that has sstables.
 func (s *Screen) drawLevels(info store.Info) {
 	const width = 32
 	largest := int64(1)
@@ -55,7 +57,8 @@ func (s *Screen) drawLevels(info store.Info) {
 	}
 }
 
-// sparkline draws shares from 0 to 1. Only an empty stretch is a dot.
+// sparkline draws shares from 0 to 1 as blocks of different heights. Only a share of 0 is a
+// dot.
 func sparkline(shares []float64) string {
 	heights := []rune("·▁▂▃▄▅▆▇█")
 	top := len(heights) - 1

@@ -7,7 +7,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Problems are several failures, shown one to a line. The first gives the code.
+// Problems is an error made of several failures, which are shown one to a line. The first
+// gives the code.
 type Problems []error
 
 func (p Problems) Unwrap() error { return store.CodeOf(p[0]) }

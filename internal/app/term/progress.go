@@ -39,10 +39,11 @@ func (p *Printer) Follow(ctx context.Context, c *client.Client, op messages.Oper
 			p.Stderr.Say("the operation is %s", next.State)
 		}
 		op = next
-		told := waits
+		printed := waits
 		waits = map[messages.Wait]bool{}
 		for _, wait := range op.Waits {
-			if waits[wait] = true; !told[wait] {
+			waits[wait] = true
+			if !printed[wait] {
 				p.Stderr.Say("%s: waiting: %s", name(wait.Bucket, wait.Executor), wait.Reason)
 			}
 		}
@@ -59,31 +60,35 @@ func (p *Printer) Follow(ctx context.Context, c *client.Client, op messages.Oper
 	return op, nil
 }
 
-// meter is a job's progress and its pace within the current phase.
+// meter holds a job's progress and its rate within the current phase.
 type meter struct {
-	now, first  store.Progress
-	since, seen time.Time // of first and of now
-	rate        float64   // bytes a second, or 0 while unknown
+	now   store.Progress // the latest progress
+	seen  time.Time      // when now was seen
+	first store.Progress // the first progress of this phase
+	since time.Time      // when first was seen
+	rate  float64        // bytes a second, or 0 while unknown
 }
 
+// observe returns the meter after it has seen progress p at the given time.
 func (m meter) observe(p store.Progress, at time.Time) meter {
 	switch {
 	case m.since.IsZero():
 		m = meter{now: p, first: p, since: at}
 	case p.Phase != m.now.Phase || p.Done < m.now.Done:
-		m = meter{since: m.seen} // it began from nothing, after the last record
+		m = meter{since: m.seen} // The new phase began at zero, after the last record.
 	}
-	// Two records in quick succession say nothing of the pace.
+	// Two records in quick succession say nothing about the rate.
 	if passed := at.Sub(m.since); p.Done > m.now.Done && passed >= 200*time.Millisecond {
 		m.rate = float64(p.Done-m.first.Done) / passed.Seconds()
 	}
-	m.now, m.seen = p, at
+	m.now = p
+	m.seen = at
 	return m
 }
 
 func (m meter) phase() string { return cmp.Or(string(m.now.Phase), "start") }
 
-// figures are the bytes, rate and time left, as far as they are known.
+// figures returns the bytes, the rate and the time left, as far as they are known.
 func (m meter) figures() string {
 	p := m.now
 	var out string
@@ -104,6 +109,7 @@ func (m meter) figures() string {
 	return out
 }
 
+// describe returns the phase and the figures as one text.
 func (m meter) describe() string {
 	switch figures := m.figures(); {
 	case figures == "":
@@ -115,17 +121,18 @@ func (m meter) describe() string {
 	}
 }
 
-// lineEvery spaces the lines about one phase of one job, to keep logs short.
-const lineEvery = 5 * time.Second
+// lineInterval is the least time between lines about one phase of one job, to keep logs short.
+const lineInterval = 5 * time.Second
 
 // lines is the display for logs and pipes.
 type lines struct {
 	out      *Screen
 	name     Naming
-	told     map[messages.Grant]line
+	printed  map[messages.Grant]line
 	finished map[int]bool
 }
 
+// line is the progress that was last printed for a job, and when.
 type line struct {
 	progress store.Progress
 	at       time.Time
@@ -143,17 +150,18 @@ func (l *lines) update(op messages.Operation, meters map[messages.Grant]meter) {
 			l.out.Say("%s: %s", l.name(b.Bucket, b.Executor), b.State)
 		}
 	}
-	told := make(map[messages.Grant]line, len(op.Jobs))
+	printed := make(map[messages.Grant]line, len(op.Jobs))
 	for _, job := range op.Jobs {
-		last, seen := l.told[job.Grant]
+		last, seen := l.printed[job.Grant]
 		p := job.Progress
-		if !seen || p.Phase != last.progress.Phase || p.Waiting != last.progress.Waiting || p != last.progress && time.Since(last.at) >= lineEvery {
+		if !seen || p.Phase != last.progress.Phase || p.Waiting != last.progress.Waiting || p != last.progress && time.Since(last.at) >= lineInterval {
 			l.out.Say("%s: %s", l.name(job.Bucket, job.Executor), meters[job.Grant].describe())
 			last = line{progress: p, at: time.Now()}
 		}
-		told[job.Grant] = last
+		printed[job.Grant] = last
 	}
-	l.told, l.finished = told, finished
+	l.printed = printed
+	l.finished = finished
 }
 
 func (l *lines) close() {}

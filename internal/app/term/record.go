@@ -8,6 +8,7 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
+// elapsed returns how long an operation took, or has taken so far.
 func elapsed(op messages.Operation) time.Duration {
 	if op.Ended.IsZero() {
 		return time.Since(op.Created)
@@ -15,7 +16,8 @@ func elapsed(op messages.Operation) time.Duration {
 	return op.Ended.Sub(op.Created)
 }
 
-// stateOf adds why an operation stopped, where the state does not say it.
+// stateOf returns an operation's state, with the reason for a stop where the state does not
+// say it.
 func stateOf(op messages.Operation) string {
 	switch {
 	case op.StopReason == messages.StopDeadline:
@@ -45,10 +47,12 @@ func FlagsOf(req messages.CompactRequest) string {
 	return strings.Join(flags, " ")
 }
 
+// LeftOut describes the stores that a retry could not include.
 func LeftOut(op messages.Operation) string {
 	return Count(op.LeftOut, "store") + " of forgotten executors or dropped tables"
 }
 
+// Operation prints the record of one operation.
 func (p *Printer) Operation(op messages.Operation) {
 	if p.JSON {
 		PrintJSON(p, p.AdvisedOperation(op))
@@ -111,6 +115,7 @@ func (p *Printer) Operation(op messages.Operation) {
 	out.field("trace", "%s", op.TraceID)
 }
 
+// Operations prints a list of operations, one to a row.
 func (p *Printer) Operations(ops []messages.Operation) {
 	if p.JSON {
 		for i := range ops {
@@ -134,7 +139,8 @@ func (p *Printer) Operations(ops []messages.Operation) {
 	p.Stdout.Table(rows)
 }
 
-// OperationReply prints the reply to a request about an operation.
+// OperationReply prints the reply to a request about an operation, or returns the request's
+// error.
 func (p *Printer) OperationReply(op messages.Operation, err error) error {
 	if err == nil {
 		p.Operation(op)
@@ -143,14 +149,15 @@ func (p *Printer) OperationReply(op messages.Operation, err error) error {
 	return err
 }
 
+// WarnIfNoTracker warns that no operation moves while no tracker is up.
 func (p *Printer) WarnIfNoTracker(noTracker bool) {
 	if noTracker {
 		p.Stderr.Say("warning: no tracker is up, so no bucket starts, and a pause, resume or cancel waits; start one with `tamp serve tracker`")
 	}
 }
 
-// RetryHint is the command that runs what op left. A retry would inherit a
-// timeout that has proved too short.
+// RetryHint returns the command that compacts what op left undone. After a timeout it doubles
+// the time, because a retry would otherwise inherit one that has proved too short.
 func (p *Printer) RetryHint(op messages.Operation) string {
 	hint := p.Hint("compact --retry", op.ID)
 	if op.StopReason == messages.StopDeadline {

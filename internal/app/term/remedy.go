@@ -47,7 +47,8 @@ var wordings = map[store.RemedyKind]string{
 	store.RemedySeeTable:           "{message}; see `tamp table describe` and `tamp status{server}`",
 }
 
-// Advise words a failure with its remedy as a command or a flag. It ignores an unknown remedy.
+// Advise returns a failure's message with its remedy worded as a command or a flag. It ignores
+// an unknown remedy.
 func (p *Printer) Advise(message string, remedy store.Remedy) string {
 	wording, known := wordings[remedy.Kind]
 	// A local record ends with this process, so there is nothing to retry by id.
@@ -64,7 +65,7 @@ func (p *Printer) Advise(message string, remedy store.Remedy) string {
 	).Replace(wording)
 }
 
-// ErrorOf is err as JSON output shows it, with each remedy worded.
+// ErrorOf returns err as JSON output shows it, with each remedy worded.
 func (p *Printer) ErrorOf(err error) *messages.Error {
 	out := messages.ErrorOf(err)
 	all, several := errors.AsType[Problems](err)
@@ -76,20 +77,22 @@ func (p *Printer) ErrorOf(err error) *messages.Error {
 	for _, problem := range all {
 		advised = append(advised, errors.New(p.Advise(problem.Error(), store.RemedyOf(problem))))
 	}
-	out.Message, out.Remedy = messages.ErrorOf(advised).Message, store.RemedyOf(all[0])
+	out.Message = messages.ErrorOf(advised).Message
+	out.Remedy = store.RemedyOf(all[0])
 	return out
 }
 
-// AdvisedOperation is a copy of op with the remedies of its failures worded.
+// AdvisedOperation returns a copy of op with the remedies of its failures worded.
 func (p *Printer) AdvisedOperation(op messages.Operation) messages.Operation {
-	op.Errors, op.Recent = slices.Clone(op.Errors), p.advisedBuckets(op.Recent)
+	op.Errors = slices.Clone(op.Errors)
+	op.Recent = p.advisedBuckets(op.Recent)
 	for i, failure := range op.Errors {
 		op.Errors[i].Message = p.Advise(failure.Message, failure.Remedy)
 	}
 	return op
 }
 
-// advisedBuckets is a copy of buckets with the remedies of their failures worded.
+// advisedBuckets returns a copy of buckets with the remedies of their failures worded.
 func (p *Printer) advisedBuckets(buckets []messages.BucketStatus) []messages.BucketStatus {
 	buckets = slices.Clone(buckets)
 	for i, bucket := range buckets {
@@ -100,7 +103,7 @@ func (p *Printer) advisedBuckets(buckets []messages.BucketStatus) []messages.Buc
 	return buckets
 }
 
-// Hint is a command to type next, for the same cluster.
+// Hint returns a command to type next about an operation, for the same cluster.
 func (p *Printer) Hint(command string, id messages.OperationID) string {
 	return "tamp " + command + " " + string(id) + p.serverArgument()
 }

@@ -10,9 +10,10 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// Naming words a bucket of an executor for people.
+// Naming returns the name under which an executor's bucket is shown.
 type Naming func(bucket, executor string) string
 
+// ClusterNames is the Naming for a cluster, which shows a bucket with its executor.
 func ClusterNames(bucket, executor string) string {
 	if bucket == "" || executor == "" {
 		return bucket + executor
@@ -29,14 +30,16 @@ type Report struct {
 	Name Naming `json:"-"`
 }
 
-// Gather returns, with an error, as much as it has.
+// Gather fetches at most limit of op's buckets and returns the report. With an error, the
+// report has the buckets fetched so far.
 func Gather(ctx context.Context, c *client.Client, op messages.Operation, name Naming, limit int) (Report, error) {
 	r := Report{Operation: op, Results: []messages.BucketStatus{}, Skipped: []external.Skip{}, Name: name}
 	for bucket, err := range c.Buckets(ctx, op.ID) {
 		if err != nil {
 			return r, err
 		}
-		if r.Results = append(r.Results, bucket); len(r.Results) == limit {
+		r.Results = append(r.Results, bucket)
+		if len(r.Results) == limit {
 			break
 		}
 	}
@@ -57,8 +60,10 @@ func (r *Report) SetDowntime(downtime time.Duration) {
 	}
 }
 
+// Report prints the result of an operation or a dry run, and then the causes of its failures.
 func (p *Printer) Report(r Report) {
-	r.Operation, r.Results = p.AdvisedOperation(r.Operation), p.advisedBuckets(r.Results)
+	r.Operation = p.AdvisedOperation(r.Operation)
+	r.Results = p.advisedBuckets(r.Results)
 	listAll := "tamp get " + string(r.ID) + " --buckets" + p.serverArgument()
 	switch {
 	case p.JSON:
@@ -68,23 +73,25 @@ func (p *Printer) Report(r Report) {
 	default:
 		p.Stdout.resultTable(r, listAll)
 	}
-	// Each cause is told once, also those of buckets beyond the table.
-	told := map[string]bool{}
+	// Each cause is printed once, also those of buckets beyond the table.
+	printed := map[string]bool{}
 	for _, b := range r.Results {
 		if name := r.Name(b.Bucket, b.Executor); b.Error != nil {
-			told[name] = true
+			printed[name] = true
 			p.Stderr.Say("%s: %s", name, b.Error.Message)
 		}
 	}
 	for _, e := range r.Errors {
 		if name := r.Name(e.Bucket, e.Executor); name == "" {
 			p.Stderr.Say("%s", e.Message)
-		} else if !told[name] {
+		} else if !printed[name] {
 			p.Stderr.Say("%s: %s", name, e.Message)
 		}
 	}
 }
 
+// resultTable prints each store's sizes before and after, and then the notes. listAll is the
+// command that lists the stores which r leaves out.
 func (s *Screen) resultTable(r Report, listAll string) {
 	var rows [][]Cell
 	// Only an operation that stopped a service has the column of downtimes.
@@ -97,7 +104,8 @@ func (s *Screen) resultTable(r Report, listAll string) {
 	addRow([]Cell{Left("STORE"), Right("BEFORE"), Right("AFTER"), Right("FREED"), Right("TIME")}, Right("DOWNTIME"), Left(""))
 	var notes []string
 	for _, b := range r.Results {
-		name, res := r.Name(b.Bucket, b.Executor), b.Result
+		name := r.Name(b.Bucket, b.Executor)
+		res := b.Result
 		if res == nil {
 			none := Right("-")
 			addRow([]Cell{Left(name), none, none, none, none}, downtimeCell(b.Downtime), Left(unfinished(b)).in(stateStyle(b.State)))
@@ -140,6 +148,7 @@ func (s *Screen) resultTable(r Report, listAll string) {
 	}
 }
 
+// downtimeCell returns the cell for a downtime, which is a dash if there was none.
 func downtimeCell(downtime time.Duration) Cell {
 	if downtime == 0 {
 		return Right("-")
@@ -147,6 +156,7 @@ func downtimeCell(downtime time.Duration) Cell {
 	return Right(Duration(downtime))
 }
 
+// sizeRow returns the first cells of a result's row: the name and the sizes.
 func sizeRow(name string, before, after int64) []Cell {
 	freed := Right(SizeOf(before-after, before))
 	if before > after {
@@ -155,6 +165,7 @@ func sizeRow(name string, before, after int64) []Cell {
 	return []Cell{Left(name), Right(Size(before)), Right(Size(after)), freed}
 }
 
+// unfinished returns the remark for a bucket that has no result.
 func unfinished(b messages.BucketStatus) string {
 	switch {
 	case b.Error != nil:
@@ -165,6 +176,7 @@ func unfinished(b messages.BucketStatus) string {
 	return string(b.State)
 }
 
+// Skipped prints the paths that a search left out, and the excludes that matched nothing.
 func (p *Printer) Skipped(found external.Findings) {
 	const most = 50
 	for _, glob := range found.IdleExcludes {

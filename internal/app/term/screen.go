@@ -15,7 +15,8 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// Screen is standard output or standard error.
+// Screen is standard output or standard error. It is safe for concurrent use, and keeps the
+// first error of a write.
 type Screen struct {
 	file               *os.File
 	terminal, coloured bool
@@ -25,6 +26,7 @@ type Screen struct {
 	err error
 }
 
+// newScreen returns a screen that uses colours and bars only if to is a terminal.
 func newScreen(to io.Writer) *Screen {
 	file, isFile := to.(*os.File)
 	if !isFile {
@@ -34,6 +36,7 @@ func newScreen(to io.Writer) *Screen {
 	return &Screen{file: file, to: file, terminal: terminal, coloured: terminal && os.Getenv("NO_COLOR") == ""}
 }
 
+// Write implements io.Writer.
 func (s *Screen) Write(p []byte) (int, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -42,19 +45,21 @@ func (s *Screen) Write(p []byte) (int, error) {
 	return n, err
 }
 
+// divert sends all later writes to another writer.
 func (s *Screen) divert(to io.Writer) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.to = to
 }
 
-// Err is the first error of a write.
+// Err returns the first error of a write.
 func (s *Screen) Err() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.err
 }
 
+// width returns the terminal's number of columns, or 80 if that is unknown.
 func (s *Screen) width() int {
 	if width, _, err := term.GetSize(int(s.file.Fd())); err == nil && width > 0 {
 		return width
@@ -69,7 +74,7 @@ func (s *Screen) EraseLine() {
 	}
 }
 
-// Say prints one line, which may hold anybody's text.
+// Say prints one line. It escapes control characters, so the line may hold any user's text.
 func (s *Screen) Say(format string, args ...any) {
 	fmt.Fprintln(s, text.Printable(fmt.Sprintf(format, args...)))
 }
@@ -77,6 +82,7 @@ func (s *Screen) Say(format string, args ...any) {
 // Style is an ANSI attribute; the zero style is plain.
 type Style string
 
+// The styles. Other packages need only Red, for errors.
 const (
 	bold   Style = "1"
 	dim    Style = "2"
@@ -86,6 +92,7 @@ const (
 	cyan   Style = "36"
 )
 
+// Paint returns words in the given style, if the screen has colours.
 func (s *Screen) Paint(st Style, words string) string {
 	if !s.coloured || st == "" || words == "" {
 		return words
@@ -93,6 +100,7 @@ func (s *Screen) Paint(st Style, words string) string {
 	return "\x1b[" + string(st) + "m" + words + "\x1b[0m"
 }
 
+// stateStyle returns the colour in which a state is shown.
 func stateStyle(state messages.State) Style {
 	switch state {
 	case messages.Succeeded:
@@ -113,16 +121,20 @@ type Cell struct {
 	right bool
 }
 
-func Left(s string) Cell  { return Cell{text: s} }
+// Left returns a cell that is aligned to the left, as text is.
+func Left(s string) Cell { return Cell{text: s} }
+
+// Right returns a cell that is aligned to the right, as numbers are.
 func Right(s string) Cell { return Cell{text: s, right: true} }
 
+// in returns the cell in the given style.
 func (c Cell) in(st Style) Cell {
 	c.style = st
 	return c
 }
 
-// Table aligns rows under a bold first one. text/tabwriter would count colours
-// as width, and wide characters as narrow.
+// Table prints rows in aligned columns, with the first row in bold. It does not use
+// text/tabwriter, which counts colour codes as width and wide characters as narrow.
 func (s *Screen) Table(rows [][]Cell) {
 	widths := make([]int, len(rows[0]))
 	for _, row := range rows {

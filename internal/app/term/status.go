@@ -8,6 +8,7 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
+// Status prints a cluster's services and executors.
 func (p *Printer) Status(status messages.Status) {
 	if p.JSON {
 		PrintJSON(p, status)

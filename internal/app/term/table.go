@@ -14,6 +14,7 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
+// OptionsText formats a table's options as KEY=VALUE, sorted by key.
 func OptionsText(options map[string]string) string {
 	var all []string
 	for _, name := range slices.Sorted(maps.Keys(options)) {
@@ -22,6 +23,7 @@ func OptionsText(options map[string]string) string {
 	return strings.Join(all, " ")
 }
 
+// TableStatus prints a hosted table's definition and its buckets.
 func (p *Printer) TableStatus(status messages.TableStatus) {
 	out := p.Stdout
 	out.field("table", "%s, %s", status.TableName, status.State)
@@ -50,8 +52,9 @@ func (p *Printer) TableStatus(status messages.TableStatus) {
 	out.Table(rows)
 }
 
-// Rows writes JSON Lines, and nothing else, to standard output.
-func (p *Printer) Rows(promptly bool, rows iter.Seq2[messages.Row, error]) error {
+// Rows prints rows as JSON Lines, and nothing else, on standard output. With flushEach, no row
+// waits in a buffer.
+func (p *Printer) Rows(flushEach bool, rows iter.Seq2[messages.Row, error]) error {
 	out := bufio.NewWriterSize(p.Stdout, 64<<10)
 	defer out.Flush() //nolint:errcheck // the screen keeps the error for finish
 	for each, err := range rows {
@@ -62,10 +65,12 @@ func (p *Printer) Rows(promptly bool, rows iter.Seq2[messages.Row, error]) error
 		if err != nil {
 			return err
 		}
-		if p.answered = true; p.Stdout.terminal {
+		p.answered = true
+		if p.Stdout.terminal {
 			line = []byte(text.Printable(string(line)))
 		}
-		if _, err = out.Write(append(line, '\n')); err == nil && promptly {
+		_, err = out.Write(append(line, '\n'))
+		if err == nil && flushEach {
 			err = out.Flush()
 		}
 		if err != nil {
