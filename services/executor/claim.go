@@ -18,10 +18,10 @@ import (
 )
 
 const (
-	// firstLook is how long a claim waits for a notice before it reads the record.
-	firstLook = 300 * time.Millisecond
-	// lastWords is how long an executor that is shutting down tries to report.
-	lastWords = 5 * time.Second
+	// noticeTimeout is how long a claim waits for a notice before it reads the record.
+	noticeTimeout = 300 * time.Millisecond
+	// shutdownReportTimeout is how long an executor that is shutting down tries to report a result.
+	shutdownReportTimeout = 5 * time.Second
 	// reportGrace is how long after the deadline a report may still count.
 	reportGrace = 2 * time.Minute
 )
@@ -35,32 +35,33 @@ type claim struct {
 	deadline time.Time
 }
 
-// handle returns when the slot is free again: the engine has stopped, and how it
-// ended is stored. Taking ends in a drain, which a granted job outlasts.
-func (s *session) handle(taking context.Context, work messages.Work) {
+// handle claims the bucket that work names, runs the job if the claim is granted, and reports how
+// it ended. It returns when the store's Compact has returned and the report is stored. Drain
+// cancels acceptCtx, which abandons a claim but lets a granted job finish.
+func (s *session) handle(acceptCtx context.Context, work messages.Work) {
 	s.claims++
 	c := &claim{session: s, work: work, deadline: time.Now().Add(work.TimeLeft)}
 	c.grant = messages.Grant{Index: work.Index, Executor: s.name, LeaderEpoch: s.lease.Epoch(), Claim: s.claims}
 	defer s.lease.SetEnded(c.grant.Claim)
 
-	taking, span := s.svc.Start(taking, "tamp.execute", work.Operation,
+	acceptCtx, span := s.svc.Start(acceptCtx, "tamp.execute", work.Operation,
 		attribute.String("tamp.executor", s.name), attribute.String("tamp.bucket", record.Bucket(work.Bucket)))
 	var last messages.Event
-	switch verdict, err := c.ask(taking); {
+	switch verdict, err := c.requestGrant(acceptCtx); {
 	case err != nil || verdict == execmsg.Revoked || !s.lease.Held():
 		last = c.event(messages.EventRelease) // in case it is granted after all
 	case verdict == execmsg.Refused:
 		span.SetAttributes(attribute.String("tamp.outcome", string(verdict)))
 		span.End()
-		c.leaveIfFenced(taking)
+		c.leaveIfFenced(acceptCtx)
 		return
 	default:
 		began := time.Now()
 		last = c.run(trace.ContextWithSpan(s.lease.Context(), span))
-		s.counts.ended(taking, last, time.Since(began))
+		s.jobMetrics.recordJob(acceptCtx, last, time.Since(began))
 	}
 	span.SetAttributes(attribute.String("tamp.outcome", string(last.Kind)))
-	c.report(taking, last)
+	c.report(acceptCtx, last)
 	if last.Error != nil {
 		service.End(span, last.Error)
 	} else {
@@ -72,40 +73,43 @@ func (c *claim) event(kind messages.EventKind) messages.Event {
 	return messages.Event{Kind: kind, Operation: c.work.Operation, Epoch: c.work.Epoch, Grant: c.grant}
 }
 
-// ask publishes the claim and waits for the record's answer.
-func (c *claim) ask(ctx context.Context) (verdict execmsg.Verdict, err error) {
+// requestGrant publishes the claim and waits for the verdict. A tracker receives the claim in
+// services/tracker/follow.go, and internal/operation/fold/grants.go decides it.
+func (c *claim) requestGrant(ctx context.Context) (verdict execmsg.Verdict, err error) {
 	if _, err := messages.ParseOperationID(string(c.work.Operation)); err != nil {
 		return execmsg.Refused, nil //nolint:nilerr // no record could grant it
 	}
 	if c.sequence, err = c.clusterState.Publish(ctx, c.event(messages.EventClaim)); err != nil {
 		return "", err
 	}
-	return c.await(ctx, firstLook, func(execmsg.Verdict) bool { return true })
+	return c.awaitVerdict(ctx, noticeTimeout, func(execmsg.Verdict) bool { return true })
 }
 
-// await gives the first verdict that settles the matter, from a notice or, as
-// notices can be lost, from the record.
-func (c *claim) await(ctx context.Context, wait time.Duration, settles func(execmsg.Verdict) bool) (execmsg.Verdict, error) {
-	look := time.NewTimer(wait)
-	defer look.Stop()
+// awaitVerdict returns the first verdict for which isFinal is true. Verdicts come in notices.
+// Because a notice can be lost, it also reads the record, first after firstDelay and then at every
+// poll interval.
+func (c *claim) awaitVerdict(ctx context.Context, firstDelay time.Duration, isFinal func(execmsg.Verdict) bool) (execmsg.Verdict, error) {
+	timer := time.NewTimer(firstDelay)
+	defer timer.Stop()
 	for {
 		var verdict execmsg.Verdict
 		select {
 		case <-ctx.Done():
 			return "", ctx.Err()
 		case msg := <-c.notices:
-			verdict = c.hear(msg)
-		case <-look.C:
-			verdict = c.look(ctx)
-			look.Reset(service.PollInterval)
+			verdict = c.verdictFromNotice(msg)
+		case <-timer.C:
+			verdict = c.verdictFromRecord(ctx)
+			timer.Reset(service.PollInterval)
 		}
-		if verdict != "" && settles(verdict) {
+		if verdict != "" && isFinal(verdict) {
 			return verdict, nil
 		}
 	}
 }
 
-func (c *claim) hear(msg *nats.Msg) execmsg.Verdict {
+// verdictFromNotice returns the verdict in a notice, or "" if the notice is not about this claim.
+func (c *claim) verdictFromNotice(msg *nats.Msg) execmsg.Verdict {
 	notice, err := messages.Decode[execmsg.Notice](msg.Data)
 	if err != nil || notice.Operation != c.work.Operation || notice.Grant != c.grant {
 		return ""
@@ -113,7 +117,8 @@ func (c *claim) hear(msg *nats.Msg) execmsg.Verdict {
 	return notice.Verdict
 }
 
-func (c *claim) look(ctx context.Context) execmsg.Verdict {
+// verdictFromRecord returns what the record says of this claim, or "" if that is not known yet.
+func (c *claim) verdictFromRecord(ctx context.Context) execmsg.Verdict {
 	op, _, err := c.clusterState.Record(ctx, c.work.Operation)
 	granted := slices.ContainsFunc(op.Jobs, func(job messages.Job) bool { return job.Grant == c.grant })
 	switch {
@@ -131,8 +136,8 @@ func (c *claim) look(ctx context.Context) execmsg.Verdict {
 	return ""
 }
 
-// leaveIfFenced gives up a lease that the record takes for ended, as it may
-// after a stale read. Only a new lease can be granted the bucket again.
+// leaveIfFenced releases the executor's lease if the record counts it as ended, which can happen
+// after the planner has made a stale read. The bucket can be granted again only under a new lease.
 func (c *claim) leaveIfFenced(ctx context.Context) {
 	op, _, err := c.clusterState.Record(ctx, c.work.Operation)
 	if err == nil && slices.ContainsFunc(op.Fold.Losses, func(loss messages.Loss) bool {
@@ -143,23 +148,24 @@ func (c *claim) leaveIfFenced(ctx context.Context) {
 	}
 }
 
-// report stores the grant's last event. It goes on trying after the lease is
-// lost, so that finished work is counted and not done again.
+// report publishes the event that ends the grant, which a tracker receives in
+// services/tracker/follow.go. It goes on trying after the lease is lost, so that finished work is
+// counted and not done again.
 func (c *claim) report(ctx context.Context, last messages.Event) {
 	ctx, cancel := context.WithDeadline(context.WithoutCancel(ctx), later(c.deadline, time.Now()).Add(reportGrace))
 	defer cancel()
-	giveUpAfter := func(patience time.Duration) func() {
+	giveUpAfter := func(timeout time.Duration) func() {
 		return func() {
 			select {
 			case <-ctx.Done():
-			case <-time.After(patience):
+			case <-time.After(timeout):
 				cancel()
 			}
 		}
 	}
-	defer context.AfterFunc(c.alive, giveUpAfter(lastWords))()
-	// A drain is in no hurry, and a lease's time outlasts a NATS election.
-	defer context.AfterFunc(c.draining, giveUpAfter(max(c.ttl, lastWords)))()
+	defer context.AfterFunc(c.runCtx, giveUpAfter(shutdownReportTimeout))()
+	// A drain can wait longer than a shutdown. The lease's TTL is long enough for a NATS election.
+	defer context.AfterFunc(c.drainCtx, giveUpAfter(max(c.ttl, shutdownReportTimeout)))()
 	if _, err := c.clusterState.Publish(ctx, last); err != nil {
 		c.svc.Log.WarnContext(ctx, "could not report; the bucket will be sent again",
 			"operation", c.work.Operation, "bucket", c.work.Bucket.String(), "outcome", last.Kind, "error", err)

@@ -1,14 +1,3 @@
-// Package executor is the service that owns stores and compacts them, one
-// bucket at a time. Embed one in the process that has the stores open:
-//
-//	exec, err := executor.New(nc, executor.Config{Name: "node-1"})
-//	err = exec.Add(executor.Bucket{Database: "shop", Table: "orders", Name: "0"}, shard)
-//	go exec.Run(ctx)
-//
-// Neither New, Add nor Remove talks to NATS, so an outage never blocks the owner.
-//
-// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
 package executor
 
 import (
@@ -34,7 +23,7 @@ import (
 // Bucket names one of an executor's stores.
 type Bucket = messages.Bucket
 
-// Config configures an executor. Only Name is needed.
+// Config configures an executor. Only Name is required.
 type Config struct {
 	// Name is unique in the cluster and stays the same across restarts. An
 	// executor waits while another holds its name.
@@ -47,20 +36,23 @@ type Config struct {
 	// waits for Add, before it fails. The default is 30 seconds.
 	AddWithin time.Duration
 
-	// Hosted gives the buckets of hosted tables. `tamp serve` sets it; leave it nil.
+	// Hosted returns the store of a bucket of a hosted table. `tamp serve` sets it; leave it nil.
 	Hosted func(messages.TableID, Bucket) store.Store
 
-	// Streams say how the cluster's state is stored, which any service may be first to create.
+	// Streams says how the cluster's streams are stored. Whichever service starts first creates
+	// them.
 	Streams streams.Options
-	// Logger is silent if nil.
+	// Logger receives the executor's log. If it is nil, nothing is logged.
 	Logger *slog.Logger
-	// TracerProvider is OpenTelemetry's global provider if nil.
+	// TracerProvider records the executor's spans. If it is nil, OpenTelemetry's global provider
+	// does.
 	TracerProvider trace.TracerProvider
-	// MeterProvider takes the metrics. There are none if it is nil.
+	// MeterProvider receives the executor's metrics. If it is nil, there are none.
 	MeterProvider metric.MeterProvider
 }
 
-// Executor is safe for concurrent use.
+// Executor compacts the stores that are added to it, when a planner sends it work. It is safe for
+// concurrent use.
 type Executor struct {
 	svc    *service.Service
 	name   string
@@ -68,25 +60,26 @@ type Executor struct {
 	stores *registry
 	hosted func(messages.TableID, Bucket) store.Store
 
-	// recall is nil once it has been called.
+	// recall is the function given to RecallMembers. It is set to nil once it has been called.
 	recall func(members []Bucket)
 
-	surveyor surveyor
-	figures  figures
-	metering metric.MeterProvider
-	counts   *counts
+	estimator     estimator
+	measurements  measurements
+	meterProvider metric.MeterProvider
+	jobMetrics    *jobMetrics
 
 	addWithin time.Duration
 	runSince  time.Time
 
-	started  atomic.Bool
-	draining context.Context
+	started atomic.Bool
+	// drainCtx is cancelled by Drain.
+	drainCtx context.Context
 	drain    context.CancelFunc
 	stopped  chan struct{}
 	failure  error // why it stopped, once stopped is closed
 }
 
-// New makes an executor without stores. The connection need not be up yet.
+// New returns an executor without stores. The connection need not be up yet.
 func New(nc *nats.Conn, cfg Config) (*Executor, error) {
 	ttl, err := lease.TTL(cfg.Lease)
 	if err := errors.Join(messages.ValidateExecutor(cfg.Name), err); err != nil {
@@ -100,13 +93,22 @@ func New(nc *nats.Conn, cfg Config) (*Executor, error) {
 		return nil, err
 	}
 	svc.Log = svc.Log.With("executor", cfg.Name)
-	e := &Executor{svc: svc, name: cfg.Name, ttl: ttl, stores: newRegistry(), hosted: cfg.Hosted, stopped: make(chan struct{})}
-	e.metering, e.figures.has, e.figures.all = cfg.MeterProvider, e.has, map[subject]messages.Measurement{}
-	if e.counts, err = newCounts(cfg.MeterProvider, cfg.Name); err != nil {
+	e := &Executor{
+		svc:     svc,
+		name:    cfg.Name,
+		ttl:     ttl,
+		stores:  newRegistry(),
+		hosted:  cfg.Hosted,
+		stopped: make(chan struct{}),
+	}
+	e.meterProvider = cfg.MeterProvider
+	e.measurements.has = e.has
+	e.measurements.all = map[storeID]messages.Measurement{}
+	if e.jobMetrics, err = newJobMetrics(cfg.MeterProvider, cfg.Name); err != nil {
 		return nil, err
 	}
 	e.addWithin = cmp.Or(cfg.AddWithin, 30*time.Second)
-	e.draining, e.drain = context.WithCancel(context.Background())
+	e.drainCtx, e.drain = context.WithCancel(context.Background())
 	return e, nil
 }
 
@@ -116,15 +118,15 @@ func (e *Executor) Add(bucket Bucket, s store.Store, opts ...Option) error {
 	if s == nil {
 		return store.Errorf(store.CodeInvalid, "bucket %s has no store", bucket)
 	}
-	h := &holding{bucket: bucket, store: s}
+	reg := &registration{bucket: bucket, store: s}
 	errs := []error{bucket.Validate()}
 	for _, opt := range opts {
-		errs = append(errs, opt(h))
+		errs = append(errs, opt(reg))
 	}
 	if err := errors.Join(errs...); err != nil {
 		return err
 	}
-	return e.stores.add(h)
+	return e.stores.add(reg)
 }
 
 // Remove takes a store out of future operations, cancels any job on it, and
@@ -137,28 +139,28 @@ func (e *Executor) Remove(ctx context.Context, bucket Bucket) error {
 	return e.stores.remove(ctx, bucket)
 }
 
-// Run serves until ctx ends or Drain has taken effect, and then returns nil.
-// The end of ctx cancels the running job; Run waits for the engine to stop.
-// It rides out NATS outages, and returns an error only if trying again cannot
-// help. An executor runs once.
+// Run serves until ctx ends or Drain has taken effect, and then returns nil. When ctx ends, Run
+// cancels the running job and waits for the store's Compact to return. It keeps trying through NATS
+// outages, and returns an error only if trying again cannot help. Run can be called only once.
 func (e *Executor) Run(ctx context.Context) error {
 	if e.started.Swap(true) {
 		return store.Errorf(store.CodeInvalid, "the executor has already run; make a new one")
 	}
 	e.runSince = time.Now()
 	defer close(e.stopped)
-	defer e.stores.quiesce()
-	if e.metering != nil {
-		gauges, err := e.figures.observe(e.metering.Meter(meterName), e.name)
-		if e.failure = err; err != nil {
+	defer e.stores.closeAndWait()
+	if e.meterProvider != nil {
+		gauges, err := e.measurements.observe(e.meterProvider.Meter(meterName), e.name)
+		e.failure = err
+		if err != nil {
 			return err
 		}
 		defer gauges.Unregister() //nolint:errcheck // it cannot fail
 	}
-	taking, cancel := context.WithCancel(ctx)
+	acceptCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	defer context.AfterFunc(e.draining, cancel)()
-	e.failure = e.svc.Run(taking, func(clusterState *state.State) error { return e.serve(ctx, taking, clusterState) })
+	defer context.AfterFunc(e.drainCtx, cancel)()
+	e.failure = e.svc.Run(acceptCtx, func(clusterState *state.State) error { return e.serve(ctx, acceptCtx, clusterState) })
 	return e.failure
 }
 
@@ -166,7 +168,8 @@ func (e *Executor) Run(ctx context.Context) error {
 // running job has finished. It does not wait.
 func (e *Executor) Drain() { e.drain() }
 
-// WaitReady waits until operations will see the stores as they are now.
+// WaitReady blocks until the cluster has the executor's present list of stores, so that a new
+// operation includes them. It returns an error if ctx ends or Run returns first.
 func (e *Executor) WaitReady(ctx context.Context) error {
 	select {
 	case <-e.stores.published():

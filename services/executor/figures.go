@@ -18,81 +18,90 @@ import (
 )
 
 const (
-	// maxTop is how many stores an executor names in its Fleet, and keeps a picture of.
+	// maxTop is how many stores an executor names in its Fleet, and keeps a store.Info for.
 	maxTop = 32
 	// maxSeries is how many tables have gauges of their own. The rest share empty labels.
 	maxSeries = 100
 )
 
-// subject is one of the executor's own stores, or a hosted bucket.
-type subject struct {
+// storeID identifies one of the executor's own stores, or a hosted bucket.
+type storeID struct {
 	bucket Bucket
 	hosted messages.TableID
 }
 
-// figures are the last known sizes of the stores.
-type figures struct {
-	// has is false of a store that has been removed, or has moved.
-	has func(subject) bool
+// measurements holds the last known sizes of the stores.
+type measurements struct {
+	// has returns false for a store that has been removed, or has moved to another executor.
+	has func(storeID) bool
 
 	mu  sync.Mutex
-	all map[subject]messages.Measurement
-	// pictured are the stores whose measurement has an Info.
-	pictured []subject
+	all map[storeID]messages.Measurement
+	// withInfo lists the stores whose measurement has an Info, the most reclaimable first.
+	withInfo []storeID
 }
 
-func (f *figures) set(s subject, m messages.Measurement) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	m.Bucket, m.At = record.Bucket(s.bucket), time.Now().UTC()
-	f.all[s], f.pictured = m, slices.DeleteFunc(f.pictured, func(other subject) bool { return other == s })
+// set replaces a store's measurement. Only the maxTop most reclaimable stores keep their Info.
+func (ms *measurements) set(s storeID, m messages.Measurement) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	m.Bucket = record.Bucket(s.bucket)
+	m.At = time.Now().UTC()
+	ms.all[s] = m
+	ms.withInfo = slices.DeleteFunc(ms.withInfo, func(other storeID) bool { return other == s })
 	if m.Info != nil {
-		f.pictured = append(f.pictured, s)
-		slices.SortFunc(f.pictured, func(a, b subject) int { return byReclaimable(f.all[a], f.all[b]) })
+		ms.withInfo = append(ms.withInfo, s)
+		slices.SortFunc(ms.withInfo, func(a, b storeID) int { return byReclaimable(ms.all[a], ms.all[b]) })
 	}
-	if len(f.pictured) > maxTop {
-		if least, known := f.all[f.pictured[maxTop]]; known {
+	if len(ms.withInfo) > maxTop {
+		if least, known := ms.all[ms.withInfo[maxTop]]; known {
 			least.Info = nil
-			f.all[f.pictured[maxTop]] = least
+			ms.all[ms.withInfo[maxTop]] = least
 		}
-		f.pictured = f.pictured[:maxTop]
+		ms.withInfo = ms.withInfo[:maxTop]
 	}
 }
 
+// byReclaimable orders measurements by their reclaimable bytes, the largest first.
 func byReclaimable(a, b messages.Measurement) int {
 	return cmp.Or(cmp.Compare(b.Reclaimable, a.Reclaimable), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Bucket, b.Bucket))
 }
 
-func (f *figures) worthPicturing(reclaimable int64) bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return len(f.pictured) < maxTop || reclaimable >= f.all[f.pictured[maxTop-1]].Reclaimable
+// wouldKeepInfo reports whether set would keep the Info of a store with so many reclaimable bytes.
+func (ms *measurements) wouldKeepInfo(reclaimable int64) bool {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	return len(ms.withInfo) < maxTop || reclaimable >= ms.all[ms.withInfo[maxTop-1]].Reclaimable
 }
 
-// compacted takes the garbage to be gone, unless the job left it alone.
-func (f *figures) compacted(s subject, mode store.Mode, result store.Result) {
+// noteCompaction updates a store's measurement after a job. It assumes that the garbage is gone,
+// unless the job skipped the store or only migrated it.
+func (ms *measurements) noteCompaction(s storeID, mode store.Mode, result store.Result) {
 	sizes := messages.Sizes{Size: result.After, Pinned: result.Pinned}
 	if result.Skipped != "" || mode == store.Migrate {
-		f.mu.Lock()
-		sizes.Reclaimable = min(f.all[s].Reclaimable, result.After)
-		f.mu.Unlock()
+		ms.mu.Lock()
+		sizes.Reclaimable = min(ms.all[s].Reclaimable, result.After)
+		ms.mu.Unlock()
 	}
-	f.set(s, messages.Measurement{Sizes: sizes})
+	ms.set(s, messages.Measurement{Sizes: sizes})
 }
 
-func (f *figures) each(visit func(subject, messages.Measurement)) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	maps.DeleteFunc(f.all, func(s subject, _ messages.Measurement) bool { return !f.has(s) })
-	for s, m := range f.all {
+// each calls visit for every measurement, after dropping those of stores that are no longer here.
+func (ms *measurements) each(visit func(storeID, messages.Measurement)) {
+	ms.mu.Lock()
+	defer ms.mu.Unlock()
+	maps.DeleteFunc(ms.all, func(s storeID, _ messages.Measurement) bool { return !ms.has(s) })
+	for s, m := range ms.all {
 		visit(s, m)
 	}
 }
 
-func (f *figures) fleet() *messages.Fleet {
+// fleet returns the sum of the measurements, and the maxTop most reclaimable stores.
+func (ms *measurements) fleet() *messages.Fleet {
 	var fleet messages.Fleet
-	f.each(func(_ subject, m messages.Measurement) {
-		fleet.Measured, fleet.Sizes = fleet.Measured+1, fleet.Add(m.Sizes)
+	ms.each(func(_ storeID, m messages.Measurement) {
+		fleet.Measured = fleet.Measured + 1
+		fleet.Sizes = fleet.Add(m.Sizes)
 		if at, _ := slices.BinarySearchFunc(fleet.Top, m, byReclaimable); at < maxTop {
 			fleet.Top = slices.Insert(fleet.Top[:min(len(fleet.Top), maxTop-1)], at, m)
 		}
@@ -100,8 +109,8 @@ func (f *figures) fleet() *messages.Fleet {
 	return &fleet
 }
 
-// observe gives the meter the sizes of each table, until the registration is ended.
-func (f *figures) observe(meter metric.Meter, executor string) (metric.Registration, error) {
+// observe registers gauges for the sizes of each table.
+func (ms *measurements) observe(meter metric.Meter, executor string) (metric.Registration, error) {
 	size, errSize := meter.Int64ObservableGauge("tamp.store", metric.WithUnit("By"), metric.WithDescription("Size of the stores when last measured"))
 	garbage, errGarbage := meter.Int64ObservableGauge("tamp.reclaimable", metric.WithUnit("By"), metric.WithDescription("Garbage in them"))
 	pinned, errPinned := meter.Int64ObservableGauge("tamp.pinned", metric.WithUnit("By"), metric.WithDescription("Space that readers held when a compaction ended"))
@@ -110,7 +119,7 @@ func (f *figures) observe(meter metric.Meter, executor string) (metric.Registrat
 	}
 	return meter.RegisterCallback(func(_ context.Context, o metric.Observer) error {
 		tables := map[messages.TableName]messages.Sizes{}
-		f.each(func(s subject, m messages.Measurement) {
+		ms.each(func(s storeID, m messages.Measurement) {
 			name := messages.TableName{Database: s.bucket.Database, Table: s.bucket.Table}
 			tables[name] = tables[name].Add(m.Sizes)
 		})

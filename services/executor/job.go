@@ -17,12 +17,14 @@ import (
 
 var errRevoked = store.Errorf(store.CodeCancelled, "the operation is stopping")
 
-// deferral is why a granted bucket cannot start yet.
+// deferral is an error that says why a granted bucket cannot start yet. The planner sends the
+// bucket again later.
 type deferral string
 
 func (d deferral) Error() string { return string(d) }
 
-// run does a granted job, and gives the event that ends the grant.
+// run runs a granted job, and returns the event that ends the grant. It cancels the job if the
+// grant is revoked or the operation's deadline passes.
 func (c *claim) run(ctx context.Context) messages.Event {
 	log := c.svc.Log.With("operation", c.work.Operation, "bucket", c.work.Bucket.String())
 	ctx, stop := context.WithCancelCause(ctx)
@@ -32,15 +34,16 @@ func (c *claim) run(ctx context.Context) messages.Event {
 	defer cancel()
 
 	var watchers sync.WaitGroup
-	watching, finish := context.WithCancel(ctx)
-	progress := newReporter(watching, c)
+	watchCtx, finish := context.WithCancel(ctx)
+	progress := newReporter(watchCtx, c)
 	watchers.Go(progress.publishPeriodically)
 	watchers.Go(func() {
 		ended := func(v execmsg.Verdict) bool { return v != execmsg.Granted }
-		if _, err := c.await(watching, service.PollInterval, ended); err == nil {
+		if _, err := c.awaitVerdict(watchCtx, service.PollInterval, ended); err == nil {
 			stop(errRevoked)
 		}
-		// The job may outlast its operation, and the next one must know.
+		// A cancelled job may run on after its operation has ended. Marking the lease as stuck
+		// tells the planner not to send more work until the job returns.
 		c.lease.SetStuck(ctx.Err() != nil)
 	})
 	result, err := c.compact(ctx, progress.update)
@@ -78,11 +81,12 @@ func (c *claim) run(ctx context.Context) messages.Event {
 	return last
 }
 
+// compact checks that the store's replica group can spare it, and then compacts it.
 func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (result store.Result, err error) {
-	which := subject{c.work.Bucket, c.work.Hosted}
-	defer c.surveyor.makeWay(which)()
-	err = c.withStore(ctx, which, func(ctx context.Context, target store.Store, lent *loan) error {
-		warning, err := c.checkGroup(lent)
+	id := storeID{c.work.Bucket, c.work.Hosted}
+	defer c.estimator.exclude(id)()
+	err = c.withStore(ctx, id, func(ctx context.Context, target store.Store, ref *storeRef) error {
+		warning, err := c.checkGroup(ref)
 		if err != nil {
 			return err
 		}
@@ -102,43 +106,46 @@ func (c *claim) compact(ctx context.Context, onProgress func(store.Progress)) (r
 		return err
 	})
 	if err == nil {
-		c.figures.compacted(which, c.work.Mode, result)
+		c.measurements.noteCompaction(id, c.work.Mode, result)
 	}
 	return result, err
 }
 
-// withStore finds a store and lends it to use. A hosted bucket comes without a loan.
-func (e *Executor) withStore(ctx context.Context, which subject, use func(context.Context, store.Store, *loan) error) (err error) {
+// withStore calls use with a store, which Remove waits for until use returns. For a hosted bucket,
+// the storeRef is nil.
+func (e *Executor) withStore(ctx context.Context, id storeID, use func(context.Context, store.Store, *storeRef) error) (err error) {
 	defer func() {
-		// A store fails its bucket, never its executor.
+		// A panic in a store fails that bucket, and must not end the executor.
 		if p := recover(); p != nil {
-			e.svc.Log.ErrorContext(ctx, "the store panicked", "bucket", which.bucket.String(), "stack", string(debug.Stack()))
+			e.svc.Log.ErrorContext(ctx, "the store panicked", "bucket", id.bucket.String(), "stack", string(debug.Stack()))
 			err = store.Errorf(store.CodeInternal, "the store panicked: %v", p)
 		}
 	}()
-	if which.hosted != "" && e.hosted == nil {
+	if id.hosted != "" && e.hosted == nil {
 		return store.Errorf(store.CodeUnavailable, "executor %s has stopped hosting tables, and no other has taken the bucket", e.name)
-	} else if which.hosted != "" {
-		return use(ctx, e.hosted(which.hosted, which.bucket), nil)
+	} else if id.hosted != "" {
+		return use(ctx, e.hosted(id.hosted, id.bucket), nil)
 	}
-	lent := e.stores.borrow(ctx, which.bucket)
-	if lent == nil && time.Since(e.runSince) < e.addWithin {
+	ref := e.stores.acquire(ctx, id.bucket)
+	if ref == nil && time.Since(e.runSince) < e.addWithin {
 		return deferral(fmt.Sprintf("the executor has just started, and gives its owner %v to add this store", e.addWithin))
 	}
-	if lent == nil {
+	if ref == nil {
 		return store.Errorf(store.CodeNotFound, "executor %s no longer has this store", e.name)
 	}
-	defer e.stores.giveBack(lent)
-	if err = use(lent.ctx, lent.store, lent); err != nil && errors.Is(context.Cause(lent.ctx), errRemoved) {
+	defer e.stores.release(ref)
+	err = use(ref.ctx, ref.store, ref)
+	if err != nil && errors.Is(context.Cause(ref.ctx), errRemoved) {
 		return errRemoved
 	}
 	return err
 }
 
-func (e *Executor) has(which subject) bool {
-	if which.hosted == "" {
-		return e.stores.has(which.bucket)
+// has reports whether the executor still has a store, or still leads a hosted bucket.
+func (e *Executor) has(id storeID) bool {
+	if id.hosted == "" {
+		return e.stores.has(id.bucket)
 	}
-	led, knows := e.hosted(which.hosted, which.bucket).(interface{ Here() bool })
+	led, knows := e.hosted(id.hosted, id.bucket).(interface{ Here() bool })
 	return !knows || led.Here()
 }

@@ -14,10 +14,10 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// firstProgress is how old a job must be to report progress at all.
+// firstProgress is how long a job runs before it first reports progress.
 const firstProgress = 200 * time.Millisecond
 
-// reporter passes on an engine's progress without ever making it wait.
+// reporter publishes a job's progress in the background, so that the engine never waits for NATS.
 type reporter struct {
 	ctx   context.Context
 	claim *claim
@@ -29,6 +29,7 @@ type reporter struct {
 
 func newReporter(ctx context.Context, c *claim) *reporter { return &reporter{ctx: ctx, claim: c} }
 
+// update keeps the latest progress, and starts a new span when the phase changes.
 func (r *reporter) update(p store.Progress) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -41,6 +42,7 @@ func (r *reporter) update(p store.Progress) {
 	r.latest = p
 }
 
+// endPhase ends the span of the last phase.
 func (r *reporter) endPhase() {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -49,7 +51,8 @@ func (r *reporter) endPhase() {
 	}
 }
 
-// publishPeriodically publishes only changes: a job that stands still must look so.
+// publishPeriodically publishes the latest progress until the job ends. It publishes only changes,
+// so that the record shows when a job has stalled.
 func (r *reporter) publishPeriodically() {
 	var published store.Progress
 	for delay := firstProgress; wait.Sleep(r.ctx, delay) == nil; delay = service.PollInterval {

@@ -13,143 +13,155 @@ import (
 
 var errRemoved = store.Errorf(store.CodeClosed, "its owner removed the store while it was being compacted")
 
-// holding is a store that the owner has lent.
-type holding struct {
+// registration is a store that the owner has added.
+type registration struct {
 	bucket  Bucket
 	store   store.Store
 	replica Replica
 
 	// The rest is guarded by the registry's lock.
-	loans map[*loan]bool
-	// returned exists once the store is being removed, and is closed when no
-	// loan remains.
-	returned chan struct{}
+	refs map[*storeRef]bool
+	// released is created when Remove is called, and is closed when no reference remains.
+	released chan struct{}
 }
 
-// loan is one use of a store, by a job or a health check.
-type loan struct {
-	*holding
+// storeRef is one use of a store, by a job, an estimate or a replica check. Remove waits for it.
+type storeRef struct {
+	*registration
 	// ctx ends when the store is being removed.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 }
 
-// registry is the executor's stores.
+// registry holds the executor's stores, and tracks which of them are in use.
 type registry struct {
 	// changed is set when the cluster's copy of the list is out of date.
 	changed wait.Signal
 	inUse   sync.WaitGroup
 
-	mu       sync.Mutex
-	holdings map[Bucket]*holding
-	groups   map[string][]*holding
-	closed   bool
-	// unlisted are closed once the next list is stored; upToDate says that none
-	// is needed.
-	unlisted []chan struct{}
+	mu            sync.Mutex
+	registrations map[Bucket]*registration
+	groups        map[string][]*registration
+	closed        bool
+	// waiters are closed once the cluster has the next list of stores. upToDate is set while the
+	// cluster's list is current.
+	waiters  []chan struct{}
 	upToDate bool
 	version  uint64
 }
 
 func newRegistry() *registry {
-	return &registry{changed: wait.NewSignal(), holdings: map[Bucket]*holding{}, groups: map[string][]*holding{}}
+	return &registry{
+		changed:       wait.NewSignal(),
+		registrations: map[Bucket]*registration{},
+		groups:        map[string][]*registration{},
+	}
 }
 
-func (r *registry) add(h *holding) error {
+// add registers a store, unless its bucket is taken or the executor is full.
+func (r *registry) add(reg *registration) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.holdings[h.bucket] != nil {
-		return store.Errorf(store.CodeInvalid, "bucket %s has been added already; remove it first", h.bucket)
+	if r.registrations[reg.bucket] != nil {
+		return store.Errorf(store.CodeInvalid, "bucket %s has been added already; remove it first", reg.bucket)
 	}
-	if len(r.holdings) == messages.MaxBuckets {
+	if len(r.registrations) == messages.MaxBuckets {
 		return store.Errorf(store.CodeInvalid, "an executor holds at most %d stores; start another", messages.MaxBuckets)
 	}
-	r.holdings[h.bucket] = h
-	if group := h.replica.Group; group != "" {
-		r.groups[group] = append(r.groups[group], h)
+	r.registrations[reg.bucket] = reg
+	if group := reg.replica.Group; group != "" {
+		r.groups[group] = append(r.groups[group], reg)
 	}
-	r.touch()
+	r.markChanged()
 	return nil
 }
 
-func (r *registry) touch() {
+// markChanged notes that the cluster's list of stores is out of date. The caller holds r.mu.
+func (r *registry) markChanged() {
 	r.version++
 	r.upToDate = false
 	r.changed.Set()
 }
 
+// remove cancels every use of a store, and waits until they have ended or ctx does.
 func (r *registry) remove(ctx context.Context, bucket Bucket) error {
 	r.mu.Lock()
-	h := r.holdings[bucket]
-	if h == nil {
+	reg := r.registrations[bucket]
+	if reg == nil {
 		r.mu.Unlock()
 		return nil
 	}
-	if h.returned == nil {
-		h.returned = make(chan struct{})
-		for l := range h.loans {
-			l.cancel(errRemoved)
+	if reg.released == nil {
+		reg.released = make(chan struct{})
+		for ref := range reg.refs {
+			ref.cancel(errRemoved)
 		}
-		r.touch()
-		r.dropIfUnused(h)
+		r.markChanged()
+		r.dropIfUnused(reg)
 	}
 	r.mu.Unlock()
+	// A store that is not in use is removed successfully even if ctx has already ended.
 	select {
-	case <-h.returned:
+	case <-reg.released:
 		return nil
 	default:
 	}
 	select {
-	case <-h.returned:
+	case <-reg.released:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
 	}
 }
 
-func (r *registry) dropIfUnused(h *holding) {
-	if h.returned == nil || len(h.loans) > 0 {
+// dropIfUnused completes the removal of a store once it has no references. The caller holds r.mu.
+func (r *registry) dropIfUnused(reg *registration) {
+	if reg.released == nil || len(reg.refs) > 0 {
 		return
 	}
-	delete(r.holdings, h.bucket)
-	group := h.replica.Group
-	if r.groups[group] = slices.DeleteFunc(r.groups[group], func(m *holding) bool { return m == h }); len(r.groups[group]) == 0 {
+	delete(r.registrations, reg.bucket)
+	group := reg.replica.Group
+	r.groups[group] = slices.DeleteFunc(r.groups[group], func(m *registration) bool { return m == reg })
+	if len(r.groups[group]) == 0 {
 		delete(r.groups, group)
 	}
-	close(h.returned)
+	close(reg.released)
 }
 
-// borrow lends a store until giveBack, or gives nil if there is none to lend.
-func (r *registry) borrow(ctx context.Context, bucket Bucket) *loan {
+// acquire returns a reference to a store, which the caller must release. It returns nil if the
+// store is unknown or being removed, or if the registry is closed.
+func (r *registry) acquire(ctx context.Context, bucket Bucket) *storeRef {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	h := r.holdings[bucket]
-	if h == nil || h.returned != nil || r.closed {
+	reg := r.registrations[bucket]
+	if reg == nil || reg.released != nil || r.closed {
 		return nil
 	}
-	l := &loan{holding: h}
-	l.ctx, l.cancel = context.WithCancelCause(ctx)
-	if h.loans == nil {
-		h.loans = map[*loan]bool{}
+	ref := &storeRef{registration: reg}
+	ref.ctx, ref.cancel = context.WithCancelCause(ctx)
+	if reg.refs == nil {
+		reg.refs = map[*storeRef]bool{}
 	}
-	h.loans[l] = true
+	reg.refs[ref] = true
 	r.inUse.Add(1)
-	return l
+	return ref
 }
 
-func (r *registry) giveBack(l *loan) {
-	l.cancel(nil)
+// release ends a use of a store.
+func (r *registry) release(ref *storeRef) {
+	ref.cancel(nil)
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if delete(l.loans, l); len(l.loans) == 0 {
-		l.loans = nil
+	delete(ref.refs, ref)
+	if len(ref.refs) == 0 {
+		ref.refs = nil
 	}
-	r.dropIfUnused(l.holding)
+	r.dropIfUnused(ref.registration)
 	r.inUse.Done()
 }
 
-// quiesce lends no more, and waits for what is out.
-func (r *registry) quiesce() {
+// closeAndWait refuses new references, and waits until all others are released.
+func (r *registry) closeAndWait() {
 	r.mu.Lock()
 	r.closed = true
 	r.mu.Unlock()
@@ -159,47 +171,51 @@ func (r *registry) quiesce() {
 func (r *registry) has(bucket Bucket) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	return r.holdings[bucket] != nil
+	return r.registrations[bucket] != nil
 }
 
+// members returns the executor's buckets that belong to a replica group.
 func (r *registry) members(group string) []Bucket {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var buckets []Bucket
-	for _, h := range r.groups[group] {
-		buckets = append(buckets, h.bucket)
+	for _, reg := range r.groups[group] {
+		buckets = append(buckets, reg.bucket)
 	}
 	return buckets
 }
 
-// list gives the stores in the order of a plan, and a function to call once the
-// cluster has that list.
+// list returns the stores in the order of a plan, and a function to call once the cluster has that
+// list.
 func (r *registry) list(executor string) (stores []plan.Entry, stored func()) {
 	r.mu.Lock()
-	stores = make([]plan.Entry, 0, len(r.holdings))
-	for _, h := range r.holdings {
-		if h.returned == nil {
-			stores = append(stores, plan.Entry{Executor: executor, Bucket: h.bucket, Group: h.replica.Group})
+	stores = make([]plan.Entry, 0, len(r.registrations))
+	for _, reg := range r.registrations {
+		if reg.released == nil {
+			stores = append(stores, plan.Entry{Executor: executor, Bucket: reg.bucket, Group: reg.replica.Group})
 		}
 	}
-	version, waiters := r.version, len(r.unlisted)
+	version := r.version
+	waiterCount := len(r.waiters)
 	r.mu.Unlock()
 
 	slices.SortFunc(stores, func(a, b plan.Entry) int { return a.Bucket.Compare(b.Bucket) })
 	return stores, func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
-		if r.upToDate = version == r.version; r.upToDate {
-			waiters = len(r.unlisted)
+		r.upToDate = version == r.version
+		if r.upToDate {
+			waiterCount = len(r.waiters)
 		}
-		for _, waiter := range r.unlisted[:waiters] {
+		for _, waiter := range r.waiters[:waiterCount] {
 			close(waiter)
 		}
-		r.unlisted = r.unlisted[waiters:]
+		r.waiters = r.waiters[waiterCount:]
 	}
 }
 
-// published is closed once the cluster has a list at least as new as this moment's.
+// published returns a channel that is closed once the cluster has the present list of stores, or a
+// newer one.
 func (r *registry) published() <-chan struct{} {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -207,7 +223,7 @@ func (r *registry) published() <-chan struct{} {
 	if r.upToDate {
 		close(waiter)
 	} else {
-		r.unlisted = append(r.unlisted, waiter)
+		r.waiters = append(r.waiters, waiter)
 	}
 	return waiter
 }

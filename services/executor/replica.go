@@ -18,8 +18,8 @@ import (
 // healthTimeout bounds the health checks of one executor's members.
 const healthTimeout = 3 * time.Second
 
-// Option says more of a store that is being added.
-type Option func(*holding) error
+// Option configures a store that is being added with Executor.Add.
+type Option func(*registration) error
 
 // Replica describes a store that is one copy of replicated data. The members of
 // a group are compacted one at a time, the leader last, and none starts while
@@ -27,9 +27,9 @@ type Option func(*holding) error
 type Replica struct {
 	// Group is the same for all copies, and unique in the cluster.
 	Group string
-	// Health, if set, says why this copy could not stand in for another, or
-	// gives nil. It is asked just before another member starts, and must return
-	// when ctx ends, which is after 3 seconds. Checks may run at the same time.
+	// Health, if set, returns an error if this copy could not stand in for another. It is called
+	// just before another member starts, and must return when ctx ends, which is after 3 seconds.
+	// Checks may run at the same time.
 	Health func(ctx context.Context) error
 	// Leads, if set, says whether this copy is the group's leader now. It is asked
 	// just before any member starts, and may run at the same time as other checks.
@@ -39,8 +39,8 @@ type Replica struct {
 
 // AsReplica makes a store a member of a replica group.
 func AsReplica(replica Replica) Option {
-	return func(h *holding) error {
-		h.replica = replica
+	return func(reg *registration) error {
+		reg.replica = replica
 		return messages.ValidateGroup(replica.Group)
 	}
 }
@@ -52,12 +52,13 @@ func AsReplica(replica Replica) Option {
 // missing. Call it before Run.
 func (e *Executor) RecallMembers(recall func(members []Bucket)) { e.recall = recall }
 
+// recallMembers calls the function given to RecallMembers, unless an earlier session has.
 func (s *session) recallMembers(ctx context.Context) error {
 	if s.recall == nil {
 		return nil
 	}
 	members, err := s.clusterState.GroupMembers(ctx, s.name)
-	if errors.Is(err, store.CodeDamaged) { // only a new list mends that
+	if errors.Is(err, store.CodeDamaged) { // Only storing a new list repairs that.
 		s.svc.Log.WarnContext(ctx, "the earlier list of stores is unreadable, so a member that is missing now may leave its replica group", "error", err)
 	} else if err != nil {
 		return err
@@ -67,29 +68,29 @@ func (s *session) recallMembers(ctx context.Context) error {
 	return nil
 }
 
-// absence says why a store is not there, if it is one that can tell.
-func absence(target store.Store) error {
+// checkPresent returns an error if the store has a Missing method which says that it is not there.
+func checkPresent(target store.Store) error {
 	if member, ok := target.(interface{ Missing() error }); ok {
 		return member.Missing()
 	}
 	return nil
 }
 
-// checkGroup gives a deferral unless the rest of the group can spare this
-// member. It runs under the grant, when no other member can be starting.
+// checkGroup returns a deferral unless the rest of the replica group can spare this member. It runs
+// under the grant, when no other member can be starting.
 //
-// The warning is set if this member can tell whether it leads, and no member does.
-func (c *claim) checkGroup(lent *loan) (warning string, err error) {
+// It returns a warning if this member can tell whether it leads, and no member does lead.
+func (c *claim) checkGroup(ref *storeRef) (warning string, err error) {
 	group := c.work.Group
 	if group == "" {
 		return "", nil
 	}
 	// This comes first, or two missing members would wait for each other and neither fail.
-	if err := absence(lent.store); err != nil {
+	if err := checkPresent(ref.store); err != nil {
 		return "", err
 	}
 	leaderless := false
-	if leads := lent.replica.Leads; leads != nil {
+	if leads := ref.replica.Leads; leads != nil {
 		leaderless = !leads()
 		if !leaderless && !c.work.Last {
 			return "", deferral(fmt.Sprintf("it leads replica group %s, and so goes last", group))
@@ -99,9 +100,9 @@ func (c *claim) checkGroup(lent *loan) (warning string, err error) {
 		probe := execmsg.Probe{Group: group, AskLeader: leaderless}
 		var reply execmsg.ProbeReply
 		if peer == c.name {
-			reply = c.examine(lent.ctx, probe, lent.bucket)
+			reply = c.checkMembers(ref.ctx, probe, ref.bucket)
 		} else {
-			reply = c.probe(lent.ctx, peer, probe)
+			reply = c.probe(ref.ctx, peer, probe)
 		}
 		if reply.Obstacle != "" {
 			return "", deferral(fmt.Sprintf("the member of replica group %s on %s %s", group, peer, reply.Obstacle))
@@ -115,6 +116,8 @@ func (c *claim) checkGroup(lent *loan) (warning string, err error) {
 	return "", nil
 }
 
+// probe asks another executor about its members of a replica group. That executor handles the
+// request in answerProbe, in services/executor/replica.go. One that does not answer counts as down.
 func (c *claim) probe(ctx context.Context, peer string, probe execmsg.Probe) execmsg.ProbeReply {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout+time.Second)
 	defer cancel()
@@ -132,6 +135,8 @@ func (c *claim) probe(ctx context.Context, peer string, probe execmsg.Probe) exe
 	return reply
 }
 
+// answerProbe tells another executor whether this one's members of a replica group are healthy and
+// idle.
 func (s *session) answerProbe(msg *nats.Msg) {
 	probe, err := messages.Decode[execmsg.Probe](msg.Data)
 	if err != nil {
@@ -142,22 +147,23 @@ func (s *session) answerProbe(msg *nats.Msg) {
 	switch busy := s.busyGroup.Load(); {
 	case busy != nil && *busy == probe.Group:
 		reply.Obstacle = "is still being compacted"
-	case !s.lease.Held() || s.draining.Err() != nil || len(s.stores.members(probe.Group)) == 0:
+	case !s.lease.Held() || s.drainCtx.Err() != nil || len(s.stores.members(probe.Group)) == 0:
 		reply.Obstacle = "is down"
 	default:
-		reply = s.examine(ctx, probe, Bucket{})
+		reply = s.checkMembers(ctx, probe, Bucket{})
 	}
 	if answer, err := messages.Encode(ctx, msg.Reply, reply); err == nil {
 		_ = msg.RespondMsg(answer) // silence counts as an obstacle
 	}
 }
 
-// examine answers a probe for this executor's members of the group, but for one.
-func (s *session) examine(ctx context.Context, probe execmsg.Probe, except Bucket) execmsg.ProbeReply {
+// checkMembers answers a probe for this executor's members of the group, leaving out except.
+func (s *session) checkMembers(ctx context.Context, probe execmsg.Probe, except Bucket) execmsg.ProbeReply {
 	ctx, cancel := context.WithTimeout(ctx, healthTimeout)
 	defer cancel()
 	members := slices.DeleteFunc(s.stores.members(probe.Group), func(bucket Bucket) bool { return bucket == except })
-	// The leader is sought beside the health checks, so that it takes none of their time.
+	// The leader checks run in parallel with the health checks, so that they take none of their
+	// time.
 	led := make(chan bool, 1)
 	if probe.AskLeader {
 		go func() { led <- slices.ContainsFunc(members, func(bucket Bucket) bool { return s.leads(ctx, bucket) }) }()
@@ -174,48 +180,50 @@ func (s *session) examine(ctx context.Context, probe execmsg.Probe, except Bucke
 	return reply
 }
 
+// leads reports whether a member says that it leads its group. A check that panics counts as no.
 func (s *session) leads(ctx context.Context, bucket Bucket) bool {
-	lent := s.stores.borrow(ctx, bucket)
-	if lent == nil {
+	ref := s.stores.acquire(ctx, bucket)
+	if ref == nil {
 		return false
 	}
-	defer s.stores.giveBack(lent)
+	defer s.stores.release(ref)
 	defer func() {
 		if p := recover(); p != nil {
 			s.svc.Log.ErrorContext(ctx, "the leads check panicked", "bucket", bucket.String(), "panic", p)
 		}
 	}()
-	return ctx.Err() == nil && lent.replica.Leads != nil && lent.replica.Leads()
+	return ctx.Err() == nil && ref.replica.Leads != nil && ref.replica.Leads()
 }
 
-// obstacle says why one of the members could not stand in for another.
+// obstacle returns why one of the members could not stand in for another, or "" if all could.
 func (s *session) obstacle(ctx context.Context, members []Bucket) string {
 	for _, bucket := range members {
-		lent := s.stores.borrow(ctx, bucket)
-		if lent == nil {
+		ref := s.stores.acquire(ctx, bucket)
+		if ref == nil {
 			return "is down"
 		}
-		if obstacle := s.checkHealth(lent); obstacle != "" {
+		if obstacle := s.checkHealth(ref); obstacle != "" {
 			return record.Reason(obstacle)
 		}
 	}
 	return ""
 }
 
-func (s *session) checkHealth(lent *loan) (obstacle string) {
-	defer s.stores.giveBack(lent)
+// checkHealth returns why a member is down or unhealthy, or "" if it is well. It releases ref.
+func (s *session) checkHealth(ref *storeRef) (obstacle string) {
+	defer s.stores.release(ref)
 	defer func() {
 		if p := recover(); p != nil {
 			obstacle = fmt.Sprintf("is unhealthy: its health check panicked: %v", p)
 		}
 	}()
-	if err := absence(lent.store); err != nil {
+	if err := checkPresent(ref.store); err != nil {
 		return "is down: " + err.Error()
 	}
-	if lent.replica.Health == nil {
+	if ref.replica.Health == nil {
 		return ""
 	}
-	if err := lent.replica.Health(lent.ctx); err != nil {
+	if err := ref.replica.Health(ref.ctx); err != nil {
 		return "is unhealthy: " + err.Error()
 	}
 	return ""

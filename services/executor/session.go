@@ -21,16 +21,16 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// listEvery is the least time between two uploads of the list of stores.
-const listEvery = 200 * time.Millisecond
+// uploadInterval is the least time between two uploads of the list of stores.
+const uploadInterval = 200 * time.Millisecond
 
-// session is an executor under one lease.
+// session is one period in which an executor holds its lease.
 type session struct {
 	*Executor
 	clusterState *state.State
 	lease        *lease.Lease
-	// alive is Run's context, which outlasts the lease.
-	alive    context.Context
+	// runCtx is Run's context, which outlasts the lease.
+	runCtx   context.Context
 	notices  chan *nats.Msg
 	failures service.Failures
 
@@ -39,22 +39,31 @@ type session struct {
 	busyGroup atomic.Pointer[string]
 }
 
-// serve runs one session. Taking ends with alive, or earlier in a drain.
-func (e *Executor) serve(alive, taking context.Context, clusterState *state.State) error {
+// serve takes the executor's lease and handles work until the lease is lost. runCtx is cancelled
+// when Run's caller stops it. acceptCtx is also cancelled by Drain, which stops new work and lets
+// the running job finish.
+func (e *Executor) serve(runCtx, acceptCtx context.Context, clusterState *state.State) error {
 	// A drain ends the wait for the lease, but not the lease itself.
-	holding, release := context.WithCancel(alive)
+	leaseCtx, release := context.WithCancel(runCtx)
 	defer release()
-	keep := context.AfterFunc(taking, release)
-	held, err := lease.Acquire(holding, clusterState.Cluster, state.ExecutorLease(e.name), e.ttl, func(other lease.Holder) {
-		e.svc.Log.WarnContext(alive, "waiting while another process holds this executor's name; one that died frees it within its lease",
+	stopReleasing := context.AfterFunc(acceptCtx, release)
+	held, err := lease.Acquire(leaseCtx, clusterState.Cluster, state.ExecutorLease(e.name), e.ttl, func(other lease.Holder) {
+		e.svc.Log.WarnContext(runCtx, "waiting while another process holds this executor's name; one that died frees it within its lease",
 			"host", other.Host, "since", other.Started)
 	})
-	keep()
+	stopReleasing()
 	if err != nil {
 		return err
 	}
 	defer held.Release()
-	s := &session{Executor: e, clusterState: clusterState, lease: held, alive: alive, notices: make(chan *nats.Msg, 64), failures: service.Failures{Log: e.svc.Log}}
+	s := &session{
+		Executor:     e,
+		clusterState: clusterState,
+		lease:        held,
+		runCtx:       runCtx,
+		notices:      make(chan *nats.Msg, 64),
+		failures:     service.Failures{Log: e.svc.Log},
+	}
 	if err := s.recallMembers(held.Context()); err != nil {
 		return err
 	}
@@ -65,19 +74,19 @@ func (e *Executor) serve(alive, taking context.Context, clusterState *state.Stat
 	}
 	defer service.Unsubscribe(notices)
 	for subject, answer := range map[string]nats.MsgHandler{execmsg.ProbeSubject(e.name): s.answerProbe, execmsg.SurveySubject(e.name): s.answerSurvey} {
-		sub, err := clusterState.Conn().Subscribe(subject, sideBySide(answer))
+		sub, err := clusterState.Conn().Subscribe(subject, concurrently(answer))
 		if err != nil {
 			return err
 		}
 		defer service.Unsubscribe(sub)
 	}
 
-	var listing sync.WaitGroup
-	defer listing.Wait()
+	var uploader sync.WaitGroup
+	defer uploader.Wait()
 	ctx, cancel := context.WithCancel(held.Context())
 	defer cancel()
-	defer context.AfterFunc(taking, cancel)()
-	listing.Go(func() { s.keepListed(ctx) })
+	defer context.AfterFunc(acceptCtx, cancel)()
+	uploader.Go(func() { s.uploadInventory(ctx) })
 
 	e.svc.Log.InfoContext(ctx, "serving", "leader_epoch", held.Epoch())
 	for ctx.Err() == nil {
@@ -86,26 +95,30 @@ func (e *Executor) serve(alive, taking context.Context, clusterState *state.Stat
 			return err
 		}
 		s.failures.Note(ctx, "cannot take work; trying again", err)
-		_ = wait.Sleep(ctx, service.PollInterval/4) // the loop tests ctx
+		_ = wait.Sleep(ctx, service.PollInterval/4) // The loop checks ctx.
 	}
 	return context.Cause(ctx)
 }
 
-// sideBySide keeps slow answers from outlasting the patience of everyone behind them.
-// Beyond its limit it stays silent.
-func sideBySide(answer nats.MsgHandler) nats.MsgHandler {
-	var answering errgroup.Group
-	answering.SetLimit(messages.MaxParallel)
+// concurrently returns a handler that runs answer in a goroutine for each message, so that one slow
+// answer does not make the requests behind it time out. While messages.MaxParallel answers are
+// running, further messages get no reply.
+func concurrently(answer nats.MsgHandler) nats.MsgHandler {
+	var handlers errgroup.Group
+	handlers.SetLimit(messages.MaxParallel)
 	return func(msg *nats.Msg) {
-		answering.TryGo(func() error {
+		handlers.TryGo(func() error {
 			answer(msg)
 			return nil
 		})
 	}
 }
 
-func (s *session) keepListed(ctx context.Context) {
-	for s.stores.changed.Set(); ; {
+// uploadInventory stores the list of stores in the cluster at the start of a session and after each
+// change, until ctx ends. The planner builds its plans from these lists.
+func (s *session) uploadInventory(ctx context.Context) {
+	s.stores.changed.Set()
+	for {
 		select {
 		case <-ctx.Done():
 			return
@@ -119,15 +132,16 @@ func (s *session) keepListed(ctx context.Context) {
 			stored()
 			s.svc.Log.InfoContext(ctx, "registered", "stores", len(stores))
 		}
-		_ = wait.Sleep(ctx, listEvery) // the select tests ctx
+		_ = wait.Sleep(ctx, uploadInterval) // The select checks ctx.
 	}
 }
 
-// takeWork handles one message after another, until ctx ends or the queue fails.
+// takeWork handles one work message after another, until ctx ends or the consumer fails. The
+// messages come from send, in services/planner/dispatch.go.
 func (s *session) takeWork(ctx context.Context) error {
-	opening, cancel := context.WithTimeout(ctx, 3*time.Second)
+	openCtx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()
-	consumer, err := s.clusterState.JS.CreateOrUpdateConsumer(opening, streams.Work, jetstream.ConsumerConfig{
+	consumer, err := s.clusterState.JS.CreateOrUpdateConsumer(openCtx, streams.Work, jetstream.ConsumerConfig{
 		Durable:       text.Token(s.name),
 		FilterSubject: messages.WorkSubject(s.name),
 		AckPolicy:     jetstream.AckExplicitPolicy,
@@ -152,8 +166,8 @@ func (s *session) takeWork(ctx context.Context) error {
 			_ = msg.Term() // or it comes again, and is dropped again
 			continue
 		}
-		// Acknowledged at once, since work is only a hint: the grant and the
-		// lease hold the job, however long it takes, and a repeat is refused.
+		// The message is acknowledged at once, because the job does not depend on it. The grant and
+		// the lease keep the job for however long it takes, and a repeated claim is refused.
 		_ = msg.Ack()
 		if work.LeaderEpoch == s.lease.Epoch() {
 			s.handle(messages.ExtractTrace(ctx, msg.Headers()), work)

@@ -15,28 +15,29 @@ import (
 )
 
 const (
-	// surveyPatience is how long a reply waits for its estimate.
-	surveyPatience = time.Second
-	// surveyLapse is how long an estimate goes on, or is kept, without being asked for.
-	surveyLapse = 10 * time.Second
+	// estimateReplyTimeout is how long a reply waits for its estimate.
+	estimateReplyTimeout = time.Second
+	// estimateIdleTimeout is how long an estimate goes on, or is kept, without being asked for.
+	estimateIdleTimeout = 10 * time.Second
 )
 
 var errCompacting = store.Errorf(store.CodeBusy, "it is being compacted; estimate it afterwards")
 
-// surveyor makes one estimate at a time, and none of the store that has a job: a closed
-// store's lock would fail that job.
-type surveyor struct {
-	mu      sync.Mutex
-	current *estimation
-	working *subject
+// estimator runs one estimate at a time. It runs none on the store that has a job, because the lock
+// that an estimate takes on a closed store would fail that job.
+type estimator struct {
+	mu         sync.Mutex
+	current    *estimation
+	compacting *storeID
 }
 
+// estimation is one running or finished estimate.
 type estimation struct {
-	survey execmsg.Survey
-	cancel context.CancelCauseFunc
-	lapse  *time.Timer
-	done   chan struct{}
-	reply  execmsg.SurveyReply
+	survey    execmsg.Survey
+	cancel    context.CancelCauseFunc
+	idleTimer *time.Timer
+	done      chan struct{}
+	reply     execmsg.SurveyReply
 }
 
 func (e *estimation) ended() bool {
@@ -48,40 +49,46 @@ func (e *estimation) ended() bool {
 	}
 }
 
-// makeWay keeps estimates off a store until the returned function is called.
-func (v *surveyor) makeWay(s subject) (resume func()) {
-	v.mu.Lock()
-	running := v.current
-	v.working = &s
-	v.mu.Unlock()
-	if running != nil && s == (subject{running.survey.Bucket, running.survey.Hosted}) {
+// exclude cancels any estimate of a store, and refuses new ones until resume is called.
+func (est *estimator) exclude(s storeID) (resume func()) {
+	est.mu.Lock()
+	running := est.current
+	est.compacting = &s
+	est.mu.Unlock()
+	if running != nil && s == (storeID{running.survey.Bucket, running.survey.Hosted}) {
 		running.cancel(errCompacting)
 		<-running.done
-		running.lapse.Stop() // its reply is out of date once the job has run
+		running.idleTimer.Stop() // its reply is out of date once the job has run
 	}
 	return func() {
-		v.mu.Lock()
-		defer v.mu.Unlock()
-		v.working = nil
+		est.mu.Lock()
+		defer est.mu.Unlock()
+		est.compacting = nil
 	}
 }
 
-// join gives the estimation to wait for, which may be another's.
-func (v *surveyor) join(ctx context.Context, survey execmsg.Survey, estimate func(context.Context) (store.Estimate, error)) (*estimation, error) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	if v.working != nil && *v.working == (subject{survey.Bucket, survey.Hosted}) {
+// join returns the estimation to wait for, and starts one for survey if none is running. The
+// estimation may belong to another survey, in which case the caller waits and calls join again.
+func (est *estimator) join(ctx context.Context, survey execmsg.Survey, estimate func(context.Context) (store.Estimate, error)) (*estimation, error) {
+	est.mu.Lock()
+	defer est.mu.Unlock()
+	if est.compacting != nil && *est.compacting == (storeID{survey.Bucket, survey.Hosted}) {
 		return nil, errCompacting
 	}
-	if e := v.current; e != nil && e.survey == survey && e.lapse.Stop() {
-		e.lapse.Reset(surveyLapse)
+	if e := est.current; e != nil && e.survey == survey && e.idleTimer.Stop() {
+		e.idleTimer.Reset(estimateIdleTimeout)
 		return e, nil
 	} else if e != nil && !e.ended() {
 		return e, nil
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	e := &estimation{survey: survey, cancel: cancel, done: make(chan struct{}), lapse: time.AfterFunc(surveyLapse, func() { cancel(nil) })}
-	v.current = e
+	e := &estimation{
+		survey:    survey,
+		cancel:    cancel,
+		done:      make(chan struct{}),
+		idleTimer: time.AfterFunc(estimateIdleTimeout, func() { cancel(nil) }),
+	}
+	est.current = e
 	go func() {
 		defer close(e.done)
 		defer cancel(nil)
@@ -97,6 +104,7 @@ func (v *surveyor) join(ctx context.Context, survey execmsg.Survey, estimate fun
 	return e, nil
 }
 
+// answerSurvey replies to a question from askOnce, in services/planner/survey.go.
 func (s *session) answerSurvey(msg *nats.Msg) {
 	survey, err := messages.Decode[execmsg.Survey](msg.Data)
 	if err != nil {
@@ -105,7 +113,7 @@ func (s *session) answerSurvey(msg *nats.Msg) {
 	ctx := messages.ExtractTrace(s.lease.Context(), msg.Header)
 	reply := execmsg.SurveyReply{}
 	if survey.Bucket == (Bucket{}) {
-		reply.Fleet = s.figures.fleet()
+		reply.Fleet = s.measurements.fleet()
 	} else {
 		reply = s.awaitEstimate(ctx, survey)
 	}
@@ -114,40 +122,49 @@ func (s *session) answerSurvey(msg *nats.Msg) {
 	}
 }
 
+// awaitEstimate returns the estimate for survey, or an empty reply if it is not ready within
+// estimateReplyTimeout.
 func (s *session) awaitEstimate(ctx context.Context, survey execmsg.Survey) execmsg.SurveyReply {
-	patience := time.NewTimer(surveyPatience)
-	defer patience.Stop()
+	timeout := time.NewTimer(estimateReplyTimeout)
+	defer timeout.Stop()
 	for {
-		e, err := s.surveyor.join(ctx, survey, func(ctx context.Context) (store.Estimate, error) { return s.estimate(ctx, survey) })
+		e, err := s.estimator.join(ctx, survey, func(ctx context.Context) (store.Estimate, error) { return s.estimate(ctx, survey) })
 		if err != nil {
 			return execmsg.SurveyReply{Error: messages.ErrorOf(err)}
 		}
 		select {
-		case <-patience.C:
+		case <-timeout.C:
 			return execmsg.SurveyReply{}
 		case <-e.done:
 		}
 		if e.survey == survey {
-			e.lapse.Stop() // so that the next survey measures anew
+			e.idleTimer.Stop() // so that the next survey measures anew
 			return e.reply
 		}
 	}
 }
 
+// estimate asks a store what a job would do, and keeps the result as the store's measurement.
 func (s *session) estimate(ctx context.Context, survey execmsg.Survey) (estimate store.Estimate, err error) {
-	which := subject{survey.Bucket, survey.Hosted}
-	err = s.withStore(ctx, which, func(ctx context.Context, target store.Store, _ *loan) error {
-		estimate, err = target.Estimate(ctx, store.Request{Mode: survey.Mode, Layout: survey.Layout, MinGarbage: survey.MinGarbage})
-		if err != nil || survey.Mode == store.Migrate { // which looks for no garbage
+	id := storeID{survey.Bucket, survey.Hosted}
+	err = s.withStore(ctx, id, func(ctx context.Context, target store.Store, _ *storeRef) error {
+		estimate, err = target.Estimate(ctx, store.Request{
+			Mode:       survey.Mode,
+			Layout:     survey.Layout,
+			MinGarbage: survey.MinGarbage,
+		})
+		if err != nil || survey.Mode == store.Migrate { // A migration does not measure garbage.
 			return err
 		}
 		m := messages.Measurement{Sizes: messages.Sizes{Size: estimate.Before, Reclaimable: estimate.Before - estimate.Live}, LowerBound: estimate.LowerBound}
-		if inspector, ok := target.(store.Inspector); ok && s.figures.worthPicturing(m.Reclaimable) {
+		if inspector, ok := target.(store.Inspector); ok && s.measurements.wouldKeepInfo(m.Reclaimable) {
 			if info, err := inspector.Inspect(ctx, false); err == nil {
-				info.Notes, info.Levels, m.Info = nil, info.Levels[:min(len(info.Levels), 8)], &info
+				info.Notes = nil
+				info.Levels = info.Levels[:min(len(info.Levels), 8)]
+				m.Info = &info
 			}
 		}
-		s.figures.set(which, m)
+		s.measurements.set(id, m)
 		return nil
 	})
 	return estimate, err

@@ -26,34 +26,37 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// tableCatalog is the leading planner's hold on the hosted tables.
+// tableCatalog is the leading planner's access to the catalog of hosted tables, with a copy of that
+// catalog in memory.
 type tableCatalog struct {
 	catalog.Catalog
-	// changing is held while a table or partition is created or dropped.
-	changing sync.Mutex
-	changed  wait.Signal
+	// changeMu is held while a table or partition is created or dropped.
+	changeMu sync.Mutex
+	// changed makes placePeriodically run before its next tick.
+	changed wait.Signal
 
 	mu     sync.Mutex
 	mirror *catalog.Mirror
 }
 
-// inspect gives look the catalog as it is now.
-func (c *tableCatalog) inspect(ctx context.Context, look func(*catalog.Mirror) error) error {
+// inspect brings the copy of the catalog up to date, and calls read with it under the lock.
+func (c *tableCatalog) inspect(ctx context.Context, read func(*catalog.Mirror) error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.mirror.Refresh(ctx); err != nil {
 		return err
 	}
-	return look(c.mirror)
+	return read(c.mirror)
 }
 
-// changeTable gives change a table's definition, which has no ID if there is none.
+// changeTable calls change with a table's definition and its revision, while no other change runs.
+// The definition has an empty ID if the table does not exist.
 func (l *leader) changeTable(ctx context.Context, name messages.TableName, change func(*messages.Table, uint64) error) (messages.Table, error) {
 	if err := name.Validate(); err != nil {
 		return messages.Table{}, err
 	}
-	l.tableCatalog.changing.Lock()
-	defer l.tableCatalog.changing.Unlock()
+	l.tableCatalog.changeMu.Lock()
+	defer l.tableCatalog.changeMu.Unlock()
 	table, revision, err := l.tableCatalog.Table(ctx, name)
 	if err == nil && !l.lease.Held() {
 		err = kv.ErrConflict
@@ -67,6 +70,8 @@ func (l *leader) changeTable(ctx context.Context, name messages.TableName, chang
 	return table, err
 }
 
+// createTable creates a hosted table, or finishes an earlier attempt with the same definition. The
+// table's buckets get their leaders in services/planner/hosting.go.
 func (l *leader) createTable(ctx context.Context, req messages.CreateTableRequest) (messages.Table, error) {
 	if err := checkDefinition(req); err != nil {
 		return messages.Table{}, err
@@ -91,17 +96,20 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 	})
 }
 
-// sameOptions compares what options mean, not how they are spelled.
+// sameOptions reports whether two sets of table options mean the same, however they are spelled.
 func sameOptions(a, b map[string]string) bool {
 	first, errFirst := tableopts.ParseHosted(a)
 	second, errSecond := tableopts.ParseHosted(b)
-	first.Tree, second.Tree = nil, nil
+	first.Tree = nil
+	second.Tree = nil
 	return errFirst == nil && errSecond == nil && reflect.DeepEqual(first, second)
 }
 
-// maxOptionsSize keeps a definition, however it is escaped, within what describeTable leaves for it.
+// maxOptionsSize is the most bytes of a table's options. It keeps a definition, however it is
+// escaped, within the room that describeTable leaves for it.
 const maxOptionsSize = 6 << 10
 
+// checkDefinition returns an error if the request's name, bucket count or options are invalid.
 func checkDefinition(req messages.CreateTableRequest) error {
 	if req.Buckets < 1 || req.Buckets > messages.MaxTableBuckets {
 		return store.Errorf(store.CodeInvalid, "%d buckets is out of range; use 1 to %d", req.Buckets, messages.MaxTableBuckets)
@@ -120,13 +128,19 @@ func checkDefinition(req messages.CreateTableRequest) error {
 	return err
 }
 
+// newTable returns the catalog entry of a new table, or an error if the cluster has too many.
 func (l *leader) newTable(ctx context.Context, req messages.CreateTableRequest) (messages.Table, error) {
 	now := time.Now().UTC()
 	id, err := ulid.New(ulid.Timestamp(now), rand.Reader)
 	if err != nil {
 		return messages.Table{}, err
 	}
-	table := messages.Table{CreateTableRequest: req, ID: messages.TableID(id.String()), State: messages.TableCreating, Created: now}
+	table := messages.Table{
+		CreateTableRequest: req,
+		ID:                 messages.TableID(id.String()),
+		State:              messages.TableCreating,
+		Created:            now,
+	}
 	return table, l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
 		if len(m.Tables) >= messages.MaxTables {
 			return store.Errorf(store.CodeInvalid, "a cluster hosts at most %d tables; drop one, or use partitions", messages.MaxTables)
@@ -135,8 +149,9 @@ func (l *leader) newTable(ctx context.Context, req messages.CreateTableRequest) 
 	})
 }
 
-// finishCreating makes the streams. Nothing ever does for a table that has been ready,
-// since an empty log would hide the loss of the real one.
+// finishCreating creates the streams of a table in the state TableCreating, and marks it ready.
+// Streams are never created for a table that has been ready, because an empty log would hide the
+// loss of the real one.
 func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revision uint64) error {
 	if table.State != messages.TableCreating {
 		return nil
@@ -159,8 +174,8 @@ func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revi
 	return err
 }
 
-// undoCreating removes a table whose streams NATS will not take, so that it holds neither its name
-// nor a stream. The checked write comes first, and shows that no other planner has made it ready.
+// undoCreating removes a table whose streams NATS refused, so that it occupies neither its name nor
+// a stream. The checked write comes first, and proves that no other planner has made it ready.
 func (l *leader) undoCreating(ctx context.Context, table messages.Table, revision uint64) error {
 	table.State = messages.TableDropping
 	revision, err := l.tableCatalog.PutTable(ctx, table, revision)
@@ -173,6 +188,8 @@ func (l *leader) undoCreating(ctx context.Context, table messages.Table, revisio
 	return l.tableCatalog.RemoveTable(ctx, table, revision)
 }
 
+// dropTable marks a table as dropping and deletes its streams. The table hosts then delete its
+// files, and finishTable removes it from the catalog.
 func (l *leader) dropTable(ctx context.Context, req messages.DropTableRequest) (messages.Table, error) {
 	defer l.tableCatalog.changed.Set()
 	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
@@ -198,6 +215,7 @@ func (l *leader) deleteStreams(ctx context.Context, id messages.TableID) error {
 	return catalog.DeleteStreams(ctx, l.clusterState.JS, id)
 }
 
+// addPartition adds a partition to a ready table. It does nothing if the partition exists.
 func (l *leader) addPartition(ctx context.Context, req messages.Partition) (messages.Partition, error) {
 	if err := req.Validate(); err != nil {
 		return req, err
@@ -233,6 +251,7 @@ func sortedTables(m *catalog.Mirror) []messages.Table {
 	return slices.SortedFunc(maps.Values(m.Tables), func(a, b messages.Table) int { return compareNames(a.TableName, b.TableName) })
 }
 
+// listTables returns one page of the hosted tables, in the order of their names.
 func (l *leader) listTables(ctx context.Context, req messages.ListTablesRequest) (reply messages.ListTablesReply, err error) {
 	page := endpoint.NewPage[messages.Table](l.clusterState.Conn(), 4*messages.MaxNameLength)
 	err = l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
@@ -248,6 +267,7 @@ func (l *leader) listTables(ctx context.Context, req messages.ListTablesRequest)
 	return reply, err
 }
 
+// describeTable returns a table's definition and one page of its buckets.
 func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRequest) (status messages.TableStatus, err error) {
 	if err := cmp.Or(req.Validate(), notNegative("from", req.From)); err != nil {
 		return status, err
@@ -263,7 +283,11 @@ func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRe
 		if !ok {
 			return catalog.NoSuchTable(req.TableName)
 		}
-		status = messages.TableStatus{Table: table, ChangelogStream: streams.Changelog(table.ID), ChangelogSubject: catalog.AllChangelog(table.ID)}
+		status = messages.TableStatus{
+			Table:            table,
+			ChangelogStream:  streams.Changelog(table.ID),
+			ChangelogSubject: catalog.AllChangelog(table.ID),
+		}
 		heads := m.HeadsOf(table)
 		for i := req.From; i < len(heads) && status.Next == 0; i++ {
 			if len(hosts) == 0 {

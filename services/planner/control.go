@@ -10,11 +10,12 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// foldPatience is how long a reply waits to show its request's effect. The
-// event is stored by then, so without a tracker it takes effect later.
-const foldPatience = 1500 * time.Millisecond
+// replyTimeout is how long a reply waits to show the effect of its request. The request's event is
+// stored by then, so if no tracker is up, the event takes effect later.
+const replyTimeout = 1500 * time.Millisecond
 
-// control makes the handler of cancel, pause or resume. Each may be repeated.
+// control returns the handler of cancel, pause or resume requests, each of which is safe to repeat.
+// The handler publishes an event, which a tracker receives in services/tracker/follow.go.
 func (l *leader) control(kind messages.EventKind) func(context.Context, messages.OperationRequest) (messages.Operation, error) {
 	return func(ctx context.Context, req messages.OperationRequest) (messages.Operation, error) {
 		op, err := l.get(ctx, req)
@@ -30,9 +31,9 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 		case op.DryRun:
 			return l.stopDryRun(op, kind)
 		}
-		publishing, cancel := context.WithTimeout(ctx, 8*time.Second)
+		publishCtx, cancel := context.WithTimeout(ctx, 8*time.Second)
 		defer cancel()
-		sequence, err := l.clusterState.Publish(publishing, messages.Event{Kind: kind, Operation: op.ID, Epoch: l.term.Epoch})
+		sequence, err := l.clusterState.Publish(publishCtx, messages.Event{Kind: kind, Operation: op.ID, Epoch: l.term.Epoch})
 		if err != nil {
 			return op, err
 		}
@@ -44,22 +45,26 @@ func (l *leader) control(kind messages.EventKind) func(context.Context, messages
 	}
 }
 
+// awaitFold returns the operation's record once a tracker has folded the event with the given
+// sequence into it, or as it stands after replyTimeout.
 func (l *leader) awaitFold(ctx context.Context, id messages.OperationID, sequence uint64) (messages.Operation, error) {
-	giveUp := time.Now().Add(foldPatience)
-	for delay := 2 * time.Millisecond; ; delay = min(2*delay, 100*time.Millisecond) {
+	deadline := time.Now().Add(replyTimeout)
+	backoff := wait.Backoff{First: 2 * time.Millisecond, Max: 100 * time.Millisecond}
+	for {
 		op, _, err := l.clusterState.Record(ctx, id)
 		if op.Fold.Epoch > l.term.Epoch {
 			return op, state.ErrDeposed
 		}
-		if err != nil || op.Fold.Sequence >= sequence || op.State.Terminal() || time.Now().After(giveUp) {
+		if err != nil || op.Fold.Sequence >= sequence || op.State.Terminal() || time.Now().After(deadline) {
 			return op, err
 		}
-		if err := wait.Sleep(ctx, delay); err != nil {
+		if err := backoff.Sleep(ctx); err != nil {
 			return op, err
 		}
 	}
 }
 
+// forget removes an executor that is down from future plans.
 func (l *leader) forget(ctx context.Context, req messages.ForgetRequest) (messages.ForgetRequest, error) {
 	if err := messages.ValidateExecutor(req.Executor); err != nil {
 		return req, err

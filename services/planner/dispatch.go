@@ -14,7 +14,8 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// dispatcher is the I/O around a dispatch.Board.
+// dispatcher does the I/O for a dispatch.Board: it gives the board the stored state, and publishes
+// the work and the events that the board asks for.
 type dispatcher struct {
 	*leader
 	id    messages.OperationID
@@ -24,10 +25,12 @@ type dispatcher struct {
 
 // coordinate dispatches whatever operation is active, until the term ends.
 func (l *leader) coordinate(ctx context.Context) error {
-	// Each executor ends one grant at a time, so this never fills.
-	overheard := make(chan *nats.Msg, 8*messages.MaxParallel)
+	// The planner subscribes to the events that end a grant, so that it can send an executor's next
+	// bucket without waiting for a tracker. Each executor ends one grant at a time, so the channel
+	// never fills.
+	grantEnds := make(chan *nats.Msg, 8*messages.MaxParallel)
 	for _, kind := range []messages.EventKind{messages.EventSuccess, messages.EventFailure, messages.EventDeferral, messages.EventRelease} {
-		sub, err := l.clusterState.Conn().ChanSubscribe(messages.EventsOfKind(kind), overheard)
+		sub, err := l.clusterState.Conn().ChanSubscribe(messages.EventsOfKind(kind), grantEnds)
 		if err != nil {
 			return err
 		}
@@ -36,7 +39,8 @@ func (l *leader) coordinate(ctx context.Context) error {
 	d := &dispatcher{leader: l}
 	ticker := time.NewTicker(service.PollInterval)
 	defer ticker.Stop()
-	for l.changed.Set(); ; {
+	l.changed.Set()
+	for {
 		var err error
 		select {
 		case <-ctx.Done():
@@ -45,14 +49,14 @@ func (l *leader) coordinate(ctx context.Context) error {
 			err = d.reconcile(ctx)
 		case <-l.changed:
 			err = d.reconcile(ctx)
-		case msg := <-overheard:
-			d.overhear(msg)
+		case msg := <-grantEnds:
+			d.noteEvent(msg)
 		}
 		if errors.Is(err, state.ErrDeposed) {
 			return err
 		}
-		for len(overheard) > 0 {
-			d.overhear(<-overheard)
+		for len(grantEnds) > 0 {
+			d.noteEvent(<-grantEnds)
 		}
 		if err == nil {
 			err = d.send(ctx)
@@ -61,13 +65,15 @@ func (l *leader) coordinate(ctx context.Context) error {
 	}
 }
 
-func (d *dispatcher) overhear(msg *nats.Msg) {
+// noteEvent returns the board an executor's event. It ignores one that cannot be decoded.
+func (d *dispatcher) noteEvent(msg *nats.Msg) {
 	if event, err := messages.Decode[messages.Event](msg.Data); err == nil && d.board != nil {
 		d.board.Overhear(event, time.Now())
 	}
 }
 
-// reconcile replaces the board's guesses with the stored truth.
+// reconcile reads the operation record and the leases, corrects the board with them, and publishes
+// an event for each lost grant and absent executor that the board finds.
 func (d *dispatcher) reconcile(ctx context.Context) error {
 	if err := d.clusterState.CheckTerm(ctx, d.term); err != nil {
 		return err
@@ -77,7 +83,9 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 		return err
 	}
 	if slot.ID != d.id {
-		d.id, d.view, d.board = slot.ID, state.View{}, nil
+		d.id = slot.ID
+		d.view = state.View{}
+		d.board = nil
 	}
 	if d.id == "" {
 		return nil
@@ -88,7 +96,11 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 	ctx = service.ResumeTrace(ctx, d.view.Record)
 	if d.board == nil {
 		// This fences the previous planner's work, and wakes the trackers.
-		if _, err := d.publish(ctx, messages.Event{Kind: messages.EventTakeover, Operation: d.id, Epoch: d.term.Epoch}); err != nil {
+		if _, err := d.publish(ctx, messages.Event{
+			Kind:      messages.EventTakeover,
+			Operation: d.id,
+			Epoch:     d.term.Epoch,
+		}); err != nil {
 			return err
 		}
 		d.board = dispatch.NewBoard(d.view.Plan, d.term.Epoch, d.cfg.AbsentAfter)
@@ -123,14 +135,16 @@ func (d *dispatcher) reconcile(ctx context.Context) error {
 	return nil
 }
 
+// publish stores an event, which a tracker receives in services/tracker/follow.go.
 func (d *dispatcher) publish(ctx context.Context, event messages.Event) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*service.PollInterval)
 	defer cancel()
 	return d.clusterState.Publish(ctx, event)
 }
 
-// send waits for no acknowledgement: work that is lost, here or anywhere after,
-// gets no grant and is sent again.
+// send publishes the work that the board has ready. Each executor receives its work in takeWork, in
+// services/executor/session.go. send waits for no acknowledgement, because work that is lost at any
+// point gets no grant and is sent again.
 func (d *dispatcher) send(ctx context.Context) error {
 	if d.board == nil || !d.lease.Held() {
 		return nil
@@ -142,7 +156,8 @@ func (d *dispatcher) send(ctx context.Context) error {
 		if err == nil {
 			err = d.clusterState.Conn().PublishMsg(msg)
 		}
-		if service.End(span, err); err != nil {
+		service.End(span, err)
+		if err != nil {
 			return err
 		}
 	}

@@ -13,25 +13,28 @@ import (
 )
 
 const (
-	// maxSurveys bounds the dry runs that people ask for and, apart from them, those of policies.
+	// maxSurveys is the most dry runs that are kept for users. The same limit applies separately to
+	// the surveys that policies run at once.
 	maxSurveys = 4
-	// keepSurveys is how long a dry run's results can be read.
-	keepSurveys = 10 * time.Minute
-	// abandonAfter is how long one goes on with nobody asking for it.
-	abandonAfter = time.Minute
+	// dryRunRetention is how long a dry run's results can be read after it has ended.
+	dryRunRetention = 10 * time.Minute
+	// dryRunIdleTimeout is how long a dry run goes on while nobody asks for it.
+	dryRunIdleTimeout = time.Minute
 )
 
-// surveys are the dry runs. They are no operations, and live only in this planner's memory.
-type surveys struct {
-	// term ends them all.
-	term context.Context
+// dryRuns holds the surveys that users have asked for. A dry run is not a stored operation: it
+// exists only in this planner's memory.
+type dryRuns struct {
+	// termCtx ends with the planner's term, and cancels every dry run.
+	termCtx context.Context
 
-	mu  sync.Mutex
-	all []*survey
+	mu      sync.Mutex
+	surveys []*survey
 }
 
+// record returns a copy of the dry run's record, and restarts its idle timer.
 func (s *survey) record() messages.Operation {
-	s.abandoned.Reset(abandonAfter)
+	s.idleTimer.Reset(dryRunIdleTimeout)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	op := s.op
@@ -39,41 +42,44 @@ func (s *survey) record() messages.Operation {
 	return op
 }
 
-func (all *surveys) find(matches func(messages.Operation) bool) *survey {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	for _, s := range all.all {
+// find returns the first dry run whose record matches, or nil.
+func (d *dryRuns) find(matches func(messages.Operation) bool) *survey {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.surveys {
 		s.mu.Lock()
 		found := matches(s.op)
-		if s.mu.Unlock(); found {
+		s.mu.Unlock()
+		if found {
 			return s
 		}
 	}
 	return nil
 }
 
-func (all *surveys) byID(id messages.OperationID) *survey {
-	return all.find(func(op messages.Operation) bool { return op.ID == id })
+func (d *dryRuns) byID(id messages.OperationID) *survey {
+	return d.find(func(op messages.Operation) bool { return op.ID == id })
 }
 
-// wait returns when all have ended, as they do with the term.
-func (all *surveys) wait() {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	for _, s := range all.all {
+// wait blocks until every dry run has ended, as each does when the term ends.
+func (d *dryRuns) wait() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	for _, s := range d.surveys {
 		<-s.done
 	}
 }
 
-// expire forgets the old ones and, if room is wanted, the oldest that has ended.
-func (all *surveys) expire(room int) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	surplus := len(all.all) + room - maxSurveys
-	all.all = slices.DeleteFunc(all.all, func(s *survey) bool {
+// expire removes the dry runs that ended more than dryRunRetention ago. It also removes the oldest
+// ended ones until there is space for room more.
+func (d *dryRuns) expire(room int) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	surplus := len(d.surveys) + room - maxSurveys
+	d.surveys = slices.DeleteFunc(d.surveys, func(s *survey) bool {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		gone := s.op.State.Terminal() && (surplus > 0 || time.Since(s.op.Ended) > keepSurveys)
+		gone := s.op.State.Terminal() && (surplus > 0 || time.Since(s.op.Ended) > dryRunRetention)
 		if gone {
 			surplus--
 		}
@@ -81,55 +87,59 @@ func (all *surveys) expire(room int) {
 	})
 }
 
-func (all *surveys) add(s *survey) error {
-	all.expire(1)
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if len(all.all) >= maxSurveys {
+// add keeps a new dry run. It fails with CodeBusy if maxSurveys are still running.
+func (d *dryRuns) add(s *survey) error {
+	d.expire(1)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if len(d.surveys) >= maxSurveys {
 		return store.Errorf(store.CodeBusy, "%d dry runs are under way; try again when one has ended", maxSurveys)
 	}
-	all.all = append(all.all, s)
+	d.surveys = append(d.surveys, s)
 	return nil
 }
 
-// dryRun answers with the whole estimate if that is quick, and else with a record to ask for again.
-func (l *leader) dryRun(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (messages.Operation, error) {
-	s, err := l.startSurvey(ctx, req, only)
+// dryRun starts a dry run and returns its record. The record has the whole estimate if that takes
+// less than replyTimeout. Otherwise the caller asks for it again by its ID.
+func (l *leader) dryRun(ctx context.Context, req messages.CompactRequest, retryEntries []plan.Entry) (messages.Operation, error) {
+	s, err := l.startSurvey(ctx, req, retryEntries)
 	if err != nil {
 		return messages.Operation{}, err
 	}
 	select {
 	case <-s.done:
-	case <-time.After(foldPatience):
+	case <-time.After(replyTimeout):
 	}
 	return s.record(), nil
 }
 
-func (l *leader) startSurvey(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (*survey, error) {
+// startSurvey starts a dry run in the background, or returns a running one with the same request.
+func (l *leader) startSurvey(ctx context.Context, req messages.CompactRequest, retryEntries []plan.Entry) (*survey, error) {
 	req.DryRun = true
-	if s := l.surveys.find(func(op messages.Operation) bool { return op.CompactRequest == req && !op.State.Terminal() }); s != nil {
+	if s := l.dryRuns.find(func(op messages.Operation) bool { return op.CompactRequest == req && !op.State.Terminal() }); s != nil {
 		return s, nil
 	}
-	s, err := l.newSurvey(ctx, req, only)
+	s, err := l.newSurvey(ctx, req, retryEntries)
 	if err != nil {
 		return nil, err
 	}
 	op := s.op
-	ctx, s.cancel = context.WithCancel(service.ResumeTrace(l.surveys.term, op))
-	s.abandoned = time.AfterFunc(abandonAfter, s.cancel)
-	if err = l.surveys.add(s); err != nil {
+	ctx, s.cancel = context.WithCancel(service.ResumeTrace(l.dryRuns.termCtx, op))
+	s.idleTimer = time.AfterFunc(dryRunIdleTimeout, s.cancel)
+	if err = l.dryRuns.add(s); err != nil {
 		s.cancel()
 		return nil, err
 	}
 	go func() {
 		defer s.cancel()
-		l.conduct(ctx, s, op)
+		l.runSurvey(ctx, s, op)
 	}()
 	return s, nil
 }
 
+// stopDryRun cancels a dry run and waits for its end. A dry run cannot be paused or resumed.
 func (l *leader) stopDryRun(op messages.Operation, kind messages.EventKind) (messages.Operation, error) {
-	s := l.surveys.byID(op.ID)
+	s := l.dryRuns.byID(op.ID)
 	if kind != messages.EventCancel || s == nil {
 		return op, store.Errorf(store.CodeInvalid, "%s is a dry run, which can only be cancelled", op.ID)
 	}

@@ -18,7 +18,7 @@ func warnUnlessSynced(ctx context.Context, nc *nats.Conn, log *slog.Logger) {
 	if nc.ConnectedServerName() == service.EmbeddedServerName {
 		return
 	}
-	asking, cancel := context.WithTimeout(ctx, 2*time.Second)
+	requestCtx, cancel := context.WithTimeout(ctx, 2*time.Second)
 	defer cancel()
 	var varz struct {
 		Data struct {
@@ -29,7 +29,7 @@ func warnUnlessSynced(ctx context.Context, nc *nats.Conn, log *slog.Logger) {
 			} `json:"jetstream"`
 		} `json:"data"`
 	}
-	reply, err := nc.RequestWithContext(asking, "$SYS.REQ.SERVER."+nc.ConnectedServerId()+".VARZ", nil)
+	reply, err := nc.RequestWithContext(requestCtx, "$SYS.REQ.SERVER."+nc.ConnectedServerId()+".VARZ", nil)
 	if err == nil {
 		err = json.Unmarshal(reply.Data, &varz)
 	}

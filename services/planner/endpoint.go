@@ -11,16 +11,23 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// serveAPI subscribes without a queue group, and only while leading. In a
-// group, a frozen planner would swallow its share of the requests for minutes.
+// serveAPI subscribes to the subjects of the request API, on which pkg/client sends. Only the
+// leading planner subscribes, and it uses no queue group: in a group, a frozen planner would take
+// its share of the requests for minutes and answer none.
 func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
-	served, err := micro.AddService(l.clusterState.Conn(), micro.Config{
+	api, err := micro.AddService(l.clusterState.Conn(), micro.Config{
 		Name: "tamp", Version: "1.0.0", Description: "compacts Pebble and bbolt stores", QueueGroupDisabled: true,
 	})
 	if err != nil {
 		return nil, err
 	}
-	s := endpoint.Server{Conn: l.clusterState.Conn(), Tracer: l.Tracer, Failures: &l.failures, MaxRequest: messages.MaxMessageSize, Live: l.lease.Held}
+	s := endpoint.Server{
+		Conn:       l.clusterState.Conn(),
+		Tracer:     l.Tracer,
+		Failures:   &l.failures,
+		MaxRequest: messages.MaxMessageSize,
+		Live:       l.lease.Held,
+	}
 	results := &resultPager{leader: l}
 	for subject, handler := range map[string]micro.HandlerFunc{
 		messages.SubjectCompact: endpoint.Endpoint(ctx, s, l.acceptWritten),
@@ -45,9 +52,9 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		messages.SubjectTableDrop:      endpoint.Endpoint(ctx, s, l.dropTable),
 		messages.SubjectTablePartition: endpoint.Endpoint(ctx, s, l.addPartition),
 	} {
-		if err := served.AddEndpoint(strings.ReplaceAll(strings.TrimPrefix(subject, "tamp.api."), ".", "-"), handler, micro.WithEndpointSubject(subject)); err != nil {
-			return nil, errors.Join(err, served.Stop())
+		if err := api.AddEndpoint(strings.ReplaceAll(strings.TrimPrefix(subject, "tamp.api."), ".", "-"), handler, micro.WithEndpointSubject(subject)); err != nil {
+			return nil, errors.Join(err, api.Stop())
 		}
 	}
-	return served, nil
+	return api, nil
 }

@@ -13,9 +13,10 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// fleet adds up what the executors remember of their stores.
+// fleet adds up the last measurements that the executors keep of their stores. Each executor
+// answers in answerSurvey, in services/executor/survey.go.
 func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, err error) {
-	const mostNamed = 100
+	const maxTop = 100
 	inventories, err := l.clusterState.Inventories(ctx)
 	if err != nil {
 		return fleet, err
@@ -33,13 +34,16 @@ func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, e
 				return nil
 			}
 			for _, m := range reply.Fleet.Top {
-				m.Executor, m.At = inventory.Executor, m.At.UTC()
+				m.Executor = inventory.Executor
+				m.At = m.At.UTC()
 				fleet.Top = append(fleet.Top, m)
 			}
 			slices.SortFunc(fleet.Top, func(a, b messages.Measurement) int {
 				return cmp.Or(cmp.Compare(b.Reclaimable, a.Reclaimable), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Bucket, b.Bucket), cmp.Compare(a.Executor, b.Executor))
 			})
-			fleet.Measured, fleet.Sizes, fleet.Top = fleet.Measured+reply.Fleet.Measured, fleet.Add(reply.Fleet.Sizes), fleet.Top[:min(len(fleet.Top), mostNamed)]
+			fleet.Measured = fleet.Measured + reply.Fleet.Measured
+			fleet.Sizes = fleet.Add(reply.Fleet.Sizes)
+			fleet.Top = fleet.Top[:min(len(fleet.Top), maxTop)]
 			return nil
 		})
 	}

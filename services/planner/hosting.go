@@ -19,19 +19,20 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// restPerBucket lets changes gather between passes. Each pass looks at all buckets, so one
-// for every new partition would make adding them quadratic.
-const restPerBucket = 10 * time.Microsecond
+// pausePerBucket is how long placePeriodically pauses after a pass, for each bucket, so that
+// changes can gather. Each pass looks at all buckets, so a pass for every new partition would make
+// adding partitions take quadratic time.
+const pausePerBucket = 10 * time.Microsecond
 
-// placePeriodically keeps every hosted bucket with a leader, and finishes the creations
-// and drops that were begun.
+// placePeriodically returns every hosted bucket a leader, and finishes the creations and drops of
+// tables that were begun, until ctx ends.
 func (l *leader) placePeriodically(ctx context.Context) {
 	ticker := time.NewTicker(service.PollInterval / 2)
 	defer ticker.Stop()
 	for {
 		buckets, err := l.place(ctx)
 		l.failures.Note(ctx, "cannot place the buckets of hosted tables; trying again", err)
-		_ = wait.Sleep(ctx, min(time.Duration(buckets)*restPerBucket, service.PollInterval/4)) // the select tests ctx
+		_ = wait.Sleep(ctx, min(time.Duration(buckets)*pausePerBucket, service.PollInterval/4)) // The select checks ctx.
 		select {
 		case <-ctx.Done():
 			return
@@ -41,7 +42,7 @@ func (l *leader) placePeriodically(ctx context.Context) {
 	}
 }
 
-// place gives the number of buckets that it has looked at.
+// place makes one pass of placePeriodically, and returns the number of buckets that it looked at.
 func (l *leader) place(ctx context.Context) (int, error) {
 	var heads []catalog.Head
 	var unfinished []messages.Table
@@ -53,10 +54,12 @@ func (l *leader) place(ctx context.Context) (int, error) {
 			own := m.HeadsOf(table)
 			if table.State == messages.TableDropping {
 				dropping[table.ID] = true
-				// A bucket is led to the end, for only a host can delete its files.
+				// A bucket keeps a leader until it is gone, because only a table host can delete
+				// its files.
 				own = slices.DeleteFunc(own, func(h catalog.Head) bool { return h.Gone || h.Epoch == 0 })
 			}
-			if heads = append(heads, own...); table.State == messages.TableCreating || table.State == messages.TableDropping && len(own) == 0 {
+			heads = append(heads, own...)
+			if table.State == messages.TableCreating || table.State == messages.TableDropping && len(own) == 0 {
 				unfinished = append(unfinished, table)
 			}
 		}
@@ -71,8 +74,10 @@ func (l *leader) place(ctx context.Context) (int, error) {
 	return len(heads), err
 }
 
+// assign writes a new leader into each head that catalog.Place moves. The table hosts, in
+// internal/tablehost, learn of their buckets by reading the heads.
 func (l *leader) assign(ctx context.Context, heads []catalog.Head, stores catalog.Stores, dropping map[messages.TableID]bool) error {
-	// Read after the heads, so that none names a lease that is newer than these.
+	// The leases are read after the heads, so that no head names a lease newer than these.
 	hosts, err := l.clusterState.Hosts(ctx)
 	if err != nil {
 		return err
@@ -98,6 +103,8 @@ func (l *leader) assign(ctx context.Context, heads []catalog.Head, stores catalo
 	return writes.Wait()
 }
 
+// finishTable completes the creation or the drop of a table, unless the table has changed since it
+// was seen.
 func (l *leader) finishTable(ctx context.Context, seen messages.Table) error {
 	_, err := l.changeTable(ctx, seen.TableName, func(table *messages.Table, revision uint64) error {
 		switch {
@@ -116,7 +123,8 @@ func (l *leader) finishTable(ctx context.Context, seen messages.Table) error {
 	return err
 }
 
-// stores lists all that an operation could compact. A hosted bucket has its present leader.
+// stores lists every store that an operation could compact. The executor of a hosted bucket is its
+// present leader.
 func (l *leader) stores(ctx context.Context) ([]plan.Entry, error) {
 	stores, err := l.clusterState.Stores(ctx)
 	if err != nil {
@@ -126,7 +134,11 @@ func (l *leader) stores(ctx context.Context) ([]plan.Entry, error) {
 		for _, table := range m.Tables {
 			for _, head := range m.HeadsOf(table) {
 				if table.State == messages.TableReady {
-					stores = append(stores, plan.Entry{Executor: cmp.Or(head.Leader, plan.Nobody), Bucket: head.Bucket.Named(table.TableName), Hosted: table.ID})
+					stores = append(stores, plan.Entry{
+						Executor: cmp.Or(head.Leader, plan.Nobody),
+						Bucket:   head.Bucket.Named(table.TableName),
+						Hosted:   table.ID,
+					})
 				}
 			}
 		}
@@ -135,8 +147,8 @@ func (l *leader) stores(ctx context.Context) ([]plan.Entry, error) {
 	return stores, err
 }
 
-// bucketsLed counts each executor's hosted buckets. One that is down leads none, though
-// a head names it until another host takes over.
+// bucketsLed counts the hosted buckets that each executor leads. An executor that is down leads
+// none, although the heads name it until another table host takes over.
 func (l *leader) bucketsLed(ctx context.Context) (map[string]int, error) {
 	hosts, err := l.clusterState.Hosts(ctx)
 	if err != nil {
@@ -153,7 +165,7 @@ func (l *leader) bucketsLed(ctx context.Context) (map[string]int, error) {
 	})
 }
 
-// leaders gives the executor of each hosted bucket of a plan, by its index.
+// leaders returns the executor of each hosted bucket of a plan, by the bucket's index.
 func (l *leader) leaders(ctx context.Context, p *plan.Plan, hosted []int) (map[int]string, error) {
 	if len(hosted) == 0 {
 		return nil, nil
@@ -162,7 +174,8 @@ func (l *leader) leaders(ctx context.Context, p *plan.Plan, hosted []int) (map[i
 	if err != nil {
 		return nil, err
 	}
-	// Any host can say that a table has been dropped.
+	// A bucket without a leader goes to any table host, which can report that its table was
+	// dropped.
 	anyone := append(slices.Sorted(maps.Keys(hosts)), plan.Nobody)[0]
 	leaders := make(map[int]string, len(hosted))
 	return leaders, l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {

@@ -16,8 +16,8 @@ import (
 // maxLookBack is how many operations a new leader reads to find the last success.
 const maxLookBack = 200
 
-// gauges are the cluster as its leading planner sees it. They are read when they are
-// collected, so they cost nothing while nobody does.
+// gauges reports the state of the cluster as metrics. The values are read only when the metrics are
+// collected, so they cost nothing otherwise.
 type gauges struct {
 	*leader
 	up, success, failed, missed, buckets metric.Int64ObservableGauge
@@ -29,14 +29,16 @@ type gauges struct {
 	lastFailed  bool
 }
 
+// observe registers the planner's gauges with meter.
 func (l *leader) observe(meter metric.Meter) (metric.Registration, error) {
 	g := &gauges{leader: l}
 	var all []metric.Observable
 	var failure error
 	gauge := func(name, unit, description string) metric.Int64ObservableGauge {
-		made, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
-		all, failure = append(all, made), errors.Join(failure, err)
-		return made
+		instrument, err := meter.Int64ObservableGauge(name, metric.WithUnit(unit), metric.WithDescription(description))
+		all = append(all, instrument)
+		failure = errors.Join(failure, err)
+		return instrument
 	}
 	g.up = gauge("tamp.executor.up", "", "1 while a registered executor holds its lease")
 	g.success = gauge("tamp.last_success.timestamp", "s", "When an operation last succeeded: of a policy, or with no name, any")
@@ -67,18 +69,22 @@ func oneIf(condition bool) int64 {
 	return 0
 }
 
+// executors reports whether each registered executor is up.
 func (g *gauges) executors(ctx context.Context, o metric.Observer) error {
 	for req := (messages.StatusRequest{}); ; {
 		status, err := g.status(ctx, req)
 		for _, e := range status.Executors {
 			o.ObserveInt64(g.up, oneIf(e.Up), label("executor", e.Name))
 		}
-		if req.After = status.Next; err != nil || req.After == "" {
+		req.After = status.Next
+		if err != nil || req.After == "" {
 			return err
 		}
 	}
 }
 
+// operations reports the active operation's buckets, and how the last operations ended. It reads
+// only the records that are newer than g.seen.
 func (g *gauges) operations(ctx context.Context, o metric.Observer) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -96,26 +102,34 @@ func (g *gauges) operations(ctx context.Context, o metric.Observer) error {
 		case !op.State.Terminal():
 			active = op.Buckets
 		default:
-			if g.seen, g.lastFailed = id, op.State == messages.Failed; op.State == messages.Succeeded {
+			g.seen = id
+			g.lastFailed = op.State == messages.Failed
+			if op.State == messages.Succeeded {
 				g.lastSuccess = op.Ended
 			}
 		}
 	}
-	if o.ObserveInt64(g.failed, oneIf(g.lastFailed)); !g.lastSuccess.IsZero() {
+	o.ObserveInt64(g.failed, oneIf(g.lastFailed))
+	if !g.lastSuccess.IsZero() {
 		o.ObserveInt64(g.success, g.lastSuccess.Unix(), label("policy", ""))
 	}
 	for state, count := range map[messages.State]int{
-		messages.Pending: active.Pending, messages.Running: active.Running, messages.Succeeded: active.Succeeded, messages.Failed: active.Failed,
+		messages.Pending:   active.Pending,
+		messages.Running:   active.Running,
+		messages.Succeeded: active.Succeeded,
+		messages.Failed:    active.Failed,
 	} {
 		o.ObserveInt64(g.buckets, int64(count), label("state", string(state)))
 	}
 	return nil
 }
 
+// policies reports each policy's missed runs and last success.
 func (g *gauges) policies(ctx context.Context, o metric.Observer) error {
 	all, err := g.clusterState.Policies(ctx)
 	for _, p := range all {
-		if o.ObserveInt64(g.missed, int64(p.Missed), label("policy", p.Name)); !p.LastSuccess.IsZero() {
+		o.ObserveInt64(g.missed, int64(p.Missed), label("policy", p.Name))
+		if !p.LastSuccess.IsZero() {
 			o.ObserveInt64(g.success, p.LastSuccess.Unix(), label("policy", p.Name))
 		}
 	}

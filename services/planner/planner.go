@@ -1,6 +1,3 @@
-// Package planner is the service that answers requests, fixes each operation's
-// plan and dispatches its buckets. Any number may run: one leads, and the rest
-// wait for its lease.
 package planner
 
 import (
@@ -38,31 +35,35 @@ type Config struct {
 	// Lease is how long a dead planner holds up its successor. The default is 15
 	// seconds; less than that may not outlast a NATS election.
 	Lease time.Duration
-	// SurveyEvery, if set, is the time between dry runs of the whole cluster, which keep
-	// the figures of its stores fresh.
+	// SurveyEvery, if set, is the time between dry runs of the whole cluster, which keep the
+	// measurements of its stores up to date.
 	SurveyEvery time.Duration
 
-	// Streams say how the cluster's state is stored, which any service may be first to create.
+	// Streams says how the cluster's streams are stored. Whichever service starts first creates
+	// them.
 	Streams streams.Options
-	// Logger is silent if nil.
+	// Logger receives the planner's log. If it is nil, nothing is logged.
 	Logger *slog.Logger
-	// TracerProvider is OpenTelemetry's global provider if nil.
+	// TracerProvider records the planner's spans. If it is nil, OpenTelemetry's global provider
+	// does.
 	TracerProvider trace.TracerProvider
-	// MeterProvider takes the gauges. There are none if it is nil.
+	// MeterProvider receives the planner's gauges. If it is nil, there are none.
 	MeterProvider metric.MeterProvider
 }
 
+// normalize fills in the defaults, and returns an error for an invalid setting.
 func (c Config) normalize() (Config, error) {
 	if c.AbsentAfter < 0 || c.Retention < 0 || c.SurveyEvery < 0 {
 		return c, store.Errorf(store.CodeInvalid, "a planner's times cannot be negative")
 	}
-	c.AbsentAfter, c.Retention = cmp.Or(c.AbsentAfter, 5*time.Minute), cmp.Or(c.Retention, 7*24*time.Hour)
+	c.AbsentAfter = cmp.Or(c.AbsentAfter, 5*time.Minute)
+	c.Retention = cmp.Or(c.Retention, 7*24*time.Hour)
 	var err error
 	c.Lease, err = lease.TTL(c.Lease)
 	return c, errors.Join(err, c.Layout.Validate())
 }
 
-// Run serves until ctx ends, and then returns nil. It rides out NATS outages,
+// Run runs a planner until ctx ends, and then returns nil. It keeps trying through NATS outages,
 // and returns an error only if trying again cannot help.
 func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	cfg, err := cfg.normalize()
@@ -82,20 +83,22 @@ func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	})
 }
 
-// leader is a planner during its term.
+// leader is a planner during its term, which is the time for which it holds the planners' lease.
 type leader struct {
 	*service.Service
 	cfg          Config
 	clusterState *state.State
 	lease        *lease.Lease
 	term         state.Term
-	// changed makes the dispatcher read the record ahead of its cycle.
+	// changed makes the dispatcher read the record before its next poll.
 	changed      wait.Signal
 	failures     service.Failures
 	tableCatalog tableCatalog
-	surveys      surveys
+	dryRuns      dryRuns
 }
 
+// campaign waits for the planners' lease, and then serves requests and dispatches work until the
+// lease is lost, another planner takes over, or ctx ends.
 func campaign(ctx context.Context, svc *service.Service, clusterState *state.State, cfg Config) error {
 	held, err := lease.Acquire(ctx, clusterState.Cluster, state.PlannerLease, cfg.Lease, func(other lease.Holder) {
 		svc.Log.InfoContext(ctx, "standing by while another planner holds the lease", "id", svc.ID, "host", other.Host)
@@ -106,15 +109,23 @@ func campaign(ctx context.Context, svc *service.Service, clusterState *state.Sta
 	defer held.Release()
 	ctx, cancel := context.WithCancel(held.Context())
 	defer cancel()
-	l := &leader{Service: svc, cfg: cfg, clusterState: clusterState, lease: held, changed: wait.NewSignal(), failures: service.Failures{Log: svc.Log}}
+	l := &leader{
+		Service:      svc,
+		cfg:          cfg,
+		clusterState: clusterState,
+		lease:        held,
+		changed:      wait.NewSignal(),
+		failures:     service.Failures{Log: svc.Log},
+	}
 	if l.term, err = clusterState.BeginTerm(ctx, svc.ID, held); err != nil {
 		return err
 	}
 	if l.tableCatalog.Catalog, err = catalog.OpenCatalog(ctx, clusterState.JS); err != nil {
 		return err
 	}
-	l.tableCatalog.mirror, l.tableCatalog.changed = catalog.NewMirror(l.tableCatalog.Catalog), wait.NewSignal()
-	l.surveys.term = ctx
+	l.tableCatalog.mirror = catalog.NewMirror(l.tableCatalog.Catalog)
+	l.tableCatalog.changed = wait.NewSignal()
+	l.dryRuns.termCtx = ctx
 	if cfg.MeterProvider != nil {
 		gauges, err := l.observe(cfg.MeterProvider.Meter("github.com/tamp/tamp/services/planner"))
 		if err != nil {
@@ -127,16 +138,16 @@ func campaign(ctx context.Context, svc *service.Service, clusterState *state.Sta
 		return err
 	}
 	svc.Log.InfoContext(ctx, "leading", "id", svc.ID, "epoch", l.term.Epoch)
-	var chores sync.WaitGroup
-	chores.Go(func() { l.sweepPeriodically(ctx) })
-	chores.Go(func() { l.reapPeriodically(ctx) })
-	chores.Go(func() { l.placePeriodically(ctx) })
-	chores.Go(func() { l.runPolicies(ctx) })
-	chores.Go(func() { l.surveyPeriodically(ctx) })
+	var background sync.WaitGroup
+	background.Go(func() { l.sweepPeriodically(ctx) })
+	background.Go(func() { l.reapPeriodically(ctx) })
+	background.Go(func() { l.placePeriodically(ctx) })
+	background.Go(func() { l.runPolicies(ctx) })
+	background.Go(func() { l.surveyPeriodically(ctx) })
 	err = l.coordinate(ctx)
 	cancel()
-	chores.Wait()
+	background.Wait()
 	_ = api.Stop() // fails only on a closed connection
-	l.surveys.wait()
+	l.dryRuns.wait()
 	return err
 }

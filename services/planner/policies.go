@@ -20,16 +20,19 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// setPolicy tries again when a run of the old policy has written it meanwhile.
+// setPolicy creates or replaces a policy. It tries again if a run of the old policy has written the
+// policy's key in the meantime.
 func (l *leader) setPolicy(ctx context.Context, given messages.Policy) (status messages.PolicyStatus, err error) {
 	for range 3 {
-		if status, err = l.replacePolicy(ctx, given); !errors.Is(err, kv.ErrConflict) {
+		status, err = l.replacePolicy(ctx, given)
+		if !errors.Is(err, kv.ErrConflict) {
 			break
 		}
 	}
 	return status, err
 }
 
+// replacePolicy validates a policy and makes one attempt to write it.
 func (l *leader) replacePolicy(ctx context.Context, given messages.Policy) (messages.PolicyStatus, error) {
 	now := time.Now().UTC()
 	wanted, err := policy.Normalize(given, now)
@@ -43,7 +46,7 @@ func (l *leader) replacePolicy(ctx context.Context, given messages.Policy) (mess
 	if others, _ := l.clusterState.Policies(ctx); p.Name == "" && len(others) >= messages.MaxPolicies {
 		return p.PolicyStatus, store.Errorf(store.CodeInvalid, "a cluster keeps at most %d policies; delete one", messages.MaxPolicies)
 	}
-	// A mistyped scope should show now, and not at two in the morning.
+	// Planning now reports a mistyped scope at once, and not at the policy's first run.
 	if _, err := l.buildPlan(ctx, &messages.Operation{CompactRequest: wanted.CompactRequest}, nil); err != nil {
 		return p.PolicyStatus, err
 	}
@@ -53,6 +56,7 @@ func (l *leader) replacePolicy(ctx context.Context, given messages.Policy) (mess
 	return p.PolicyStatus, err
 }
 
+// deletePolicy removes a policy, even one that is unreadable.
 func (l *leader) deletePolicy(ctx context.Context, req messages.PolicyRequest) (messages.PolicyRequest, error) {
 	if err := policy.CheckName(req.Name); err != nil {
 		return req, err
@@ -60,7 +64,7 @@ func (l *leader) deletePolicy(ctx context.Context, req messages.PolicyRequest) (
 	for found := false; ; found = true {
 		p, err := l.clusterState.Policy(ctx, req.Name)
 		switch {
-		case err == nil && p.Name == "" && found: // by our own write, whose reply was lost
+		case err == nil && p.Name == "" && found: // Our own write deleted it, and its reply was lost.
 			return req, nil
 		case err == nil && p.Name == "":
 			return req, store.WithRemedy(store.Errorf(store.CodeNotFound, "there is no policy %q", req.Name),
@@ -74,6 +78,7 @@ func (l *leader) deletePolicy(ctx context.Context, req messages.PolicyRequest) (
 	}
 }
 
+// listPolicies returns one page of the policies, in the order of their names.
 func (l *leader) listPolicies(ctx context.Context, req messages.ListPoliciesRequest) (reply messages.ListPoliciesReply, err error) {
 	all, err := l.clusterState.Policies(ctx)
 	page := endpoint.NewPage[messages.PolicyStatus](l.clusterState.Conn(), 0)
@@ -87,33 +92,33 @@ func (l *leader) listPolicies(ctx context.Context, req messages.ListPoliciesRequ
 	return reply, err
 }
 
-// runPolicies starts what is due. Measuring the garbage may take long, so a few policies
-// do it in the background, and the others stay due until there is room.
+// runPolicies starts the runs that are due, until ctx ends. Measuring the garbage may take long, so
+// up to maxSurveys policies do it in the background, and the others stay due until there is room.
 func (l *leader) runPolicies(ctx context.Context) {
 	var background errgroup.Group
 	background.SetLimit(maxSurveys)
 	defer background.Wait() //nolint:errcheck // the errors are logged
 	var measuring sync.Map
 	for wait.Sleep(ctx, service.PollInterval/2) == nil {
-		l.surveys.expire(0)
+		l.dryRuns.expire(0)
 		all, err := l.clusterState.Policies(ctx)
 		l.failures.Note(ctx, "cannot read the policies; trying again", err)
-		// The one that has waited longest gets the first chance at the slot.
+		// The policy that has waited longest gets the first chance to start an operation.
 		slices.SortStableFunc(all, func(a, b state.Policy) int { return a.Due.Compare(b.Due) })
 		for _, p := range all {
 			now := time.Now().UTC()
-			tend := func() {
-				if err := l.tend(ctx, p, now); !errors.Is(err, kv.ErrConflict) {
+			advancePolicy := func() {
+				if err := l.advancePolicy(ctx, p, now); !errors.Is(err, kv.ErrConflict) {
 					l.failures.Note(ctx, "cannot run a policy; trying again", err)
 				}
 			}
 			if p.Cron != "" || now.Before(p.Due) {
-				tend()
+				advancePolicy()
 				continue
 			}
 			measure := func() error {
 				defer measuring.Delete(p.Name)
-				tend()
+				advancePolicy()
 				return nil
 			}
 			if _, taken := measuring.LoadOrStore(p.Name, true); !taken && !background.TryGo(measure) {
@@ -123,7 +128,9 @@ func (l *leader) runPolicies(ctx context.Context) {
 	}
 }
 
-func (l *leader) tend(ctx context.Context, p state.Policy, now time.Time) error {
+// advancePolicy records how a policy's earlier runs ended and which runs it missed, and starts the
+// run that is due, if there is one.
+func (l *leader) advancePolicy(ctx context.Context, p state.Policy, now time.Time) error {
 	status, err := l.withOutcome(ctx, p.PolicyStatus)
 	if err != nil {
 		return err
@@ -135,14 +142,16 @@ func (l *leader) tend(ctx context.Context, p state.Policy, now time.Time) error 
 	if status.Missed > p.Missed {
 		l.Log.WarnContext(ctx, "a policy missed a run", "policy", p.Name, "due", status.Runs[0].Due, "reason", status.Runs[0].Missed)
 	}
-	if p, err = l.updatePolicy(ctx, p, status); err != nil || req == nil {
+	p, err = l.updatePolicy(ctx, p, status)
+	if err != nil || req == nil {
 		return err
 	}
-	status, err = l.attempt(ctx, p, *req)
+	status, err = l.startRun(ctx, p, *req)
 	if errors.Is(err, kv.ErrConflict) || ctx.Err() != nil {
 		return err
 	} else if err != nil {
-		if status = policy.Wait(status, err); status.Due.After(p.Due) {
+		status = policy.Wait(status, err)
+		if status.Due.After(p.Due) {
 			l.Log.WarnContext(ctx, "a policy could not measure its stores", "policy", p.Name, "reason", status.Waiting)
 			status = policy.Miss(status, p.Due)
 		}
@@ -151,17 +160,19 @@ func (l *leader) tend(ctx context.Context, p state.Policy, now time.Time) error 
 	return err
 }
 
+// updatePolicy writes a policy's status if it has changed and this planner still leads.
 func (l *leader) updatePolicy(ctx context.Context, p state.Policy, status messages.PolicyStatus) (state.Policy, error) {
 	if reflect.DeepEqual(p.PolicyStatus, status) {
 		return p, nil
 	}
-	if p.PolicyStatus = status; !l.lease.Held() {
+	p.PolicyStatus = status
+	if !l.lease.Held() {
 		return p, kv.ErrConflict
 	}
 	return l.clusterState.PutPolicy(ctx, p)
 }
 
-// withOutcome notes how the policy's operations have ended.
+// withOutcome returns s with the final state of each of its runs that has ended.
 func (l *leader) withOutcome(ctx context.Context, s messages.PolicyStatus) (messages.PolicyStatus, error) {
 	s.Runs = slices.Clone(s.Runs)
 	for i, run := range s.Runs {
@@ -176,7 +187,8 @@ func (l *leader) withOutcome(ctx context.Context, s messages.PolicyStatus) (mess
 		case err != nil:
 			return s, err
 		case op.State.Terminal():
-			if s.Runs[i].State = op.State; op.State == messages.Succeeded && op.Ended.After(s.LastSuccess) {
+			s.Runs[i].State = op.State
+			if op.State == messages.Succeeded && op.Ended.After(s.LastSuccess) {
 				s.LastSuccess = op.Ended
 			}
 		}
@@ -184,9 +196,11 @@ func (l *leader) withOutcome(ctx context.Context, s messages.PolicyStatus) (mess
 	return s, nil
 }
 
-// attempt gives what remains to be written of the status. Starting an operation writes the
-// policy in the same atomic batch, which is why a run fires once whoever leads.
-func (l *leader) attempt(ctx context.Context, p state.Policy, req messages.CompactRequest) (messages.PolicyStatus, error) {
+// startRun starts a policy's due run, and returns the status that the caller still has to write. A
+// policy without a schedule first measures the garbage, and starts nothing if there is too little.
+// The operation and the policy are written in one atomic batch, so a run starts only once,
+// whichever planner leads.
+func (l *leader) startRun(ctx context.Context, p state.Policy, req messages.CompactRequest) (messages.PolicyStatus, error) {
 	unchanged := p.PolicyStatus
 	slot, err := l.freeSlot(ctx)
 	if err != nil {
@@ -208,7 +222,8 @@ func (l *leader) attempt(ctx context.Context, p state.Policy, req messages.Compa
 	ctx, span := l.Tracer.Start(ctx, "tamp.policy")
 	op, err := l.newOperation(service.Traced(ctx), req)
 	defer func() { service.End(span, err) }()
-	if op.Policy = p.Name; err == nil {
+	op.Policy = p.Name
+	if err == nil {
 		p.PolicyStatus, err = policy.Done(unchanged, op.ID, op.Created)
 	}
 	var write kv.Write
@@ -221,6 +236,7 @@ func (l *leader) attempt(ctx context.Context, p state.Policy, req messages.Compa
 	return unchanged, err
 }
 
+// freeSlot returns the slot for the active operation, with a CodeBusy error if it is taken.
 func (l *leader) freeSlot(ctx context.Context) (state.Slot, error) {
 	slot, err := l.clusterState.Active(ctx)
 	if err == nil && slot.ID != "" {

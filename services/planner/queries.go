@@ -21,12 +21,13 @@ const (
 	maxServices  = 100
 )
 
+// get returns the record of an operation or a dry run.
 func (l *leader) get(ctx context.Context, req messages.OperationRequest) (messages.Operation, error) {
 	id, err := parseID(req.ID)
 	if err != nil {
 		return messages.Operation{}, err
 	}
-	if s := l.surveys.byID(id); s != nil {
+	if s := l.dryRuns.byID(id); s != nil {
 		return s.record(), nil
 	}
 	op, _, err := l.clusterState.Record(ctx, id)
@@ -51,6 +52,7 @@ func parseID(id messages.OperationID) (messages.OperationID, error) {
 	return messages.ParseOperationID(string(id))
 }
 
+// list returns one page of the operations, newest first. It skips unreadable records.
 func (l *leader) list(ctx context.Context, req messages.ListRequest) (reply messages.ListReply, err error) {
 	scope := cmp.Or(req.Scope, messages.Scope{Cluster: true})
 	if err := cmp.Or(scope.Validate(), notNegative("limit", req.Limit)); err != nil {
@@ -99,6 +101,7 @@ func notNegative(field string, n int) error {
 	return nil
 }
 
+// status returns the cluster's services, and one page of its executors.
 func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messages.Status, error) {
 	slot, errSlot := l.clusterState.Active(ctx)
 	services, errServices := l.clusterState.Services(ctx)
@@ -112,7 +115,12 @@ func (l *leader) status(ctx context.Context, req messages.StatusRequest) (messag
 			services[i].Epoch = l.term.Epoch
 		}
 	}
-	status := messages.Status{Active: slot.ID, Layout: l.cfg.Layout, Services: services[:min(len(services), maxServices)], NoTracker: noTracker(services)}
+	status := messages.Status{
+		Active:    slot.ID,
+		Layout:    l.cfg.Layout,
+		Services:  services[:min(len(services), maxServices)],
+		NoTracker: noTracker(services),
+	}
 	head, err := codec.JSON(status)
 	if err != nil {
 		return status, err

@@ -20,6 +20,7 @@ type writtenRequest struct {
 	Timeout    json.RawMessage `json:"timeout"`
 }
 
+// parse converts the request's fields to their Go types.
 func (w writtenRequest) parse() (messages.CompactRequest, error) {
 	req := w.CompactRequest
 	err := cmp.Or(
@@ -30,6 +31,7 @@ func (w writtenRequest) parse() (messages.CompactRequest, error) {
 	return req, err
 }
 
+// acceptWritten parses a compact request and passes it to accept.
 func (l *leader) acceptWritten(ctx context.Context, written writtenRequest) (messages.Operation, error) {
 	req, err := written.parse()
 	if err != nil {
@@ -38,7 +40,8 @@ func (l *leader) acceptWritten(ctx context.Context, written writtenRequest) (mes
 	return l.accept(ctx, req)
 }
 
-// writtenPolicy is to a policy what writtenRequest is to a request.
+// writtenPolicy is a policy as its sender wrote it. As in writtenRequest, its own fields also take
+// the text that their flags take.
 type writtenPolicy struct {
 	messages.Policy
 	Rate       json.RawMessage `json:"rate"`
@@ -48,6 +51,7 @@ type writtenPolicy struct {
 	Every      json.RawMessage `json:"every"`
 }
 
+// setWrittenPolicy parses a policy and passes it to setPolicy.
 func (l *leader) setWrittenPolicy(ctx context.Context, written writtenPolicy) (messages.PolicyStatus, error) {
 	given := written.Policy
 	req, err := writtenRequest{given.CompactRequest, written.Rate, written.MinGarbage, written.Timeout}.parse()

@@ -20,7 +20,7 @@ type resultPager struct {
 	latest, older *results
 }
 
-// results is what is known of one operation's buckets.
+// results holds what has been read so far of one operation's buckets.
 type results struct {
 	id       messages.OperationID
 	view     state.View
@@ -28,20 +28,21 @@ type results struct {
 	running  map[int]bool
 }
 
+// page returns one page of the buckets of an operation or a dry run.
 func (r *resultPager) page(ctx context.Context, req messages.BucketsRequest) (reply messages.BucketsReply, err error) {
 	id, err := parseID(req.ID)
 	if err := cmp.Or(err, notNegative("from", req.From), notNegative("limit", req.Limit)); err != nil {
 		return reply, err
 	}
-	if s := r.surveys.byID(id); s != nil {
+	if s := r.dryRuns.byID(id); s != nil {
 		return r.fill(req, len(s.plan.Entries), s.status), nil
 	}
-	err = r.with(ctx, id, func(known *results) { reply = r.fill(req, len(known.view.Plan.Entries), known.status) })
+	err = r.withResults(ctx, id, func(known *results) { reply = r.fill(req, len(known.view.Plan.Entries), known.status) })
 	return reply, err
 }
 
-// with lends use an operation's results, brought up to date.
-func (r *resultPager) with(ctx context.Context, id messages.OperationID, use func(*results)) error {
+// withResults brings an operation's results up to date, and calls use with them under the lock.
+func (r *resultPager) withResults(ctx context.Context, id messages.OperationID, use func(*results)) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.latest == nil || r.latest.id != id {
@@ -49,7 +50,7 @@ func (r *resultPager) with(ctx context.Context, id messages.OperationID, use fun
 	}
 	if r.latest == nil || r.latest.id != id {
 		r.latest = &results{id: id, finished: map[int]messages.BucketStatus{}, running: map[int]bool{}}
-		r.latest.view.OnResult = r.latest.note
+		r.latest.view.OnResult = r.latest.addResult
 	}
 	known := r.latest
 	if err := r.clusterState.Refresh(ctx, id, &known.view); err != nil {
@@ -63,6 +64,7 @@ func (r *resultPager) with(ctx context.Context, id messages.OperationID, use fun
 	return nil
 }
 
+// fill builds the page that req asks for, out of total buckets.
 func (r *resultPager) fill(req messages.BucketsRequest, total int, status func(int) messages.BucketStatus) (reply messages.BucketsReply) {
 	buckets := endpoint.NewPage[messages.BucketStatus](r.clusterState.Conn(), 0)
 	for index := req.From; index < total; index++ {
@@ -75,20 +77,26 @@ func (r *resultPager) fill(req messages.BucketsRequest, total int, status func(i
 	return reply
 }
 
-func (r *results) note(result messages.BucketStatus) {
+// addResult keeps a bucket's result. A success is never replaced.
+func (r *results) addResult(result messages.BucketStatus) {
 	if r.finished[result.Index].State != messages.Succeeded {
 		result.Bucket = "" // the plan has it in full
 		r.finished[result.Index] = result
 	}
 }
 
+// status returns the result of the bucket at index, with its full name and its present state.
 func (r *results) status(index int) messages.BucketStatus {
-	status, entry := r.finished[index], r.view.Plan.Entries[index]
-	status.Index, status.Bucket, status.Executor = index, text.Printable(entry.Bucket.String()), cmp.Or(status.Executor, entry.Executor)
+	status := r.finished[index]
+	entry := r.view.Plan.Entries[index]
+	status.Index = index
+	status.Bucket = text.Printable(entry.Bucket.String())
+	status.Executor = cmp.Or(status.Executor, entry.Executor)
 	status.State = r.state(index)
 	return status
 }
 
+// state returns the state of the bucket at index.
 func (r *results) state(index int) messages.State {
 	switch result, finished := r.finished[index]; {
 	case finished:

@@ -19,6 +19,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
+// maxErrors is how many failures a survey's record lists.
 const maxErrors = 8
 
 // survey estimates each bucket of a plan, for a dry run or for the planner itself.
@@ -26,20 +27,21 @@ type survey struct {
 	plan   *plan.Plan
 	done   chan struct{}
 	cancel context.CancelFunc
-	// abandoned cancels it.
-	abandoned *time.Timer
+	// idleTimer cancels a dry run that nobody has asked for within dryRunIdleTimeout.
+	idleTimer *time.Timer
 
 	mu      sync.Mutex
 	op      messages.Operation
 	replies []execmsg.SurveyReply
 }
 
-func (l *leader) newSurvey(ctx context.Context, req messages.CompactRequest, only []plan.Entry) (*survey, error) {
+// newSurvey plans a survey, and does not start it.
+func (l *leader) newSurvey(ctx context.Context, req messages.CompactRequest, retryEntries []plan.Entry) (*survey, error) {
 	op, err := l.newOperation(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	p, err := l.buildPlan(ctx, &op, only)
+	p, err := l.buildPlan(ctx, &op, retryEntries)
 	if err != nil {
 		return nil, err
 	}
@@ -47,18 +49,19 @@ func (l *leader) newSurvey(ctx context.Context, req messages.CompactRequest, onl
 	return &survey{plan: p, op: op, replies: make([]execmsg.SurveyReply, len(p.Entries)), done: make(chan struct{})}, nil
 }
 
-// conduct asks each executor about its buckets, one after another.
-func (l *leader) conduct(ctx context.Context, s *survey, op messages.Operation) {
+// runSurvey asks the executors to estimate the buckets of s, and returns when s has ended. The
+// executors work in parallel, and each is asked about one bucket at a time.
+func (l *leader) runSurvey(ctx context.Context, s *survey, op messages.Operation) {
 	defer close(s.done)
 	ctx, cancel := context.WithDeadline(ctx, op.Deadline)
 	defer cancel()
-	shares := map[string][]int{}
+	indexesByExecutor := map[string][]int{}
 	for index, entry := range s.plan.Entries {
-		shares[entry.Executor] = append(shares[entry.Executor], index)
+		indexesByExecutor[entry.Executor] = append(indexesByExecutor[entry.Executor], index)
 	}
 	var executors errgroup.Group
 	executors.SetLimit(cmp.Or(op.Parallel, messages.MaxParallel))
-	for executor, indexes := range shares {
+	for executor, indexes := range indexesByExecutor {
 		executors.Go(func() error {
 			l.askAbout(ctx, s, op, executor, indexes)
 			return nil
@@ -68,31 +71,38 @@ func (l *leader) conduct(ctx context.Context, s *survey, op messages.Operation) 
 	s.end(errors.Is(ctx.Err(), context.DeadlineExceeded))
 }
 
+// askAbout asks one executor for the estimates of its buckets. Once the executor has stopped
+// answering, its remaining buckets fail without being asked for.
 func (l *leader) askAbout(ctx context.Context, s *survey, op messages.Operation, executor string, indexes []int) {
-	var silence error
+	var askErr error
 	for _, index := range indexes {
-		entry, reply := s.plan.Entries[index], execmsg.SurveyReply{}
-		if silence == nil {
-			reply, silence = l.ask(ctx, executor, execmsg.Survey{
+		entry := s.plan.Entries[index]
+		reply := execmsg.SurveyReply{}
+		if askErr == nil {
+			reply, askErr = l.ask(ctx, executor, execmsg.Survey{
 				Bucket: entry.Bucket, Hosted: entry.Hosted, Mode: op.Mode, Layout: op.Layout, MinGarbage: op.MinGarbage,
 			})
 		}
 		if ctx.Err() != nil {
 			return
 		}
-		if silence != nil {
-			reply.Error = messages.ErrorOf(silence)
+		if askErr != nil {
+			reply.Error = messages.ErrorOf(askErr)
 		}
-		s.note(index, reply)
+		s.addReply(index, reply)
 	}
 }
 
-// ask repeats a survey until it has an answer, or the executor has been silent thrice.
+// ask repeats a question until the executor has finished the estimate, or has failed to answer
+// three times in a row.
 func (l *leader) ask(ctx context.Context, executor string, question execmsg.Survey) (reply execmsg.SurveyReply, err error) {
-	for silences := 0; reply == (execmsg.SurveyReply{}); {
+	for unanswered := 0; reply == (execmsg.SurveyReply{}); {
 		if reply, err = l.askOnce(ctx, executor, question); err == nil {
-			silences = 0
-		} else if silences++; silences == 3 || wait.Sleep(ctx, service.PollInterval/4) != nil {
+			unanswered = 0
+			continue
+		}
+		unanswered++
+		if unanswered == 3 || wait.Sleep(ctx, service.PollInterval/4) != nil {
 			return reply, store.WithRemedy(store.Errorf(store.CodeUnavailable, "executor %s does not answer", executor),
 				store.Remedy{Kind: store.RemedySeeStatus})
 		}
@@ -100,6 +110,8 @@ func (l *leader) ask(ctx context.Context, executor string, question execmsg.Surv
 	return reply, nil
 }
 
+// askOnce sends one question to an executor, which handles it in answerSurvey, in
+// services/executor/survey.go.
 func (l *leader) askOnce(ctx context.Context, executor string, question execmsg.Survey) (execmsg.SurveyReply, error) {
 	ctx, cancel := context.WithTimeout(ctx, 3*service.PollInterval)
 	defer cancel()
@@ -113,35 +125,53 @@ func (l *leader) askOnce(ctx context.Context, executor string, question execmsg.
 	return messages.Decode[execmsg.SurveyReply](msg.Data)
 }
 
-func (s *survey) note(index int, reply execmsg.SurveyReply) {
+// addReply adds one bucket's estimate or error to the survey's record.
+func (s *survey) addReply(index int, reply execmsg.SurveyReply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	op, entry := &s.op, s.plan.Entries[index]
-	s.replies[index], op.Updated = reply, time.Now().UTC()
+	op := &s.op
+	entry := s.plan.Entries[index]
+	s.replies[index] = reply
+	op.Updated = time.Now().UTC()
 	op.Buckets.Pending--
 	if e := reply.Estimate; e != nil {
 		op.Buckets.Succeeded++
-		op.Bytes.Before, op.Bytes.After, op.Bytes.Written = op.Bytes.Before+e.Before, op.Bytes.After+e.Before-e.Freed, op.Bytes.Written+e.Written
-		op.Bytes.Scratch, op.Bytes.LowerBound = max(op.Bytes.Scratch, e.Scratch), op.Bytes.LowerBound || e.LowerBound
+		op.Bytes.Before = op.Bytes.Before + e.Before
+		op.Bytes.After = op.Bytes.After + e.Before - e.Freed
+		op.Bytes.Written = op.Bytes.Written + e.Written
+		op.Bytes.Scratch = max(op.Bytes.Scratch, e.Scratch)
+		op.Bytes.LowerBound = op.Bytes.LowerBound || e.LowerBound
 		return
 	}
-	if op.Buckets.Failed++; reply.Error != nil && len(op.Errors) < maxErrors {
+	op.Buckets.Failed++
+	if reply.Error != nil && len(op.Errors) < maxErrors {
 		op.Errors = append(op.Errors, messages.BucketError{
-			Bucket: record.Bucket(entry.Bucket), Executor: entry.Executor, Code: reply.Error.Code, Message: record.Reason(reply.Error.Message),
-			Remedy: record.Remedy(reply.Error.Remedy),
+			Bucket:   record.Bucket(entry.Bucket),
+			Executor: entry.Executor,
+			Code:     reply.Error.Code,
+			Message:  record.Reason(reply.Error.Message),
+			Remedy:   record.Remedy(reply.Error.Remedy),
 		})
 	}
 }
 
-func (s *survey) end(late bool) {
+// end returns the survey's record its final state. The buckets that are still pending count as failed
+// if the deadline has passed, and as cancelled otherwise.
+func (s *survey) end(pastDeadline bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	op, counts := &s.op, &s.op.Buckets
-	switch op.Ended = time.Now().UTC(); {
-	case counts.Pending > 0 && late:
-		op.State, op.StopReason, counts.Failed = messages.Failed, messages.StopDeadline, counts.Failed+counts.Pending
+	op := &s.op
+	counts := &s.op.Buckets
+	op.Ended = time.Now().UTC()
+	switch {
+	case counts.Pending > 0 && pastDeadline:
+		op.State = messages.Failed
+		op.StopReason = messages.StopDeadline
+		counts.Failed = counts.Failed + counts.Pending
 	case counts.Pending > 0:
-		op.State, op.StopReason, counts.Cancelled = messages.Cancelled, messages.StopCancel, counts.Pending
+		op.State = messages.Cancelled
+		op.StopReason = messages.StopCancel
+		counts.Cancelled = counts.Pending
 	case counts.Failed > 0:
 		op.State = messages.Failed
 	default:
@@ -150,11 +180,19 @@ func (s *survey) end(late bool) {
 	counts.Pending = 0
 }
 
+// status returns the state of the bucket at index, with its estimate or error.
 func (s *survey) status(index int) messages.BucketStatus {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	entry, reply := s.plan.Entries[index], s.replies[index]
-	status := messages.BucketStatus{Index: index, Bucket: text.Printable(entry.Bucket.String()), Executor: entry.Executor, Estimate: reply.Estimate, Error: reply.Error}
+	entry := s.plan.Entries[index]
+	reply := s.replies[index]
+	status := messages.BucketStatus{
+		Index:    index,
+		Bucket:   text.Printable(entry.Bucket.String()),
+		Executor: entry.Executor,
+		Estimate: reply.Estimate,
+		Error:    reply.Error,
+	}
 	switch {
 	case reply.Estimate != nil:
 		status.State = messages.Succeeded
@@ -168,7 +206,8 @@ func (s *survey) status(index int) messages.BucketStatus {
 	return status
 }
 
-// surveyPeriodically keeps the executors' figures fresh.
+// surveyPeriodically surveys the whole cluster every Config.SurveyEvery, which keeps the executors'
+// measurements up to date.
 func (l *leader) surveyPeriodically(ctx context.Context) {
 	everything, _ := messages.CompactRequest{Scope: messages.Scope{Cluster: true}}.Normalize()
 	for delay := min(l.cfg.SurveyEvery, 10*time.Second); l.cfg.SurveyEvery > 0 && wait.Sleep(ctx, delay) == nil; delay = l.cfg.SurveyEvery {
@@ -178,15 +217,18 @@ func (l *leader) surveyPeriodically(ctx context.Context) {
 	}
 }
 
-// surveyToEnd is a dry run of the planner's own. It is not among the surveys, so it neither
-// finds them full nor pushes out a result that someone has yet to read.
+// surveyToEnd runs a survey for the planner itself, and returns its final record. The survey is not
+// kept among the dry runs, so it is not refused when they are full, and it does not displace a
+// result that someone has yet to read.
 func (l *leader) surveyToEnd(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
-	ctx, req.DryRun = service.Traced(ctx), true
+	ctx = service.Traced(ctx)
+	req.DryRun = true
 	s, err := l.newSurvey(ctx, req, nil)
 	if err != nil {
 		return messages.Operation{}, err
 	}
-	if l.conduct(ctx, s, s.op); s.op.StopReason == messages.StopDeadline {
+	l.runSurvey(ctx, s, s.op)
+	if s.op.StopReason == messages.StopDeadline {
 		return s.op, store.Errorf(store.CodeDeadline, "the stores could not all be measured within the timeout of %v", time.Duration(req.Timeout))
 	}
 	return s.op, ctx.Err()

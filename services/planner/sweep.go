@@ -13,28 +13,33 @@ import (
 )
 
 const (
-	// maxHistory is the most operations kept, however young.
+	// maxHistory is the most operations that are kept, even within their retention.
 	maxHistory = 10_000
-	// orphanAge is far longer than any write takes.
+	// orphanAge is how old an object that nothing refers to must be before it is deleted. It is far
+	// longer than any write takes.
 	orphanAge = time.Hour
 )
 
+// sweepPeriodically calls sweep until ctx ends.
 func (l *leader) sweepPeriodically(ctx context.Context) {
 	for wait.Sleep(ctx, min(max(l.cfg.Retention/4, 250*time.Millisecond), time.Minute)) == nil {
 		l.failures.Note(ctx, "cannot remove old operations; trying again", l.sweep(ctx, time.Now()))
 	}
 }
 
+// reapPeriodically deletes the expired leases that the NATS server has kept, until ctx ends.
 func (l *leader) reapPeriodically(ctx context.Context) {
 	var ages state.LeaseAges
 	for ctx.Err() == nil {
 		var err error
 		ages, err = l.clusterState.ReapLeases(ctx, ages)
 		l.failures.Note(ctx, "cannot remove leases that have run out; trying again", err)
-		_ = wait.Sleep(ctx, l.cfg.Lease/3) // the loop tests ctx
+		_ = wait.Sleep(ctx, l.cfg.Lease/3) // The loop checks ctx.
 	}
 }
 
+// sweep removes the operations that are past their retention or beyond maxHistory, and then the
+// objects and events that nothing refers to.
 func (l *leader) sweep(ctx context.Context, now time.Time) error {
 	ctx, cancel := context.WithTimeout(ctx, time.Minute)
 	defer cancel()

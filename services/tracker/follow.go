@@ -35,7 +35,7 @@ const (
 // errFeedBroken makes the follower open a new feed.
 var errFeedBroken = errors.New("events went missing on their way")
 
-// follower folds one operation's events until it ends.
+// follower folds one operation's events into its record until the operation ends.
 type follower struct {
 	*tracker
 	slot state.Slot
@@ -51,10 +51,11 @@ type follower struct {
 	// cutoff is the stream's last event when the operation was found due.
 	cutoff *uint64
 
-	written, heard time.Time
-	untrimmed      int
+	lastWrite, lastHeard time.Time
+	untrimmed            int
 }
 
+// follow folds the events of the operation in slot until that operation ends.
 func (t *tracker) follow(ctx context.Context, slot state.Slot) error {
 	f := &follower{tracker: t, slot: slot}
 	if err := f.reload(ctx); err != nil {
@@ -75,25 +76,31 @@ func (t *tracker) follow(ctx context.Context, slot state.Slot) error {
 	return nil
 }
 
+// reload reads the record again, since another tracker may have advanced it.
 func (f *follower) reload(ctx context.Context) error {
 	err := f.clusterState.Refresh(ctx, f.slot.ID, &f.view)
 	f.dropFolded()
 	return err
 }
 
+// dropFolded discards the received events that the record already includes.
 func (f *follower) dropFolded() {
 	folded := f.view.Record.Fold.Sequence
 	f.unfolded = slices.DeleteFunc(f.unfolded, func(e fold.Entry) bool { return e.Sequence <= folded })
 	f.received = max(f.received, folded)
 }
 
+// consume opens a feed of events and folds them until the operation ends or the feed breaks. The
+// events come from services/executor/claim.go, and from dispatch.go and control.go in
+// services/planner.
 func (f *follower) consume(ctx context.Context) error {
 	feed, err := f.openFeed(ctx, f.slot.ID, f.received)
 	if err != nil {
 		return err
 	}
 	defer feed.stop()
-	f.delivered, f.heard = 0, time.Now()
+	f.delivered = 0
+	f.lastHeard = time.Now()
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
 	for !f.view.Record.State.Terminal() {
@@ -110,7 +117,7 @@ func (f *follower) consume(ctx context.Context) error {
 		for err == nil && len(feed.events) > 0 && !f.full() {
 			err = f.receive(ctx, <-feed.events)
 		}
-		if err == nil && (f.urgent() || len(f.unfolded) > 0 && time.Since(f.written) >= progressEvery) {
+		if err == nil && (f.urgent() || len(f.unfolded) > 0 && time.Since(f.lastWrite) >= progressEvery) {
 			err = f.commit(ctx, !f.behind && len(feed.events) == 0 && !fold.Due(f.view.Record, time.Now(), f.grace))
 		}
 		if !fold.Due(f.view.Record, time.Now(), f.grace) {
@@ -125,11 +132,13 @@ func (f *follower) consume(ctx context.Context) error {
 	return nil
 }
 
-// urgent reports whether someone waits for the next fold.
+// urgent reports whether the next fold should happen at once: the batch is full, or it has an event
+// other than progress, for whose effect someone is waiting.
 func (f *follower) urgent() bool {
 	return f.full() || slices.ContainsFunc(f.unfolded, func(e fold.Entry) bool { return e.Event.Kind != messages.EventProgress })
 }
 
+// full reports whether the unfolded events are as many as one fold may take.
 func (f *follower) full() bool {
 	indexes := 0
 	for _, e := range f.unfolded {
@@ -138,12 +147,15 @@ func (f *follower) full() bool {
 	return len(f.unfolded) >= maxBatch || indexes >= maxIndexes
 }
 
+// receive adds a message to the unfolded events. It returns errFeedBroken if the feed skipped one.
 func (f *follower) receive(ctx context.Context, msg jetstream.Msg) error {
 	meta, err := msg.Metadata()
-	if f.delivered++; err != nil || meta.Sequence.Consumer != f.delivered {
+	f.delivered++
+	if err != nil || meta.Sequence.Consumer != f.delivered {
 		return errFeedBroken
 	}
-	f.behind, f.heard = meta.NumPending > 0, time.Now()
+	f.behind = meta.NumPending > 0
+	f.lastHeard = time.Now()
 	if meta.Sequence.Stream <= f.received {
 		return nil // another tracker has folded it
 	}
@@ -152,17 +164,19 @@ func (f *follower) receive(ctx context.Context, msg jetstream.Msg) error {
 		f.Log.WarnContext(ctx, "skipping an undecodable event", "operation", f.slot.ID, "sequence", meta.Sequence.Stream, "error", err)
 	}
 	f.untrimmed++
-	f.received, f.trace = meta.Sequence.Stream, msg.Headers()
+	f.received = meta.Sequence.Stream
+	f.trace = msg.Headers()
 	f.unfolded = append(f.unfolded, fold.Entry{Sequence: f.received, Event: event})
 	return nil
 }
 
-// tick makes sure that a quiet feed is not a dead one.
+// tick checks a feed that has been quiet for a poll interval, and returns errFeedBroken if the
+// stream has events that the feed has not delivered.
 func (f *follower) tick(ctx context.Context) error {
-	if time.Since(f.heard) < service.PollInterval {
+	if time.Since(f.lastHeard) < service.PollInterval {
 		return nil
 	}
-	f.heard = time.Now()
+	f.lastHeard = time.Now()
 	if err := f.reload(ctx); err != nil {
 		return err
 	}
@@ -173,10 +187,10 @@ func (f *follower) tick(ctx context.Context) error {
 	return err
 }
 
-// settle lets time take effect. It first asks the stream itself whether every
-// event has come, since a feed can fall silent without a sign.
+// settle folds without new events, so that a deadline or the end of a grace period takes effect. It
+// first asks the stream whether every event has arrived, because a feed can stop without an error.
 func (f *follower) settle(ctx context.Context) error {
-	// Asked once: executors that report progress could keep the stream ahead for ever.
+	// The stream is asked only once, because progress events could keep it ahead for ever.
 	if f.cutoff == nil {
 		last, err := f.clusterState.LastEvent(ctx, f.slot.ID)
 		if err != nil {
@@ -191,8 +205,8 @@ func (f *follower) settle(ctx context.Context) error {
 	return f.commit(ctx, true)
 }
 
-// commit folds and writes. After a conflict it reloads, and whatever the other
-// tracker has not taken in stays unfolded.
+// commit folds the unfolded events and writes the record. If another tracker wrote first, it
+// reloads the record, and keeps the events which that tracker did not fold.
 func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	prev := f.view.Record
 	ctx, span := f.Start(messages.ExtractTrace(service.ResumeTrace(ctx, prev), f.trace), "tamp.fold", prev.ID,
@@ -207,9 +221,9 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 		return err
 	}
 	revision, err := f.clusterState.Advance(ctx, f.slot, f.view.Revision, packed)
-	f.written = time.Now()
+	f.lastWrite = time.Now()
 	if errors.Is(err, kv.ErrConflict) {
-		// Standing back leaves the work to one tracker, which is fastest.
+		// Pausing after a conflict leaves the work to one tracker, which is fastest.
 		if err := wait.Sleep(ctx, 100*time.Millisecond+rand.N(400*time.Millisecond)); err != nil {
 			return err
 		}
@@ -218,7 +232,9 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	if err != nil {
 		return err
 	}
-	f.view.Record, f.view.Revision, f.view.Outcomes = packed.Record, revision, next.Outcomes
+	f.view.Record = packed.Record
+	f.view.Revision = revision
+	f.view.Outcomes = next.Outcomes
 	f.dropFolded()
 	span.SetAttributes(attribute.String("tamp.state", string(packed.Record.State)))
 	f.announce(ctx, prev.State, notices)
@@ -229,6 +245,8 @@ func (f *follower) commit(ctx context.Context, caughtUp bool) (err error) {
 	return nil
 }
 
+// announce sends each notice to its executor, which receives it in awaitVerdict, in
+// services/executor/claim.go. It also logs a change of the operation's state.
 func (f *follower) announce(ctx context.Context, before messages.State, notices []execmsg.Notice) {
 	for _, notice := range notices {
 		// A notice that is lost costs its executor one read of the record.

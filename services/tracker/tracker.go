@@ -1,6 +1,3 @@
-// Package tracker is the service that folds events into the operation record.
-// Any number may run: each write is checked against the record's revision, so
-// one that is stale or frozen changes nothing.
 package tracker
 
 import (
@@ -30,20 +27,22 @@ type Config struct {
 	// it ends without them. The default is a minute.
 	Grace time.Duration
 
-	// Streams say how the cluster's state is stored, which any service may be first to create.
+	// Streams says how the cluster's streams are stored. Whichever service starts first creates
+	// them.
 	Streams streams.Options
-	// Logger is silent if nil.
+	// Logger receives the tracker's log. If it is nil, nothing is logged.
 	Logger *slog.Logger
-	// TracerProvider is OpenTelemetry's global provider if nil.
+	// TracerProvider records the tracker's spans. If it is nil, OpenTelemetry's global provider
+	// does.
 	TracerProvider trace.TracerProvider
 }
 
-// damagePatience is how long state must stay unreadable before its operation
-// is given up. A deposed NATS leader denies new keys for up to 4 seconds.
-const damagePatience = 5 * time.Second
+// damageTimeout is how long an operation's state must stay unreadable before the operation is
+// abandoned. A NATS leader that has been replaced reports new keys as missing for up to 4 seconds.
+const damageTimeout = 5 * time.Second
 
-// Run tracks operations until ctx ends, and then returns nil. It rides out NATS
-// outages, and returns an error only if trying again cannot help.
+// Run tracks operations until ctx ends, and then returns nil. It keeps trying through NATS outages,
+// and returns an error only if trying again cannot help.
 func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	if cfg.Grace < 0 {
 		return store.Errorf(store.CodeInvalid, "the grace of %v is negative", cfg.Grace)
@@ -58,12 +57,14 @@ func Run(ctx context.Context, nc *nats.Conn, cfg Config) error {
 	})
 }
 
+// tracker is a tracker during one session.
 type tracker struct {
 	*service.Service
 	clusterState *state.State
 	grace        time.Duration
 }
 
+// serve follows each operation that becomes active, until ctx ends.
 func (t *tracker) serve(ctx context.Context) error {
 	started := wait.NewSignal()
 	sub, err := t.clusterState.Conn().Subscribe(messages.EventsOfKind(messages.EventTakeover), func(*nats.Msg) { started.Set() })
@@ -85,8 +86,9 @@ func (t *tracker) serve(ctx context.Context) error {
 		case !errors.Is(err, store.CodeDamaged) && !errors.Is(err, store.CodeNotFound):
 			damaged = state.Slot{}
 		case damaged != slot:
-			damaged, damagedSince = slot, time.Now()
-		case time.Since(damagedSince) >= damagePatience:
+			damaged = slot
+			damagedSince = time.Now()
+		case time.Since(damagedSince) >= damageTimeout:
 			err = t.abandon(ctx, slot, err)
 		}
 		failures.Note(ctx, "cannot fold; trying again", err)
@@ -99,7 +101,8 @@ func (t *tracker) serve(ctx context.Context) error {
 	}
 }
 
-// abandon frees the cluster of an operation whose state is unreadable.
+// abandon fails an operation whose state is unreadable, so that another can start. If the record
+// itself is unreadable or has ended, it only frees the slot.
 func (t *tracker) abandon(ctx context.Context, slot state.Slot, cause error) error {
 	t.Log.ErrorContext(ctx, "giving up on the operation", "operation", slot.ID, "error", cause)
 	op, revision, err := t.clusterState.Record(ctx, slot.ID)
