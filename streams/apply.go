@@ -18,7 +18,7 @@ type Options struct {
 	Memory bool
 }
 
-// Validate says what is wrong with the options, if anything.
+// Validate returns an error if the options are invalid.
 func (o Options) Validate() error {
 	if o.Replicas < 0 || o.Replicas > 5 {
 		return store.Errorf(store.CodeInvalid, "%d replicas is out of range; use 1 to 5", o.Replicas)
@@ -26,10 +26,9 @@ func (o Options) Validate() error {
 	return nil
 }
 
-// Apply creates what is missing, and restores the settings that tamp's safety
-// rests on. It never lowers a stream's replicas, and any number of services may
-// call it at once. An error of kind store.CodeInvalid or store.CodeUnsupported
-// is final; after any other, call it again.
+// Apply creates the streams that are missing, and restores the settings that tamp's safety depends
+// on. It never lowers a stream's replicas, and any number of services may call it at once. An error
+// of kind store.CodeInvalid or store.CodeUnsupported is final. After any other, call Apply again.
 func Apply(ctx context.Context, js jetstream.JetStream, opts Options) error {
 	if err := opts.Validate(); err != nil {
 		return err

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -26,9 +27,7 @@ func TestALoneLeafNodeGetsOneReplica(t *testing.T) {
 		}
 	}
 	refuseThree("of new streams")
-	if err := Apply(t.Context(), js, Options{}); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, Apply(t.Context(), js, Options{}))
 	refuseThree("of existing streams")
 	for _, want := range declared() {
 		if got := configOf(t, js, want.Name).Replicas; got != 1 {
@@ -65,19 +64,13 @@ func TestExistingStreamsKeepTheirLimitsAndNeverDiscardOldRecords(t *testing.T) {
 		if config.Name == Events {
 			config.Duplicates = 2 * time.Minute // The first release set this.
 		}
-		if _, err := js.CreateStream(t.Context(), config); err != nil {
-			t.Fatal(err)
-		}
+		testutil.Value(js.CreateStream(t.Context(), config))(t)
 		before[config.Name] = configOf(t, js, config.Name)
 	}
 	edited := before["KV_"+Tables]
 	edited.Discard = jetstream.DiscardOld
-	if _, err := js.UpdateStream(t.Context(), edited); err != nil {
-		t.Fatal(err)
-	}
-	if err := Apply(t.Context(), js, Options{}); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Value(js.UpdateStream(t.Context(), edited))(t)
+	testutil.Must(t, Apply(t.Context(), js, Options{}))
 	for name, want := range before {
 		if got := configOf(t, js, name); !reflect.DeepEqual(got, want) {
 			t.Errorf("%s is %+v, want %+v", name, got, want)

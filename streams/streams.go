@@ -1,5 +1,3 @@
-// Package streams declares the JetStream streams and buckets of a cluster, which each
-// service applies when it starts. It also names the two streams of a hosted table.
 package streams
 
 import (
@@ -9,7 +7,7 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// The streams.
+// These are the names of the cluster's streams.
 const (
 	// Work holds at most one message per executor: its next bucket.
 	Work = "TAMP_WORK"
@@ -17,11 +15,11 @@ const (
 	Events = "TAMP_EVENTS"
 )
 
-// The buckets.
+// These are the names of the cluster's KV buckets and object stores.
 const (
-	// Ops is the KV bucket of operation records, their results, the active
-	// operation and the coordinator epoch. They share a bucket so that one
-	// atomic batch can check and write them together.
+	// Ops is the KV bucket of operation records, their results, the active operation and the
+	// coordinator epoch. They share a KV bucket so that one atomic batch can check and write them
+	// together.
 	Ops = "TAMP_OPS"
 	// Cluster is the KV bucket of leases and of the pointers to inventories.
 	Cluster = "TAMP_CLUSTER"
@@ -29,21 +27,23 @@ const (
 	Objects = "TAMP_OBJECTS"
 	// Tables is the KV bucket of hosted tables, and of each bucket's leader and snapshots.
 	Tables = "TAMP_TABLES"
-	// Snapshots is the object store of their files, unless the executors are given another.
+	// Snapshots is the object store of the hosted tables' files, unless the executors are given
+	// another.
 	Snapshots = "TAMP_SNAPSHOTS"
 )
 
-// Log is the stream of a table's writes.
+// Log returns the name of the stream that holds a hosted table's writes.
 func Log(id messages.TableID) string { return "TAMP_LOG_" + string(id) }
 
-// Changelog is the stream of a table's changelog.
+// Changelog returns the name of the stream that holds a hosted table's changelog.
 func Changelog(id messages.TableID) string { return "TAMP_CHANGELOG_" + string(id) }
 
 // maxExecutors is the most executors that a cluster can register.
 const maxExecutors = 10_000
 
-// declared spells the buckets out as streams, because the client library's
-// helpers would turn atomic batches off and direct reads, which can be stale, on.
+// declared returns the cluster's streams. The KV buckets and object stores are written out as
+// streams, because the client library's helpers would turn atomic batches off, and would turn on
+// direct reads, which can be stale.
 func declared() []provision.Stream {
 	ops := keyValue(Ops, "tamp: operations")
 	ops.AllowAtomicPublish = true
@@ -77,22 +77,24 @@ func declared() []provision.Stream {
 	}
 }
 
-func objectStore(bucket, description string) jetstream.StreamConfig {
+// objectStore returns the stream behind an object store.
+func objectStore(name, description string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name:        "OBJ_" + bucket,
+		Name:        "OBJ_" + name,
 		Description: description,
-		Subjects:    []string{"$O." + bucket + ".C.>", "$O." + bucket + ".M.>"},
+		Subjects:    []string{"$O." + name + ".C.>", "$O." + name + ".M.>"},
 		Discard:     jetstream.DiscardNew,
 		AllowRollup: true,
 	}
 }
 
-// keyValue allows no rollups, with which whoever may write one key could erase all.
-func keyValue(bucket, description string) jetstream.StreamConfig {
+// keyValue returns the stream behind a KV bucket. It allows no rollups, with which whoever may
+// write one key could erase all keys.
+func keyValue(name, description string) jetstream.StreamConfig {
 	return jetstream.StreamConfig{
-		Name:              "KV_" + bucket,
+		Name:              "KV_" + name,
 		Description:       description,
-		Subjects:          []string{"$KV." + bucket + ".>"},
+		Subjects:          []string{"$KV." + name + ".>"},
 		MaxMsgsPerSubject: 1,
 		Discard:           jetstream.DiscardNew,
 		DenyDelete:        true,

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -17,18 +18,14 @@ import (
 func connect(t *testing.T, n *natstest.NATS) jetstream.JetStream {
 	t.Helper()
 	js, err := jetstream.New(n.Connect(t))
-	if err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, err)
 	return js
 }
 
 func configOf(t *testing.T, js jetstream.JetStream, name string) jetstream.StreamConfig {
 	t.Helper()
 	stream, err := js.Stream(t.Context(), name)
-	if err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, err)
 	return stream.CachedInfo().Config
 }
 
@@ -45,12 +42,10 @@ func TestServicesThatStartTogetherAgreeAndNeverLowerReplicas(t *testing.T) {
 		}
 		services.Wait()
 		js := connect(t, n)
-		if err := Apply(t.Context(), js, Options{Replicas: 1}); err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, Apply(t.Context(), js, Options{Replicas: 1}))
 		for _, want := range declared() {
 			if got := configOf(t, js, want.Name); got.Replicas != len(n.Nodes) || got.Storage != jetstream.FileStorage {
-				t.Errorf("%s has %d replicas on %s", want.Name, got.Replicas, got.Storage)
+				t.Errorf("%s has %d replicas on %s, want %d on files", want.Name, got.Replicas, got.Storage, len(n.Nodes))
 			}
 		}
 	})
@@ -60,9 +55,7 @@ func TestReplicasAreRaisedOnlyOnRequest(t *testing.T) {
 	t.Parallel()
 	js := connect(t, natstest.Cluster(t))
 	for _, c := range []struct{ ask, want int }{{1, 1}, {0, 1}, {3, 3}} {
-		if err := Apply(t.Context(), js, Options{Replicas: c.ask}); err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, Apply(t.Context(), js, Options{Replicas: c.ask}))
 		if got := configOf(t, js, Events).Replicas; got != c.want {
 			t.Errorf("after asking for %d: %d replicas, want %d", c.ask, got, c.want)
 		}
@@ -72,20 +65,14 @@ func TestReplicasAreRaisedOnlyOnRequest(t *testing.T) {
 func TestSettingsThatAKVToolUndoesAreRestored(t *testing.T) {
 	t.Parallel()
 	js := connect(t, natstest.Single(t))
-	if err := Apply(t.Context(), js, Options{}); err != nil {
-		t.Fatal(err)
-	}
-	if _, err := js.CreateOrUpdateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: Ops, Description: "mine"}); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, Apply(t.Context(), js, Options{}))
+	testutil.Value(js.CreateOrUpdateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: Ops, Description: "mine"}))(t)
 	if configOf(t, js, "KV_"+Ops).AllowAtomicPublish {
-		t.Fatal("the client library now keeps atomic batches on")
+		t.Fatal("the client library kept atomic batches on, and this test needs it to turn them off")
 	}
-	if err := Apply(t.Context(), js, Options{}); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, Apply(t.Context(), js, Options{}))
 	if got := configOf(t, js, "KV_"+Ops); !got.AllowAtomicPublish || got.AllowDirect || got.Description != "mine" {
-		t.Errorf("got %+v", got)
+		t.Errorf("got %+v, want atomic batches on, direct reads off, and the description kept", got)
 	}
 }
 
@@ -93,23 +80,21 @@ func TestUnfitServersAreRefused(t *testing.T) {
 	t.Parallel()
 	err := Apply(t.Context(), connect(t, natstest.Single(t)), Options{Replicas: 3})
 	if !errors.Is(err, store.CodeInvalid) || !strings.Contains(err.Error(), "need a NATS cluster") {
-		t.Errorf("three replicas on one server: %v", err)
+		t.Errorf("three replicas on one server gave %v, want a final error that asks for a cluster", err)
 	}
 	err = Apply(t.Context(), connect(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = 8 << 10 })), Options{})
 	if !errors.Is(err, store.CodeUnsupported) || !strings.Contains(err.Error(), "max_payload") {
-		t.Errorf("a small max_payload: %v", err)
+		t.Errorf("a small max_payload gave %v, want a final error that names it", err)
 	}
 }
 
 func TestAWriteOfOneKeyCannotEraseItsBucket(t *testing.T) {
 	js := connect(t, natstest.Single(t))
-	if err := Apply(t.Context(), js, Options{}); err != nil {
-		t.Fatal(err)
-	}
-	for _, bucket := range []string{Ops, Cluster, Tables} {
-		msg := &nats.Msg{Subject: "$KV." + bucket + ".key", Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupAll}}}
+	testutil.Must(t, Apply(t.Context(), js, Options{}))
+	for _, kvBucket := range []string{Ops, Cluster, Tables} {
+		msg := &nats.Msg{Subject: "$KV." + kvBucket + ".key", Header: nats.Header{jetstream.MsgRollup: {jetstream.MsgRollupAll}}}
 		if _, err := js.PublishMsg(t.Context(), msg); err == nil || !strings.Contains(err.Error(), "rollup not permitted") {
-			t.Errorf("%s gives %v", bucket, err)
+			t.Errorf("a rollup in %s gave %v, want it not permitted", kvBucket, err)
 		}
 	}
 }

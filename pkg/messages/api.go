@@ -7,7 +7,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// The defaults and limits of a request.
+// These are the defaults and limits of a request.
 const (
 	DefaultTimeout = 24 * time.Hour
 	MaxTimeout     = 366 * 24 * time.Hour
@@ -43,7 +43,7 @@ type CompactRequest struct {
 	Mode  store.Mode `json:"mode,omitempty"`
 	Scope Scope      `json:"scope,omitzero"`
 	// Retry plans the buckets that did not succeed in an ended operation. That
-	// operation gives the mode and scope, and whatever else is unset here.
+	// operation returns the mode and scope, and whatever else is unset here.
 	Retry OperationID `json:"retry,omitempty"`
 	// NoInherit makes a retry take only the mode and scope, so that it can turn
 	// a setting off.
@@ -60,7 +60,7 @@ type CompactRequest struct {
 	// DryRun estimates the work, and starts no operation.
 	DryRun bool `json:"dry_run,omitempty"`
 
-	// These are those of store.Request. Rate applies to each executor.
+	// Verify, MinGarbage and Rate mean the same as in store.Request. Rate applies to each executor.
 	Verify     bool    `json:"verify,omitempty"`
 	MinGarbage float64 `json:"min_garbage,omitempty"`
 	Rate       int64   `json:"rate,omitempty"`
@@ -68,20 +68,24 @@ type CompactRequest struct {
 
 // Inherit fills the settings that are unset with those of an earlier request.
 func (r CompactRequest) Inherit(old CompactRequest) CompactRequest {
-	r.Parallel, r.Timeout = cmp.Or(r.Parallel, old.Parallel), cmp.Or(r.Timeout, old.Timeout)
-	r.MinGarbage, r.Rate = cmp.Or(r.MinGarbage, old.MinGarbage), cmp.Or(r.Rate, old.Rate)
-	r.KeepGoing, r.Verify = r.KeepGoing || old.KeepGoing, r.Verify || old.Verify
+	r.Parallel = cmp.Or(r.Parallel, old.Parallel)
+	r.Timeout = cmp.Or(r.Timeout, old.Timeout)
+	r.MinGarbage = cmp.Or(r.MinGarbage, old.MinGarbage)
+	r.Rate = cmp.Or(r.Rate, old.Rate)
+	r.KeepGoing = r.KeepGoing || old.KeepGoing
+	r.Verify = r.Verify || old.Verify
 	return r
 }
 
-// Normalize fills in the defaults, or says what is wrong. Two requests are
-// the same when they are equal afterwards.
+// Normalize fills in the defaults, or returns an error if the request is invalid. Two requests ask
+// for the same thing if they are equal after Normalize.
 func (r CompactRequest) Normalize() (CompactRequest, error) {
 	job, err := store.Request{Mode: r.Mode, MinGarbage: r.MinGarbage, Rate: r.Rate}.Normalize()
 	if err != nil {
 		return r, err
 	}
-	r.Mode, r.NoInherit = job.Mode, false
+	r.Mode = job.Mode
+	r.NoInherit = false
 	if r.Timeout == 0 {
 		r.Timeout = Duration(DefaultTimeout)
 	}
@@ -105,7 +109,7 @@ type OperationRequest struct {
 
 // ListRequest asks for operations, newest first.
 type ListRequest struct {
-	// Scope, if set, keeps the operations within it and those around it.
+	// Scope, if set, keeps only the operations whose scope lies within it or contains it.
 	Scope Scope `json:"scope,omitzero"`
 	// Before is the Next of the previous page.
 	Before OperationID `json:"before,omitempty"`
@@ -143,13 +147,13 @@ type StatusRequest struct {
 	After string `json:"after,omitempty"`
 }
 
-// Status is the cluster now. Only Executors differs between its pages.
+// Status is the present state of the cluster. Only Executors differs between its pages.
 type Status struct {
 	Active    OperationID      `json:"active,omitempty"`
 	Layout    store.Layout     `json:"layout,omitzero"`
 	Services  []ServiceStatus  `json:"services"`
 	Executors []ExecutorStatus `json:"executors"`
-	// NoTracker says that no tracker is up, so that no operation moves.
+	// NoTracker is set when no tracker is up, in which case no operation makes progress.
 	NoTracker bool `json:"no_tracker,omitempty"`
 	// Next is empty on the last page.
 	Next string `json:"next,omitempty"`
@@ -158,7 +162,7 @@ type Status struct {
 // Role is a kind of service.
 type Role string
 
-// The roles.
+// These are the roles.
 const (
 	Planner  Role = "planner"
 	Tracker  Role = "tracker"
@@ -211,10 +215,10 @@ type Error struct {
 	Remedy store.Remedy `json:"remedy,omitzero"`
 }
 
-// Error gives the message.
+// Error returns the message.
 func (e *Error) Error() string { return e.Message }
 
-// Unwrap gives the error its kind and its remedy.
+// Unwrap returns an error that has e's code and remedy.
 func (e *Error) Unwrap() error { return store.WithRemedy(e.Code, e.Remedy) }
 
 // ErrorReply is the body of a refusal.

@@ -17,8 +17,8 @@ const Version = 1
 // It is 64 KiB less room for headers.
 const MaxMessageSize = 63 << 10
 
-// Encode makes the NATS message that carries the trace of ctx and, as msgpack,
-// a body such as a Work or an Event.
+// Encode returns a NATS message for another service. It carries the trace of ctx, and a body such
+// as a Work or an Event as msgpack.
 func Encode(ctx context.Context, subject string, body any) (*nats.Msg, error) {
 	data, err := codec.Seal(Version, body)
 	if err != nil {

@@ -10,8 +10,8 @@ import (
 // maxErrorLength bounds an error's message, in bytes.
 const maxErrorLength = 1000
 
-// ErrorOf is err as it travels: with its kind, and with its message printable
-// and bounded.
+// ErrorOf converts err to the form in which it is sent. That keeps its code and remedy, and makes
+// its message printable and at most 1,000 bytes long.
 func ErrorOf(err error) *Error {
 	out := &Error{Code: store.CodeOf(err), Message: text.Clip(err.Error(), maxErrorLength), Remedy: store.RemedyOf(err)}
 	if known, ok := errors.AsType[*Error](err); ok {

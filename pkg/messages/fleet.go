@@ -9,8 +9,8 @@ import (
 // SubjectFleet takes an empty request, and is answered by Fleet.
 const SubjectFleet = "tamp.api.fleet"
 
-// Fleet is what the executors remember of their stores, from the last dry run or
-// compaction of each. Asking for it reads no store.
+// Fleet sums up the sizes that the executors measured in the last dry run or compaction of each
+// store. Asking for it reads no store.
 type Fleet struct {
 	// Measured is the number of stores that Sizes adds up.
 	Measured int `json:"measured"`
@@ -21,19 +21,19 @@ type Fleet struct {
 	Silent int `json:"silent,omitempty"`
 }
 
-// Sizes are bytes. The last two are parts of the first.
+// Sizes holds the sizes of one or more stores, in bytes. Reclaimable and Pinned are parts of Size.
 type Sizes struct {
 	Size        int64 `json:"size"`
 	Reclaimable int64 `json:"reclaimable"`
 	Pinned      int64 `json:"pinned"`
 }
 
-// Add gives the sum.
+// Add returns the sum of s and other.
 func (s Sizes) Add(other Sizes) Sizes {
 	return Sizes{s.Size + other.Size, s.Reclaimable + other.Reclaimable, s.Pinned + other.Pinned}
 }
 
-// Measurement is one store, as it was.
+// Measurement holds the sizes of one store at the time At.
 type Measurement struct {
 	Bucket   string    `json:"bucket"`
 	Executor string    `json:"executor"`

@@ -16,7 +16,7 @@ type Grid struct {
 	Cells string `json:"cells"`
 }
 
-// The letters of a Grid. A cell has the first that fits it.
+// These are the letters of a Grid. A cell has the first that applies to it.
 const (
 	CellFailed    = 'f' // one of its buckets has failed
 	CellRunning   = 'r' // one is running

@@ -8,22 +8,21 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"pgregory.net/rapid"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/operation/execmsg"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-func TestWorkSurvivesTheWire(t *testing.T) {
+func TestWorkDecodesAsItWasEncoded(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		want := rapid.Make[messages.Work]().Draw(t, "work")
 		want.Bucket.Name += "\xff" // a path need not be UTF-8
 		want.Peers = append(want.Peers, "a")
 		msg, err := messages.Encode(t.Context(), "s", want)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, err)
 		if got, err := messages.Decode[messages.Work](msg.Data); err != nil || !reflect.DeepEqual(got, want) {
-			t.Fatalf("got %+v, %v", got, err)
+			t.Fatalf("got %+v and error %v, want %+v", got, err, want)
 		}
 	})
 }
@@ -35,7 +34,7 @@ func TestTraceIsReadInAnyCaseAndWrittenInLowerCase(t *testing.T) {
 		out := nats.Header{}
 		messages.InjectTrace(ctx, out)
 		if !trace.SpanContextFromContext(ctx).IsValid() || out.Get("traceparent") != parent {
-			t.Errorf("%s became %v", name, out)
+			t.Errorf("header %s became %v, want traceparent %s", name, out, parent)
 		}
 	}
 }
@@ -44,7 +43,10 @@ func TestTraceIsReadInAnyCaseAndWrittenInLowerCase(t *testing.T) {
 // from then on.
 func FuzzDecode(f *testing.F) {
 	event, _ := messages.Encode(f.Context(), "s", messages.Event{
-		Kind: messages.EventSuccess, Indexes: []int{1}, Result: &store.Result{Notes: []string{"n"}}, Error: &messages.Error{Code: store.CodeBusy},
+		Kind:    messages.EventSuccess,
+		Indexes: []int{1},
+		Result:  &store.Result{Notes: []string{"n"}},
+		Error:   &messages.Error{Code: store.CodeBusy},
 	})
 	work, _ := messages.Encode(f.Context(), "s", messages.Work{Peers: []string{"a"}, MinGarbage: 0.5})
 	for _, seed := range [][]byte{event.Data, work.Data, {0xdd, 0xff, 0xff, 0xff, 0xff}, {0x81, 0x80, 0x80}} {
@@ -64,7 +66,7 @@ func stable[T any](t *testing.T, data []byte) {
 	}
 	if msg, err := messages.Encode(t.Context(), "s", body); err == nil {
 		if _, err := messages.Decode[T](msg.Data); err != nil {
-			t.Fatalf("%+v does not survive the wire: %v", body, err)
+			t.Fatalf("decoding the encoded %+v gave %v, want no error", body, err)
 		}
 	}
 }

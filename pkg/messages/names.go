@@ -1,5 +1,3 @@
-// Package messages is tamp's interface on NATS: subjects, requests, the operation
-// record, work, events, and the trace that they carry.
 package messages
 
 import (
@@ -10,7 +8,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// The longest names, in bytes.
+// These are the limits on the length of names, in bytes.
 const (
 	MaxNameLength       = 255 // database, table, partition and replica group
 	MaxBucketNameLength = 4096
@@ -36,7 +34,8 @@ func (b Bucket) Scope() Scope {
 	return Scope{Database: b.Database, Table: b.Table, Partition: b.Partition}
 }
 
-// Compare gives the order of plans. Among names of digits, 2 precedes 10.
+// Compare orders buckets as a plan does. Numbers at the end of names are compared as numbers, so 2
+// precedes 10.
 func (b Bucket) Compare(other Bucket) int {
 	return cmp.Or(
 		strings.Compare(b.Database, other.Database),
@@ -48,11 +47,12 @@ func (b Bucket) Compare(other Bucket) int {
 
 func compareNumbered(a, b string) int {
 	const digits = "0123456789"
-	stemA, stemB := strings.TrimRight(a, digits), strings.TrimRight(b, digits)
+	stemA := strings.TrimRight(a, digits)
+	stemB := strings.TrimRight(b, digits)
 	return cmp.Or(strings.Compare(stemA, stemB), cmp.Compare(len(a), len(b)), strings.Compare(a, b))
 }
 
-// Validate says what is wrong with the bucket's names, if anything.
+// Validate returns an error if one of the bucket's names is missing or invalid.
 func (b Bucket) Validate() error {
 	if b.Database == "" || b.Table == "" || b.Name == "" {
 		return store.Errorf(store.CodeInvalid, "a bucket needs a database, a table and a name; got %q", b.String())
@@ -63,7 +63,7 @@ func (b Bucket) Validate() error {
 	return b.Scope().Validate()
 }
 
-// ValidateExecutor says what is wrong with an executor's name, if anything.
+// ValidateExecutor returns an error if name is not a valid name for an executor.
 func ValidateExecutor(name string) error {
 	if name == "" {
 		return store.Errorf(store.CodeInvalid, "an executor needs a name that no other executor has")
@@ -71,7 +71,7 @@ func ValidateExecutor(name string) error {
 	return validateName("executor", name, MaxExecutorLength)
 }
 
-// ValidateGroup says what is wrong with a replica group's name, if anything.
+// ValidateGroup returns an error if name is not a valid name for a replica group.
 func ValidateGroup(name string) error {
 	if name == "" {
 		return store.Errorf(store.CodeInvalid, "a replica group needs a name")

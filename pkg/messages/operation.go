@@ -10,7 +10,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// OperationID is a ULID, so that ids sort by age.
+// OperationID identifies an operation. It is a ULID, so IDs sort by age.
 type OperationID string
 
 // ParseOperationID reads an id in any letter case.
@@ -27,7 +27,7 @@ func ParseOperationID(id string) (OperationID, error) {
 // State is where an operation stands.
 type State string
 
-// The states of an operation, and of one of its buckets, which is never paused
+// These are the states of an operation, and of one of its buckets, which is never paused
 // or stopping.
 const (
 	Pending   State = "pending"
@@ -51,7 +51,7 @@ type Operation struct {
 	// LeftOut counts the buckets that a retry did not plan, because their
 	// executor was forgotten or their hosted table dropped.
 	LeftOut int `json:"left_out,omitempty"`
-	// Policy is the one that started the operation, if any.
+	// Policy is the name of the policy that started the operation, if any.
 	Policy string `json:"policy,omitempty"`
 	// Layout is the cluster's layout when the operation was accepted.
 	Layout store.Layout `json:"layout,omitzero"`
@@ -91,7 +91,7 @@ type Operation struct {
 // StopReason is why an operation stops before all of its buckets are done.
 type StopReason string
 
-// The reasons to stop.
+// These are the reasons to stop.
 const (
 	StopCancel   StopReason = "cancel"
 	StopFailure  StopReason = "failure"
@@ -141,8 +141,8 @@ type Grant struct {
 	Claim uint64 `json:"claim"`
 }
 
-// Job is a grant and how far it has come. Only Grant is always present: the
-// rest gives way when the record would grow too large.
+// Job is a grant and its progress. Only Grant is always present: the other fields are shortened or
+// left out when the record would grow too large.
 type Job struct {
 	Grant
 	Bucket   string         `json:"bucket,omitempty"`
@@ -174,11 +174,12 @@ type BucketStatus struct {
 	Estimate *store.Estimate `json:"estimate,omitempty"`
 }
 
-// Fold is the services' own part of the record. Clients have no need of it.
+// Fold is the part of the record that the services use to apply events to it. Clients do not need
+// it.
 type Fold struct {
 	// Version is the format of the record.
 	Version int `json:"version"`
-	// Sequence is that of the last event folded in.
+	// Sequence is the stream sequence of the last event that the record includes.
 	Sequence uint64 `json:"sequence"`
 	// Epoch is the highest coordinator epoch seen.
 	Epoch uint64 `json:"epoch"`

@@ -2,17 +2,18 @@ package messages
 
 import "time"
 
-// The subjects of policies, which the leading planner serves.
+// These are the subjects of policies, which the leading planner serves.
 const (
 	SubjectPolicySet    = "tamp.api.policy.set"    // Policy, answered by PolicyStatus
 	SubjectPolicyList   = "tamp.api.policy.list"   // ListPoliciesRequest, answered by ListPoliciesReply
 	SubjectPolicyDelete = "tamp.api.policy.delete" // PolicyRequest, answered by itself
 )
 
-// MaxPolicies is the most that a cluster keeps.
+// MaxPolicies is the most policies that a cluster keeps.
 const MaxPolicies = 100
 
-// Policy starts operations by itself. It needs a Cron, a MinGarbage, or both.
+// Policy starts operations on a schedule, or when there is enough garbage. It needs a Cron, a
+// MinGarbage, or both.
 type Policy struct {
 	Name string `json:"name"`
 	CompactRequest
@@ -20,8 +21,8 @@ type Policy struct {
 	// by default.
 	Cron     string `json:"cron,omitempty"`
 	TimeZone string `json:"tz,omitempty"`
-	// Window is how long after its time a run may start, and when it is stopped. Without
-	// one, it may start until the next is due.
+	// Window is how long after its due time a run may start, and also when the run is stopped.
+	// Without a window, a run may start until the next is due.
 	Window Duration `json:"window,omitempty"`
 	// Every is how often a policy without a Cron measures the garbage; an hour by default.
 	Every Duration `json:"every,omitempty"`
@@ -34,13 +35,14 @@ type PolicyStatus struct {
 	Due time.Time `json:"due"`
 	// Waiting is why the last attempt to start or to measure failed.
 	Waiting string `json:"waiting,omitempty"`
-	// Runs are the last ten, the newest first. Missed counts all that were ever missed.
+	// Runs lists the last ten runs, the newest first. Missed counts every run that was ever missed.
 	Runs        []PolicyRun `json:"runs"`
 	Missed      int         `json:"missed"`
 	LastSuccess time.Time   `json:"last_success,omitzero"`
 }
 
-// PolicyRun has an Operation and its State, or else the reason why it was Missed.
+// PolicyRun is one run of a policy. It has an Operation and its State, or else, in Missed, the
+// reason why it did not start.
 type PolicyRun struct {
 	Due       time.Time   `json:"due"`
 	Operation OperationID `json:"operation,omitempty"`

@@ -2,7 +2,7 @@ package messages
 
 import "github.com/tamp/tamp/internal/base/text"
 
-// The subjects of the request API, which the leading planner serves.
+// These are the subjects of the request API, which the leading planner serves.
 const (
 	SubjectCompact = "tamp.api.compact" // CompactRequest, answered by Operation
 	SubjectGet     = "tamp.api.get"     // OperationRequest, answered by Operation
@@ -15,16 +15,16 @@ const (
 	SubjectForget  = "tamp.api.forget"  // ForgetRequest, answered by itself
 )
 
-// The subjects that the streams keep.
+// These are the subjects that the streams keep.
 const (
 	AllWork   = "tamp.work.>"
 	AllEvents = "tamp.events.>"
 )
 
-// WorkSubject is where an executor's next Work waits.
+// WorkSubject returns the subject on which an executor's next Work waits.
 func WorkSubject(executor string) string { return "tamp.work." + text.Token(executor) + ".compact" }
 
-// EventSubject is where an operation's events of one kind go.
+// EventSubject returns the subject of an operation's events of one kind.
 func EventSubject(id OperationID, kind EventKind) string {
 	return "tamp.events." + text.Token(string(id)) + "." + text.Token(string(kind))
 }
@@ -35,5 +35,5 @@ func EventsOf(id OperationID) string { return "tamp.events." + text.Token(string
 // EventsOfKind matches one kind of event of all operations.
 func EventsOfKind(kind EventKind) string { return "tamp.events.*." + text.Token(string(kind)) }
 
-// OperationKey is the key of an operation's record in the bucket TAMP_OPS.
+// OperationKey returns the key of an operation's record in the KV bucket TAMP_OPS.
 func OperationKey(id OperationID) string { return "op." + text.Token(string(id)) }

@@ -8,7 +8,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// The subjects of the catalog, which the leading planner serves.
+// These are the subjects of the catalog, which the leading planner serves.
 const (
 	SubjectTableCreate    = "tamp.api.table.create"    // CreateTableRequest, answered by Table
 	SubjectTableList      = "tamp.api.table.list"      // ListTablesRequest, answered by ListTablesReply
@@ -17,7 +17,7 @@ const (
 	SubjectTablePartition = "tamp.api.table.partition" // Partition, which it creates; answered by itself
 )
 
-// The subjects for rows, which every executor that hosts tables serves.
+// These are the subjects for rows, which every executor that hosts tables serves.
 const (
 	SubjectTableWrite  = "tamp.api.table.write"  // WriteRequest, answered by WriteReply
 	SubjectTableGet    = "tamp.api.table.get"    // GetRowRequest, answered by GetRowReply
@@ -25,7 +25,7 @@ const (
 	SubjectTableCommit = "tamp.api.table.commit" // CommitRequest, answered by CommitReply
 )
 
-// The limits of hosted tables.
+// These are the limits of hosted tables.
 const (
 	// MaxTableBuckets is the most buckets of one partition.
 	MaxTableBuckets = 4096
@@ -44,7 +44,7 @@ type TableName struct {
 // String is "database.table".
 func (n TableName) String() string { return n.Database + "." + n.Table }
 
-// Validate says what is wrong with the name, if anything.
+// Validate returns an error if the name is incomplete or invalid.
 func (n TableName) Validate() error { return Partition{TableName: n}.Validate() }
 
 // Partition names a part of a table that has buckets of its own. Rows that name no
@@ -54,7 +54,7 @@ type Partition struct {
 	Partition string `json:"partition,omitempty"`
 }
 
-// Validate says what is wrong with the names, if anything.
+// Validate returns an error if the database or table is missing, or a name is invalid.
 func (p Partition) Validate() error {
 	if p.Database == "" || p.Table == "" {
 		return store.Errorf(store.CodeInvalid, "name both a database and a table")
@@ -65,18 +65,18 @@ func (p Partition) Validate() error {
 // CreateTableRequest defines a table. Repeating it returns that table.
 type CreateTableRequest struct {
 	TableName
-	// Buckets is the number in each partition, and never changes.
+	// Buckets is the number of buckets in each partition. It never changes.
 	Buckets int               `json:"buckets"`
 	Options map[string]string `json:"options,omitempty"`
 }
 
-// TableID tells a table from earlier ones of its name.
+// TableID distinguishes a table from earlier tables of the same name.
 type TableID string
 
-// TableState is where a table is in its life.
+// TableState says whether a table is being created, ready, or being dropped.
 type TableState string
 
-// The states of a table.
+// These are the states of a table.
 const (
 	TableCreating TableState = "creating"
 	TableReady    TableState = "ready"
@@ -110,7 +110,7 @@ type DescribeTableRequest struct {
 	From int `json:"from,omitempty"`
 }
 
-// TableStatus is a table now. Only Hosted differs between its pages.
+// TableStatus is the present state of a table. Only Hosted differs between its pages.
 type TableStatus struct {
 	Table
 	// ChangelogStream is the JetStream stream of the changelog, and ChangelogSubject
@@ -145,7 +145,8 @@ type HostedStatus struct {
 // DropTableRequest begins to delete a table and all its rows.
 type DropTableRequest struct {
 	TableName
-	// ID, if set, spares a newer table of the same name.
+	// ID, if set, must be the table's ID. It keeps a newer table of the same name from being
+	// dropped.
 	ID TableID `json:"id,omitempty"`
 }
 
@@ -163,7 +164,7 @@ type Row struct {
 
 // WriteRequest adds rows to a table. If one is invalid, none is written.
 type WriteRequest struct {
-	// Partition is that of the rows that name none.
+	// Partition names the table, and the partition for the rows that name none.
 	Partition
 	Rows []Row `json:"rows"`
 	// ID, if set, makes it safe to repeat the request for a minute.
@@ -213,7 +214,7 @@ type ScanReply struct {
 // Round is a compaction that a commit runs first.
 type Round string
 
-// The rounds. The zero Round is none.
+// These are the rounds. The zero Round is none.
 const (
 	FullRound  Round = "full"
 	MinorRound Round = "minor"

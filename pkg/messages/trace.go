@@ -20,7 +20,7 @@ func ExtractTrace(ctx context.Context, header nats.Header) context.Context {
 	return propagation.TraceContext{}.Extract(ctx, carrier(header))
 }
 
-// carrier exists because NATS headers are case-sensitive: it writes W3C's
+// carrier adapts NATS headers, which are case-sensitive, to OpenTelemetry. It writes W3C's
 // lower-case names, and also reads those that HTTP libraries capitalize.
 type carrier nats.Header
 

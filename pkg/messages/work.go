@@ -6,8 +6,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Work suggests that an executor claim a bucket. It is only a hint: it may be
-// lost, repeated or stale, and nothing starts until the record grants the claim.
+// Work asks an executor to claim a bucket. The message may be lost, repeated or out of date, so
+// nothing starts until the record grants the claim. It is sent in services/planner/dispatch.go and
+// received in services/executor/session.go.
 type Work struct {
 	Operation OperationID `json:"operation"`
 	// Epoch is the coordinator epoch of the planner that sent it.
@@ -36,7 +37,7 @@ type Work struct {
 // EventKind is what an event reports.
 type EventKind string
 
-// What executors report. A grant ends with one of the last four.
+// These are the events that executors publish. A grant ends with one of the last four.
 const (
 	EventClaim    EventKind = "claim"
 	EventProgress EventKind = "progress"
@@ -46,11 +47,11 @@ const (
 	EventRelease  EventKind = "release"  // it was stopped, through no fault of the bucket
 )
 
-// What the leading planner reports.
+// These are the events that the leading planner publishes.
 const (
 	EventTakeover EventKind = "takeover" // it now dispatches, under Epoch
 	EventLoss     EventKind = "loss"     // the grant's holder is gone
-	EventAbsence  EventKind = "absence"  // the executor is down or stuck; Indexes fail of it
+	EventAbsence  EventKind = "absence"  // the executor is down or stuck, which fails the buckets in Indexes
 	EventCancel   EventKind = "cancel"
 	EventPause    EventKind = "pause"
 	EventResume   EventKind = "resume"

@@ -1,4 +1,5 @@
-// Package endpoint is the shell around each request handler: decoding, tracing and errors.
+// Package endpoint wraps the handlers of the request API. It decodes each request, traces it, and
+// encodes the reply or the error. pkg/client is the other end.
 package endpoint
 
 import (
@@ -34,14 +35,15 @@ type Server struct {
 	Conn     *nats.Conn
 	Tracer   trace.Tracer
 	Failures *service.Failures
-	// MaxRequest is the most bytes of a request.
+	// MaxRequest is the size limit of a request, in bytes.
 	MaxRequest int
-	// Live is false once the service has been replaced. It then stays silent, since its
-	// successor has the request too.
+	// Live returns false once the service has been replaced. The service then sends no replies,
+	// because its successor receives the same requests.
 	Live func() bool
 }
 
-// Endpoint answers one kind of request, in JSON or msgpack as it was asked.
+// Endpoint returns the NATS handler for one kind of request. It replies in the format of the
+// request, JSON or msgpack.
 func Endpoint[Req, Reply any](ctx context.Context, s Server, handle func(context.Context, Req) (Reply, error)) micro.HandlerFunc {
 	return func(request micro.Request) {
 		if !s.Live() {
@@ -51,13 +53,13 @@ func Endpoint[Req, Reply any](ctx context.Context, s Server, handle func(context
 		ctx, span := s.Tracer.Start(messages.ExtractTrace(ctx, header), request.Subject(), trace.WithSpanKind(trace.SpanKindServer))
 		ctx, cancel := context.WithTimeout(service.Traced(ctx), handlerTimeout)
 		defer cancel()
-		packed := wantsMsgpack(header)
-		body, err := answer(ctx, request.Data(), packed, s.MaxRequest, handle)
+		useMsgpack := wantsMsgpack(header)
+		body, err := answer(ctx, request.Data(), useMsgpack, s.MaxRequest, handle)
 		defer service.End(span, err)
 		if err != nil && (errors.Is(err, state.ErrDeposed) || !s.Live()) {
 			return
 		}
-		s.Failures.Note(ctx, "cannot reply", respond(ctx, request, packed, int(s.Conn.MaxPayload()), body, err))
+		s.Failures.Note(ctx, "cannot reply", respond(ctx, request, useMsgpack, int(s.Conn.MaxPayload()), body, err))
 	}
 }
 
@@ -71,29 +73,31 @@ func wantsMsgpack(header nats.Header) bool {
 	return false
 }
 
-func answer[Req, Reply any](ctx context.Context, data []byte, packed bool, limit int, handle func(context.Context, Req) (Reply, error)) (body []byte, err error) {
-	// micro recovers nothing, and one request must not end the process.
+// answer decodes a request, calls handle, and returns the reply as JSON.
+func answer[Req, Reply any](ctx context.Context, data []byte, useMsgpack bool, limit int, handle func(context.Context, Req) (Reply, error)) (body []byte, err error) {
+	// The micro package does not recover from panics, and one request must not end the process.
 	defer func() {
 		if p := recover(); p != nil {
 			err = store.Errorf(store.CodeInternal, "the service failed on this request: %v", p)
 		}
 	}()
-	req, err := decodeRequest[Req](data, packed, limit)
+	req, err := decodeRequest[Req](data, useMsgpack, limit)
 	if err != nil {
 		return nil, err
 	}
 	reply, err := handle(ctx, req)
 	if err != nil {
-		return nil, blameNATS(provision.Explain(err))
+		return nil, markUnavailable(provision.Explain(err))
 	}
 	return codec.JSON(reply)
 }
 
-func decodeRequest[Req any](data []byte, packed bool, limit int) (req Req, err error) {
+// decodeRequest decodes a request of at most limit bytes. It refuses unknown fields.
+func decodeRequest[Req any](data []byte, useMsgpack bool, limit int) (req Req, err error) {
 	if len(data) > limit {
 		return req, store.Errorf(store.CodeInvalid, "the request has %d bytes; the limit is %d", len(data), limit)
 	}
-	if packed && len(data) > 0 {
+	if useMsgpack && len(data) > 0 {
 		data, err = codec.MsgpackToJSON(data)
 	}
 	if err == nil {
@@ -105,8 +109,9 @@ func decodeRequest[Req any](data []byte, packed bool, limit int) (req Req, err e
 	return req, nil
 }
 
-// blameNATS marks the errors of JetStream, which pass, as worth another try.
-func blameNATS(err error) error {
+// markUnavailable returns CodeUnavailable to an error that comes from not reaching JetStream, so that
+// the caller tries again. An error that has a code, or is a definite refusal, is unchanged.
+func markUnavailable(err error) error {
 	_, coded := errors.AsType[store.Code](err)
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
 	if coded || refused && refusal.Code != 503 {
@@ -115,7 +120,9 @@ func blameNATS(err error) error {
 	return store.Errorf(store.CodeUnavailable, "the service cannot reach JetStream: %w", err)
 }
 
-func respond(ctx context.Context, request micro.Request, packed bool, room int, body []byte, failure error) (err error) {
+// respond sends body, or failure if that is not nil. A reply larger than maxPayload is replaced by
+// an error.
+func respond(ctx context.Context, request micro.Request, useMsgpack bool, maxPayload int, body []byte, failure error) (err error) {
 	var refusal *messages.Error
 	if failure != nil {
 		refusal = messages.ErrorOf(failure)
@@ -125,7 +132,7 @@ func respond(ctx context.Context, request micro.Request, packed bool, room int, 
 	}
 	header := nats.Header{"Content-Type": {"application/json"}}
 	messages.InjectTrace(ctx, header)
-	if packed {
+	if useMsgpack {
 		header.Set("Content-Type", messages.ContentTypeMsgpack)
 		if body, err = codec.JSONToMsgpack(body); err != nil {
 			return err
@@ -134,13 +141,13 @@ func respond(ctx context.Context, request micro.Request, packed bool, room int, 
 	if refusal != nil {
 		return request.Error(string(refusal.Code), refusal.Message, body, micro.WithHeaders(micro.Headers(header)))
 	}
-	// NATS would not take it, which the caller sees as a timeout.
-	if size := (&nats.Msg{Header: header, Data: body}).Size(); size > room {
-		wayOut := "raise the NATS server's max_payload"
-		if packed {
-			wayOut = "ask in JSON, or " + wayOut
+	// NATS would refuse a larger reply, and the caller would see only a timeout.
+	if size := (&nats.Msg{Header: header, Data: body}).Size(); size > maxPayload {
+		advice := "raise the NATS server's max_payload"
+		if useMsgpack {
+			advice = "ask in JSON, or " + advice
 		}
-		return respond(ctx, request, packed, room, nil, store.Errorf(store.CodeUnsupported, "the reply has %d bytes, and the limit is %d; %s", size, room, wayOut))
+		return respond(ctx, request, useMsgpack, maxPayload, nil, store.Errorf(store.CodeUnsupported, "the reply has %d bytes, and the limit is %d; %s", size, maxPayload, advice))
 	}
 	if err := request.Respond(body, micro.WithHeaders(micro.Headers(header))); err != nil {
 		return fmt.Errorf("%s: %w", request.Subject(), err)
@@ -148,22 +155,23 @@ func respond(ctx context.Context, request micro.Request, packed bool, room int, 
 	return nil
 }
 
-// Page gathers items while they fit one reply, since a reply over the server's
-// max_payload looks like a timeout to its caller.
+// Page collects the items that fit in one reply. A reply over the server's max_payload would look
+// like a timeout to its caller.
 type Page[T any] struct {
 	Items []T
 	room  int
 }
 
-// NewPage makes a page for a reply of which so many bytes are taken already.
+// NewPage returns an empty page for a reply whose other fields use taken bytes.
 func NewPage[T any](nc *nats.Conn, taken int) *Page[T] {
 	return &Page[T]{Items: []T{}, room: int(min(nc.MaxPayload(), maxReplySize)) - replyHeadroom - taken}
 }
 
-// Add reports whether item was taken. The first always is.
+// Add adds item if it fits, and reports whether it did. The first item is always added.
 func (p *Page[T]) Add(item T) bool {
 	data, err := codec.JSON(item)
-	if p.room -= len(data) + 1; len(p.Items) > 0 && (err != nil || p.room < 0) {
+	p.room -= len(data) + 1
+	if len(p.Items) > 0 && (err != nil || p.room < 0) {
 		return false
 	}
 	p.Items = append(p.Items, item)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -27,16 +28,14 @@ func FuzzRequest(f *testing.F) {
 		}
 		if err != nil {
 			if !errors.Is(err, store.CodeInvalid) {
-				t.Fatalf("refused as %s: %v", store.CodeOf(err), err)
+				t.Fatalf("the request was refused as %s (%v), want %s", store.CodeOf(err), err, store.CodeInvalid)
 			}
 			return
 		}
 		stored, err := codec.JSON(req)
-		if err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, err)
 		if again, err := codec.StrictJSON[messages.CompactRequest](stored); err != nil || again != req {
-			t.Fatalf("%+v became %+v, %v", req, again, err)
+			t.Fatalf("read back %+v and error %v, want %+v", again, err, req)
 		}
 	})
 }
@@ -50,20 +49,20 @@ func TestNoRequestIsSilentlyChanged(t *testing.T) {
 		"\x82\xa7dry_run\xc3\xa7dry_run\xc2",
 	} {
 		if req, err := decodeRequest[messages.CompactRequest]([]byte(body), body[0] != '{', messages.MaxMessageSize); !errors.Is(err, store.CodeInvalid) {
-			t.Errorf("%q gives %+v, %v", body, req, err)
+			t.Errorf("%q gave %+v and error %v, want an invalid request", body, req, err)
 		}
 	}
 }
 
-// refusable keeps the refusal that it is sent.
-type refusable struct {
+// fakeRequest is a request that keeps the error message that it is answered with.
+type fakeRequest struct {
 	micro.Request
 	refusal string
 }
 
-func (*refusable) Respond([]byte, ...micro.RespondOpt) error { return nil }
+func (*fakeRequest) Respond([]byte, ...micro.RespondOpt) error { return nil }
 
-func (r *refusable) Error(_, message string, _ []byte, _ ...micro.RespondOpt) error {
+func (r *fakeRequest) Error(_, message string, _ []byte, _ ...micro.RespondOpt) error {
 	r.refusal = message
 	return nil
 }
@@ -71,9 +70,10 @@ func (r *refusable) Error(_, message string, _ []byte, _ ...micro.RespondOpt) er
 func TestAReplyThatNATSWouldDropIsRefused(t *testing.T) {
 	fractions := []byte("[" + strings.Repeat("0.1,", 200) + "1]") // nine bytes each in msgpack
 	for _, packed := range []bool{false, true} {
-		var request refusable
-		if err := respond(t.Context(), &request, packed, 1000, fractions, nil); err != nil || strings.Contains(request.refusal, "ask in JSON") != packed {
-			t.Errorf("packed %v: %q, %v", packed, request.refusal, err)
+		var request fakeRequest
+		err := respond(t.Context(), &request, packed, 1000, fractions, nil)
+		if err != nil || strings.Contains(request.refusal, "ask in JSON") != packed {
+			t.Errorf("msgpack=%v: got refusal %q and error %v, want advice to ask in JSON only for msgpack", packed, request.refusal, err)
 		}
 	}
 }

@@ -29,11 +29,12 @@ import (
 // again, in case a notification was lost.
 const PollInterval = time.Second
 
+// setUpTimeout bounds applying and opening the streams.
 const setUpTimeout = 15 * time.Second
 
 // Service is one running service's connection, log and tracer.
 type Service struct {
-	// ID tells the service from others of its role.
+	// ID distinguishes the service from others of its role.
 	ID     string
 	Log    *slog.Logger
 	Tracer trace.Tracer
@@ -43,7 +44,8 @@ type Service struct {
 	streams streams.Options
 }
 
-// New does no I/O. A nil log is silent, and nil tracing is the global provider.
+// New returns a service, and does no I/O. If log is nil, nothing is logged. If tracing is nil,
+// OpenTelemetry's global provider is used.
 func New(role messages.Role, nc *nats.Conn, opts streams.Options, log *slog.Logger, tracing trace.TracerProvider) (*Service, error) {
 	if nc == nil {
 		return nil, store.Errorf(store.CodeInvalid, "the %s needs a NATS connection", role)
@@ -69,8 +71,8 @@ func New(role messages.Role, nc *nats.Conn, opts streams.Options, log *slog.Logg
 	}, nil
 }
 
-// Run calls session again and again, each time on freshly applied streams,
-// until ctx ends. It returns an error only if trying again cannot help.
+// Run applies the streams and calls session, and does both again whenever session returns, until
+// ctx ends. It returns an error only if trying again cannot help.
 func (s *Service) Run(ctx context.Context, session func(*state.State) error) error {
 	failures := Failures{Log: s.Log}
 	started := time.Now()
@@ -85,17 +87,19 @@ func (s *Service) Run(ctx context.Context, session func(*state.State) error) err
 		if err == nil {
 			err = session(clusterState)
 		}
-		// A limit that is reached later may pass again, as tables are trimmed and records expire.
+		// An account limit is fatal only at the start. One that is reached later may clear, as
+		// tables are trimmed and records expire.
 		atLimit := provision.AccountFull(err) || provision.TooManyConsumers(err)
 		if atLimit && time.Since(started) < setUpTimeout {
 			return provision.Explain(err)
 		}
 		failures.Note(ctx, "starting over", err)
-		_ = wait.Sleep(ctx, PollInterval/4) // the loop tests ctx
+		_ = wait.Sleep(ctx, PollInterval/4) // The loop checks ctx.
 	}
 	return nil
 }
 
+// open applies the streams and opens the cluster's state.
 func (s *Service) open(ctx context.Context) (*state.State, error) {
 	ctx, cancel := context.WithTimeout(ctx, setUpTimeout)
 	defer cancel()
@@ -109,8 +113,8 @@ func (s *Service) open(ctx context.Context) (*state.State, error) {
 	return clusterState, err
 }
 
-// Present runs work while the service is listed as up, and ends its context if
-// NATS stays out of reach for about ttl.
+// Present runs work under a lease that lists the service as up. It cancels work's context if NATS
+// stays out of reach for about ttl.
 func (s *Service) Present(ctx context.Context, clusterState *state.State, ttl time.Duration, work func(context.Context) error) error {
 	held, err := lease.Acquire(ctx, clusterState.Cluster, state.ServiceLease(s.role, s.ID), ttl, func(lease.Holder) {})
 	if err != nil {
@@ -129,7 +133,8 @@ type Failures struct {
 	lastAt time.Time
 }
 
-// Note logs err, unless it is nil, comes of ctx's end, or was just logged.
+// Note logs err with the message consequence. It logs nothing if err is nil, if ctx has ended, or
+// if it logged the same error last, within a minute.
 func (f *Failures) Note(ctx context.Context, consequence string, err error) {
 	if err == nil || ctx.Err() != nil {
 		return
@@ -138,7 +143,8 @@ func (f *Failures) Note(ctx context.Context, consequence string, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err.Error() != f.last || time.Since(f.lastAt) > time.Minute {
-		f.last, f.lastAt = err.Error(), time.Now()
+		f.last = err.Error()
+		f.lastAt = time.Now()
 		f.Log.WarnContext(ctx, consequence, "error", err)
 	}
 }

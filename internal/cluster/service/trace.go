@@ -14,7 +14,7 @@ import (
 
 const traceparent = "traceparent"
 
-// Traced makes sure that ctx has a trace, so that logs and messages can be
+// Traced returns ctx with a trace, and adds one if there is none. Logs and messages can then be
 // matched up even where nothing records spans.
 func Traced(ctx context.Context) context.Context {
 	if trace.SpanContextFromContext(ctx).IsValid() {
@@ -31,7 +31,8 @@ func Traced(ctx context.Context) context.Context {
 func KeepTrace(ctx context.Context, op *messages.Operation) {
 	header := nats.Header{}
 	messages.InjectTrace(ctx, header)
-	op.TraceID, op.Fold.Traceparent = trace.SpanContextFromContext(ctx).TraceID().String(), header.Get(traceparent)
+	op.TraceID = trace.SpanContextFromContext(ctx).TraceID().String()
+	op.Fold.Traceparent = header.Get(traceparent)
 }
 
 // ResumeTrace continues the trace that a record keeps.

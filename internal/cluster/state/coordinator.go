@@ -16,6 +16,7 @@ var ErrDeposed = store.Errorf(store.CodeUnavailable, "another planner has taken 
 
 // Term is one planner's time as the coordinator.
 type Term struct {
+	// Term is the time for which one planner leads. Its Epoch is the coordinator epoch.
 	Epoch   uint64 `json:"epoch"`
 	Planner string `json:"planner"`
 	// revision fences the term's writes.
@@ -23,14 +24,14 @@ type Term struct {
 }
 
 // BeginTerm raises the coordinator epoch for the holder of the planners' lease.
-func (l *State) BeginTerm(ctx context.Context, planner string, held *lease.Lease) (Term, error) {
+func (s *State) BeginTerm(ctx context.Context, planner string, held *lease.Lease) (Term, error) {
 	for {
-		last, revision, err := read[Term](ctx, l.ops, coordinatorKey)
+		last, revision, err := read[Term](ctx, s.ops, coordinatorKey)
 		if err != nil {
 			return Term{}, err
 		}
-		// Asked between the read and the write, so that a planner that was
-		// frozen at any point cannot depose its successor.
+		// The lease is checked between the read and the write, so that a planner that was frozen at
+		// any point cannot replace its successor.
 		if !held.Held() {
 			return Term{}, lease.ErrLost
 		}
@@ -38,16 +39,16 @@ func (l *State) BeginTerm(ctx context.Context, planner string, held *lease.Lease
 		if last != nil {
 			term.Epoch = last.Epoch + 1
 		}
-		term.revision, err = update(ctx, l.ops, coordinatorKey, term, revision)
+		term.revision, err = update(ctx, s.ops, coordinatorKey, term, revision)
 		if !errors.Is(err, kv.ErrConflict) {
 			return term, err
 		}
 	}
 }
 
-// CheckTerm gives ErrDeposed if the term is over.
-func (l *State) CheckTerm(ctx context.Context, term Term) error {
-	entry, err := l.ops.Get(ctx, coordinatorKey)
+// CheckTerm returns ErrDeposed if the term is over.
+func (s *State) CheckTerm(ctx context.Context, term Term) error {
+	entry, err := s.ops.Get(ctx, coordinatorKey)
 	if err == nil && entry.Revision != term.revision {
 		return ErrDeposed
 	}

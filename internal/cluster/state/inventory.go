@@ -28,8 +28,8 @@ const (
 
 func inventoryKey(executor string) string { return "inventory." + text.Token(executor) }
 
-// Inventory points to an executor's list of stores. It does not expire, so a
-// host that is down stays in every plan.
+// Inventory points to an executor's list of stores. It does not expire, so an executor that is down
+// stays in every plan.
 type Inventory struct {
 	Executor string                 `json:"executor"`
 	Object   string                 `json:"object"`
@@ -38,44 +38,44 @@ type Inventory struct {
 	Tables   []messages.TableStores `json:"tables"`
 }
 
-// PutInventory replaces the list of stores of the executor that holds held.
-// The stores are in the order of a plan.
-func (l *State) PutInventory(ctx context.Context, executor string, held *lease.Lease, stores []plan.Entry) error {
+// PutInventory replaces an executor's list of stores, which must be in the order of a plan. It
+// fails with lease.ErrLost if the executor's lease, held, has ended.
+func (s *State) PutInventory(ctx context.Context, executor string, held *lease.Lease, stores []plan.Entry) error {
 	key := inventoryKey(executor)
-	old, revision, err := read[Inventory](ctx, l.Cluster.Bucket, key)
+	old, revision, err := read[Inventory](ctx, s.Cluster.Bucket, key)
 	if err != nil && !errors.Is(err, store.CodeDamaged) {
 		return err
 	}
 	if old == nil && err == nil {
-		if err := l.checkRoom(ctx, executor); err != nil {
+		if err := s.checkRoom(ctx, executor); err != nil {
 			return err
 		}
 	}
-	// Asked between the read and the checked write, as in BeginTerm.
+	// The lease is checked between the read and the checked write, as in BeginTerm.
 	if !held.Held() {
 		return lease.ErrLost
 	}
 	next := Inventory{Executor: executor, Object: key + "." + rand.Text(), Stores: len(stores), Tables: summarize(stores)}
-	if next.Digest, err = putObject(ctx, l, next.Object, stores); err != nil {
+	if next.Digest, err = putObject(ctx, s, next.Object, stores); err != nil {
 		return err
 	}
-	if _, err := update(ctx, l.Cluster.Bucket, key, next, revision); err != nil {
+	if _, err := update(ctx, s.Cluster.Bucket, key, next, revision); err != nil {
 		return err
 	}
 	if old != nil {
 		ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 		defer cancel()
-		_ = l.removeObject(ctx, old.Object) // the sweep gets what this misses
+		_ = s.removeObject(ctx, old.Object) // the sweep gets what this misses
 	}
 	return nil
 }
 
-// checkRoom keeps out an executor that could get no consumer, and so would hold up every
-// operation that plans it.
-func (l *State) checkRoom(ctx context.Context, executor string) error {
+// checkRoom refuses a new executor if the work stream has no room for its consumer. Such an
+// executor would hold up every operation that plans its stores.
+func (s *State) checkRoom(ctx context.Context, executor string) error {
 	ctx, cancel := context.WithTimeout(ctx, 3*requestTimeout)
 	defer cancel()
-	work, err := l.JS.Stream(ctx, streams.Work)
+	work, err := s.JS.Stream(ctx, streams.Work)
 	if err != nil {
 		return err
 	}
@@ -83,13 +83,15 @@ func (l *State) checkRoom(ctx context.Context, executor string) error {
 	if limit <= 0 || work.CachedInfo().State.Consumers < limit {
 		return nil
 	}
-	if _, err = work.Consumer(ctx, text.Token(executor)); errors.Is(err, jetstream.ErrConsumerNotFound) {
+	_, err = work.Consumer(ctx, text.Token(executor))
+	if errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return store.WithRemedy(store.Errorf(store.CodeInvalid, "a cluster has at most %d executors; forget one that is gone", limit),
 			store.Remedy{Kind: store.RemedyForget})
 	}
 	return err
 }
 
+// summarize counts the stores of each of the first maxSummaryTables tables.
 func summarize(stores []plan.Entry) []messages.TableStores {
 	var tables []messages.TableStores
 	for _, entry := range stores {
@@ -106,13 +108,13 @@ func summarize(stores []plan.Entry) []messages.TableStores {
 }
 
 // Inventories lists every registered executor.
-func (l *State) Inventories(ctx context.Context) ([]Inventory, error) {
-	keys, err := l.Cluster.Keys(ctx, "inventory.*")
+func (s *State) Inventories(ctx context.Context) ([]Inventory, error) {
+	keys, err := s.Cluster.Keys(ctx, "inventory.*")
 	if err != nil {
 		return nil, err
 	}
 	return readAll(ctx, keys, func(ctx context.Context, key string) ([]Inventory, error) {
-		inventory, _, err := read[Inventory](ctx, l.Cluster.Bucket, key)
+		inventory, _, err := read[Inventory](ctx, s.Cluster.Bucket, key)
 		if inventory == nil {
 			return nil, err
 		}
@@ -120,10 +122,10 @@ func (l *State) Inventories(ctx context.Context) ([]Inventory, error) {
 	})
 }
 
-// Forgotten gives those of the executors that are not registered.
-func (l *State) Forgotten(ctx context.Context, executors []string) ([]string, error) {
+// Forgotten returns those of the executors that are not registered.
+func (s *State) Forgotten(ctx context.Context, executors []string) ([]string, error) {
 	return readAll(ctx, executors, func(ctx context.Context, name string) ([]string, error) {
-		entry, err := l.Cluster.Get(ctx, inventoryKey(name))
+		entry, err := s.Cluster.Get(ctx, inventoryKey(name))
 		if err != nil || entry.Value != nil {
 			return nil, err
 		}
@@ -131,21 +133,21 @@ func (l *State) Forgotten(ctx context.Context, executors []string) ([]string, er
 	})
 }
 
-// Stores lists every store of every registered executor, or fails: a plan
-// must never be silently short.
-func (l *State) Stores(ctx context.Context) ([]plan.Entry, error) {
-	keys, err := l.Cluster.Keys(ctx, "inventory.*")
+// Stores lists every store of every registered executor. It fails if any list is unreadable, so
+// that a plan never leaves out stores unnoticed.
+func (s *State) Stores(ctx context.Context) ([]plan.Entry, error) {
+	keys, err := s.Cluster.Keys(ctx, "inventory.*")
 	if err != nil {
 		return nil, err
 	}
 	return readAll(ctx, keys, func(ctx context.Context, key string) ([]plan.Entry, error) {
 		for attempt := 1; ; attempt++ {
-			inventory, _, err := read[Inventory](ctx, l.Cluster.Bucket, key)
+			inventory, _, err := read[Inventory](ctx, s.Cluster.Bucket, key)
 			if inventory == nil {
 				return nil, err
 			}
 			// The executor may replace the object while it is being read.
-			stores, err := getObject[[]plan.Entry](ctx, l, inventory.Object, inventory.Digest)
+			stores, err := getObject[[]plan.Entry](ctx, s, inventory.Object, inventory.Digest)
 			if err == nil {
 				return stores, nil
 			}
@@ -158,8 +160,8 @@ func (l *State) Stores(ctx context.Context) ([]plan.Entry, error) {
 }
 
 // Forget removes an executor that is down from future plans.
-func (l *State) Forget(ctx context.Context, executor string) error {
-	entry, err := l.Cluster.Get(ctx, inventoryKey(executor))
+func (s *State) Forget(ctx context.Context, executor string) error {
+	entry, err := s.Cluster.Get(ctx, inventoryKey(executor))
 	if err != nil {
 		return err
 	}
@@ -167,21 +169,22 @@ func (l *State) Forget(ctx context.Context, executor string) error {
 		return store.WithRemedy(store.Errorf(store.CodeNotFound, "no executor %q is registered", executor),
 			store.Remedy{Kind: store.RemedyListExecutors})
 	}
-	holder, _, err := lease.Read(ctx, l.Cluster, ExecutorLease(executor))
+	holder, _, err := lease.Read(ctx, s.Cluster, ExecutorLease(executor))
 	if err != nil {
 		return err
 	}
 	if holder != nil {
 		return store.Errorf(store.CodeInvalid, "executor %q is up on %s; stop it first", executor, holder.Host)
 	}
-	// A cluster does not answer for a consumer that has no leader yet, and the caller asks again.
-	deleting, cancel := context.WithTimeout(ctx, requestTimeout)
+	// A NATS cluster does not answer for a consumer that has no leader yet, so the wait is short
+	// and the caller asks again.
+	deleteCtx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	err = l.JS.DeleteConsumer(deleting, streams.Work, text.Token(executor))
+	err = s.JS.DeleteConsumer(deleteCtx, streams.Work, text.Token(executor))
 	if err != nil && !errors.Is(err, jetstream.ErrConsumerNotFound) {
 		return err
 	}
-	return l.Cluster.DeleteForGood(ctx, inventoryKey(executor), entry.Revision)
+	return s.Cluster.DeleteForGood(ctx, inventoryKey(executor), entry.Revision)
 }
 
 // readAll runs read on several keys at once, and joins the results in order.

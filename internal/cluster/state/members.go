@@ -7,14 +7,14 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// GroupMembers gives the buckets that an executor last registered as members of replica
+// GroupMembers returns the buckets that an executor last registered as members of replica
 // groups. It is for the holder of the executor's lease, under which the list cannot change.
-func (l *State) GroupMembers(ctx context.Context, executor string) ([]messages.Bucket, error) {
-	inventory, _, err := read[Inventory](ctx, l.Cluster.Bucket, inventoryKey(executor))
+func (s *State) GroupMembers(ctx context.Context, executor string) ([]messages.Bucket, error) {
+	inventory, _, err := read[Inventory](ctx, s.Cluster.Bucket, inventoryKey(executor))
 	if inventory == nil {
 		return nil, err
 	}
-	stores, err := getObject[[]plan.Entry](ctx, l, inventory.Object, inventory.Digest)
+	stores, err := getObject[[]plan.Entry](ctx, s, inventory.Object, inventory.Digest)
 	var members []messages.Bucket
 	for _, entry := range stores {
 		if entry.Group != "" {

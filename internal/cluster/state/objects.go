@@ -20,7 +20,8 @@ const (
 	planPrefix    = "plan."
 )
 
-// storedName stands in for a name that is too long, as an executor's can be once it is escaped.
+// storedName returns an object's name in the object store. It is a hash if the name is too long, as
+// an executor's can be once it is escaped.
 func storedName(name string) string {
 	if blob.CheckName(name) != nil {
 		return "long." + digestOf([]byte(name))
@@ -28,9 +29,9 @@ func storedName(name string) string {
 	return name
 }
 
-// putObject writes under a name that is never used again, since the object
-// store has no checked writes. It returns the content's digest.
-func putObject[T any](ctx context.Context, l *State, name string, value T) (string, error) {
+// putObject stores value and returns its digest. The name must never be used again, because the
+// object store has no checked writes.
+func putObject[T any](ctx context.Context, s *State, name string, value T) (string, error) {
 	data, err := codec.Seal(formatVersion, value)
 	if err != nil {
 		return "", err
@@ -39,16 +40,18 @@ func putObject[T any](ctx context.Context, l *State, name string, value T) (stri
 		return "", store.Errorf(store.CodeInvalid, "%s takes %d bytes, over the limit of %d; use fewer buckets or shorter names",
 			name, len(data), maxObjectSize)
 	}
-	if err := l.objects.Put(ctx, storedName(name), bytes.NewReader(data), int64(len(data))); err != nil {
+	if err := s.objects.Put(ctx, storedName(name), bytes.NewReader(data), int64(len(data))); err != nil {
 		return "", err
 	}
 	return digestOf(data), nil
 }
 
-func getObject[T any](ctx context.Context, l *State, name, digest string) (T, error) {
+// getObject reads an object. It fails with CodeDamaged if the object is missing or does not match
+// digest.
+func getObject[T any](ctx context.Context, s *State, name, digest string) (T, error) {
 	var value T
 	var content objectBuffer
-	switch err := l.objects.Get(ctx, storedName(name), &content); {
+	switch err := s.objects.Get(ctx, storedName(name), &content); {
 	case errors.Is(err, store.CodeNotFound):
 		return value, store.Errorf(store.CodeDamaged, "%s is missing from %s", name, streams.Objects)
 	case errors.Is(err, errOversized), err == nil && digestOf(content) != digest:
@@ -65,7 +68,7 @@ func getObject[T any](ctx context.Context, l *State, name, digest string) (T, er
 
 var errOversized = errors.New("it is larger than any that tamp writes")
 
-// objectBuffer takes up to maxObjectSize bytes.
+// objectBuffer is a writer that refuses more than maxObjectSize bytes.
 type objectBuffer []byte
 
 func (b *objectBuffer) Write(p []byte) (int, error) {
@@ -78,17 +81,18 @@ func (b *objectBuffer) Write(p []byte) (int, error) {
 
 func digestOf(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
-func (l *State) removeObject(ctx context.Context, name string) error {
-	return l.objects.Delete(ctx, storedName(name))
+func (s *State) removeObject(ctx context.Context, name string) error {
+	return s.objects.Delete(ctx, storedName(name))
 }
 
 // PutPlan stores an operation's plan, and returns the digest for its record.
-func (l *State) PutPlan(ctx context.Context, id messages.OperationID, p *plan.Plan) (string, error) {
-	return putObject(ctx, l, planPrefix+string(id), p)
+func (s *State) PutPlan(ctx context.Context, id messages.OperationID, p *plan.Plan) (string, error) {
+	return putObject(ctx, s, planPrefix+string(id), p)
 }
 
-func (l *State) plan(ctx context.Context, op messages.Operation) (*plan.Plan, error) {
-	p, err := getObject[plan.Plan](ctx, l, planPrefix+string(op.ID), op.Fold.PlanDigest)
+// plan reads an operation's plan, and checks it against the digest in the record.
+func (s *State) plan(ctx context.Context, op messages.Operation) (*plan.Plan, error) {
+	p, err := getObject[plan.Plan](ctx, s, planPrefix+string(op.ID), op.Fold.PlanDigest)
 	if err != nil {
 		return nil, err
 	}

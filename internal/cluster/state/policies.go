@@ -14,13 +14,13 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Policy is a policy as of one revision. One without a name does not exist.
+// Policy is a stored policy at one revision. Its Name is empty if the policy does not exist.
 type Policy struct {
 	messages.PolicyStatus
 	revision uint64
 }
 
-// storedPolicy is JSON, so that a KV watcher can read it.
+// storedPolicy is the stored form of a policy. It is JSON, so that a KV watcher can read it.
 type storedPolicy struct {
 	Version int `json:"version"`
 	messages.PolicyStatus
@@ -28,6 +28,7 @@ type storedPolicy struct {
 
 func policyKey(name string) string { return "policy." + text.Token(name) }
 
+// decodePolicy decodes a KV entry. The result has the entry's revision even if there is an error.
 func decodePolicy(key string, entry kv.Entry) (Policy, error) {
 	var stored storedPolicy
 	if entry.Value == nil {
@@ -46,21 +47,23 @@ func decodePolicy(key string, entry kv.Entry) (Policy, error) {
 }
 
 // Policy reads one policy. A damaged one comes with its error, and can be overwritten.
-func (l *State) Policy(ctx context.Context, name string) (Policy, error) {
-	entry, err := l.ops.Get(ctx, policyKey(name))
+func (s *State) Policy(ctx context.Context, name string) (Policy, error) {
+	entry, err := s.ops.Get(ctx, policyKey(name))
 	if err != nil {
 		return Policy{}, err
 	}
 	return decodePolicy(policyKey(name), entry)
 }
 
-// Policies lists the readable policies by name, also when it fails on others.
-func (l *State) Policies(ctx context.Context) (all []Policy, err error) {
+// Policies lists the policies in the order of their names. If some are unreadable, it returns the
+// others together with an error.
+func (s *State) Policies(ctx context.Context) (all []Policy, err error) {
 	var unreadable error
-	_, err = l.ops.Since(ctx, "policy.*", 0, func(key string, entry kv.Entry) error {
+	_, err = s.ops.Since(ctx, "policy.*", 0, func(key string, entry kv.Entry) error {
 		all = slices.DeleteFunc(all, func(older Policy) bool { return policyKey(older.Name) == key })
 		p, err := decodePolicy(key, entry)
-		if unreadable = errors.Join(unreadable, err); p.Name != "" {
+		unreadable = errors.Join(unreadable, err)
+		if p.Name != "" {
 			all = append(all, p)
 		}
 		return nil
@@ -69,22 +72,22 @@ func (l *State) Policies(ctx context.Context) (all []Policy, err error) {
 	return all, errors.Join(err, unreadable)
 }
 
-// Write is the checked write of p, for a batch.
+// Write returns the checked write of p, for use in an atomic batch.
 func (p Policy) Write() (kv.Write, error) {
 	value, err := codec.JSON(storedPolicy{formatVersion, p.PolicyStatus})
 	return kv.Update(policyKey(p.Name), value, p.revision), err
 }
 
 // PutPolicy writes a policy if it is still at its revision, and gives it at the new one.
-func (l *State) PutPolicy(ctx context.Context, p Policy) (Policy, error) {
+func (s *State) PutPolicy(ctx context.Context, p Policy) (Policy, error) {
 	write, err := p.Write()
 	if err == nil {
-		p.revision, err = l.ops.Commit(ctx, write)
+		p.revision, err = s.ops.Commit(ctx, write)
 	}
 	return p, err
 }
 
 // RemovePolicy deletes a policy if it is still at its revision.
-func (l *State) RemovePolicy(ctx context.Context, name string, p Policy) error {
-	return l.ops.DeleteForGood(ctx, policyKey(name), p.revision)
+func (s *State) RemovePolicy(ctx context.Context, name string, p Policy) error {
+	return s.ops.DeleteForGood(ctx, policyKey(name), p.revision)
 }

@@ -10,10 +10,10 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// Holders gives the lease of each of the executors that is up.
-func (l *State) Holders(ctx context.Context, executors []string) (map[string]lease.Holder, error) {
+// Holders returns the lease of each of the executors that is up.
+func (s *State) Holders(ctx context.Context, executors []string) (map[string]lease.Holder, error) {
 	found, err := readAll(ctx, executors, func(ctx context.Context, name string) ([]*lease.Holder, error) {
-		holder, _, err := lease.Read(ctx, l.Cluster, ExecutorLease(name))
+		holder, _, err := lease.Read(ctx, s.Cluster, ExecutorLease(name))
 		return []*lease.Holder{holder}, err
 	})
 	holders := make(map[string]lease.Holder, len(found))
@@ -25,10 +25,10 @@ func (l *State) Holders(ctx context.Context, executors []string) (map[string]lea
 	return holders, err
 }
 
-// Hosts gives the lease epoch of each executor that hosts tables now.
-func (l *State) Hosts(ctx context.Context) (map[string]uint64, error) {
+// Hosts returns the lease epoch of each executor that hosts tables now.
+func (s *State) Hosts(ctx context.Context) (map[string]uint64, error) {
 	hosts := map[string]uint64{}
-	_, err := l.Cluster.Since(ctx, HostLeases, 0, func(key string, entry kv.Entry) error {
+	_, err := s.Cluster.Since(ctx, HostLeases, 0, func(key string, entry kv.Entry) error {
 		holder, err := lease.Decode(key, entry)
 		if name := text.FromToken(key[strings.LastIndexByte(key, '.')+1:]); holder != nil {
 			hosts[name] = holder.Epoch
@@ -41,13 +41,13 @@ func (l *State) Hosts(ctx context.Context) (map[string]uint64, error) {
 }
 
 // Services lists the planners and trackers that are up.
-func (l *State) Services(ctx context.Context) ([]messages.ServiceStatus, error) {
-	keys, err := l.Cluster.Keys(ctx, "service.*.*")
+func (s *State) Services(ctx context.Context) ([]messages.ServiceStatus, error) {
+	keys, err := s.Cluster.Keys(ctx, "service.*.*")
 	if err != nil {
 		return nil, err
 	}
 	return readAll(ctx, keys, func(ctx context.Context, key string) ([]messages.ServiceStatus, error) {
-		holder, _, err := lease.Read(ctx, l.Cluster, key)
+		holder, _, err := lease.Read(ctx, s.Cluster, key)
 		if holder == nil {
 			return nil, err
 		}

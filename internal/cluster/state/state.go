@@ -1,5 +1,5 @@
-// Package state is the services' stored state: which key or object holds
-// what, in which format, and under which checks it is written.
+// Package state reads and writes what the services keep in NATS. It decides which key or object
+// holds what, in which format, and under which checks it is written.
 //
 //	TAMP_OPS      op.<id>                the record (JSON)
 //	              result.<id>.<n>        results that have left the record
@@ -31,7 +31,7 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// formatVersion is that of every msgpack value and object above.
+// formatVersion is the version of every msgpack value and object that this package stores.
 const formatVersion = 1
 
 // requestTimeout bounds one JetStream request that the caller will repeat.
@@ -54,7 +54,7 @@ func ServiceLease(role messages.Role, id string) string {
 	return "service." + string(role) + "." + text.Token(id)
 }
 
-// State is safe for concurrent use.
+// State returns access to the cluster's stored state. It is safe for concurrent use.
 type State struct {
 	JS      jetstream.JetStream
 	Cluster *lease.Bucket
@@ -64,28 +64,28 @@ type State struct {
 	objects blob.Store
 }
 
-// Open binds to streams that have been applied.
+// Open returns the state in streams that streams.Apply has created.
 func Open(ctx context.Context, js jetstream.JetStream) (*State, error) {
-	l := &State{JS: js, Cluster: &lease.Bucket{}, objects: blob.NATS(js, streams.Objects)}
+	s := &State{JS: js, Cluster: &lease.Bucket{}, objects: blob.NATS(js, streams.Objects)}
 	var err error
-	if l.ops, err = kv.Open(ctx, js, streams.Ops); err != nil {
+	if s.ops, err = kv.Open(ctx, js, streams.Ops); err != nil {
 		return nil, err
 	}
-	if l.Cluster.Bucket, err = kv.Open(ctx, js, streams.Cluster); err != nil {
+	if s.Cluster.Bucket, err = kv.Open(ctx, js, streams.Cluster); err != nil {
 		return nil, err
 	}
-	if l.events, err = js.Stream(ctx, streams.Events); err != nil {
+	if s.events, err = js.Stream(ctx, streams.Events); err != nil {
 		return nil, err
 	}
-	return l, nil
+	return s, nil
 }
 
 // Conn is the connection to NATS.
-func (l *State) Conn() *nats.Conn { return l.JS.Conn() }
+func (s *State) Conn() *nats.Conn { return s.JS.Conn() }
 
-// read decodes a key's msgpack value. It gives nil for an absent key.
-func read[T any](ctx context.Context, bucket *kv.Bucket, key string) (*T, uint64, error) {
-	entry, err := bucket.Get(ctx, key)
+// read decodes a key's msgpack value. It returns nil for an absent key.
+func read[T any](ctx context.Context, kvBucket *kv.Bucket, key string) (*T, uint64, error) {
+	entry, err := kvBucket.Get(ctx, key)
 	if err != nil || entry.Value == nil {
 		return nil, entry.Revision, err
 	}
@@ -97,10 +97,10 @@ func read[T any](ctx context.Context, bucket *kv.Bucket, key string) (*T, uint64
 }
 
 // update writes a key's msgpack value if the key is still at revision.
-func update[T any](ctx context.Context, bucket *kv.Bucket, key string, value T, revision uint64) (uint64, error) {
+func update[T any](ctx context.Context, kvBucket *kv.Bucket, key string, value T, revision uint64) (uint64, error) {
 	data, err := codec.Seal(formatVersion, value)
 	if err != nil {
 		return 0, err
 	}
-	return bucket.Commit(ctx, kv.Update(key, data, revision))
+	return kvBucket.Commit(ctx, kv.Update(key, data, revision))
 }

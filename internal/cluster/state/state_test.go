@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/internal/jetstream/lease"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
@@ -18,36 +19,32 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
+// fixture is a test with the state of a new cluster.
 type fixture struct {
 	*testing.T
 	*State
 }
 
+// onBoth runs test on one NATS server and on three.
 func onBoth(t *testing.T, test func(fixture)) {
 	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
 		f := fixture{T: t}
 		js, err := jetstream.New(n.Connect(t))
-		f.check(err)
-		f.check(streams.Apply(t.Context(), js, streams.Options{}))
+		testutil.Must(f, err)
+		testutil.Must(f, streams.Apply(t.Context(), js, streams.Options{}))
 		f.State, err = Open(t.Context(), js)
-		f.check(err)
+		testutil.Must(f, err)
 		test(f)
 	})
 }
 
-func (f fixture) check(err error) {
-	f.Helper()
-	if err != nil {
-		f.Fatal(err)
-	}
-}
-
+// lead takes the planners' lease and begins a term.
 func (f fixture) lead() (*lease.Lease, Term) {
 	held, err := lease.Acquire(f.Context(), f.Cluster, PlannerLease, lease.DefaultTTL, func(lease.Holder) {})
-	f.check(err)
+	testutil.Must(f, err)
 	f.Cleanup(held.Release)
 	term, err := f.BeginTerm(f.Context(), "planner", held)
-	f.check(err)
+	testutil.Must(f, err)
 	return held, term
 }
 
@@ -57,20 +54,20 @@ func TestAReplacedPlannerCanNeitherCreateNorDepose(t *testing.T) {
 		oldLease.Release()
 		_, term := f.lead()
 		if err := f.Create(f.Context(), oldTerm, Slot{}, messages.Operation{ID: "stale"}); !errors.Is(err, kv.ErrConflict) {
-			f.Errorf("a create under the old term: %v", err)
+			f.Errorf("Create under the old term gave %v, want %v", err, kv.ErrConflict)
 		}
 		if _, err := f.BeginTerm(f.Context(), "planner", oldLease); !errors.Is(err, lease.ErrLost) {
-			f.Errorf("a term under the old lease: %v", err)
+			f.Errorf("BeginTerm under the old lease gave %v, want %v", err, lease.ErrLost)
 		}
 		// The second call stands for one whose first reply was lost.
 		for range 2 {
-			f.check(f.Create(f.Context(), term, Slot{}, messages.Operation{ID: "first"}))
+			testutil.Must(f, f.Create(f.Context(), term, Slot{}, messages.Operation{ID: "first"}))
 		}
 		if err := f.Create(f.Context(), term, Slot{}, messages.Operation{ID: "second"}); !errors.Is(err, kv.ErrConflict) {
-			f.Errorf("a create in a full slot: %v", err)
+			f.Errorf("Create in a full slot gave %v, want %v", err, kv.ErrConflict)
 		}
 		if ids, err := f.OperationIDs(f.Context()); err != nil || len(ids) != 1 || ids[0] != "first" {
-			f.Errorf("got %v, %v", ids, err)
+			f.Errorf("got operations %v and error %v, want [first]", ids, err)
 		}
 	})
 }
@@ -78,28 +75,30 @@ func TestAReplacedPlannerCanNeitherCreateNorDepose(t *testing.T) {
 func TestAStaleTrackerWritesNeitherRecordNorResultsNorSlot(t *testing.T) {
 	onBoth(t, func(f fixture) {
 		_, term := f.lead()
-		f.check(f.Create(f.Context(), term, Slot{}, messages.Operation{ID: "op"}))
+		testutil.Must(f, f.Create(f.Context(), term, Slot{}, messages.Operation{ID: "op"}))
 		slot, err := f.Active(f.Context())
-		f.check(err)
+		testutil.Must(f, err)
 		op, revision, err := f.Record(f.Context(), "op")
-		f.check(err)
+		testutil.Must(f, err)
 		advance := func(state messages.State, results int) error {
 			next := op
-			next.State, next.Recent = state, make([]messages.BucketStatus, results)
+			next.State = state
+			next.Recent = make([]messages.BucketStatus, results)
 			packed, err := record.Pack(next)
-			f.check(err)
+			testutil.Must(f, err)
 			_, err = f.Advance(f.Context(), slot, revision, packed)
 			return err
 		}
-		f.check(advance(messages.Running, 40))
+		testutil.Must(f, advance(messages.Running, 40))
 		if err := advance(messages.Failed, 50); !errors.Is(err, kv.ErrConflict) {
-			f.Errorf("the stale write gave %v", err)
+			f.Errorf("the stale write gave %v, want %v", err, kv.ErrConflict)
 		}
 		op, _, err = f.Record(f.Context(), "op")
 		results := 0
-		f.check(errors.Join(err, f.Results(f.Context(), op, 0, func(messages.BucketStatus) { results++ })))
+		testutil.Must(f, err, f.Results(f.Context(), op, 0, func(messages.BucketStatus) { results++ }))
 		if now, err := f.Active(f.Context()); err != nil || now != slot || op.State != messages.Running || results != 40 {
-			f.Errorf("%d results in %+v; the slot is %+v (%v)", results, op, now, err)
+			f.Errorf("got %d results, state %s, slot %+v and error %v; want 40 results, running and slot %+v",
+				results, op.State, now, err, slot)
 		}
 	})
 }
@@ -110,31 +109,37 @@ func TestOnlyOldOrphansAreSwept(t *testing.T) {
 		held, term := f.lead()
 		stores := []plan.Entry{{Executor: "a"}}
 		for _, executor := range []string{"a", "a.b", strings.Repeat("é", 60)} {
-			f.check(f.PutInventory(ctx, executor, held, stores))
+			testutil.Must(f, f.PutInventory(ctx, executor, held, stores))
 		}
 		ops := map[messages.OperationID]messages.Operation{}
 		for _, id := range []messages.OperationID{"kept", "orphan"} {
 			digest, errPlan := f.PutPlan(ctx, id, &plan.Plan{Entries: stores})
 			_, errEvent := f.Publish(ctx, messages.Event{Kind: messages.EventClaim, Operation: id})
-			f.check(errors.Join(errPlan, errEvent))
+			testutil.Must(f, errPlan, errEvent)
 			ops[id] = messages.Operation{ID: id, Fold: messages.Fold{PlanDigest: digest}}
 		}
-		f.check(f.Create(ctx, term, Slot{}, ops["kept"]))
+		testutil.Must(f, f.Create(ctx, term, Slot{}, ops["kept"]))
 		const unfinished = "$O." + streams.Objects + ".C.unfinished"
 		_, err := f.JS.Publish(ctx, unfinished, []byte("x"))
-		f.check(err)
+		testutil.Must(f, err)
 
 		for _, cutoff := range []time.Duration{-time.Hour, time.Hour} {
-			f.check(f.SweepOrphans(ctx, time.Now().Add(cutoff)))
+			testutil.Must(f, f.SweepOrphans(ctx, time.Now().Add(cutoff)))
 			_, errKept := f.plan(ctx, ops["kept"])
 			_, errStores := f.Stores(ctx)
 			kept, errLast := f.LastEvent(ctx, "kept")
 			orphan, errOrphan := f.LastEvent(ctx, "orphan")
 			chunks, errChunks := kv.Subjects(ctx, f.JS, "OBJ_"+streams.Objects, unfinished)
-			f.check(errors.Join(errKept, errStores, errLast, errOrphan, errChunks))
+			testutil.Must(f, errKept, errStores, errLast, errOrphan, errChunks)
 			_, err := f.plan(ctx, ops["orphan"])
-			if swept := cutoff > 0; kept == 0 || errors.Is(err, store.CodeDamaged) != swept || (orphan == 0) != swept || (len(chunks) == 0) != swept {
-				f.Errorf("cutoff %v: events %d and %d, chunks %v, the orphan's plan: %v", cutoff, kept, orphan, chunks, err)
+			if kept == 0 {
+				f.Errorf("cutoff %v: the stored operation has no events, want them kept", cutoff)
+			}
+			planGone := errors.Is(err, store.CodeDamaged)
+			wantGone := cutoff > 0
+			if planGone != wantGone || (orphan == 0) != wantGone || (len(chunks) == 0) != wantGone {
+				f.Errorf("cutoff %v: the orphans are last event %d, chunks %v and a plan with error %v; want all gone = %v",
+					cutoff, orphan, chunks, err, wantGone)
 			}
 		}
 	})

@@ -15,26 +15,26 @@ import (
 
 // Remove deletes an ended operation. The record goes last, so that a removal
 // that was cut short is found again.
-func (l *State) Remove(ctx context.Context, id messages.OperationID) error {
+func (s *State) Remove(ctx context.Context, id messages.OperationID) error {
 	if err := errors.Join(
-		l.ops.Purge(ctx, "result."+string(id)+".*"),
-		l.events.Purge(ctx, jetstream.WithPurgeSubject(messages.EventsOf(id))),
-		l.removeObject(ctx, planPrefix+string(id)),
+		s.ops.Purge(ctx, "result."+string(id)+".*"),
+		s.events.Purge(ctx, jetstream.WithPurgeSubject(messages.EventsOf(id))),
+		s.removeObject(ctx, planPrefix+string(id)),
 	); err != nil {
 		return err
 	}
-	return l.ops.Purge(ctx, messages.OperationKey(id))
+	return s.ops.Purge(ctx, messages.OperationKey(id))
 }
 
 // SweepOrphans deletes what was written before cutoff and that nothing refers
 // to: the plans and inventories of writers that died, the chunks of uploads
 // that were cut short, and events that came after their operation's removal.
-func (l *State) SweepOrphans(ctx context.Context, cutoff time.Time) error {
-	ids, err := l.OperationIDs(ctx)
+func (s *State) SweepOrphans(ctx context.Context, cutoff time.Time) error {
+	ids, err := s.OperationIDs(ctx)
 	if err != nil {
 		return err
 	}
-	inventories, err := l.Inventories(ctx)
+	inventories, err := s.Inventories(ctx)
 	if err != nil {
 		return err
 	}
@@ -45,23 +45,23 @@ func (l *State) SweepOrphans(ctx context.Context, cutoff time.Time) error {
 	for _, inventory := range inventories {
 		used[storedName(inventory.Object)] = true
 	}
-	objects, err := l.objects.List(ctx)
+	objects, err := s.objects.List(ctx)
 	if err != nil {
 		return err
 	}
 	for _, object := range objects {
 		if !used[object.Name] && object.Modified.Before(cutoff) {
-			if err := l.objects.Delete(ctx, object.Name); err != nil {
+			if err := s.objects.Delete(ctx, object.Name); err != nil {
 				return err
 			}
 		}
 	}
-	return errors.Join(l.objects.Tidy(ctx, cutoff), l.sweepEvents(ctx, cutoff, used))
+	return errors.Join(s.objects.Tidy(ctx, cutoff), s.sweepEvents(ctx, cutoff, used))
 }
 
 // sweepEvents purges the events of operations whose plans are not in use.
-func (l *State) sweepEvents(ctx context.Context, cutoff time.Time, used map[string]bool) error {
-	subjects, err := kv.Subjects(ctx, l.JS, streams.Events, messages.AllEvents)
+func (s *State) sweepEvents(ctx context.Context, cutoff time.Time, used map[string]bool) error {
+	subjects, err := kv.Subjects(ctx, s.JS, streams.Events, messages.AllEvents)
 	if err != nil {
 		return err
 	}
@@ -69,9 +69,9 @@ func (l *State) sweepEvents(ctx context.Context, cutoff time.Time, used map[stri
 		if used[planPrefix+strings.Split(subject, ".")[2]] {
 			continue
 		}
-		last, err := l.events.GetLastMsgForSubject(ctx, subject)
+		last, err := s.events.GetLastMsgForSubject(ctx, subject)
 		if err == nil && last.Time.Before(cutoff) {
-			err = l.events.Purge(ctx, jetstream.WithPurgeSubject(subject))
+			err = s.events.Purge(ctx, jetstream.WithPurgeSubject(subject))
 		}
 		if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
 			return err

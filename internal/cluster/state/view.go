@@ -19,25 +19,26 @@ type View struct {
 
 // Refresh brings view up to date with operation id, reading only what is new.
 // The zero View reads everything.
-func (l *State) Refresh(ctx context.Context, id messages.OperationID, view *View) error {
-	op, revision, err := l.Record(ctx, id)
+func (s *State) Refresh(ctx context.Context, id messages.OperationID, view *View) error {
+	op, revision, err := s.Record(ctx, id)
 	if err != nil || revision <= view.Revision {
 		return err
 	}
 	if view.Plan == nil {
-		if view.Plan, err = l.plan(ctx, op); err != nil {
+		if view.Plan, err = s.plan(ctx, op); err != nil {
 			return err
 		}
 		view.Outcomes = make(plan.Outcomes, len(view.Plan.Entries))
 	}
-	err = l.Results(ctx, op, view.Record.Fold.Deltas, func(result messages.BucketStatus) {
+	err = s.Results(ctx, op, view.Record.Fold.Deltas, func(result messages.BucketStatus) {
 		view.Outcomes.Note(result)
 		if view.OnResult != nil {
 			view.OnResult(result)
 		}
 	})
 	if err == nil {
-		view.Record, view.Revision = op, revision
+		view.Record = op
+		view.Revision = revision
 	}
 	return err
 }

@@ -16,15 +16,15 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// ErrConflict means that a checked key has another revision. The cause can be
-// the caller's own write, repeated after its reply was lost: read to find out.
+// ErrConflict means that a checked key has another revision. The cause can be the caller's own
+// write, repeated after its reply was lost. Read the key to find out.
 var ErrConflict = errors.New("the key has changed")
 
 // Write sets one key, or deletes it if Value is nil.
 type Write struct {
 	Key   string
 	Value []byte
-	// TTL, at least a second if set, makes the value or delete marker expire.
+	// TTL, if set, makes the value or the tombstone expire. It must be at least a second.
 	TTL time.Duration
 	// If, when set, must hold for the whole commit to happen.
 	If *Check
@@ -36,7 +36,7 @@ type Check struct {
 	Revision uint64
 }
 
-// Update sets key if it is still at revision.
+// Update returns a Write that sets key if the key is still at revision.
 func Update(key string, value []byte, revision uint64) Write {
 	return Write{Key: key, Value: value, If: &Check{Key: key, Revision: revision}}
 }
@@ -45,8 +45,8 @@ const errWrongRevision jetstream.ErrorCode = 10071
 
 const commitAttempts = 5
 
-// Commit makes all of the writes or none, and returns the revision of the last.
-// After an error other than ErrConflict they may still land.
+// Commit makes all of the writes or none, and returns the revision of the last. After an error
+// other than ErrConflict, the writes may still take effect.
 func (b *Bucket) Commit(ctx context.Context, writes ...Write) (uint64, error) {
 	msgs := make([]*nats.Msg, len(writes))
 	for i, write := range writes {
@@ -55,21 +55,23 @@ func (b *Bucket) Commit(ctx context.Context, writes ...Write) (uint64, error) {
 	return Publish(ctx, b.js.Conn(), msgs...)
 }
 
-// Publish is Commit for any stream's messages, of which one must carry a check.
+// Publish stores messages in any stream, all or none, as Commit does for keys. One of the messages
+// must carry a check, which makes it safe to repeat them.
 func Publish(ctx context.Context, nc *nats.Conn, msgs ...*nats.Msg) (uint64, error) {
 	for attempt := 1; ; attempt++ {
 		revision, err := send(ctx, nc, msgs)
 		if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == errWrongRevision {
 			return 0, ErrConflict
 		}
-		// Repeating a checked write is safe, and is the only way to learn its
-		// fate. It also covers error 10164, which means only "busy".
+		// Repeating a checked write is safe, and is the only way to learn whether it was stored.
+		// Repeating also handles error 10164, which means only that the key is busy.
 		if err == nil || attempt == commitAttempts || wait.Sleep(ctx, time.Duration(attempt*attempt)*5*time.Millisecond) != nil {
 			return revision, err
 		}
 	}
 }
 
+// send makes one attempt to store the messages, as an atomic batch if there are several.
 func send(ctx context.Context, nc *nats.Conn, msgs []*nats.Msg) (uint64, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
@@ -108,6 +110,7 @@ func send(ctx context.Context, nc *nats.Conn, msgs []*nats.Msg) (uint64, error) 
 	return ack.Sequence, nil
 }
 
+// message returns the NATS message that makes a write.
 func (b *Bucket) message(ctx context.Context, write Write) *nats.Msg {
 	msg := nats.NewMsg(b.prefix + write.Key)
 	msg.Data = write.Value
@@ -127,8 +130,8 @@ func (b *Bucket) message(ctx context.Context, write Write) *nats.Msg {
 	return msg
 }
 
-// Delete removes key if it is still at revision. The marker that tells watchers
-// expires, so the bucket must allow TTLs.
+// Delete removes key if it is still at revision. The tombstone that tells watchers of the delete
+// expires, so the KV bucket must allow TTLs.
 func (b *Bucket) Delete(ctx context.Context, key string, revision uint64) error {
 	write := Update(key, nil, revision)
 	write.TTL = 10 * time.Second
@@ -136,8 +139,8 @@ func (b *Bucket) Delete(ctx context.Context, key string, revision uint64) error 
 	return err
 }
 
-// DeleteForGood is Delete with a marker that stays. When a key has no message left, a
-// server that was killed can bring an older value back.
+// DeleteForGood is like Delete, but its tombstone does not expire. This matters because a server
+// that was killed can bring back an older value of a key that has no message left.
 func (b *Bucket) DeleteForGood(ctx context.Context, key string, revision uint64) error {
 	_, err := b.Commit(ctx, Update(key, nil, revision))
 	return err

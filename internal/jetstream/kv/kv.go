@@ -13,13 +13,13 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// attemptTimeout bounds one request. A cluster that is electing a leader drops
-// requests, so asking again beats waiting.
+// attemptTimeout bounds one request. A cluster that is electing a leader drops requests, so it is
+// better to ask again than to wait.
 const attemptTimeout = 2 * time.Second
 
 const operationHeader = "KV-Operation"
 
-// Bucket is safe for concurrent use.
+// Bucket is a JetStream KV bucket. It is safe for concurrent use.
 type Bucket struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
@@ -27,7 +27,7 @@ type Bucket struct {
 	prefix string
 }
 
-// Open binds to an existing bucket.
+// Open returns an existing KV bucket.
 func Open(ctx context.Context, js jetstream.JetStream, name string) (*Bucket, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
@@ -38,8 +38,8 @@ func Open(ctx context.Context, js jetstream.JetStream, name string) (*Bucket, er
 	return &Bucket{js: js, stream: stream, name: "KV_" + name, prefix: "$KV." + name + "."}, nil
 }
 
-// Entry is a key's latest state. Only a checked write proves that it was
-// current: a deposed NATS leader answers for a few more seconds.
+// Entry is a key's latest state. It may be stale, because a NATS leader that has been replaced
+// answers for a few more seconds. Only a checked write proves that it was current.
 type Entry struct {
 	// Value is nil for a key that is absent or deleted.
 	Value []byte
@@ -59,6 +59,7 @@ func Last(ctx context.Context, stream jetstream.Stream, subject string) (Entry, 
 	return entryOf(stream.GetLastMsgForSubject(ctx, subject))
 }
 
+// entryOf converts the result of reading a message to an Entry.
 func entryOf(msg *jetstream.RawStreamMsg, err error) (Entry, error) {
 	switch {
 	case errors.Is(err, jetstream.ErrMsgNotFound):
@@ -72,11 +73,11 @@ func entryOf(msg *jetstream.RawStreamMsg, err error) (Entry, error) {
 }
 
 // Since visits, in the order of their writes, the keys that match a subject pattern and
-// have changed after a revision. It gives the revision to go on from, also with an error.
+// have changed after a revision. It returns the revision to go on from, also with an error.
 func (b *Bucket) Since(ctx context.Context, pattern string, revision uint64, visit func(key string, entry Entry) error) (uint64, error) {
 	for {
-		attempt, cancel := context.WithTimeout(ctx, attemptTimeout)
-		msg, err := b.stream.GetMsg(attempt, revision+1, jetstream.WithGetMsgSubject(b.prefix+pattern))
+		attemptCtx, cancel := context.WithTimeout(ctx, attemptTimeout)
+		msg, err := b.stream.GetMsg(attemptCtx, revision+1, jetstream.WithGetMsgSubject(b.prefix+pattern))
 		cancel()
 		entry, err := entryOf(msg, err)
 		if err == nil && entry.Revision != 0 {
@@ -103,7 +104,7 @@ func (b *Bucket) Keys(ctx context.Context, pattern string) ([]string, error) {
 func Subjects(ctx context.Context, js jetstream.JetStream, name, pattern string) ([]string, error) {
 	ctx, cancel := context.WithTimeout(ctx, 2*attemptTimeout)
 	defer cancel()
-	// A handle of its own, because Info writes to the one that it is called on.
+	// This uses a stream handle of its own, because Info modifies the handle that it is called on.
 	stream, err := js.Stream(ctx, name)
 	if err != nil {
 		return nil, err
@@ -120,8 +121,8 @@ func Subjects(ctx context.Context, js jetstream.JetStream, name, pattern string)
 	return subjects, nil
 }
 
-// Purge removes the keys that match a subject pattern, and leaves no marker. So older
-// values may come back after a crash of the server, and readers must expect that.
+// Purge removes the keys that match a subject pattern, and leaves no tombstone. Older values may
+// therefore come back after a crash of the server, and readers must expect that.
 func (b *Bucket) Purge(ctx context.Context, pattern string) error {
 	return b.stream.Purge(ctx, jetstream.WithPurgeSubject(b.prefix+pattern))
 }

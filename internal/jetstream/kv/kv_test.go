@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/streams"
@@ -20,36 +21,33 @@ func open(t *testing.T, n *natstest.NATS) *kv.Bucket {
 	if err == nil {
 		err = streams.Apply(t.Context(), js, streams.Options{})
 	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	bucket, err := kv.Open(t.Context(), js, streams.Ops)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return bucket
+	testutil.Must(t, err)
+	kvBucket, err := kv.Open(t.Context(), js, streams.Ops)
+	testutil.Must(t, err)
+	return kvBucket
 }
 
-func TestOneOfRacingBatchesLandsWhole(t *testing.T) {
+func TestOneOfRacingBatchesIsStoredWhole(t *testing.T) {
 	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
-		buckets := []*kv.Bucket{open(t, n), open(t, n), open(t, n), open(t, n)}
+		kvBuckets := []*kv.Bucket{open(t, n), open(t, n), open(t, n), open(t, n)}
 		for round := range 10 {
 			slot := fmt.Sprint("slot.", round)
 			var winners atomic.Int32
 			var racers sync.WaitGroup
-			for i, bucket := range buckets {
+			for i, kvBucket := range kvBuckets {
 				racers.Go(func() {
 					own := fmt.Sprint("own.", round, ".", i)
-					if _, err := bucket.Commit(t.Context(), kv.Write{Key: own, Value: []byte("x")}, kv.Update(slot, []byte(own), 0)); err == nil {
+					if _, err := kvBucket.Commit(t.Context(), kv.Write{Key: own, Value: []byte("x")}, kv.Update(slot, []byte(own), 0)); err == nil {
 						winners.Add(1)
 					}
 				})
 			}
 			racers.Wait()
-			entry, errGet := buckets[0].Get(t.Context(), slot)
-			keys, errKeys := buckets[0].Keys(t.Context(), fmt.Sprint("own.", round, ".*"))
+			entry, errGet := kvBuckets[0].Get(t.Context(), slot)
+			keys, errKeys := kvBuckets[0].Keys(t.Context(), fmt.Sprint("own.", round, ".*"))
 			if errors.Join(errGet, errKeys) != nil || winners.Load() > 1 || len(keys) != 1 || keys[0] != string(entry.Value) {
-				t.Fatalf("%d winners; the slot holds %q beside %v (%v, %v)", winners.Load(), entry.Value, keys, errGet, errKeys)
+				t.Fatalf("got %d winners, slot %q, keys %v and errors %v, %v; want at most one winner, and only the key that the slot names",
+					winners.Load(), entry.Value, keys, errGet, errKeys)
 			}
 		}
 	})
@@ -57,22 +55,24 @@ func TestOneOfRacingBatchesLandsWhole(t *testing.T) {
 
 func TestABatchIsFencedByAnotherKey(t *testing.T) {
 	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
-		bucket := open(t, n)
-		stale, errFirst := bucket.Commit(t.Context(), kv.Update("epoch", []byte("1"), 0))
-		current, errSecond := bucket.Commit(t.Context(), kv.Update("epoch", []byte("2"), stale))
-		if err := errors.Join(errFirst, errSecond); err != nil {
-			t.Fatal(err)
-		}
+		kvBucket := open(t, n)
+		stale, errFirst := kvBucket.Commit(t.Context(), kv.Update("epoch", []byte("1"), 0))
+		current, errSecond := kvBucket.Commit(t.Context(), kv.Update("epoch", []byte("2"), stale))
+		testutil.Must(t, errors.Join(errFirst, errSecond))
 		create := func(epoch uint64) error {
-			_, err := bucket.Commit(t.Context(),
-				kv.Write{Key: "record", Value: []byte("x"), If: &kv.Check{Key: "epoch", Revision: epoch}}, kv.Update("slot", []byte("x"), 0))
+			_, err := kvBucket.Commit(t.Context(),
+				kv.Write{
+					Key:   "record",
+					Value: []byte("x"),
+					If:    &kv.Check{Key: "epoch", Revision: epoch},
+				}, kv.Update("slot", []byte("x"), 0))
 			return err
 		}
 		if err := create(stale); !errors.Is(err, kv.ErrConflict) {
-			t.Fatalf("under a stale epoch: %v", err)
+			t.Fatalf("a batch under a stale epoch gave %v, want %v", err, kv.ErrConflict)
 		}
 		if err := create(current); err != nil {
-			t.Fatalf("under the current epoch: %v", err)
+			t.Fatalf("a batch under the current epoch gave %v, want no error", err)
 		}
 	})
 }

@@ -1,4 +1,5 @@
-// Package lease gives one process at a time a key that expires unless renewed.
+// Package lease implements leases on JetStream. A lease is a KV key that one process holds at a
+// time, and that expires unless that process renews it.
 package lease
 
 import (
@@ -31,7 +32,7 @@ const (
 // ErrLost is why a lease's context ends when it could not be renewed.
 var ErrLost = store.Errorf(store.CodeCancelled, "the lease could not be renewed")
 
-// TTL is the lease time to use for a configured one.
+// TTL validates a configured lease time, and returns the one to use. Zero means DefaultTTL.
 func TTL(configured time.Duration) (time.Duration, error) {
 	ttl := cmp.Or(configured, DefaultTTL)
 	if ttl < minTTL {
@@ -44,19 +45,19 @@ func TTL(configured time.Duration) (time.Duration, error) {
 	return ttl.Truncate(time.Second), nil
 }
 
-// Bucket is where one service keeps its leases.
+// Bucket is the KV bucket in which a service keeps its leases.
 type Bucket struct {
 	*kv.Bucket
-	// Owner, if set, is unique to a service that has finished with a key before
-	// it asks for that again, and so need not wait for itself.
+	// Owner, if set, identifies one running service, which must have finished with a key before it
+	// acquires that key again. The service then need not wait for its own old lease to expire.
 	Owner string
 }
 
-// Holder is who has a lease.
+// Holder is the value of a lease's key, which describes the process that holds it.
 type Holder struct {
-	// Incarnation is random, and tells a holder its own writes.
+	// Incarnation is random, and lets a holder recognise its own writes.
 	Incarnation string `json:"incarnation"`
-	// Owner is that of the holder's Bucket.
+	// Owner is the Owner of the holder's Bucket.
 	Owner string `json:"owner,omitempty"`
 	// TTL is how long the lease lasts unless it is renewed.
 	TTL time.Duration `json:"ttl"`
@@ -70,9 +71,9 @@ type Holder struct {
 	Stuck bool `json:"stuck,omitempty"`
 }
 
-// Read gives the holder of key, or nil, and the revision to check against.
-func Read(ctx context.Context, bucket *Bucket, key string) (*Holder, uint64, error) {
-	entry, err := bucket.Get(ctx, key)
+// Read returns the holder of key, or nil, and the revision to check against.
+func Read(ctx context.Context, kvBucket *Bucket, key string) (*Holder, uint64, error) {
+	entry, err := kvBucket.Get(ctx, key)
 	if err != nil {
 		return nil, 0, err
 	}
@@ -80,7 +81,7 @@ func Read(ctx context.Context, bucket *Bucket, key string) (*Holder, uint64, err
 	return holder, entry.Revision, err
 }
 
-// Decode gives the holder that an entry names, or nil.
+// Decode returns the holder that an entry names, or nil.
 func Decode(key string, entry kv.Entry) (*Holder, error) {
 	if entry.Value == nil {
 		return nil, nil
@@ -96,14 +97,14 @@ func Decode(key string, entry kv.Entry) (*Holder, error) {
 
 // Lease is a lease that was acquired. It renews itself until Release.
 type Lease struct {
-	bucket *Bucket
-	key    string
-	ttl    time.Duration
-	holder Holder
-	ended  atomic.Uint64
-	stuck  atomic.Bool
-	// news brings the next renewal forward.
-	news chan struct{}
+	kvBucket *Bucket
+	key      string
+	ttl      time.Duration
+	holder   Holder
+	ended    atomic.Uint64
+	stuck    atomic.Bool
+	// renewNow brings the next renewal forward.
+	renewNow wait.Signal
 
 	ctx     context.Context
 	end     context.CancelCauseFunc
@@ -116,25 +117,26 @@ type Lease struct {
 
 // Acquire waits until key is free or has run out, and takes it. It calls waiting once for each
 // holder that it has to wait for.
-func Acquire(ctx context.Context, bucket *Bucket, key string, ttl time.Duration, waiting func(Holder)) (*Lease, error) {
+func Acquire(ctx context.Context, kvBucket *Bucket, key string, ttl time.Duration, onWait func(Holder)) (*Lease, error) {
 	host, _ := os.Hostname() // only shown to people
-	l := &Lease{bucket: bucket, key: key, ttl: ttl, news: make(chan struct{}, 1), stopped: make(chan struct{})}
-	l.holder = Holder{Incarnation: rand.Text(), Owner: bucket.Owner, TTL: ttl, Host: host}
+	l := &Lease{kvBucket: kvBucket, key: key, ttl: ttl, renewNow: wait.NewSignal(), stopped: make(chan struct{})}
+	l.holder = Holder{Incarnation: rand.Text(), Owner: kvBucket.Owner, TTL: ttl, Host: host}
 	var age Age
 	var waitedFor string
 	for {
-		holder, revision, err := Read(ctx, bucket, key)
+		holder, revision, err := Read(ctx, kvBucket, key)
 		switch {
 		case err != nil:
 			return nil, err
 		case holder != nil && holder.Incarnation == l.holder.Incarnation:
-			l.holder.Epoch = holder.Epoch // our write landed, and its reply was lost
-		case holder == nil, bucket.Owner != "" && holder.Owner == bucket.Owner, age.Lapsed(*holder, revision):
-			l.holder.Epoch, l.holder.Started = 0, time.Now().UTC()
+			l.holder.Epoch = holder.Epoch // Our write was stored, and its reply was lost.
+		case holder == nil, kvBucket.Owner != "" && holder.Owner == kvBucket.Owner, age.Lapsed(*holder, revision):
+			l.holder.Epoch = 0
+			l.holder.Started = time.Now().UTC()
 		default:
 			if holder.Incarnation != waitedFor {
 				waitedFor = holder.Incarnation
-				waiting(*holder)
+				onWait(*holder)
 			}
 			if err := wait.Sleep(ctx, waitInterval); err != nil {
 				return nil, err
@@ -142,28 +144,33 @@ func Acquire(ctx context.Context, bucket *Bucket, key string, ttl time.Duration,
 			continue
 		}
 		l.revision = revision
-		if err := l.write(ctx); err == nil {
+		err = l.write(ctx)
+		if err == nil {
 			break
-		} else if !errors.Is(err, kv.ErrConflict) {
+		}
+		if !errors.Is(err, kv.ErrConflict) {
 			return nil, err
 		}
 	}
 	l.holder.Epoch = cmp.Or(l.holder.Epoch, l.revision)
 	l.ctx, l.end = context.WithCancelCause(ctx)
-	// Renewal outlives ctx: the name stays taken while its work is stopping.
-	var renewing context.Context
-	renewing, l.stop = context.WithCancel(context.WithoutCancel(ctx))
-	go l.keep(renewing)
+	// Renewal goes on after ctx ends, so that the key stays taken while the holder's work is
+	// stopping.
+	var renewCtx context.Context
+	renewCtx, l.stop = context.WithCancel(context.WithoutCancel(ctx))
+	go l.renew(renewCtx)
 	return l, nil
 }
 
-// Context ends with Acquire's, or with ErrLost before anyone else can hold the lease.
+// Context returns a context that ends when Acquire's does, or on Release. If the lease cannot be
+// renewed, it ends with the cause ErrLost before anyone else can hold the lease.
 func (l *Lease) Context() context.Context { return l.ctx }
 
-// Held asks the clock, and so is right even just after the process was frozen.
+// Held reports whether the lease is still held. It reads the clock, and so is right even just after
+// the process was frozen.
 func (l *Lease) Held() bool { return l.ctx.Err() == nil && time.Now().Before(*l.expiry.Load()) }
 
-// Epoch is higher than that of any earlier holder.
+// Epoch returns the lease's epoch, which is higher than that of any earlier holder.
 func (l *Lease) Epoch() uint64 { return l.holder.Epoch }
 
 // SetEnded sets Holder.Ended from the next renewal on.
@@ -172,10 +179,7 @@ func (l *Lease) SetEnded(claim uint64) { l.ended.Store(claim) }
 // SetStuck sets Holder.Stuck, and renews at once if that is a change.
 func (l *Lease) SetStuck(stuck bool) {
 	if l.stuck.Swap(stuck) != stuck {
-		select {
-		case l.news <- struct{}{}:
-		default:
-		}
+		l.renewNow.Set()
 	}
 }
 
@@ -187,22 +191,25 @@ func (l *Lease) Release() {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(l.ctx), time.Second)
 	defer cancel()
 	if l.refresh(ctx) == nil {
-		_ = l.bucket.Delete(ctx, l.key, l.revision)
+		_ = l.kvBucket.Delete(ctx, l.key, l.revision)
 	}
 }
 
+// write takes or renews the lease with a checked write.
 func (l *Lease) write(ctx context.Context) error {
 	holder := l.holder
-	holder.Ended, holder.Stuck = l.ended.Load(), l.stuck.Load()
+	holder.Ended = l.ended.Load()
+	holder.Stuck = l.stuck.Load()
 	value, err := codec.Seal(formatVersion, holder)
 	if err != nil {
 		return err
 	}
 	write := kv.Update(l.key, value, l.revision)
 	write.TTL = l.ttl
-	// Counted from before the server's clock starts, less a tenth to stop in.
+	// The local expiry is counted from before the server's starts, and is a tenth shorter, which
+	// leaves the holder time to stop.
 	expiry := time.Now().Add(l.ttl - l.ttl/10)
-	revision, err := l.bucket.Commit(ctx, write)
+	revision, err := l.kvBucket.Commit(ctx, write)
 	if err == nil {
 		l.revision = revision
 		l.expiry.Store(&expiry)
@@ -212,7 +219,7 @@ func (l *Lease) write(ctx context.Context) error {
 
 // refresh learns the revision of a write whose reply was lost.
 func (l *Lease) refresh(ctx context.Context) error {
-	holder, revision, err := Read(ctx, l.bucket, l.key)
+	holder, revision, err := Read(ctx, l.kvBucket, l.key)
 	if err != nil {
 		return err
 	}
@@ -223,27 +230,30 @@ func (l *Lease) refresh(ctx context.Context) error {
 	return nil
 }
 
-func (l *Lease) keep(ctx context.Context) {
+// renew renews the lease five times per TTL, and sooner after a failure, until ctx ends or the
+// lease is lost.
+func (l *Lease) renew(ctx context.Context) {
 	defer close(l.stopped)
 	defer l.end(ErrLost)
 	for delay := l.ttl / 5; ; {
-		attempt, cancel := context.WithDeadline(ctx, *l.expiry.Load())
+		attemptCtx, cancel := context.WithDeadline(ctx, *l.expiry.Load())
 		select {
-		case <-attempt.Done():
-		case <-l.news:
+		case <-attemptCtx.Done():
+		case <-l.renewNow:
 		case <-time.After(delay):
 		}
-		err := attempt.Err()
+		err := attemptCtx.Err()
 		if err == nil {
-			err = l.write(attempt)
+			err = l.write(attemptCtx)
 		}
-		if delay = l.ttl / 5; err != nil {
+		delay = l.ttl / 5
+		if err != nil {
 			delay = l.ttl / 50
 		}
 		if errors.Is(err, kv.ErrConflict) {
-			err = l.refresh(attempt)
+			err = l.refresh(attemptCtx)
 		}
-		over := errors.Is(err, ErrLost) || err != nil && attempt.Err() != nil
+		over := errors.Is(err, ErrLost) || err != nil && attemptCtx.Err() != nil
 		cancel()
 		if over {
 			return

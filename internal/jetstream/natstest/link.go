@@ -9,7 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 )
 
-// Link is one client's network, which a test can break.
+// Link is one client's network connection to NATS, which a test can break.
 type Link struct {
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -37,10 +37,11 @@ func (l *Link) Cut() {
 	for _, conn := range l.conns {
 		_ = conn.Close()
 	}
-	l.conns, l.deaf = nil, false
+	l.conns = nil
+	l.deaf = false
 }
 
-// Deafen loses all that the server sends, until Cut.
+// Deafen drops everything that the server sends, until Cut.
 func (l *Link) Deafen() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -57,7 +58,8 @@ func (l *Link) Heal() { l.set(false, false) }
 func (l *Link) set(cut, frozen bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.cut, l.frozen = cut, frozen
+	l.cut = cut
+	l.frozen = frozen
 	l.changed.Broadcast()
 }
 
@@ -74,13 +76,14 @@ func (l *Link) Dial(network, address string) (net.Conn, error) {
 	}
 	client, near := net.Pipe()
 	l.conns = append(l.conns, far, near)
-	go l.carry(near, far, false)
-	go l.carry(far, near, true)
+	go l.forward(near, far, false)
+	go l.forward(far, near, true)
 	return client, nil
 }
 
-// carry buffers as a network does, so that a freeze does not block the sender.
-func (l *Link) carry(from, to net.Conn, inbound bool) {
+// forward copies data in one direction. It buffers as a network does, so that a freeze does not
+// block the sender.
+func (l *Link) forward(from, to net.Conn, inbound bool) {
 	inFlight := make(chan []byte, 1<<14)
 	go func() {
 		defer close(inFlight)
@@ -99,9 +102,11 @@ func (l *Link) carry(from, to net.Conn, inbound bool) {
 			l.changed.Wait()
 		}
 		lost := inbound && l.deaf
-		if l.mu.Unlock(); !lost {
+		l.mu.Unlock()
+		if !lost {
 			_, _ = to.Write(data) // a closed end stops the reader
 		}
 	}
-	_, _ = from.Close(), to.Close()
+	_ = from.Close()
+	_ = to.Close()
 }

@@ -33,8 +33,8 @@ func Single(t testing.TB, tweaks ...func(*server.Options)) *NATS {
 func Cluster(t testing.TB, tweaks ...func(*server.Options)) *NATS {
 	t.Helper()
 	n := &NATS{}
-	// A clustered server needs a route to start with. The first one's leads to a
-	// listener that never answers, and it learns of the others when they call.
+	// A clustered server needs a route to start with. The first server's route leads to a listener
+	// that never answers, and that server learns of the others when they connect.
 	silent := listen(t)
 	routes := []*url.URL{route(silent.Addr())}
 	for i := range 3 {
@@ -78,13 +78,15 @@ func options(t testing.TB, name string) *server.Options {
 	}
 }
 
+// add starts one more node, and stops it when the test ends.
 func (n *NATS) add(t testing.TB, opts *server.Options, tweaks []func(*server.Options)) {
 	t.Helper()
 	for _, tweak := range tweaks {
 		tweak(opts)
 	}
 	i := len(n.Nodes)
-	n.Nodes, n.options = append(n.Nodes, nil), append(n.options, opts)
+	n.Nodes = append(n.Nodes, nil)
+	n.options = append(n.options, opts)
 	n.Restart(t, i)
 	t.Cleanup(func() { n.Stop(i) })
 	if address, ok := n.Nodes[i].Addr().(*net.TCPAddr); ok {

@@ -30,7 +30,9 @@ func Limited(t testing.TB, account, serverLimits string) func(*server.Options) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		opts.Accounts, opts.Users, opts.NoAuthUser = parsed.Accounts, parsed.Users, parsed.NoAuthUser
+		opts.Accounts = parsed.Accounts
+		opts.Users = parsed.Users
+		opts.NoAuthUser = parsed.NoAuthUser
 		opts.JetStreamLimits = parsed.JetStreamLimits
 	}
 }
@@ -40,7 +42,8 @@ func Leaf(t testing.TB, tweaks ...func(*server.Options)) *NATS {
 	t.Helper()
 	var hubOptions *server.Options
 	hub := Single(t, func(opts *server.Options) {
-		opts.ServerName, opts.JetStream = "hub", false
+		opts.ServerName = "hub"
+		opts.JetStream = false
 		// The server does not tell which port it chose for leaf nodes, so one is chosen here.
 		free := listen(t)
 		_, port, _ := net.SplitHostPort(free.Addr().String())
@@ -58,13 +61,14 @@ func Leaf(t testing.TB, tweaks ...func(*server.Options)) *NATS {
 	return leaf
 }
 
-// AsVersion gives the URL of a relay to the first node, whose greeting names another version.
+// AsVersion returns the URL of a relay to the first node, whose greeting names another version.
 // Its clients must close before the test ends.
 func (n *NATS) AsVersion(t testing.TB, version string) string {
 	t.Helper()
 	var relays sync.WaitGroup
 	t.Cleanup(relays.Wait)
-	listener, address := listen(t), n.Nodes[0].Addr().String()
+	listener := listen(t)
+	address := n.Nodes[0].Addr().String()
 	relays.Go(func() {
 		for {
 			client, err := listener.Accept()
@@ -77,6 +81,8 @@ func (n *NATS) AsVersion(t testing.TB, version string) string {
 	return "nats://" + listener.Addr().String()
 }
 
+// relay copies traffic between a client and a node, and replaces the version in the node's
+// greeting.
 func relay(client net.Conn, address, version string) {
 	defer func() { _ = client.Close() }()
 	node, err := net.Dial("tcp", address)

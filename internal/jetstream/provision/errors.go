@@ -28,7 +28,7 @@ const (
 	errBatchTooLarge    jetstream.ErrorCode = 10199
 )
 
-// codeOf is 0 unless err is a refusal by JetStream.
+// codeOf returns the code of a JetStream API error, or 0 for any other error.
 func codeOf(err error) jetstream.ErrorCode {
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok {
 		return refusal.ErrorCode

@@ -18,8 +18,9 @@ const (
 	minStreamBytes = 1 << 20
 )
 
-// create makes a stream, and gives up what NATS refuses and tamp can do without. It learns of the
-// limits from the refusals, so a user whose account has none needs no permission to read them.
+// create creates a stream. When NATS refuses a setting that tamp can do without, it tries again
+// without that setting. It learns of the limits from the refusals, so a user whose account has no
+// limits needs no permission to read them.
 func create(ctx context.Context, js jetstream.JetStream, want Stream, opts Options) (jetstream.Stream, error) {
 	config := want.StreamConfig
 	config.Replicas = max(opts.Replicas, 1)
@@ -33,7 +34,8 @@ func create(ctx context.Context, js jetstream.JetStream, want Stream, opts Optio
 		stream, err := js.CreateStream(ctx, config)
 		switch code := codeOf(err); {
 		case code == errNotClustered && opts.Replicas == 0 && config.Replicas > 1:
-			config.Replicas, config.MaxBytes = 1, 0
+			config.Replicas = 1
+			config.MaxBytes = 0
 		case code == errMaxConsumers && config.MaxConsumers > 0:
 			config.MaxConsumers = 0 // The account's limit then applies, also after it is raised.
 		case code == errMaxBytesRequired && config.MaxBytes == 0:
@@ -51,7 +53,7 @@ func create(ctx context.Context, js jetstream.JetStream, want Stream, opts Optio
 	}
 }
 
-// accountLimits gives the limits for streams of so many replicas. Its MaxStore and MaxMemory
+// accountLimits returns the limits for streams of so many replicas. Its MaxStore and MaxMemory
 // are for one replica, as a stream's max_bytes is.
 func accountLimits(ctx context.Context, js jetstream.JetStream, replicas int) (jetstream.AccountLimits, error) {
 	account, err := js.AccountInfo(ctx)
@@ -67,15 +69,19 @@ func accountLimits(ctx context.Context, js jetstream.JetStream, replicas int) (j
 	return limits, nil
 }
 
-// maxBytes gives a stream its part of the account's storage.
+// maxBytes returns a stream's share of the account's storage.
 func maxBytes(ctx context.Context, js jetstream.JetStream, config jetstream.StreamConfig, divisor int64) (int64, error) {
 	limits, err := accountLimits(ctx, js, config.Replicas)
 	if err != nil {
 		return 0, err
 	}
-	storage, perStream, setting := limits.MaxStore, limits.StoreMaxStreamBytes, "disk_max_stream_bytes"
+	storage := limits.MaxStore
+	perStream := limits.StoreMaxStreamBytes
+	setting := "disk_max_stream_bytes"
 	if config.Storage == jetstream.MemoryStorage {
-		storage, perStream, setting = limits.MaxMemory, limits.MemoryMaxStreamBytes, "memory_max_stream_bytes"
+		storage = limits.MaxMemory
+		perStream = limits.MemoryMaxStreamBytes
+		setting = "memory_max_stream_bytes"
 	}
 	if storage <= 0 {
 		storage = assumedStorage
@@ -90,8 +96,8 @@ func maxBytes(ctx context.Context, js jetstream.JetStream, config jetstream.Stre
 	return min(size, perStream), nil
 }
 
-// CheckConsumers refuses if the account's max_consumers, which kept a stream from having a limit
-// of its own, is below a table's number of buckets.
+// CheckConsumers returns an error if the account's max_consumers is below a table's number of
+// buckets. It checks only a stream that the account's limit kept from having a limit of its own.
 func CheckConsumers(ctx context.Context, js jetstream.JetStream, name string, buckets int) error {
 	// A cluster does not answer during an election, and the caller can ask again.
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)

@@ -1,5 +1,5 @@
-// Package provision creates JetStream streams within the limits of a server and an account,
-// and mends the settings of those that exist.
+// Package provision creates JetStream streams within the limits of a server and an account, and
+// repairs the settings of those that exist.
 package provision
 
 import (
@@ -16,7 +16,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Stream is a stream that tamp needs. A Duplicates above zero is the least that will do.
+// Stream is a stream that tamp needs. If Duplicates is above zero, it is the shortest duplicate
+// window that tamp accepts.
 type Stream struct {
 	jetstream.StreamConfig
 	// StorageDivisor divides the account's storage to give the stream's max_bytes, if the account
@@ -24,25 +25,26 @@ type Stream struct {
 	StorageDivisor int64
 }
 
-// Options are streams.Options, once valid.
+// Options has the fields of streams.Options, which the caller has validated.
 type Options struct {
 	Replicas int
 	Memory   bool
 }
 
-// Streams does for any streams what streams.Apply does for the cluster's.
+// Streams creates the streams that are missing, and repairs the settings of the others.
 func Streams(ctx context.Context, js jetstream.JetStream, opts Options, configs []Stream) error {
 	if err := checkServer(js.Conn(), opts); err != nil {
 		return err
 	}
 	for _, want := range configs {
-		if err := applyPatiently(ctx, js, want, opts); err != nil {
+		if err := applyWithRetries(ctx, js, want, opts); err != nil {
 			return fmt.Errorf("set up stream %s: %w", want.Name, classify(js.Conn(), err))
 		}
 	}
 	return nil
 }
 
+// checkServer returns an error if the connected server cannot hold tamp's streams.
 func checkServer(nc *nats.Conn, opts Options) error {
 	version := nc.ConnectedServerVersion()
 	switch {
@@ -69,21 +71,24 @@ func surelyAlone(nc *nats.Conn) bool {
 	return enabled && nc.ConnectedClusterName() == ""
 }
 
-// applyPatiently asks again when it hears nothing: a cluster answers only one
-// of several requests to create the same stream, and none during an election.
-func applyPatiently(ctx context.Context, js jetstream.JetStream, want Stream, opts Options) error {
-	for delay := 500 * time.Millisecond; ; delay *= 2 {
-		attempt, cancel := context.WithTimeout(ctx, delay)
-		err := apply(attempt, js, want, opts)
+// applyWithRetries calls apply again, with a longer timeout, when it gets no answer. A cluster
+// answers only one of several requests to create the same stream, and none during an election.
+func applyWithRetries(ctx context.Context, js jetstream.JetStream, want Stream, opts Options) error {
+	timeouts := wait.Backoff{First: 500 * time.Millisecond, Max: 8 * time.Second}
+	for {
+		timeout := timeouts.Next()
+		attemptCtx, cancel := context.WithTimeout(ctx, timeout)
+		err := apply(attemptCtx, js, want, opts)
 		cancel()
 		// The name is in use if another service was first, with other options.
 		again := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)
-		if !again || delay > 5*time.Second || wait.Sleep(ctx, 50*time.Millisecond) != nil {
+		if !again || timeout == timeouts.Max || wait.Sleep(ctx, 50*time.Millisecond) != nil {
 			return err
 		}
 	}
 }
 
+// apply creates one stream, or repairs its settings.
 func apply(ctx context.Context, js jetstream.JetStream, want Stream, opts Options) error {
 	stream, err := js.Stream(ctx, want.Name)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -97,23 +102,27 @@ func apply(ctx context.Context, js jetstream.JetStream, want Stream, opts Option
 	if err := checkVersion(have.Metadata["_nats.ver"]); err != nil {
 		return err
 	}
-	if mended, changed := mend(have, want.StreamConfig, opts.Replicas); changed {
-		_, err = js.UpdateStream(ctx, mended)
+	if repaired, changed := repair(have, want.StreamConfig, opts.Replicas); changed {
+		_, err = js.UpdateStream(ctx, repaired)
 	}
 	return err
 }
 
-// mend keeps whatever else an operator has set, such as placement or max_bytes.
-func mend(have, want jetstream.StreamConfig, replicas int) (jetstream.StreamConfig, bool) {
+// repair returns have with the settings that tamp depends on restored, and whether any changed. It
+// keeps whatever else an operator has set, such as placement or max_bytes.
+func repair(have, want jetstream.StreamConfig, replicas int) (jetstream.StreamConfig, bool) {
 	changed := have.Replicas < replicas || have.AllowDirect || have.MaxAge != want.MaxAge || have.Discard != want.Discard ||
 		want.AllowAtomicPublish && !have.AllowAtomicPublish || want.AllowMsgTTL && !have.AllowMsgTTL
 	have.Replicas = max(have.Replicas, replicas)
-	have.AllowDirect, have.MaxAge, have.Discard = false, want.MaxAge, want.Discard
+	have.AllowDirect = false
+	have.MaxAge = want.MaxAge
+	have.Discard = want.Discard
 	have.AllowAtomicPublish = have.AllowAtomicPublish || want.AllowAtomicPublish
 	have.AllowMsgTTL = have.AllowMsgTTL || want.AllowMsgTTL
 	return have, changed
 }
 
+// classify explains an error from setting up a stream, including the case that JetStream is off.
 func classify(nc *nats.Conn, err error) error {
 	// In a cluster, JetStream is also silent while its nodes are starting.
 	off := errors.Is(err, nats.ErrNoResponders) || errors.Is(err, jetstream.ErrJetStreamNotEnabled)

@@ -10,7 +10,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// CheckVersion refuses a server whose atomic batches are missing or faulty. It gives nil
+// CheckVersion refuses a server whose atomic batches are missing or faulty. It returns nil
 // while nc is not connected.
 func CheckVersion(nc *nats.Conn) error { return checkVersion(nc.ConnectedServerVersion()) }
 
@@ -22,7 +22,8 @@ func checkVersion(version string) error {
 	return nil
 }
 
-// tooOld counts a pre-release, such as 2.12.1-RC.1, as older than its release.
+// tooOld reports whether a server's version is before 2.12.1. A pre-release, such as 2.12.1-RC.1,
+// counts as older than its release.
 func tooOld(version string) bool {
 	var major, minor, patch int
 	if _, err := fmt.Sscanf(strings.TrimPrefix(version, "v"), "%d.%d.%d", &major, &minor, &patch); err != nil {

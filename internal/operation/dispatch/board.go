@@ -1,5 +1,6 @@
-// Package dispatch decides what the leading planner sends, and to whom. It does
-// no I/O. Its mistakes cost only time, because the fold checks every claim.
+// Package dispatch decides which work the leading planner sends, and to which executor. It does no
+// I/O: services/planner/dispatch.go does that. A wrong decision here costs only time, because
+// package fold checks every claim before a job starts.
 package dispatch
 
 import (
@@ -14,14 +15,15 @@ import (
 const (
 	// resendAfter is how long work may go without a grant before it counts as lost.
 	resendAfter = 1500 * time.Millisecond
-	// retryAfter is how long a deferred bucket rests.
+	// retryAfter is how long a deferred bucket waits before it is sent again.
 	retryAfter = 900 * time.Millisecond
-	// trustFor is how long an overheard result stands in for the record.
-	trustFor = 10 * time.Second
+	// resultTimeout is how long a bucket counts as finished because of an executor's event alone,
+	// while the record does not show the result.
+	resultTimeout = 10 * time.Second
 )
 
-// Board is the planner's picture of one operation: the record as last read,
-// and what it has sent and overheard since.
+// Board is what the planner knows of one operation: the record as it was last read, the work sent
+// since, and the executors' events that the record does not show yet.
 type Board struct {
 	epoch       uint64
 	absentAfter time.Duration
@@ -29,23 +31,24 @@ type Board struct {
 
 	op       messages.Operation
 	outcomes plan.Outcomes
-	lanes    []*lane // in the order of their first buckets
-	byName   map[string]*lane
-	members  map[string][]int // of each replica group
-	hosted   []int            // the buckets that can move
-	marks    []mark           // of each bucket
+	queues   []*queue // in the order of their first buckets
+	byName   map[string]*queue
+	members  map[string][]int // the buckets of each replica group
+	hosted   []int            // the hosted buckets, which can move between executors
+	marks    []mark           // one for each bucket of the plan
 
-	// reported is the sequence of the last finding. Until the record has taken it
-	// in, there are no more before quietUntil, and quiet doubles each time.
+	// reported is the sequence of the last finding. Until the record includes that event, no more
+	// findings are made before quietUntil, and the delay in quiet doubles each time.
 	reported   uint64
 	quiet      time.Duration
 	quietUntil time.Time
 }
 
-// lane is one executor's share of the plan.
-type lane struct {
+// queue is one executor's share of the plan.
+type queue struct {
 	executor string
-	// buckets starts at the lowest that the record does not show as finished.
+	// buckets holds indexes into the plan, from the lowest that the record does not show as
+	// finished.
 	buckets []int
 
 	holder      *Lease // nil while the executor is down
@@ -55,10 +58,10 @@ type lane struct {
 	sent   int // the bucket on its way, if sentAt is set
 	sentAt time.Time
 	job    *messages.Grant // its grant in the record
-	ended  messages.Grant  // the last grant that it was overheard to end
+	ended  messages.Grant  // the last grant that one of its events ended
 }
 
-// mark is what was overheard of a bucket.
+// mark is what the executors' events have said of a bucket.
 type mark struct {
 	kind markKind
 	// until, in Unix nanoseconds, is when the bucket may be sent again.
@@ -73,15 +76,17 @@ const (
 	deferred
 )
 
-// NewBoard starts a picture for the planner of a coordinator epoch.
+// NewBoard returns the board of a plan, for the planner with the given coordinator epoch. An
+// executor's buckets fail once it has been down for absentAfter.
 func NewBoard(p *plan.Plan, epoch uint64, absentAfter time.Duration) *Board {
 	b := &Board{
 		epoch: epoch, absentAfter: absentAfter, plan: p,
-		byName: map[string]*lane{}, members: map[string][]int{}, marks: make([]mark, len(p.Entries)),
+		byName: map[string]*queue{}, members: map[string][]int{}, marks: make([]mark, len(p.Entries)),
 	}
 	for index, entry := range p.Entries {
-		l := b.lane(entry.Executor)
-		if l.buckets = append(l.buckets, index); entry.Hosted != "" {
+		q := b.queue(entry.Executor)
+		q.buckets = append(q.buckets, index)
+		if entry.Hosted != "" {
 			b.hosted = append(b.hosted, index)
 		}
 		if entry.Group != "" {
@@ -91,20 +96,22 @@ func NewBoard(p *plan.Plan, epoch uint64, absentAfter time.Duration) *Board {
 	return b
 }
 
-func (b *Board) lane(executor string) *lane {
-	l := b.byName[executor]
-	if l == nil {
-		l = &lane{executor: executor}
-		b.byName[executor], b.lanes = l, append(b.lanes, l)
+// queue returns an executor's queue, and adds an empty one if it has none.
+func (b *Board) queue(executor string) *queue {
+	q := b.byName[executor]
+	if q == nil {
+		q = &queue{executor: executor}
+		b.byName[executor] = q
+		b.queues = append(b.queues, q)
 	}
-	return l
+	return q
 }
 
-// Hosted are the buckets whose leaders Reroute needs.
+// Hosted returns the indexes of the hosted buckets, whose leaders Reroute needs.
 func (b *Board) Hosted() []int { return b.hosted }
 
-// Reroute gives each hosted bucket to its present leader, ahead of Observe. One that has a
-// job stays with that job's executor until the job has ended.
+// Reroute moves each hosted bucket to the queue of its present leader. Call it before Observe. A
+// bucket that has a job stays with that job's executor until the job has ended.
 func (b *Board) Reroute(leaders map[int]string, jobs []messages.Job) {
 	if len(b.hosted) == 0 {
 		return
@@ -113,24 +120,24 @@ func (b *Board) Reroute(leaders map[int]string, jobs []messages.Job) {
 	for _, job := range jobs {
 		running[job.Index] = job.Executor
 	}
-	for _, l := range b.lanes {
-		l.buckets = slices.DeleteFunc(l.buckets, func(index int) bool { return b.plan.Entries[index].Hosted != "" })
+	for _, q := range b.queues {
+		q.buckets = slices.DeleteFunc(q.buckets, func(index int) bool { return b.plan.Entries[index].Hosted != "" })
 	}
 	for _, index := range b.hosted {
-		l := b.lane(cmp.Or(running[index], leaders[index]))
-		l.buckets = append(l.buckets, index)
+		q := b.queue(cmp.Or(running[index], leaders[index]))
+		q.buckets = append(q.buckets, index)
 	}
-	for _, l := range b.lanes {
-		slices.Sort(l.buckets)
+	for _, q := range b.queues {
+		slices.Sort(q.buckets)
 	}
 }
 
-// Executors are those whose leases Observe needs.
+// Executors returns the executors that have work left, whose leases Observe needs.
 func (b *Board) Executors() []string {
 	var names []string
-	for _, l := range b.lanes {
-		if len(l.buckets) > 0 || l.job != nil {
-			names = append(names, l.executor)
+	for _, q := range b.queues {
+		if len(q.buckets) > 0 || q.job != nil {
+			names = append(names, q.executor)
 		}
 	}
 	return names
@@ -146,55 +153,59 @@ type Lease struct {
 	Stuck bool
 }
 
-// Observe takes in the record and the leases. The leases must have been read
-// after the record, so that a grant never looks newer than its holder.
+// Observe updates the board from the record and the leases. The leases must have been read after
+// the record, so that a grant never looks newer than its executor's lease.
 func (b *Board) Observe(op messages.Operation, outcomes plan.Outcomes, holders map[string]Lease, now time.Time) {
-	b.op, b.outcomes = op, outcomes
-	for _, l := range b.lanes {
-		for len(l.buckets) > 0 && outcomes[l.buckets[0]] != plan.Unfinished {
-			l.buckets = l.buckets[1:]
+	b.op = op
+	b.outcomes = outcomes
+	for _, q := range b.queues {
+		for len(q.buckets) > 0 && outcomes[q.buckets[0]] != plan.Unfinished {
+			q.buckets = q.buckets[1:]
 		}
-		l.job = nil
-		holder, up := holders[l.executor]
-		l.forgotten = false
-		if !up || holder.Stuck || l.holder == nil || l.holder.Epoch != holder.Epoch {
-			l.sentAt = time.Time{}
+		q.job = nil
+		holder, up := holders[q.executor]
+		q.forgotten = false
+		if !up || holder.Stuck || q.holder == nil || q.holder.Epoch != holder.Epoch {
+			q.sentAt = time.Time{}
 		}
-		if l.holder = nil; up {
-			l.holder, l.absentSince = &holder, time.Time{}
-		} else if l.absentSince.IsZero() {
-			l.absentSince = now
+		q.holder = nil
+		if up {
+			q.holder = &holder
+			q.absentSince = time.Time{}
+		} else if q.absentSince.IsZero() {
+			q.absentSince = now
 		}
 	}
 	for _, job := range op.Jobs {
-		if l := b.byName[job.Executor]; l != nil {
-			l.job = &job.Grant
+		if q := b.byName[job.Executor]; q != nil {
+			q.job = &job.Grant
 		}
 	}
 }
 
-// Down are the executors that have work left and no lease.
+// Down returns the executors that have work left and no lease.
 func (b *Board) Down() []string {
 	return slices.DeleteFunc(b.Executors(), func(name string) bool { return b.byName[name].holder != nil })
 }
 
-// Forget takes in, after Observe, which of Down are no longer registered.
+// Forget marks those executors from Down that are no longer registered. Call it after Observe.
 func (b *Board) Forget(executors []string) {
 	for _, name := range executors {
 		b.byName[name].forgotten = true
 	}
 }
 
-// Overhear takes in an executor's event ahead of the record, so that its next
-// bucket need not wait for the fold.
+// Overhear updates the board from an executor's event before the record shows that event, so that
+// the executor's next bucket need not wait for a tracker.
 func (b *Board) Overhear(e messages.Event, now time.Time) {
-	index, l := e.Grant.Index, b.byName[e.Grant.Executor]
-	if e.Operation != b.op.ID || l == nil || index < 0 || index >= len(b.marks) {
+	index := e.Grant.Index
+	q := b.byName[e.Grant.Executor]
+	if e.Operation != b.op.ID || q == nil || index < 0 || index >= len(b.marks) {
 		return
 	}
 	switch e.Kind {
 	case messages.EventSuccess, messages.EventFailure:
-		b.marks[index] = mark{kind: reported, until: now.Add(trustFor).UnixNano()}
+		b.marks[index] = mark{kind: reported, until: now.Add(resultTimeout).UnixNano()}
 		for _, member := range b.members[b.plan.Entries[index].Group] {
 			if b.marks[member].kind == deferred {
 				b.marks[member].until = now.UnixNano() // it may have waited for this one
@@ -205,17 +216,18 @@ func (b *Board) Overhear(e messages.Event, now time.Time) {
 	default:
 		return
 	}
-	l.ended = e.Grant
-	if l.sent == index {
-		l.sentAt = time.Time{}
+	q.ended = e.Grant
+	if q.sent == index {
+		q.sentAt = time.Time{}
 	}
 }
 
-// occupant is the bucket that has the lane's one slot, as far as is known.
-func (l *lane) occupant(now time.Time) (index int, busy bool) {
-	over := l.job == nil || l.job.LeaderEpoch == l.ended.LeaderEpoch && l.job.Claim <= l.ended.Claim
+// occupant returns the bucket that the executor is running or has just been sent, if any. An
+// executor works on one bucket at a time.
+func (q *queue) occupant(now time.Time) (index int, busy bool) {
+	over := q.job == nil || q.job.LeaderEpoch == q.ended.LeaderEpoch && q.job.Claim <= q.ended.Claim
 	if !over {
-		return l.job.Index, true
+		return q.job.Index, true
 	}
-	return l.sent, !l.sentAt.IsZero() && now.Sub(l.sentAt) < resendAfter
+	return q.sent, !q.sentAt.IsZero() && now.Sub(q.sentAt) < resendAfter
 }

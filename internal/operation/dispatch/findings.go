@@ -13,15 +13,15 @@ const (
 	stuckReason = "the executor is still busy with an earlier job, which was told to stop and has not"
 	// firstQuiet is how long findings wait for a tracker before they are repeated.
 	firstQuiet = 2 * time.Second
-	// maxIndexes is how many buckets one absence fails.
+	// maxIndexes is the most buckets that one absence event fails.
 	maxIndexes = 1000
-	// maxNotes is how many executors one cycle reports as down.
+	// maxNotes is the most executors that one call of Findings newly reports as down or stuck.
 	maxNotes = 8
 )
 
-// Findings gives the events that the last observation calls for: lost grants,
-// and executors that are down or stuck. They recur until the record reflects
-// them, ever more rarely while no tracker takes them in.
+// Findings returns the events that the planner should publish after Observe: lost grants, and
+// executors that are down or stuck. It returns them again until the record reflects them, at
+// doubling intervals while no tracker folds them.
 func (b *Board) Findings(now time.Time) []messages.Event {
 	events := b.findings(now)
 	switch {
@@ -36,44 +36,47 @@ func (b *Board) Findings(now time.Time) []messages.Event {
 	return events
 }
 
-// Reported takes in the sequence under which a finding was stored.
+// Reported records the stream sequence under which a finding was stored.
 func (b *Board) Reported(sequence uint64) { b.reported = sequence }
 
+// findings returns every event that is called for now, however recently it was published.
 func (b *Board) findings(now time.Time) []messages.Event {
 	var events []messages.Event
 	noteRoom := maxNotes - len(b.op.Waits)
-	for _, l := range b.lanes {
-		if l.job != nil {
-			if fence, lost := l.lost(); lost {
-				loss := b.event(messages.EventLoss, *l.job)
+	for _, q := range b.queues {
+		if q.job != nil {
+			if fence, lost := q.lost(); lost {
+				loss := b.event(messages.EventLoss, *q.job)
 				loss.Fence = fence
 				events = append(events, loss)
 			}
 			continue
 		}
-		if len(l.buckets) == 0 || b.op.State == messages.Stopping {
+		if len(q.buckets) == 0 || b.op.State == messages.Stopping {
 			continue
 		}
-		absence := b.event(messages.EventAbsence, messages.Grant{Executor: l.executor})
-		noted, obstacle := b.note(l), l.obstacle()
+		absence := b.event(messages.EventAbsence, messages.Grant{Executor: q.executor})
+		recorded := b.recordedObstacle(q)
+		obstacle := q.obstacle()
 		var abandoned []int
-		if l.forgotten {
-			abandoned = b.toFail(l, false) // a hosted bucket finds another leader
+		if q.forgotten {
+			abandoned = b.toFail(q, false) // a hosted bucket finds another leader
 		}
 		switch {
-		case l.holder == nil && b.op.State == messages.Paused:
-			l.absentSince = now // a pause is the time to restart hosts
+		case q.holder == nil && b.op.State == messages.Paused:
+			q.absentSince = now // Machines may be restarted during a pause, so it does not count.
 			continue
 		case len(abandoned) > 0:
-			absence.Indexes, absence.Reason = abandoned, fmt.Sprintf("executor %s was forgotten; a retry leaves its buckets out", l.executor)
-		case l.holder == nil && now.Sub(l.absentSince) >= b.absentAfter:
-			absence.Indexes = b.toFail(l, true)
+			absence.Indexes = abandoned
+			absence.Reason = fmt.Sprintf("executor %s was forgotten; a retry leaves its buckets out", q.executor)
+		case q.holder == nil && now.Sub(q.absentSince) >= b.absentAfter:
+			absence.Indexes = b.toFail(q, true)
 			absence.Reason = fmt.Sprintf("executor %s has been down for %v; start it and retry, or forget it if it is gone for good",
-				l.executor, b.absentAfter)
-		case noted == obstacle:
+				q.executor, b.absentAfter)
+		case recorded == obstacle:
 			continue
-		case noted != "":
-			absence.Reason = obstacle // no reason takes the note back
+		case recorded != "":
+			absence.Reason = obstacle // An empty reason removes the record's entry.
 		case noteRoom <= 0:
 			continue
 		default:
@@ -85,45 +88,49 @@ func (b *Board) findings(now time.Time) []messages.Event {
 	return events
 }
 
-// note is the obstacle that the record shows for a lane, if any.
-func (b *Board) note(l *lane) string {
+// recordedObstacle returns the obstacle that the record shows for an executor, or "".
+func (b *Board) recordedObstacle(q *queue) string {
 	for _, wait := range b.op.Waits {
-		if wait.Executor == l.executor && (wait.Reason == downReason || wait.Reason == stuckReason) {
+		if wait.Executor == q.executor && (wait.Reason == downReason || wait.Reason == stuckReason) {
 			return wait.Reason
 		}
 	}
 	return ""
 }
 
-func (l *lane) obstacle() string {
+// obstacle returns why the executor can take no work, or "" if it can.
+func (q *queue) obstacle() string {
 	switch {
-	case l.holder == nil:
+	case q.holder == nil:
 		return downReason
-	case l.holder.Stuck:
+	case q.holder.Stuck:
 		return stuckReason
 	}
 	return ""
 }
 
-// lost reports whether nobody works on the lane's grant any more, and the
-// lowest leader epoch that may.
-func (l *lane) lost() (fence uint64, lost bool) {
-	if l.holder == nil || l.holder.Epoch > l.job.LeaderEpoch {
-		return l.job.LeaderEpoch + 1, true
+// lost reports whether nobody works on the executor's grant any more. It also returns the lowest
+// leader epoch that may still be alive.
+func (q *queue) lost() (fence uint64, lost bool) {
+	if q.holder == nil || q.holder.Epoch > q.job.LeaderEpoch {
+		return q.job.LeaderEpoch + 1, true
 	}
-	// A claim that was repeated late, after its executor had moved on.
-	return l.job.LeaderEpoch, l.holder.Epoch == l.job.LeaderEpoch && l.holder.Ended >= l.job.Claim
+	// The grant is also lost if it came from a claim that was repeated late, after its executor had
+	// moved on.
+	return q.job.LeaderEpoch, q.holder.Epoch == q.job.LeaderEpoch && q.holder.Ended >= q.job.Claim
 }
 
-func (b *Board) toFail(l *lane, hostedToo bool) []int {
+// toFail returns the unfinished buckets that fail because their executor is absent.
+func (b *Board) toFail(q *queue, hostedToo bool) []int {
 	limit := 1 // the first failure stops the operation
 	if b.op.KeepGoing {
 		limit = maxIndexes
 	}
 	var indexes []int
-	for _, index := range l.buckets {
+	for _, index := range q.buckets {
 		if b.outcomes[index] == plan.Unfinished && (hostedToo || b.plan.Entries[index].Hosted == "") {
-			if indexes = append(indexes, index); len(indexes) == limit {
+			indexes = append(indexes, index)
+			if len(indexes) == limit {
 				break
 			}
 		}

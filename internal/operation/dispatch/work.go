@@ -9,26 +9,27 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// Order is work and the executor to send it to.
+// Order is a work message and the executor to send it to.
 type Order struct {
 	Executor string
 	Work     messages.Work
 }
 
-// Orders gives the work to send now, and counts it as sent.
+// Orders returns the work to send now, and counts it as sent. It keeps to the operation's limit of
+// parallel jobs, and to one job for each executor and each replica group.
 func (b *Board) Orders(now time.Time) []Order {
 	if b.op.State != messages.Pending && b.op.State != messages.Running {
 		return nil
 	}
 	room := cmp.Or(b.op.Parallel, messages.MaxParallel)
 	busyGroups := map[string]bool{}
-	var idle []*lane
-	for _, l := range b.lanes {
-		if index, busy := l.occupant(now); busy {
+	var idle []*queue
+	for _, q := range b.queues {
+		if index, busy := q.occupant(now); busy {
 			room--
 			b.occupy(busyGroups, index)
-		} else if l.holder != nil && !l.holder.Stuck && len(l.buckets) > 0 {
-			idle = append(idle, l)
+		} else if q.holder != nil && !q.holder.Stuck && len(q.buckets) > 0 {
+			idle = append(idle, q)
 		}
 	}
 	if room <= 0 {
@@ -37,8 +38,8 @@ func (b *Board) Orders(now time.Time) []Order {
 
 	// Where there is not room for all, the plan's order decides.
 	var choices []choice
-	for _, l := range idle {
-		if c, ok := b.choose(l, busyGroups, now); ok {
+	for _, q := range idle {
+		if c, ok := b.choose(q, busyGroups, now); ok {
 			choices = append(choices, c)
 		}
 	}
@@ -49,51 +50,58 @@ func (b *Board) Orders(now time.Time) []Order {
 			break
 		}
 		// An earlier order may have taken the group.
-		if c, ok := b.choose(c.lane, busyGroups, now); ok {
-			c.lane.sent, c.lane.sentAt = c.index, now
+		if c, ok := b.choose(c.queue, busyGroups, now); ok {
+			c.queue.sent = c.index
+			c.queue.sentAt = now
 			b.occupy(busyGroups, c.index)
-			orders = append(orders, Order{Executor: c.lane.executor, Work: b.work(c, now)})
+			orders = append(orders, Order{Executor: c.queue.executor, Work: b.work(c, now)})
 		}
 	}
 	return orders
 }
 
+// occupy marks the replica group of a bucket as busy, if the bucket has one.
 func (b *Board) occupy(busyGroups map[string]bool, index int) {
 	if group := b.plan.Entries[index].Group; group != "" {
 		busyGroups[group] = true
 	}
 }
 
+// choice is the bucket that an idle executor would get next.
 type choice struct {
-	lane  *lane
+	queue *queue
 	index int
-	// restedSince is 0 for a bucket that was never tried. Those go first, and
-	// the others in turn, so that buckets that must wait starve nobody.
-	restedSince int64
+	// readySince is when the bucket could be sent again, or 0 if it was never tried. Untried
+	// buckets go first and the others take turns, so a bucket that must wait does not starve the
+	// rest.
+	readySince int64
 }
 
 func (c choice) compare(other choice) int {
-	return cmp.Or(cmp.Compare(c.restedSince, other.restedSince), cmp.Compare(c.index, other.index))
+	return cmp.Or(cmp.Compare(c.readySince, other.readySince), cmp.Compare(c.index, other.index))
 }
 
-func (b *Board) choose(l *lane, busyGroups map[string]bool, now time.Time) (best choice, found bool) {
+// choose returns the next bucket of a queue that can be sent now.
+func (b *Board) choose(q *queue, busyGroups map[string]bool, now time.Time) (best choice, found bool) {
 	nanos := now.UnixNano()
-	for _, index := range l.buckets {
+	for _, index := range q.buckets {
 		m := b.marks[index]
 		if b.outcomes[index] != plan.Unfinished || m.until > nanos || busyGroups[b.plan.Entries[index].Group] {
 			continue
 		}
-		c := choice{lane: l, index: index, restedSince: m.until}
+		c := choice{queue: q, index: index, readySince: m.until}
 		if m.kind == untried {
 			return c, true
 		}
 		if !found || c.compare(best) < 0 {
-			best, found = c, true
+			best = c
+			found = true
 		}
 	}
 	return best, found
 }
 
+// work builds the work message for a choice.
 func (b *Board) work(c choice, now time.Time) messages.Work {
 	entry := b.plan.Entries[c.index]
 	othersRemain := slices.ContainsFunc(b.members[entry.Group], func(member int) bool {
@@ -101,9 +109,20 @@ func (b *Board) work(c choice, now time.Time) messages.Work {
 		return member != c.index && b.outcomes[member] == plan.Unfinished && (m.kind != reported || m.until <= now.UnixNano())
 	})
 	return messages.Work{
-		Operation: b.op.ID, Epoch: b.epoch, LeaderEpoch: c.lane.holder.Epoch, Index: c.index, Bucket: entry.Bucket, Hosted: entry.Hosted,
-		Mode: b.op.Mode, Layout: b.op.Layout, Verify: b.op.Verify, MinGarbage: b.op.MinGarbage, Rate: b.op.Rate,
-		TimeLeft: b.op.Deadline.Sub(now),
-		Group:    entry.Group, Peers: b.plan.Groups[entry.Group], Last: entry.Group != "" && !othersRemain,
+		Operation:   b.op.ID,
+		Epoch:       b.epoch,
+		LeaderEpoch: c.queue.holder.Epoch,
+		Index:       c.index,
+		Bucket:      entry.Bucket,
+		Hosted:      entry.Hosted,
+		Mode:        b.op.Mode,
+		Layout:      b.op.Layout,
+		Verify:      b.op.Verify,
+		MinGarbage:  b.op.MinGarbage,
+		Rate:        b.op.Rate,
+		TimeLeft:    b.op.Deadline.Sub(now),
+		Group:       entry.Group,
+		Peers:       b.plan.Groups[entry.Group],
+		Last:        entry.Group != "" && !othersRemain,
 	}
 }

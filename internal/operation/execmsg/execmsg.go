@@ -1,5 +1,6 @@
-// Package execmsg is what services say straight to an executor, outside any stream. Each
-// message may be lost. They travel through messages.Encode, and keep their fields as those do.
+// Package execmsg defines the messages that services send straight to an executor, outside any
+// stream. Each may be lost. They are encoded with messages.Encode, and follow the same rule of
+// compatibility as the messages of that package.
 package execmsg
 
 import (
@@ -8,28 +9,28 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// NoticeSubject is where an executor hears a Notice.
+// NoticeSubject returns the subject on which an executor receives a Notice.
 func NoticeSubject(executor string) string { return "tamp.notice." + text.Token(executor) }
 
-// ProbeSubject is where an executor answers a Probe.
+// ProbeSubject returns the subject on which an executor answers a Probe.
 func ProbeSubject(executor string) string { return "tamp.probe." + text.Token(executor) }
 
-// SurveySubject is where an executor answers a Survey.
+// SurveySubject returns the subject on which an executor answers a Survey.
 func SurveySubject(executor string) string { return "tamp.survey." + text.Token(executor) }
 
 // Verdict is what the record says of a claim.
 type Verdict string
 
-// The verdicts.
+// These are the verdicts.
 const (
 	Granted Verdict = "granted"
 	Refused Verdict = "refused"
 	Revoked Verdict = "revoked" // granted before; the job must now stop
 )
 
-// Notice tells an executor of a verdict that has been written to the record.
-// It spares a hundred executors from reading every revision; one that hears
-// nothing reads the record instead.
+// Notice tells an executor of a verdict that has been written to the record, so that a hundred
+// executors need not read every revision. An executor that gets no notice reads the record instead.
+// It is sent in services/tracker/follow.go and received in services/executor/claim.go.
 type Notice struct {
 	Operation messages.OperationID `json:"operation"`
 	Grant     messages.Grant       `json:"grant"`
@@ -53,7 +54,8 @@ type ProbeReply struct {
 	NoLeader bool `json:"no_leader,omitempty"`
 }
 
-// Survey asks an executor to estimate a bucket or, without one, for its Fleet.
+// Survey asks an executor to estimate a bucket. With an empty Bucket it asks for the executor's
+// last measurements, as a messages.Fleet.
 type Survey struct {
 	Bucket     messages.Bucket  `json:"bucket"`
 	Hosted     messages.TableID `json:"hosted,omitempty"`
@@ -62,8 +64,8 @@ type Survey struct {
 	MinGarbage float64          `json:"min_garbage,omitempty"`
 }
 
-// SurveyReply has one field set, or none while the estimate is still being made. It is
-// given up unless the Survey is repeated within a few seconds.
+// SurveyReply answers a Survey. It has one field set, or none while the estimate is still being
+// made. The executor cancels the estimate unless the Survey is repeated within a few seconds.
 type SurveyReply struct {
 	Estimate *store.Estimate `json:"estimate,omitempty"`
 	Fleet    *messages.Fleet `json:"fleet,omitempty"`

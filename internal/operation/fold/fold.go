@@ -1,5 +1,6 @@
-// Package fold decides what events do to an operation. It is the one place
-// where claims are granted and operations end, and it does no I/O.
+// Package fold applies events to an operation's record. To fold events is to compute the next
+// record from the previous one and those events. This is the only place where claims are granted
+// and operations end. It does no I/O: services/tracker/follow.go does that.
 package fold
 
 import (
@@ -18,8 +19,8 @@ type State struct {
 	Outcomes plan.Outcomes
 }
 
-// Entry is an event at its place in the stream. An undecodable one has no
-// kind, and only moves the record's sequence on.
+// Entry is an event with its sequence in the stream. An event that could not be decoded has no
+// kind, and only advances the record's sequence.
 type Entry struct {
 	Sequence uint64
 	Event    messages.Event
@@ -36,8 +37,8 @@ type Input struct {
 	Grace time.Duration
 }
 
-// Fold gives the next state, and the notices to send once that is stored. It
-// leaves prev as it is.
+// Fold returns the next state, and the notices to send once that state is stored. It does not
+// modify prev.
 func Fold(prev State, in Input) (State, []execmsg.Notice) {
 	if prev.Record.State.Terminal() {
 		return prev, nil
@@ -69,13 +70,17 @@ func Due(op messages.Operation, now time.Time, grace time.Duration) bool {
 
 func finished(op messages.Operation) int { return op.Buckets.Succeeded + op.Buckets.Failed }
 
+// clone returns a copy of op whose lists can be changed without changing op's.
 func clone(op messages.Operation) messages.Operation {
 	op.Errors = append([]messages.BucketError{}, op.Errors...)
-	op.Jobs, op.Waits, op.Recent = slices.Clone(op.Jobs), slices.Clone(op.Waits), slices.Clone(op.Recent)
+	op.Jobs = slices.Clone(op.Jobs)
+	op.Waits = slices.Clone(op.Waits)
+	op.Recent = slices.Clone(op.Recent)
 	op.Fold.Losses = slices.Clone(op.Fold.Losses)
 	return op
 }
 
+// folder holds the state that one call of Fold is changing.
 type folder struct {
 	op       messages.Operation
 	plan     *plan.Plan
@@ -84,6 +89,7 @@ type folder struct {
 	notices  []execmsg.Notice
 }
 
+// apply applies one event. It ignores the events of a planner that has been replaced.
 func (f *folder) apply(e messages.Event) {
 	switch e.Kind {
 	case messages.EventClaim:
@@ -96,19 +102,21 @@ func (f *folder) apply(e messages.Event) {
 		f.giveUp(e)
 	case messages.EventTakeover, messages.EventLoss, messages.EventAbsence,
 		messages.EventCancel, messages.EventPause, messages.EventResume:
-		if f.current(e.Epoch) {
-			f.obey(e)
+		if f.isCurrentEpoch(e.Epoch) {
+			f.applyPlannerEvent(e)
 		}
 	}
 }
 
-// current fences a replaced planner, and whoever acts on its word.
-func (f *folder) current(epoch uint64) bool {
+// isCurrentEpoch raises the record's coordinator epoch to epoch, and reports whether epoch is the
+// highest seen. This fences a replaced planner, and any executor that acts on its work.
+func (f *folder) isCurrentEpoch(epoch uint64) bool {
 	f.op.Fold.Epoch = max(f.op.Fold.Epoch, epoch)
 	return epoch == f.op.Fold.Epoch
 }
 
-func (f *folder) obey(e messages.Event) {
+// applyPlannerEvent applies an event of the leading planner.
+func (f *folder) applyPlannerEvent(e messages.Event) {
 	switch e.Kind {
 	case messages.EventLoss:
 		f.lose(e)

@@ -12,6 +12,7 @@ import (
 	"github.com/cockroachdb/datadriven"
 	"pgregory.net/rapid"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/operation/execmsg"
 	"github.com/tamp/tamp/internal/operation/plan"
 	"github.com/tamp/tamp/internal/operation/record"
@@ -44,9 +45,14 @@ func TestTranscripts(t *testing.T) {
 				var entries []plan.Entry
 				for i, field := range strings.Fields(d.Input) {
 					executor, group, _ := strings.Cut(field, "/")
-					entries = append(entries, plan.Entry{Executor: executor, Group: group, Bucket: messages.Bucket{Database: "d", Table: "t", Name: fmt.Sprint(i)}})
+					entries = append(entries, plan.Entry{
+						Executor: executor,
+						Group:    group,
+						Bucket:   messages.Bucket{Database: "d", Table: "t", Name: fmt.Sprint(i)},
+					})
 				}
-				state, now = newState(req, entries), start
+				state = newState(req, entries)
+				now = start
 				return describe(state.Record, nil)
 			}
 			var minutes int
@@ -63,13 +69,15 @@ func TestTranscripts(t *testing.T) {
 	})
 }
 
+// parse converts a line of a transcript to an event.
 func parse(t *testing.T, state State, line string) messages.Event {
 	fields := strings.Fields(line)
 	values := map[string]int{"epoch": 1, "leader": 1, "claim": 1}
 	for _, field := range fields[1:] {
 		key, text, named := strings.Cut(field, "=")
 		if !named {
-			key, text = "bucket", field
+			key = "bucket"
+			text = field
 		}
 		var err error
 		if values[key], err = strconv.Atoi(text); err != nil {
@@ -78,12 +86,23 @@ func parse(t *testing.T, state State, line string) messages.Event {
 	}
 	index := values["bucket"]
 	return messages.Event{
-		Kind: messages.EventKind(fields[0]), Operation: "op", Epoch: uint64(values["epoch"]), Fence: uint64(values["leader"] + 1),
-		Grant:  messages.Grant{Index: index, Executor: state.Plan.Entries[index].Executor, LeaderEpoch: uint64(values["leader"]), Claim: uint64(values["claim"])},
-		Result: &store.Result{Before: 10}, Error: &messages.Error{Code: store.CodeLocked}, Indexes: []int{index},
+		Kind:      messages.EventKind(fields[0]),
+		Operation: "op",
+		Epoch:     uint64(values["epoch"]),
+		Fence:     uint64(values["leader"] + 1),
+		Grant: messages.Grant{
+			Index:       index,
+			Executor:    state.Plan.Entries[index].Executor,
+			LeaderEpoch: uint64(values["leader"]),
+			Claim:       uint64(values["claim"]),
+		},
+		Result:  &store.Result{Before: 10},
+		Error:   &messages.Error{Code: store.CodeLocked},
+		Indexes: []int{index},
 	}
 }
 
+// describe prints the notices and the record as a transcript shows them.
 func describe(op messages.Operation, notices []execmsg.Notice) string {
 	var out strings.Builder
 	for _, n := range notices {
@@ -119,19 +138,20 @@ func TestAnyEventsKeepTheInvariants(t *testing.T) {
 			before := fmt.Sprintf("%v %v", state.Record, state.Outcomes)
 			next, _ := Fold(state, in)
 			if fmt.Sprintf("%v %v", state.Record, state.Outcomes) != before {
-				rt.Fatal("the fold changed its input")
+				rt.Fatalf("Fold changed its input to %v %v, want %s", state.Record, state.Outcomes, before)
 			}
 			if again, _ := Fold(next, in); fmt.Sprint(again.Record) != fmt.Sprint(next.Record) {
-				rt.Fatal("a repeat changed the record")
+				rt.Fatalf("a repeated event changed the record to %+v, want %+v", again.Record, next.Record)
 			}
 			state = next
-			op, c := state.Record, state.Record.Buckets
+			op := state.Record
+			c := state.Record.Buckets
 			if c.Pending+c.Running+c.Succeeded+c.Failed+c.Cancelled != 6 || min(c.Pending, c.Failed) < 0 ||
 				c.Succeeded != len(succeeded) || op.Bytes.Before != 10*int64(len(succeeded)) {
-				rt.Fatalf("%d successes were published, and the record is %+v", len(succeeded), op)
+				rt.Fatalf("got %+v, want counts that sum to 6, with %d successes of 10 bytes each", op, len(succeeded))
 			}
 			if j := op.Jobs; len(j) > 2 || len(j) == 2 && (j[0].Executor == j[1].Executor || entries[j[0].Index].Group+entries[j[1].Index].Group == "gg") {
-				rt.Fatalf("granted together: %+v", j)
+				rt.Fatalf("got jobs %+v, want at most two, with different executors and replica groups", j)
 			}
 		}
 	})
@@ -144,18 +164,33 @@ func TestTheLargestRecordFitsAMessage(t *testing.T) {
 	entries := make([]plan.Entry, messages.MaxBuckets)
 	first := len(entries) - 4*messages.MaxParallel
 	for i := range entries[first:] {
-		entries[first+i] = plan.Entry{Executor: long(messages.MaxExecutorLength, i), Bucket: messages.Bucket{Database: name, Table: name, Name: name}}
+		entries[first+i] = plan.Entry{Executor: long(messages.MaxExecutorLength, i), Bucket: messages.Bucket{
+			Database: name,
+			Table:    name,
+			Name:     name,
+		}}
 	}
 	state := newState(messages.CompactRequest{
-		Scope: messages.Scope{Database: name, Table: name, Partition: name}, Executor: entries[first].Executor, KeepGoing: true,
+		Scope:     messages.Scope{Database: name, Table: name, Partition: name},
+		Executor:  entries[first].Executor,
+		KeepGoing: true,
 	}, entries)
 	in := Input{Now: start, CaughtUp: true}
 	for i, last := range []messages.EventKind{messages.EventFailure, messages.EventDeferral, messages.EventLoss, messages.EventProgress} {
 		for index := first + i*messages.MaxParallel; index < first+(i+1)*messages.MaxParallel; index++ {
 			for _, kind := range []messages.EventKind{messages.EventClaim, last} {
 				in.Entries = append(in.Entries, Entry{uint64(len(in.Entries) + 1), messages.Event{
-					Kind: kind, Operation: "op", Epoch: 1, Fence: math.MaxInt64, Reason: long(9000, 0),
-					Grant:    messages.Grant{Index: index, Executor: entries[index].Executor, LeaderEpoch: math.MaxInt64, Claim: math.MaxInt32},
+					Kind:      kind,
+					Operation: "op",
+					Epoch:     1,
+					Fence:     math.MaxInt64,
+					Reason:    long(9000, 0),
+					Grant: messages.Grant{
+						Index:       index,
+						Executor:    entries[index].Executor,
+						LeaderEpoch: math.MaxInt64,
+						Claim:       math.MaxInt32,
+					},
 					Error:    &messages.Error{Code: store.Code(long(9000, 0)), Message: long(9000, 0)},
 					Progress: &store.Progress{Phase: store.Phase(long(9000, 0)), Waiting: long(9000, 0)},
 				}})
@@ -163,18 +198,17 @@ func TestTheLargestRecordFitsAMessage(t *testing.T) {
 		}
 	}
 	state, _ = Fold(state, in)
-	if _, err := record.Pack(Abandon(state.Record, store.CodeDamaged, start)); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Value(record.Pack(Abandon(state.Record, store.CodeDamaged, start)))(t)
 	packed, err := record.Pack(state.Record)
 	if err != nil || len(packed.JSON) > messages.MaxMessageSize {
-		t.Fatalf("%d bytes: %v", len(packed.JSON), err)
+		t.Fatalf("got %d bytes and error %v, want at most %d bytes", len(packed.JSON), err, messages.MaxMessageSize)
 	}
 	var moved []messages.BucketStatus
 	for _, delta := range packed.Deltas {
 		moved = append(moved, delta...)
 	}
 	if len(packed.Record.Jobs) != messages.MaxParallel || len(packed.Deltas) < 2 || !reflect.DeepEqual(moved, state.Record.Recent) {
-		t.Errorf("%d grants and %d results in %d deltas were kept", len(packed.Record.Jobs), len(moved), len(packed.Deltas))
+		t.Errorf("got %d grants, and %d results in %d deltas; want %d grants, and the same %d results in several deltas",
+			len(packed.Record.Jobs), len(moved), len(packed.Deltas), messages.MaxParallel, len(state.Record.Recent))
 	}
 }

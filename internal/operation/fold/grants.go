@@ -13,13 +13,16 @@ import (
 )
 
 const (
-	// maxLosses lost grants fail a bucket: it may be what kills its executor.
+	// maxLosses is how many lost grants fail a bucket, since the bucket may be what kills its
+	// executor.
 	maxLosses = 3
-	maxWaits  = 8
+	// maxWaits is the most reasons for waiting that the record lists.
+	maxWaits = 8
 )
 
+// claim grants or refuses an executor's claim, and adds the notice that says which.
 func (f *folder) claim(e messages.Event) {
-	if f.job(e.Grant) >= 0 || messages.ValidateExecutor(e.Grant.Executor) != nil {
+	if f.jobIndex(e.Grant) >= 0 || messages.ValidateExecutor(e.Grant.Executor) != nil {
 		return // a repeat, or nobody to answer
 	}
 	if reason := f.refusal(e); reason != "" {
@@ -31,12 +34,13 @@ func (f *folder) claim(e messages.Event) {
 	f.notify(e.Grant, execmsg.Granted, "")
 }
 
+// refusal returns why a claim cannot be granted, or "" if it can.
 func (f *folder) refusal(e messages.Event) string {
 	grant := e.Grant
 	switch {
-	case !f.current(e.Epoch):
+	case !f.isCurrentEpoch(e.Epoch):
 		return "the planner that sent it has been replaced"
-	case !f.holds(grant.Executor, grant.Index):
+	case !f.mayRun(grant.Executor, grant.Index):
 		return "the plan gives this executor no such bucket"
 	case f.outcomes[grant.Index] != plan.Unfinished:
 		return "the bucket has finished"
@@ -47,7 +51,7 @@ func (f *folder) refusal(e messages.Event) string {
 	case len(f.op.Jobs) >= cmp.Or(f.op.Parallel, messages.MaxParallel):
 		return "enough buckets are running"
 	}
-	if i := f.loss(grant.Index); i >= 0 && grant.LeaderEpoch < f.op.Fold.Losses[i].Fence &&
+	if i := f.lossIndex(grant.Index); i >= 0 && grant.LeaderEpoch < f.op.Fold.Losses[i].Fence &&
 		cmp.Or(f.op.Fold.Losses[i].Executor, grant.Executor) == grant.Executor {
 		return "the executor's lease has ended"
 	}
@@ -66,15 +70,16 @@ func (f *folder) refusal(e messages.Event) string {
 	return ""
 }
 
+// progress records a job's progress, and removes its executor's reason for waiting.
 func (f *folder) progress(e messages.Event) {
-	if i := f.job(e.Grant); i >= 0 && e.Progress != nil {
+	if i := f.jobIndex(e.Grant); i >= 0 && e.Progress != nil {
 		f.op.Jobs[i].Progress = record.Progress(*e.Progress)
-		f.wait(messages.Wait{Executor: e.Grant.Executor})
+		f.setWait(messages.Wait{Executor: e.Grant.Executor})
 	}
 }
 
-// giveUp ends a grant without a success. Only the current grant can: the word
-// of a replaced executor must not fail a bucket that another may finish.
+// giveUp ends a grant without a success. The event counts only if its grant is current, so that a
+// replaced executor cannot fail a bucket that another may finish.
 func (f *folder) giveUp(e messages.Event) {
 	f.noteDowntime(e.Grant, e.Downtime)
 	if !f.end(e.Grant) {
@@ -82,7 +87,7 @@ func (f *folder) giveUp(e messages.Event) {
 	}
 	switch {
 	case e.Kind == messages.EventDeferral:
-		f.wait(messages.Wait{Executor: e.Grant.Executor, Bucket: f.name(e.Grant.Index), Reason: e.Reason})
+		f.setWait(messages.Wait{Executor: e.Grant.Executor, Bucket: f.name(e.Grant.Index), Reason: e.Reason})
 	case e.Kind == messages.EventFailure && e.Error != nil:
 		f.fail(e.Grant.Index, e.Grant.Executor, *e.Error, e.Downtime)
 	case e.Kind == messages.EventFailure:
@@ -90,6 +95,8 @@ func (f *folder) giveUp(e messages.Event) {
 	}
 }
 
+// lose ends a grant whose executor is gone. The bucket can be claimed again, unless this was its
+// last allowed loss.
 func (f *folder) lose(e messages.Event) {
 	if !f.end(e.Grant) {
 		return
@@ -100,14 +107,15 @@ func (f *folder) lose(e messages.Event) {
 		return
 	}
 	losses := &f.op.Fold.Losses
-	if f.loss(index) < 0 {
+	if f.lossIndex(index) < 0 {
 		// Forgetting the oldest only gives that bucket more tries.
 		*losses = append((*losses)[max(len(*losses)+1-messages.MaxParallel, 0):], messages.Loss{Index: index})
 	}
-	loss := &(*losses)[f.loss(index)]
+	loss := &(*losses)[f.lossIndex(index)]
 	loss.Count++
 	if f.plan.Entries[index].Hosted != "" && loss.Executor != e.Grant.Executor {
-		loss.Executor, loss.Fence = e.Grant.Executor, 0
+		loss.Executor = e.Grant.Executor
+		loss.Fence = 0
 	}
 	loss.Fence = max(loss.Fence, e.Fence)
 	if loss.Count >= maxLosses {
@@ -116,18 +124,20 @@ func (f *folder) lose(e messages.Event) {
 	}
 }
 
+// absent applies the planner's report that an executor is down or stuck. It fails the buckets that
+// the event lists. If there are none, it only records why the executor's work waits.
 func (f *folder) absent(e messages.Event) {
 	executor := e.Grant.Executor
 	if messages.ValidateExecutor(executor) != nil || f.op.State == messages.Stopping {
 		return
 	}
 	if len(e.Indexes) == 0 {
-		f.wait(messages.Wait{Executor: executor, Reason: e.Reason})
+		f.setWait(messages.Wait{Executor: executor, Reason: e.Reason})
 		return
 	}
-	f.wait(messages.Wait{Executor: executor})
+	f.setWait(messages.Wait{Executor: executor})
 	for _, index := range e.Indexes {
-		if f.holds(executor, index) && !slices.ContainsFunc(f.op.Jobs, func(job messages.Job) bool { return job.Index == index }) {
+		if f.mayRun(executor, index) && !slices.ContainsFunc(f.op.Jobs, func(job messages.Job) bool { return job.Index == index }) {
 			f.fail(index, e.Grant.Executor, messages.Error{Code: store.CodeUnavailable, Message: e.Reason}, 0)
 		}
 	}
@@ -135,17 +145,17 @@ func (f *folder) absent(e messages.Event) {
 
 // end removes a grant, and reports whether it was current.
 func (f *folder) end(grant messages.Grant) bool {
-	i := f.job(grant)
+	i := f.jobIndex(grant)
 	if i < 0 {
 		return false
 	}
 	f.op.Jobs = slices.Delete(f.op.Jobs, i, i+1)
-	f.wait(messages.Wait{Executor: grant.Executor})
+	f.setWait(messages.Wait{Executor: grant.Executor})
 	return true
 }
 
-// wait replaces an executor's reason for waiting; no reason removes it.
-func (f *folder) wait(w messages.Wait) {
+// setWait replaces an executor's reason for waiting. An empty reason removes the entry.
+func (f *folder) setWait(w messages.Wait) {
 	f.op.Waits = slices.DeleteFunc(f.op.Waits, func(old messages.Wait) bool { return old.Executor == w.Executor })
 	if w.Reason != "" && len(f.op.Waits) < maxWaits {
 		w.Reason = record.Reason(w.Reason)
@@ -154,15 +164,19 @@ func (f *folder) wait(w messages.Wait) {
 	}
 }
 
-func (f *folder) job(grant messages.Grant) int {
+// jobIndex returns the position of a grant in the record's jobs, or -1.
+func (f *folder) jobIndex(grant messages.Grant) int {
 	return slices.IndexFunc(f.op.Jobs, func(job messages.Job) bool { return job.Grant == grant })
 }
 
-func (f *folder) loss(index int) int {
+// lossIndex returns the position of a bucket in the record's losses, or -1.
+func (f *folder) lossIndex(index int) int {
 	return slices.IndexFunc(f.op.Fold.Losses, func(loss messages.Loss) bool { return loss.Index == index })
 }
 
-func (f *folder) holds(executor string, index int) bool {
+// mayRun reports whether the plan lets an executor run the bucket at index. Any executor may run a
+// hosted bucket.
+func (f *folder) mayRun(executor string, index int) bool {
 	return index >= 0 && index < len(f.plan.Entries) && (f.plan.Entries[index].Executor == executor || f.plan.Entries[index].Hosted != "")
 }
 

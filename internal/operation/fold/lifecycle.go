@@ -14,28 +14,36 @@ import (
 // pause lets the running jobs finish and starts no more.
 func (f *folder) pause() {
 	if f.op.State == messages.Pending || f.op.State == messages.Running {
-		f.op.State, f.op.Fold.Since = messages.Paused, f.now
+		f.op.State = messages.Paused
+		f.op.Fold.Since = f.now
 	}
 }
 
+// resume continues a paused operation, and adds the pause to PausedFor.
 func (f *folder) resume() {
 	if f.op.State == messages.Paused {
 		f.op.Fold.PausedFor += messages.Duration(max(f.now.Sub(f.op.Fold.Since), 0))
-		f.op.State, f.op.Fold.Since = messages.Running, time.Time{}
+		f.op.State = messages.Running
+		f.op.Fold.Since = time.Time{}
 	}
 }
 
-// stop keeps the first reason that it is given.
+// stop moves the operation to Stopping and revokes its grants. If the operation is already
+// stopping, it keeps its first reason.
 func (f *folder) stop(reason messages.StopReason) {
 	if f.op.State == messages.Stopping {
 		return
 	}
-	f.op.State, f.op.StopReason, f.op.Fold.Since = messages.Stopping, reason, f.now
+	f.op.State = messages.Stopping
+	f.op.StopReason = reason
+	f.op.Fold.Since = f.now
 	for _, job := range f.op.Jobs {
 		f.notify(job.Grant, execmsg.Revoked, "the operation is stopping")
 	}
 }
 
+// settle stops an operation whose buckets have all finished or whose deadline has passed. It ends a
+// stopping operation once its jobs have ended or the grace period is over.
 func (f *folder) settle(grace time.Duration) {
 	switch {
 	case finished(f.op) == f.op.Buckets.Total:
@@ -53,21 +61,28 @@ func (f *folder) settle(grace time.Duration) {
 func Abandon(op messages.Operation, cause error, now time.Time) messages.Operation {
 	op = clone(op)
 	failure := record.Error(*messages.ErrorOf(cause))
-	op.Errors = append(op.Errors, messages.BucketError{Code: failure.Code, Message: failure.Message, Remedy: failure.Remedy})
+	op.Errors = append(op.Errors, messages.BucketError{
+		Code:    failure.Code,
+		Message: failure.Message,
+		Remedy:  failure.Remedy,
+	})
 	op.StopReason = messages.StopFailure
 	return end(op, now)
 }
 
-// end counts the remainder and makes the record terminal.
+// end returns the record its final state, and counts the unfinished buckets as failed or cancelled.
 func end(op messages.Operation, now time.Time) messages.Operation {
 	counts := &op.Buckets
 	remainder := counts.Total - finished(op)
-	counts.Pending, counts.Running = 0, 0
+	counts.Pending = 0
+	counts.Running = 0
 	switch {
 	case counts.Succeeded == counts.Total:
-		op.State, op.StopReason = messages.Succeeded, ""
+		op.State = messages.Succeeded
+		op.StopReason = ""
 	case op.StopReason == messages.StopCancel:
-		op.State, counts.Cancelled = messages.Cancelled, remainder
+		op.State = messages.Cancelled
+		counts.Cancelled = remainder
 	default:
 		op.State = messages.Failed
 		counts.Failed += remainder
@@ -89,18 +104,25 @@ func end(op messages.Operation, now time.Time) messages.Operation {
 			Remedy:  store.Remedy{Kind: store.RemedyRetry, Subject: string(op.ID)},
 		})
 	}
-	op.Updated, op.Ended, op.ExpectedEnd = now, now, time.Time{}
-	op.Jobs, op.Waits, op.Fold.Losses, op.Fold.Since = nil, nil, nil, time.Time{}
+	op.Updated = now
+	op.Ended = now
+	op.ExpectedEnd = time.Time{}
+	op.Jobs = nil
+	op.Waits = nil
+	op.Fold.Losses = nil
+	op.Fold.Since = time.Time{}
 	return op
 }
 
-// recount derives the figures that follow from the rest.
+// recount updates the numbers of running and pending buckets, and the expected end.
 func (f *folder) recount() {
 	op := &f.op
 	if op.State.Terminal() {
 		return
 	}
-	op.Updated, op.ExpectedEnd, op.Buckets.Running = f.now, time.Time{}, 0
+	op.Updated = f.now
+	op.ExpectedEnd = time.Time{}
+	op.Buckets.Running = 0
 	done := float64(finished(*op))
 	for _, job := range op.Jobs {
 		if f.outcomes[job.Index] != plan.Unfinished {

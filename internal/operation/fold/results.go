@@ -12,11 +12,11 @@ import (
 // maxErrors is how many failures the record lists; the results hold them all.
 const maxErrors = 8
 
-// succeed counts a bucket's first success, under whatever grant: the work was
-// really done, so no epoch can make it untrue.
+// succeed counts a bucket's first success, even if its grant is no longer current, because the work
+// was really done. The success replaces an earlier failure of the bucket.
 func (f *folder) succeed(e messages.Event) {
 	index := e.Grant.Index
-	if e.Result == nil || !f.holds(e.Grant.Executor, index) {
+	if e.Result == nil || !f.mayRun(e.Grant.Executor, index) {
 		return
 	}
 	f.end(e.Grant)
@@ -28,7 +28,7 @@ func (f *folder) succeed(e messages.Event) {
 		f.op.Buckets.Failed--
 		name := f.name(index)
 		f.op.Errors = slices.DeleteFunc(f.op.Errors, func(old messages.BucketError) bool {
-			return old.Bucket == name && f.holds(old.Executor, index)
+			return old.Bucket == name && f.mayRun(old.Executor, index)
 		})
 	case plan.Unfinished:
 	}
@@ -37,26 +37,42 @@ func (f *folder) succeed(e messages.Event) {
 	f.op.Bytes.After += e.Result.After
 	f.op.Bytes.Written += e.Result.Written
 	f.op.Bytes.Pinned += e.Result.Pinned
-	f.finish(messages.BucketStatus{Index: index, Executor: e.Grant.Executor, State: messages.Succeeded, Result: record.Result(*e.Result)})
+	f.finish(messages.BucketStatus{
+		Index:    index,
+		Executor: e.Grant.Executor,
+		State:    messages.Succeeded,
+		Result:   record.Result(*e.Result),
+	})
 }
 
-// noteDowntime takes in a job's downtime under whatever grant, since the service was
-// really stopped.
+// noteDowntime records a job's downtime, even if its grant is no longer current, because the
+// service was really stopped.
 func (f *folder) noteDowntime(grant messages.Grant, downtime time.Duration) {
-	if f.holds(grant.Executor, grant.Index) {
+	if f.mayRun(grant.Executor, grant.Index) {
 		f.op.LongestDowntime = max(f.op.LongestDowntime, downtime)
 	}
 }
 
+// fail counts the failure of an unfinished bucket, and stops the operation unless KeepGoing is set.
 func (f *folder) fail(index int, executor string, cause messages.Error, downtime time.Duration) {
 	if f.outcomes[index] != plan.Unfinished {
 		return
 	}
 	f.op.Buckets.Failed++
-	result := f.finish(messages.BucketStatus{Index: index, Executor: executor, State: messages.Failed, Error: record.Error(cause), Downtime: downtime})
+	result := f.finish(messages.BucketStatus{
+		Index:    index,
+		Executor: executor,
+		State:    messages.Failed,
+		Error:    record.Error(cause),
+		Downtime: downtime,
+	})
 	if len(f.op.Errors) < maxErrors {
 		f.op.Errors = append(f.op.Errors, messages.BucketError{
-			Bucket: result.Bucket, Executor: result.Executor, Code: result.Error.Code, Message: result.Error.Message, Remedy: result.Error.Remedy,
+			Bucket:   result.Bucket,
+			Executor: result.Executor,
+			Code:     result.Error.Code,
+			Message:  result.Error.Message,
+			Remedy:   result.Error.Remedy,
 		})
 	}
 	if !f.op.KeepGoing {
@@ -64,11 +80,12 @@ func (f *folder) fail(index int, executor string, cause messages.Error, downtime
 	}
 }
 
+// finish adds a bucket's result to the record, and returns it with the bucket's name filled in.
 func (f *folder) finish(result messages.BucketStatus) messages.BucketStatus {
 	result.Bucket = f.name(result.Index)
 	f.outcomes.Note(result)
 	f.op.Recent = append(f.op.Recent, result)
-	if i := f.loss(result.Index); i >= 0 {
+	if i := f.lossIndex(result.Index); i >= 0 {
 		f.op.Fold.Losses = slices.Delete(f.op.Fold.Losses, i, i+1)
 	}
 	return result

@@ -21,26 +21,27 @@ type Entry struct {
 	Executor string          `json:"executor"`
 	Bucket   messages.Bucket `json:"bucket"`
 	Group    string          `json:"group,omitempty"`
-	// Hosted is set for a bucket of a hosted table. Any executor may come to lead that,
-	// and Executor is only the one that did when the plan was made.
+	// Hosted is set for a bucket of a hosted table. Any executor may come to lead such a bucket,
+	// and Executor is only the one that led it when the plan was made.
 	Hosted messages.TableID `json:"hosted,omitempty"`
 }
 
 // Nobody stands for the executor of a hosted bucket that has never had one.
 const Nobody = "(none)"
 
-// identity is what stays the same of a store from one plan to the next.
+// identity returns the entry without the fields that may change from one plan to the next.
 func (e Entry) identity() Entry {
-	if e.Group = ""; e.Hosted != "" {
+	e.Group = ""
+	if e.Hosted != "" {
 		e.Executor = ""
 	}
 	return e
 }
 
-// Plan never changes once it is made.
+// Plan is the list of an operation's buckets. It never changes once it is made.
 type Plan struct {
 	Entries []Entry `json:"entries"`
-	// Groups gives the executors of each planned replica group, those whose
+	// Groups returns the executors of each planned replica group, those whose
 	// members lie outside the scope included.
 	Groups map[string][]string `json:"groups,omitempty"`
 }
@@ -50,9 +51,9 @@ func Build(stores []Entry, req messages.CompactRequest) (*Plan, error) {
 	return build(stores, stores, req)
 }
 
-// Retry plans the entries that an operation left, as they are registered now.
-// One that is missing is planned all the same, so that it fails in plain sight.
-// Only those of forgotten executors and dropped tables are left out, and counted.
+// Retry plans the entries that an earlier operation left, as they are registered now. An entry that
+// is no longer registered is planned all the same, so that the user sees it fail. Only the entries
+// of forgotten executors and dropped tables are left out, and leftOut counts them.
 func Retry(stores []Entry, req messages.CompactRequest, left []Entry, forgotten []string) (p *Plan, leftOut int, err error) {
 	missing := make(map[Entry]bool, len(left))
 	for _, entry := range left {
@@ -76,7 +77,8 @@ func Retry(stores []Entry, req messages.CompactRequest, left []Entry, forgotten 
 			candidates = append(candidates, entry)
 		}
 	}
-	if p, err = build(candidates, stores, req); leftOut > 0 && errors.Is(err, store.CodeNotFound) {
+	p, err = build(candidates, stores, req)
+	if leftOut > 0 && errors.Is(err, store.CodeNotFound) {
 		err = store.Errorf(store.CodeNotFound,
 			"nothing to retry: what operation %s left (%d in all) belongs to forgotten executors or dropped tables", req.Retry, leftOut)
 	}
@@ -87,6 +89,7 @@ func selects(req messages.CompactRequest, entry Entry) bool {
 	return req.Scope.Contains(entry.Bucket.Scope()) && (req.Executor == "" || req.Executor == entry.Executor)
 }
 
+// build plans the candidates that req selects. It looks for their replicas among all stores.
 func build(candidates, stores []Entry, req messages.CompactRequest) (*Plan, error) {
 	p := &Plan{Groups: map[string][]string{}}
 	for _, entry := range candidates {
@@ -98,7 +101,7 @@ func build(candidates, stores []Entry, req messages.CompactRequest) (*Plan, erro
 		}
 	}
 	if len(p.Entries) == 0 {
-		return nil, nothingIn(req, len(stores))
+		return nil, emptyPlanError(req, len(stores))
 	}
 	if len(p.Entries) > messages.MaxBuckets {
 		return nil, store.Errorf(store.CodeInvalid, "the scope has %d buckets, over the limit of %d; choose a narrower one",
@@ -110,6 +113,7 @@ func build(candidates, stores []Entry, req messages.CompactRequest) (*Plan, erro
 	return p, p.findPeers(stores)
 }
 
+// findPeers fills in the executors of each planned replica group.
 func (p *Plan) findPeers(stores []Entry) error {
 	for _, entry := range stores {
 		peers, planned := p.Groups[entry.Group]
@@ -128,7 +132,8 @@ func (p *Plan) findPeers(stores []Entry) error {
 	return nil
 }
 
-func nothingIn(req messages.CompactRequest, registered int) error {
+// emptyPlanError returns the error for a request that selects no store, with its likely cause.
+func emptyPlanError(req messages.CompactRequest, registered int) error {
 	database, table, dotted := strings.Cut(req.Scope.Database, ".")
 	switch {
 	case req.Retry != "":
@@ -154,7 +159,7 @@ func nothingIn(req messages.CompactRequest, registered int) error {
 // a failure that was declared while its executor was out of reach.
 type Outcome uint8
 
-// The outcomes.
+// These are the outcomes.
 const (
 	Unfinished Outcome = iota
 	Failed
@@ -164,7 +169,7 @@ const (
 // Outcomes holds the outcome of each entry of a plan.
 type Outcomes []Outcome
 
-// Note takes in a result, however often and in whatever order it comes.
+// Note records a bucket's result. Results may be repeated, and may come in any order.
 func (o Outcomes) Note(result messages.BucketStatus) {
 	if result.Index < 0 || result.Index >= len(o) {
 		return

@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	// keptRuns is how many of its last runs a policy's status lists.
 	keptRuns = 10
 	// maxCounted bounds the count of the runs that one outage has missed.
 	maxCounted = 100_000
@@ -28,7 +29,7 @@ func invalid(format string, args ...any) error {
 	return store.Errorf(store.CodeInvalid, format, args...)
 }
 
-// CheckName says what is wrong with a policy's name, if anything.
+// CheckName returns an error if name is not a valid name for a policy.
 func CheckName(name string) error {
 	if name == "" || len(name) > maxName || !text.IsPrintable(name) {
 		return invalid("a policy needs a name of up to %d printable bytes", maxName)
@@ -36,14 +37,16 @@ func CheckName(name string) error {
 	return nil
 }
 
-// Normalize fills in the defaults, or says what is wrong.
+// Normalize fills in a policy's defaults, or returns an error if the policy is invalid.
 func Normalize(p messages.Policy, now time.Time) (_ messages.Policy, err error) {
 	if p.Timeout == 0 && p.Window > 0 {
 		p.Timeout = min(p.Window, messages.Duration(messages.MaxTimeout))
 	}
 	p.CompactRequest, err = p.Normalize()
-	p.Cron, p.TimeZone = strings.Join(strings.Fields(p.Cron), " "), strings.TrimSpace(p.TimeZone)
-	switch err = cmp.Or(CheckName(p.Name), err); {
+	p.Cron = strings.Join(strings.Fields(p.Cron), " ")
+	p.TimeZone = strings.TrimSpace(p.TimeZone)
+	err = cmp.Or(CheckName(p.Name), err)
+	switch {
 	case err != nil:
 		return p, err
 	case p.DryRun || p.Retry != "":
@@ -65,11 +68,12 @@ func Normalize(p messages.Policy, now time.Time) (_ messages.Policy, err error) 
 	return p, nil
 }
 
+// checkSchedule validates a policy's cron schedule, and sets its default time zone.
 func checkSchedule(p *messages.Policy, now time.Time) error {
 	if p.TimeZone == "" || strings.EqualFold(p.TimeZone, "UTC") {
 		p.TimeZone = "UTC"
 	}
-	// The library would run it every second.
+	// The cron library would round a shorter period up to one second.
 	if every, ok := strings.CutPrefix(strings.ToLower(p.Cron), "@every "); ok {
 		if period, err := time.ParseDuration(every); err == nil && period < time.Second {
 			return invalid("a policy's times must be a second or more")
@@ -82,10 +86,14 @@ func checkSchedule(p *messages.Policy, now time.Time) error {
 	return err
 }
 
-// The library knows Sunday only as 0, and crontabs often have 7.
-var sunday, untilSunday = regexp.MustCompile(`(^|,)7(,|$)`), regexp.MustCompile(`([0-6])-7(,|$)`)
+// These patterns find a 7 in the weekday field. Crontabs often use 7 for Sunday, and the cron
+// library accepts only 0.
+var (
+	sunday      = regexp.MustCompile(`(^|,)7(,|$)`)
+	untilSunday = regexp.MustCompile(`([0-6])-7(,|$)`)
+)
 
-// scheduleOf gives the function from a time to the policy's next one.
+// scheduleOf returns a function that gives the policy's first due time after a given time.
 func scheduleOf(p messages.Policy) (func(time.Time) time.Time, error) {
 	if p.Cron == "" {
 		return func(after time.Time) time.Time { return after.Add(time.Duration(p.Every)) }, nil
@@ -99,7 +107,9 @@ func scheduleOf(p messages.Policy) (func(time.Time) time.Time, error) {
 		fields[4] = sunday.ReplaceAllString(untilSunday.ReplaceAllString(fields[4], "$1-6,0$2"), "${1}0$2")
 	}
 	var schedule cron.Schedule
-	if err = fmt.Errorf("it is over %d bytes long, or has a time zone in it", maxCron); len(p.Cron) <= maxCron && !strings.Contains(p.Cron, "=") {
+	if len(p.Cron) > maxCron || strings.Contains(p.Cron, "=") {
+		err = fmt.Errorf("it is over %d bytes long, or has a time zone in it", maxCron)
+	} else {
 		schedule, err = cron.ParseStandard(strings.Join(fields, " "))
 	}
 	if err != nil {
@@ -108,16 +118,19 @@ func scheduleOf(p messages.Policy) (func(time.Time) time.Time, error) {
 	return func(after time.Time) time.Time { return schedule.Next(after.In(zone)).UTC() }, nil
 }
 
-// Set gives the status of a policy that has been normalized and replaces old, which may be
-// the zero status. Setting the same schedule again loses no run.
+// Set returns the status of the normalized policy p when it replaces old, which may be the zero
+// status. If the schedule is unchanged, the due time is kept, so no run is lost.
 func Set(old messages.PolicyStatus, p messages.Policy, now time.Time) (messages.PolicyStatus, error) {
 	next, err := scheduleOf(p)
 	if err != nil {
 		return old, err
 	}
 	s := old
-	if s.Policy, s.Waiting = p, ""; old.Cron != p.Cron || old.TimeZone != p.TimeZone || old.Every != p.Every {
-		if s.Due = now; p.Cron != "" {
+	s.Policy = p
+	s.Waiting = ""
+	if old.Cron != p.Cron || old.TimeZone != p.TimeZone || old.Every != p.Every {
+		s.Due = now
+		if p.Cron != "" {
 			s.Due = next(now)
 		}
 	}
@@ -125,8 +138,8 @@ func Set(old messages.PolicyStatus, p messages.Policy, now time.Time) (messages.
 	return s, nil
 }
 
-// Overdue records the runs whose time to start has passed. It gives the request of the
-// one that should start now, if any.
+// Overdue records as missed the runs that can no longer start. It returns the request of the run
+// that should start now, or nil.
 func Overdue(s messages.PolicyStatus, now time.Time) (_ messages.PolicyStatus, _ *messages.CompactRequest, err error) {
 	next, err := scheduleOf(s.Policy)
 	if err != nil {
@@ -143,7 +156,8 @@ func Overdue(s messages.PolicyStatus, now time.Time) (_ messages.PolicyStatus, _
 			break
 		}
 		s = Miss(s, s.Due)
-		if s.Due = following; counted == maxCounted {
+		s.Due = following
+		if counted == maxCounted {
 			s.Due = next(now)
 		}
 	}
@@ -162,13 +176,14 @@ func Miss(s messages.PolicyStatus, due time.Time) messages.PolicyStatus {
 	return remember(s, messages.PolicyRun{Due: due, Missed: cmp.Or(s.Waiting, "no planner was up")})
 }
 
+// remember puts run first in the status's list of runs, and drops the oldest beyond keptRuns.
 func remember(s messages.PolicyStatus, run messages.PolicyRun) messages.PolicyStatus {
 	s.Runs = append([]messages.PolicyRun{run}, s.Runs[:min(len(s.Runs), keptRuns-1)]...)
 	return s
 }
 
-// Done is the status after the due run has started as an operation or, without one, has
-// found too little garbage.
+// Done returns the status after the due run has started as operation id. An empty id means that the
+// run found too little garbage to start one.
 func Done(s messages.PolicyStatus, id messages.OperationID, now time.Time) (messages.PolicyStatus, error) {
 	next, err := scheduleOf(s.Policy)
 	if err != nil {
@@ -180,11 +195,12 @@ func Done(s messages.PolicyStatus, id messages.OperationID, now time.Time) (mess
 	if s.Cron != "" {
 		now = s.Due
 	}
-	s.Due, s.Waiting = next(now), ""
+	s.Due = next(now)
+	s.Waiting = ""
 	return s, nil
 }
 
-// Wait is the status after an attempt that failed.
+// Wait returns the status after a failed attempt to start a run, with cause as the reason.
 func Wait(s messages.PolicyStatus, cause error) messages.PolicyStatus {
 	if refusal := messages.ErrorOf(cause); refusal.Operation != "" {
 		s.Waiting = "operation " + string(refusal.Operation) + " was active"

@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -17,7 +18,8 @@ var (
 
 func set(t *testing.T, p messages.Policy) (messages.PolicyStatus, error) {
 	t.Helper()
-	p.Name, p.Scope = "p", everything.Scope
+	p.Name = "p"
+	p.Scope = everything.Scope
 	p, err := Normalize(p, thursday)
 	if err != nil {
 		return messages.PolicyStatus{}, err
@@ -52,9 +54,7 @@ func TestSchedulesAsPeopleTypeThem(t *testing.T) {
 
 func TestARunStartsWithinItsWindowOrIsMissed(t *testing.T) {
 	s, err := set(t, messages.Policy{Cron: "0 2 * * *", Window: messages.Duration(4 * time.Hour)})
-	if err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, err)
 	first := s.Due
 	for _, step := range []struct {
 		after, timeout time.Duration
@@ -68,11 +68,14 @@ func TestARunStartsWithinItsWindowOrIsMissed(t *testing.T) {
 		{20*24*time.Hour + time.Hour, 3 * time.Hour, 20, "no planner was up"},
 	} {
 		var req *messages.CompactRequest
-		if s, req, err = Overdue(s, first.Add(step.after)); err != nil || (req == nil) != (step.timeout == 0) || s.Missed != step.missed {
-			t.Fatalf("after %v: %+v, %+v, %v", step.after, s, req, err)
+		s, req, err = Overdue(s, first.Add(step.after))
+		if err != nil || (req == nil) != (step.timeout == 0) || s.Missed != step.missed {
+			t.Fatalf("after %v: got %d missed runs, request %+v and error %v; want %d missed, and a request = %v",
+				step.after, s.Missed, req, err, step.missed, step.timeout != 0)
 		}
 		if req != nil && time.Duration(req.Timeout) != step.timeout || step.missed > 0 && s.Runs[0].Missed != step.reason || len(s.Runs) > keptRuns {
-			t.Fatalf("after %v: %+v, %+v", step.after, s, req)
+			t.Fatalf("after %v: got runs %+v and request %+v; want at most %d runs, reason %q and timeout %v",
+				step.after, s.Runs, req, keptRuns, step.reason, step.timeout)
 		}
 		if req != nil {
 			s = Wait(s, &messages.Error{Code: store.CodeBusy, Operation: "X"})
@@ -80,15 +83,24 @@ func TestARunStartsWithinItsWindowOrIsMissed(t *testing.T) {
 	}
 	s, _ = Done(s, "Y", first.Add(20*24*time.Hour+time.Hour))
 	if again, _ := Set(s, s.Policy, first.Add(30*24*time.Hour)); !again.Due.Equal(first.Add(21*24*time.Hour)) || again.Runs[0].Operation != "Y" {
-		t.Errorf("got %+v", again)
+		t.Errorf("setting the policy again gave %+v, want it still due on day 21, with Y as its last run", again)
 	}
 }
 
 func TestAScheduleWaitsASecondOrMore(t *testing.T) {
-	for cron, valid := range map[string]bool{"@every 1s": true, "@every 999ms": false, "@every 0": false, "@Every -5h": false} {
-		p := messages.Policy{Name: "p", Cron: cron, CompactRequest: messages.CompactRequest{Scope: messages.Scope{Cluster: true}}}
+	for cron, valid := range map[string]bool{
+		"@every 1s":    true,
+		"@every 999ms": false,
+		"@every 0":     false,
+		"@Every -5h":   false,
+	} {
+		p := messages.Policy{
+			Name:           "p",
+			Cron:           cron,
+			CompactRequest: messages.CompactRequest{Scope: messages.Scope{Cluster: true}},
+		}
 		if _, err := Normalize(p, time.Now()); (err == nil) != valid {
-			t.Errorf("%s gives %v", cron, err)
+			t.Errorf("%q gave error %v, want valid = %v", cron, err, valid)
 		}
 	}
 }

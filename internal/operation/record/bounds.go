@@ -6,7 +6,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// The longest texts in a record, in bytes.
+// These are the longest texts in a record, in bytes.
 const (
 	maxBucket  = 160
 	maxMessage = 500
@@ -15,32 +15,40 @@ const (
 	maxNotes   = 8
 )
 
-// Bucket is a bucket's name as a record shows it.
+// Bucket returns a bucket's name, clipped to the length that a record allows.
 func Bucket(bucket messages.Bucket) string { return text.Clip(bucket.String(), maxBucket) }
 
-// Reason bounds the text of a wait or an error.
+// Reason clips the text of a wait or an error to the length that a record allows.
 func Reason(reason string) string { return text.Clip(reason, maxMessage) }
 
-// Error bounds a failure.
+// Error returns a copy of e with its texts clipped.
 func Error(e messages.Error) *messages.Error {
-	return &messages.Error{Code: store.Code(text.Clip(string(e.Code), maxWord)), Message: Reason(e.Message), Remedy: Remedy(e.Remedy)}
+	return &messages.Error{
+		Code:    store.Code(text.Clip(string(e.Code), maxWord)),
+		Message: Reason(e.Message),
+		Remedy:  Remedy(e.Remedy),
+	}
 }
 
-// Remedy bounds the way out of a failure.
+// Remedy returns r with its texts clipped.
 func Remedy(r store.Remedy) store.Remedy {
 	return store.Remedy{Kind: store.RemedyKind(text.Clip(string(r.Kind), maxWord)), Subject: text.Clip(r.Subject, maxSubject)}
 }
 
-// Progress bounds what an engine reported.
+// Progress returns p with its texts clipped.
 func Progress(p store.Progress) store.Progress {
-	p.Phase, p.Waiting = store.Phase(text.Clip(string(p.Phase), maxWord)), Reason(p.Waiting)
+	p.Phase = store.Phase(text.Clip(string(p.Phase), maxWord))
+	p.Waiting = Reason(p.Waiting)
 	return p
 }
 
-// Result bounds what an engine returned, and shares no memory with it.
+// Result returns a copy of r with its texts and its list of notes clipped. The copy shares no
+// memory with r.
 func Result(r store.Result) *store.Result {
 	notes := r.Notes[:min(len(r.Notes), maxNotes)]
-	r.Digest, r.Skipped, r.Notes = Reason(r.Digest), Reason(r.Skipped), nil
+	r.Digest = Reason(r.Digest)
+	r.Skipped = Reason(r.Skipped)
+	r.Notes = nil
 	for _, note := range notes {
 		r.Notes = append(r.Notes, Reason(note))
 	}

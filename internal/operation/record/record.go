@@ -1,5 +1,5 @@
-// Package record is the stored form of an operation record, and keeps it within
-// its size.
+// Package record encodes and decodes the operation record, and keeps it within the size of one
+// message.
 package record
 
 import (
@@ -15,9 +15,9 @@ import (
 // Version is the format of the record.
 const Version = 1
 
-// maxRecent is how many results the record holds before they move to a delta.
-// Most folds are then one plain write: on a single server, an atomic batch
-// costs ten times as much.
+// maxRecent is how many results the record holds before they move to a delta, which is a KV key of
+// its own. Most folds then need only one plain write. On a single server, an atomic batch costs ten
+// times as much.
 const maxRecent = 32
 
 // Decode reads the stored value of op.<id>, which is nil if there is none.
@@ -45,8 +45,8 @@ type Packed struct {
 	Deltas [][]messages.BucketStatus
 }
 
-// Pack fits op into a message. Results move out to deltas first; only then
-// does what is there for people's sake give way.
+// Pack encodes op so that it fits in a message. It first moves the recent results out to deltas. If
+// that is not enough, it shortens and then drops the details that only people read.
 func Pack(op messages.Operation) (Packed, error) {
 	p := Packed{Record: op}
 	if len(op.Recent) <= maxRecent {
@@ -61,8 +61,8 @@ func Pack(op messages.Operation) (Packed, error) {
 	p.Record.Recent = nil
 	p.Record.Fold.Deltas += len(p.Deltas)
 	p.Record.Jobs = slices.Clone(op.Jobs)
-	for _, shed := range shedding {
-		shed(&p.Record)
+	for _, shrink := range shrinkSteps {
+		shrink(&p.Record)
 		if fits, err := p.encode(); fits || err != nil {
 			return p, err
 		}
@@ -70,12 +70,15 @@ func Pack(op messages.Operation) (Packed, error) {
 	return p, store.Errorf(store.CodeInternal, "the record takes %d bytes at its smallest", len(p.JSON))
 }
 
-var shedding = []func(*messages.Operation){
+// shrinkSteps are tried in order until the record fits. The first changes nothing, because moving
+// the results out may have been enough.
+var shrinkSteps = []func(*messages.Operation){
 	func(*messages.Operation) {},
 	func(op *messages.Operation) {
 		for i := range op.Jobs {
 			job := &op.Jobs[i]
-			job.Bucket, job.Progress.Waiting = text.Clip(job.Bucket, 48), text.Clip(job.Progress.Waiting, 48)
+			job.Bucket = text.Clip(job.Bucket, 48)
+			job.Progress.Waiting = text.Clip(job.Progress.Waiting, 48)
 		}
 	},
 	func(op *messages.Operation) {
@@ -101,8 +104,10 @@ func split(results []messages.BucketStatus) ([][]messages.BucketStatus, error) {
 		if err != nil {
 			return nil, err
 		}
-		if size += len(data); size > room {
-			deltas, size = append(deltas, nil), len(data)
+		size += len(data)
+		if size > room {
+			deltas = append(deltas, nil)
+			size = len(data)
 		}
 		deltas[len(deltas)-1] = append(deltas[len(deltas)-1], result)
 	}
