@@ -100,7 +100,7 @@ func (ms *measurements) each(visit func(storeID, messages.Measurement)) {
 func (ms *measurements) fleet() *messages.Fleet {
 	var fleet messages.Fleet
 	ms.each(func(_ storeID, m messages.Measurement) {
-		fleet.Measured = fleet.Measured + 1
+		fleet.Measured++
 		fleet.Sizes = fleet.Add(m.Sizes)
 		if at, _ := slices.BinarySearchFunc(fleet.Top, m, byReclaimable); at < maxTop {
 			fleet.Top = slices.Insert(fleet.Top[:min(len(fleet.Top), maxTop-1)], at, m)

@@ -41,7 +41,7 @@ func (l *leader) fleet(ctx context.Context, _ struct{}) (fleet messages.Fleet, e
 			slices.SortFunc(fleet.Top, func(a, b messages.Measurement) int {
 				return cmp.Or(cmp.Compare(b.Reclaimable, a.Reclaimable), cmp.Compare(b.Size, a.Size), cmp.Compare(a.Bucket, b.Bucket), cmp.Compare(a.Executor, b.Executor))
 			})
-			fleet.Measured = fleet.Measured + reply.Fleet.Measured
+			fleet.Measured += reply.Fleet.Measured
 			fleet.Sizes = fleet.Add(reply.Fleet.Sizes)
 			fleet.Top = fleet.Top[:min(len(fleet.Top), maxTop)]
 			return nil

@@ -136,9 +136,9 @@ func (s *survey) addReply(index int, reply execmsg.SurveyReply) {
 	op.Buckets.Pending--
 	if e := reply.Estimate; e != nil {
 		op.Buckets.Succeeded++
-		op.Bytes.Before = op.Bytes.Before + e.Before
-		op.Bytes.After = op.Bytes.After + e.Before - e.Freed
-		op.Bytes.Written = op.Bytes.Written + e.Written
+		op.Bytes.Before += e.Before
+		op.Bytes.After += e.Before - e.Freed
+		op.Bytes.Written += e.Written
 		op.Bytes.Scratch = max(op.Bytes.Scratch, e.Scratch)
 		op.Bytes.LowerBound = op.Bytes.LowerBound || e.LowerBound
 		return
@@ -167,7 +167,7 @@ func (s *survey) end(pastDeadline bool) {
 	case counts.Pending > 0 && pastDeadline:
 		op.State = messages.Failed
 		op.StopReason = messages.StopDeadline
-		counts.Failed = counts.Failed + counts.Pending
+		counts.Failed += counts.Pending
 	case counts.Pending > 0:
 		op.State = messages.Cancelled
 		op.StopReason = messages.StopCancel
