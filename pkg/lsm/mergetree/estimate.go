@@ -80,7 +80,7 @@ func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules 
 		e.Written += onDisk(changelogBytes)
 		if step.Rewrites {
 			e.Written += onDisk(live)
-			e.Freed = e.Freed + size - onDisk(live)
+			e.Freed += size - onDisk(live)
 		}
 	}
 	e.Live = e.Before - e.Freed

@@ -67,7 +67,7 @@ func (j *job) migrateSome(ctx context.Context, from *version, files levels.Run, 
 		result.added = append(result.added, copied.File)
 		result.written = append(result.written, copied)
 		result.vectors[copied.Name] = from.vectors[f.Name]
-		room = room - copied.Size
+		room -= copied.Size
 	}
 	return j.accept(ctx, from, result, math.MinInt64)
 }
