@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"fmt"
 
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
@@ -35,7 +36,7 @@ func (t *Tree) Estimate(ctx context.Context, req store.Request) (e store.Estimat
 			return nil
 		}
 		rules := t.jobRules()
-		e, err = t.measure(ctx, v, rules.Plan(v.Levels, rules.Full(v.Levels)), rules, &meter{report: req.OnProgress})
+		e, err = t.measure(ctx, v, rules.Plan(v.Levels, rules.Full(v.Levels)), rules, progress.New(req.OnProgress))
 		if skipReason(req, e) != "" {
 			e.Freed = 0
 			e.Written = 0
@@ -49,15 +50,15 @@ func (t *Tree) Estimate(ctx context.Context, req store.Request) (e store.Estimat
 
 // measure merges the plan's files without writing, to predict what the plan would free and
 // write. It assumes that rows take a share of a file in proportion to their size.
-func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules levels.Rules, m *meter) (store.Estimate, error) {
+func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules levels.Rules, meter *progress.Meter) (store.Estimate, error) {
 	e := store.Estimate{Before: v.size()}
 	merger := merge.New(&t.options)
-	m.begin(store.PhaseScan, bytesToRead(plan))
+	meter.Begin(store.PhaseScan, bytesToRead(plan))
 	for _, step := range plan.Steps {
 		if !step.Reads {
 			continue
 		}
-		files := source{ctx: ctx, version: v, bulk: true, timeField: t.options.TimeField, expiredBefore: rules.ExpiredBefore, onRead: m.add}
+		files := source{ctx: ctx, version: v, bulk: true, timeField: t.options.TimeField, expiredBefore: rules.ExpiredBefore, onRead: meter.Add}
 		var live, changelogBytes int64
 		for _, section := range step.Sections {
 			err := merge.Each(files.union(section), func(records []merge.Record) error {
@@ -118,10 +119,10 @@ func (j *job) verify(ctx context.Context, from *version, e *edit, expiredBefore 
 		return "", err
 	}
 	defer to.release()
-	j.meter.begin(store.PhaseVerify, from.Files().Size()+to.Files().Size())
+	j.meter.Begin(store.PhaseVerify, from.Files().Size()+to.Files().Size())
 	var digests [2]string
 	for i, v := range []*version{from, to} {
-		files := source{ctx: ctx, version: v, bulk: true, timeField: j.tree.options.TimeField, expiredBefore: expiredBefore, onRead: j.meter.add}
+		files := source{ctx: ctx, version: v, bulk: true, timeField: j.tree.options.TimeField, expiredBefore: expiredBefore, onRead: j.meter.Add}
 		hash := sha256.New()
 		merger := merge.New(&j.tree.options)
 		var entry []byte
@@ -142,20 +143,4 @@ func (j *job) verify(ctx context.Context, from *version, e *edit, expiredBefore 
 		return "", store.Errorf(store.CodeMismatch, "the compacted files differ from the old ones, which were kept; please report this")
 	}
 	return digests[0], nil
-}
-
-// meter reports a job's progress.
-type meter struct {
-	report func(store.Progress)
-	now    store.Progress
-}
-
-func (m *meter) begin(phase store.Phase, total int64) {
-	m.now = store.Progress{Phase: phase, Total: total}
-	m.report(m.now)
-}
-
-func (m *meter) add(n int64) {
-	m.now.Done = min(m.now.Done+n, m.now.Total)
-	m.report(m.now)
 }

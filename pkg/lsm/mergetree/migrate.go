@@ -48,8 +48,8 @@ func (j *job) migrateSome(ctx context.Context, from *version, files levels.Run, 
 	if free < files[0].Size {
 		return edit{}, &store.NoSpaceError{Need: files[0].Size, Free: free}
 	}
-	if j.meter.now.Phase != store.PhaseCompact {
-		j.meter.begin(store.PhaseCompact, files.Size())
+	if j.meter.Current().Phase != store.PhaseCompact {
+		j.meter.Begin(store.PhaseCompact, files.Size())
 	}
 	result := edit{vectors: map[string]*roaring.Bitmap{}}
 	for i, room := 0, min(free/4, 1<<30); i < len(files) && (i == 0 || room > files[i].Size); i++ {
@@ -79,7 +79,7 @@ func (j *job) copyFile(ctx context.Context, from *version, f *levels.File, spec 
 	whole := *f
 	defer writer.Discard()
 	whole.Deleted = nil
-	files := source{ctx: ctx, version: from, bulk: true, onRead: j.meter.add}
+	files := source{ctx: ctx, version: from, bulk: true, onRead: j.meter.Add}
 	err := merge.Each(files.union([]levels.Run{{&whole}}), func(records []merge.Record) error { return writer.Add(&records[0]) })
 	if err != nil {
 		return table.Written{}, err

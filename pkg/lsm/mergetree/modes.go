@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/base/ratelimit"
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/store"
@@ -32,7 +33,7 @@ func (t *Tree) Compact(ctx context.Context, req store.Request) (result store.Res
 	defer t.compacting.Store(false)
 	start := time.Now()
 	err = t.asJob(ctx, func(ctx context.Context) error {
-		j := job{tree: t, req: req, meter: meter{report: req.OnProgress}, pacer: ratelimit.New(req.Rate)}
+		j := job{tree: t, req: req, meter: progress.New(req.OnProgress), pacer: ratelimit.New(req.Rate)}
 		defer func() { result = j.result }()
 		return j.run(ctx)
 	})
@@ -66,7 +67,7 @@ func (t *Tree) asJob(ctx context.Context, work func(context.Context) error) erro
 type job struct {
 	tree   *Tree
 	req    store.Request
-	meter  meter
+	meter  *progress.Meter
 	pacer  *ratelimit.Pacer
 	result store.Result
 }
@@ -75,7 +76,7 @@ type job struct {
 // the sizes of the result even if that fails.
 func (j *job) run(ctx context.Context) error {
 	t := j.tree
-	j.meter.begin(store.PhaseFlush, 0)
+	j.meter.Begin(store.PhaseFlush, 0)
 	err := t.withWriteLock(ctx, func(ctx context.Context) error {
 		if err := t.flush(ctx, true); err != nil {
 			return err
@@ -141,7 +142,7 @@ func (j *job) perform(ctx context.Context, prepare func() work) (ran bool, err e
 func (j *job) compact(ctx context.Context) error {
 	t := j.tree
 	_, err := j.perform(ctx, func() work {
-		c := compaction{tree: t, spec: t.spec(t.current.Top), onRead: j.meter.add}
+		c := compaction{tree: t, spec: t.spec(t.current.Top), onRead: j.meter.Add}
 		rules := t.jobRules()
 		c.spec.Pacer = j.pacer
 		c.expiredBefore = rules.ExpiredBefore
@@ -150,7 +151,7 @@ func (j *job) compact(ctx context.Context) error {
 			if worth, err := j.decide(ctx, from, plan, rules); err != nil || !worth {
 				return edit{}, err
 			}
-			j.meter.begin(store.PhaseCompact, bytesToRead(plan))
+			j.meter.Begin(store.PhaseCompact, bytesToRead(plan))
 			result, err := c.run(ctx, from, plan)
 			if err == nil {
 				result, err = j.accept(ctx, from, result, rules.ExpiredBefore)
@@ -185,7 +186,7 @@ func (j *job) decide(ctx context.Context, from *version, plan levels.Task, rules
 	if j.req.Mode == store.Optimize && j.req.MinGarbage == 0 && free >= 2*bytesToRead(plan) {
 		return true, nil
 	}
-	estimate, err := j.tree.measure(ctx, from, plan, rules, &j.meter)
+	estimate, err := j.tree.measure(ctx, from, plan, rules, j.meter)
 	j.result.Skipped = skipReason(j.req, estimate)
 	if err != nil || j.result.Skipped != "" {
 		return false, err

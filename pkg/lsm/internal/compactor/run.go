@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/base/wait"
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -45,7 +46,7 @@ type Job struct {
 	DB    DB
 	Host  Host
 	Plan  Plan
-	Meter *Meter
+	Meter *progress.Poller
 	// Rate, if set, keeps steps to about half a second.
 	Rate int64
 	// Paced is set when the host paces and stops writes within a step, and Guarded

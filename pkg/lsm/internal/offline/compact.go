@@ -14,6 +14,7 @@ import (
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/ratelimit"
 	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -22,7 +23,7 @@ import (
 type compaction struct {
 	*session
 	req   store.Request
-	meter *compactor.Meter
+	meter *progress.Poller
 
 	// These are set by prepare.
 	found     survey
@@ -53,8 +54,8 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 	if err := s.aimAt(req); err != nil {
 		return store.Result{}, err
 	}
-	job := &compaction{session: s, req: req, meter: compactor.StartMeter(req.OnProgress)}
-	defer job.meter.End()
+	job := &compaction{session: s, req: req, meter: progress.StartPoller(req.OnProgress)}
+	defer job.meter.Stop()
 	job.result.Before, job.result.After = s.size, s.size
 	if err := s.read(ctx, func(db DB, d *Disk) error { return job.prepare(ctx, db, d) }); err != nil {
 		return store.Result{}, err
@@ -90,7 +91,7 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	if c.req.Verify || hasBlobs {
 		size *= 2
 	}
-	c.meter.Begin(store.PhaseScan, size, d.read.Load, size)
+	c.meter.BeginPolling(store.PhaseScan, size, d.read.Load, size)
 	c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.EffortFor(c.req))
 	if err == nil && c.plan.need > free { // the more is dead, the less room it takes
 		c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.Measure)
@@ -172,7 +173,7 @@ func (c *compaction) write(ctx context.Context) error {
 	case c.baseLevel == compactor.Bottom-1 && partial:
 		config.narrow()
 	}
-	c.meter.Begin(store.PhaseFlush, 0, nil, 0)
+	c.meter.Begin(store.PhaseFlush, 0)
 	var notes []string
 	err := c.open(config, func(db DB) (err error) {
 		if c.plan.skipped != "" {
@@ -180,9 +181,9 @@ func (c *compaction) write(ctx context.Context) error {
 		}
 		// Under a rate, time goes by the bytes written; otherwise by those read.
 		if c.req.Rate > 0 {
-			c.meter.Begin(store.PhaseCompact, c.plan.Bytes, d.written.Load, c.plan.written)
+			c.meter.BeginPolling(store.PhaseCompact, c.plan.Bytes, d.written.Load, c.plan.written)
 		} else {
-			c.meter.Begin(store.PhaseCompact, c.plan.Bytes, d.read.Load, c.plan.Bytes)
+			c.meter.BeginPolling(store.PhaseCompact, c.plan.Bytes, d.read.Load, c.plan.Bytes)
 		}
 		job.DB, job.Host = db, host{db: db, disk: d, reserve: c.found.reserve()}
 		if notes, err = job.Run(ctx); err == nil {
@@ -231,7 +232,7 @@ func (c *compaction) verify(ctx context.Context) error {
 	}
 	return c.read(ctx, func(db DB, d *Disk) error {
 		size := c.result.After - c.result.Linked
-		c.meter.Begin(store.PhaseVerify, size, d.read.Load, size)
+		c.meter.BeginPolling(store.PhaseVerify, size, d.read.Load, size)
 		content, err := compactor.Scan(ctx, db, true)
 		if err != nil {
 			return err

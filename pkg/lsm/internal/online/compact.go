@@ -6,6 +6,7 @@ import (
 	"fmt"
 
 	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -14,7 +15,7 @@ import (
 type compaction struct {
 	*Shard
 	req    store.Request
-	meter  *compactor.Meter
+	meter  *progress.Poller
 	result store.Result
 }
 
@@ -31,7 +32,7 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	c.result.Before = before.size
 	host := newHost(openCtx, c.db, c.req.Rate)
 	if c.db.Stats().Unflushed {
-		c.meter.Begin(store.PhaseFlush, 0, nil, 0)
+		c.meter.Begin(store.PhaseFlush, 0)
 		if err := host.flush(ctx); err != nil {
 			return err
 		}
@@ -41,7 +42,7 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 		return err
 	}
 	size := compactor.Size(survey.Tables)
-	c.meter.Begin(store.PhaseScan, size, nil, 0)
+	c.meter.Begin(store.PhaseScan, size)
 	survey.OnCell = c.meter.Reach
 	plan, err := survey.Plan(ctx)
 	if err != nil {
@@ -90,7 +91,7 @@ func (c *compaction) rewrite(ctx context.Context, host *host, plan compactor.Pla
 	}
 	ctx, detach := host.attach(ctx, c.gates)
 	defer detach()
-	c.meter.Begin(store.PhaseCompact, plan.Bytes, host.progress(), plan.Written())
+	c.meter.BeginPolling(store.PhaseCompact, plan.Bytes, host.progress(), plan.Written())
 	job := compactor.Job{DB: c.db, Host: host, Plan: plan, Meter: c.meter, Rate: c.req.Rate, Paced: host.gate != nil}
 	notes, err := job.Run(ctx)
 	if err != nil {
@@ -130,7 +131,7 @@ func (c *compaction) verified(ctx context.Context, rewrite func() error) (err er
 	content, release := c.db.Snapshot()
 	defer func() { err = errors.Join(err, release()) }()
 	digest := func() (string, error) {
-		c.meter.Begin(store.PhaseVerify, 0, nil, 0)
+		c.meter.Begin(store.PhaseVerify, 0)
 		found, err := compactor.Scan(ctx, content, true)
 		return found.Digest, err
 	}

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -101,18 +102,18 @@ func (s *Shard) Compact(ctx context.Context, req store.Request) (store.Result, e
 	if err := errors.Join(err, ctx.Err()); err != nil {
 		return store.Result{}, err
 	}
-	progress := &reporter{callback: req.OnProgress}
+	reports := &reporter{callback: req.OnProgress}
 	job := &compaction{Shard: s, req: req}
 	err = s.use(ctx, s.db, func(c call) error {
 		if !s.compacting.CompareAndSwap(false, true) {
 			return store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
 		}
 		defer s.compacting.Store(false)
-		job.meter = compactor.StartMeter(func(p store.Progress) { progress.report(c.attachedCtx, p) })
-		defer job.meter.End()
+		job.meter = progress.StartPoller(func(p store.Progress) { reports.report(c.attachedCtx, p) })
+		defer job.meter.Stop()
 		return job.run(c.ctx, c.openCtx)
 	})
-	if err := cmp.Or(err, progress.wait()); err != nil {
+	if err := cmp.Or(err, reports.wait()); err != nil {
 		return store.Result{}, err
 	}
 	job.result.Duration = time.Since(start)
