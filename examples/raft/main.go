@@ -38,7 +38,8 @@ func main() {
 	if err == nil {
 		err = errors.Join(run(ctx, dir, os.Stdout, slog.Default()), os.RemoveAll(dir))
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		log.Fatal(err)
 	}
 }

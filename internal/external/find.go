@@ -87,7 +87,7 @@ func (f *finder) root(ctx context.Context, path string) error {
 	if info, err := os.Stat(path); err != nil || !info.IsDir() || !f.search.Recursive {
 		if err := Candidate(path); err != nil {
 			if f.search.Recursive && !errors.Is(err, store.CodeNotFound) {
-				f.skip(path, finding(err))
+				f.skip(path, skipReason(err))
 			} else {
 				f.Problems = append(f.Problems, fmt.Errorf("%s: %w", path, err))
 			}
@@ -176,9 +176,13 @@ func isFile(path string) bool {
 	return err == nil && !info.IsDir()
 }
 
-// finding words an error as the reason for a skip.
-func finding(err error) string {
-	return strings.TrimSuffix(strings.TrimPrefix(err.Error(), "is "), "; "+whatToName)
+// skipReason words why Candidate refused a path, without the advice that is meant for
+// someone who named it.
+func skipReason(err error) string {
+	if other, ok := errors.AsType[*NotStoreError](err); ok {
+		return strings.TrimPrefix(other.Found, "is ")
+	}
+	return err.Error()
 }
 
 func (f *finder) add(path string) error {

@@ -30,21 +30,28 @@ type engine interface {
 	Inspect(ctx context.Context, exact bool) (store.Info, error)
 }
 
-// notStoreError says what a path holds instead of a store.
-type notStoreError struct {
-	code    store.Code
-	message string
+// NotStoreError says what a path holds instead of a store.
+type NotStoreError struct {
+	// Found describes the path, as in "is an empty file, not a store".
+	Found string
+
+	code store.Code
+	// advice is for someone who has named the path as a store.
+	advice string
 }
 
-func (e *notStoreError) Error() string { return e.message }
-func (e *notStoreError) Unwrap() error { return e.code }
+// Error gives what was found, and the advice.
+func (e *NotStoreError) Error() string { return e.Found + "; " + e.advice }
 
-func notStore(code store.Code, format string, args ...any) error {
-	return &notStoreError{code: code, message: fmt.Sprintf(format, args...)}
+// Unwrap gives the error its kind.
+func (e *NotStoreError) Unwrap() error { return e.code }
+
+func notStore(found string) error {
+	return &NotStoreError{Found: found, code: store.CodeUnsupported, advice: whatToName}
 }
 
 func isNotStore(err error) bool {
-	_, ok := errors.AsType[*notStoreError](err)
+	_, ok := errors.AsType[*NotStoreError](err)
 	return ok
 }
 
@@ -58,15 +65,15 @@ func recognize(path string) (engine, store.Engine, error) {
 		found, err := recognizeDir(path)
 		return found, store.Pebble, err
 	case !info.Mode().IsRegular(): // opening a pipe would wait for ever
-		return nil, "", notStore(store.CodeUnsupported, "is %s, not a store; %s", specialKind(info.Mode()), whatToName)
+		return nil, "", notStore("is " + specialKind(info.Mode()) + ", not a store")
 	case info.Size() == 0:
-		return nil, "", notStore(store.CodeUnsupported, "is an empty file, not a store; %s", whatToName)
+		return nil, "", notStore("is an empty file, not a store")
 	}
 	switch ok, err := bolt.Recognize(path); {
 	case err != nil:
 		return nil, "", withoutPath(err)
 	case !ok:
-		return nil, "", notStore(store.CodeUnsupported, "is a file, but not a bbolt store; %s", whatToName)
+		return nil, "", notStore("is a file, but not a bbolt store")
 	}
 	return bolt.Closed(path), store.Bolt, nil
 }
@@ -75,9 +82,11 @@ func recognizeDir(path string) (engine, error) {
 	dir, err := pebbledir.Identify(path)
 	switch {
 	case errors.Is(err, pebbledir.ErrNoStore) && isEmpty(path):
-		return nil, notStore(store.CodeUnsupported, "is an empty directory, not a store; %s", whatToName)
+		return nil, notStore("is an empty directory, not a store")
 	case errors.Is(err, pebbledir.ErrNoStore):
-		return nil, notStore(store.CodeUnsupported, "is a directory, but not itself a store; add -r to find the stores under it")
+		return nil, &NotStoreError{
+			Found: "is a directory, but not itself a store", code: store.CodeUnsupported, advice: "add -r to find the stores under it",
+		}
 	case store.CodeOf(err) == store.CodePermission:
 		return nil, withoutPath(err)
 	case err != nil:
@@ -93,9 +102,11 @@ func unreachable(path string, err error) error {
 		return withoutPath(err)
 	}
 	if target, err := os.Readlink(path); err == nil {
-		return notStore(store.CodeNotFound, "is a symbolic link to %s, which does not exist; check that its disk is mounted", target)
+		return &NotStoreError{
+			Found: "is a symbolic link to " + target + ", which does not exist", code: store.CodeNotFound, advice: "check that its disk is mounted",
+		}
 	}
-	return notStore(store.CodeNotFound, "does not exist; %s", whatToName)
+	return &NotStoreError{Found: "does not exist", code: store.CodeNotFound, advice: whatToName}
 }
 
 func withoutPath(err error) error {

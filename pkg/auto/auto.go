@@ -140,7 +140,8 @@ func (s *Store) Run(ctx context.Context) error {
 			}
 			continue
 		case <-snapshot:
-			if snapshot = after(time.Until(rested), 0); snapshot != nil {
+			snapshot = after(time.Until(rested), 0)
+			if snapshot != nil {
 				continue // another trigger's estimate came between
 			}
 			trigger = TriggerSnapshot
@@ -162,7 +163,8 @@ func (s *Store) Run(ctx context.Context) error {
 		if errors.Is(err, store.CodeClosed) && ctx.Err() == nil {
 			return err
 		}
-		if threshold = after(s.check, time.Until(rested)); trigger == TriggerPeriod {
+		threshold = after(s.check, time.Until(rested))
+		if trigger == TriggerPeriod {
 			period = after(s.period, 0)
 		}
 	}
@@ -221,7 +223,8 @@ func (s *Store) compact(ctx context.Context, trigger Trigger, req store.Request)
 	result, err := s.inner.Compact(ctx, req)
 	s.mu.Lock()
 	// A call that was refused at once has cost the store nothing.
-	if s.compacting--; !errors.Is(err, store.CodeBusy) && !errors.Is(err, store.CodeInvalid) {
+	s.compacting--
+	if !errors.Is(err, store.CodeBusy) && !errors.Is(err, store.CodeInvalid) {
 		s.ended = time.Now()
 	}
 	s.mu.Unlock()

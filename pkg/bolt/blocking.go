@@ -14,9 +14,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const drainPatience = 5 * time.Second
+const drainTimeout = 5 * time.Second
 
-var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for %v, and this system must close the file to replace it; try again", drainPatience)
+var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for %v, and this system must close the file to replace it; try again", drainTimeout)
 
 // compactBlocking is Compact where an open file cannot be replaced.
 func (db *DB) compactBlocking(ctx context.Context, req store.Request) (result store.Result, err error) {
@@ -62,16 +62,16 @@ func (db *DB) replaceBlocking(ctx context.Context, snapshot io.Reader) (err erro
 // whileClosed holds all new transactions back, waits for the open ones, and runs
 // work with the file closed.
 func (db *DB) whileClosed(ctx context.Context, work func() error) error {
-	g, standIn := db.current.Load(), &generation{successor: make(chan struct{})}
-	db.current.Store(standIn)
+	g, placeholder := db.current.Load(), &generation{successor: make(chan struct{})}
+	db.current.Store(placeholder)
 	defer func() {
 		db.current.Store(g)
-		close(standIn.successor)
+		close(placeholder.successor)
 	}()
 	// A transaction that makes another call of the DB's would wait for this in turn.
-	draining, cancel := context.WithTimeoutCause(ctx, drainPatience, errNotDrained)
+	draining, cancel := context.WithTimeoutCause(ctx, drainTimeout, errNotDrained)
 	defer cancel()
-	writers, err := (&session{db: db, g: g, ctx: draining}).begin(true)
+	writers, err := (&fileAccess{db: db, g: g, ctx: draining}).begin(true)
 	for writers.release(); err == nil && !g.idle(); {
 		err = wait.Sleep(draining, time.Millisecond)
 	}

@@ -6,6 +6,7 @@ import (
 	"os"
 	"sync/atomic"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
@@ -88,7 +89,7 @@ func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Es
 		}
 		refusal := src.checkCompactable(ctx, src.tree.Meta)
 		if refusal == nil { // another reader would keep a compaction out
-			refusal = swap.Lock(ctx, src.file, true)
+			refusal = swap.Lock(ctx, src.file, disk.Exclusive)
 		}
 		estimate, err = estimateOf(req, src.sizes(plan), src.path, 0, refusal)
 		return errors.Join(err, ctx.Err())

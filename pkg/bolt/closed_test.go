@@ -206,7 +206,7 @@ func TestRefusals(t *testing.T) {
 		t.Cleanup(func() { testutil.Must(t, db.Close()) })
 	}
 	for name, c := range map[string]struct {
-		spoil      func(*testing.T, string)
+		invalidate func(*testing.T, string)
 		code       store.Code
 		text       string
 		recognized bool
@@ -230,7 +230,7 @@ func TestRefusals(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			path := bloated(t)
-			c.spoil(t, path)
+			c.invalidate(t, path)
 			unchanged(t, path)
 			if got, err := bolt.Recognize(path); got != c.recognized || err != nil {
 				t.Errorf("Recognize = %v, %v", got, err)

@@ -21,7 +21,7 @@ type commitLog struct {
 }
 
 // watchCommits starts a log under the writer lock, so that no commit is under way.
-func (s *session) watchCommits() (*commitLog, error) {
+func (s *fileAccess) watchCommits() (*commitLog, error) {
 	writers, err := s.begin(true)
 	if err != nil {
 		return nil, err
@@ -32,25 +32,28 @@ func (s *session) watchCommits() (*commitLog, error) {
 	return log, nil
 }
 
+// expect has tx entered into the log if it commits.
 func (l *commitLog) expect(tx *bbolt.Tx) {
 	id := tx.ID()
 	tx.OnCommit(func() {
 		l.mu.Lock()
 		defer l.mu.Unlock()
-		for l.ahead[id] = true; l.ahead[l.through+1]; l.through++ {
-			delete(l.ahead, l.through+1)
+		l.ahead[id] = true
+		for l.ahead[l.through+1] {
+			l.through++
+			delete(l.ahead, l.through)
 		}
 	})
 }
 
 // reach waits until all transactions up to id are confirmed. bbolt calls a commit's
 // handlers only after it has let the next writer in.
-func (l *commitLog) reach(id int, patience time.Duration) bool {
+func (l *commitLog) reach(id int, timeout time.Duration) bool {
 	for start := time.Now(); ; time.Sleep(50 * time.Microsecond) {
 		l.mu.Lock()
 		reached := l.through >= id
 		l.mu.Unlock()
-		if reached || time.Since(start) >= patience {
+		if reached || time.Since(start) >= timeout {
 			return reached
 		}
 	}

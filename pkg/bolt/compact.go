@@ -48,6 +48,7 @@ type job struct {
 	result store.Result
 }
 
+// run scans the file, and rewrites it if that is worth while.
 func (j *job) run(ctx context.Context) (err error) {
 	j.result.Before, j.result.After = j.src.info.Size(), j.src.info.Size()
 	j.meter.start(store.PhaseScan, j.src.tree.Size())
@@ -59,7 +60,8 @@ func (j *job) run(ctx context.Context) (err error) {
 	if err := swap.RemoveLeftover(j.src.path); err != nil {
 		return fmt.Errorf("remove an earlier run's copy: %w", err)
 	}
-	if j.result.Skipped = whySkip(j.req, j.src.sizes(j.plan)); j.result.Skipped != "" {
+	j.result.Skipped = skipReason(j.req, j.src.sizes(j.plan))
+	if j.result.Skipped != "" {
 		if j.req.Verify {
 			j.meter.start(store.PhaseVerify, j.plan.Content)
 			j.result.Digest, err = compare.Digest(ctx, j.src.library.tx, j.meter.add)
@@ -80,6 +82,7 @@ func (j *job) checkSpace() error {
 	return err
 }
 
+// rewrite writes the copy, compares it with the file, and puts it in its place.
 func (j *job) rewrite(ctx context.Context) (err error) {
 	replacement, err := swap.Begin(j.src.path, j.src.file, j.hook)
 	if err != nil {
@@ -103,7 +106,7 @@ func (j *job) rewrite(ctx context.Context) (err error) {
 		return fmt.Errorf("sync the copy: %w", err)
 	}
 	// No owner may commit to the copy until the rename is durable.
-	if err := swap.Lock(ctx, replacement.Copy, true); err != nil {
+	if err := swap.Lock(ctx, replacement.Copy, disk.Exclusive); err != nil {
 		return err
 	}
 	if err := errors.Join(ctx.Err(), j.src.checkUnchanged()); err != nil {
@@ -139,7 +142,7 @@ func copyOptions(req store.Request, plan pack.Plan, onWrite func(int64)) pack.Op
 func (j *job) compare(ctx context.Context, copied *os.File) error {
 	after, err := openCopy(ctx, copied, j.plan.Meta)
 	if err != nil {
-		return blameCopy(err)
+		return asMismatch(err)
 	}
 	defer after.close()
 	j.result.Digest, err = compareOn(ctx, runtime.GOMAXPROCS(0), j.src.library.tx, after.tx, j.req.Verify, j.plan.Content, &j.meter)
@@ -168,7 +171,7 @@ func compareOn(ctx context.Context, cores int, source, copied *bbolt.Tx, digest 
 	}
 	got, err := compare.Digest(ctx, copied, m.add)
 	if err != nil {
-		return "", blameCopy(err)
+		return "", asMismatch(err)
 	}
 	if got != want {
 		return "", store.Errorf(store.CodeMismatch, "its digest is %s and the store's %s, so the store was left as it was", got, want)
@@ -214,8 +217,9 @@ func checkPages(ctx context.Context, r *reader, meta page.Meta) error {
 	return tree.CheckFreelist(used)
 }
 
-// blameCopy keeps a bad copy from being reported as a damaged store.
-func blameCopy(err error) error {
+// asMismatch turns damage that was found in the copy into a mismatch, so that a bad copy
+// is not reported as a damaged store.
+func asMismatch(err error) error {
 	if code := store.CodeOf(err); code != store.CodeDamaged && code != store.CodeUnsupported {
 		return err
 	}

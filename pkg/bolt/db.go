@@ -47,7 +47,7 @@ type DB struct {
 	// unsynced is set while the last rename might not outlast a power loss.
 	unsynced atomic.Bool
 
-	// turn is held by the one job that may replace the file.
+	// turn is a lock, held by the one job that may replace the file.
 	turn     chan struct{}
 	closing  context.Context
 	close    context.CancelFunc
@@ -70,7 +70,8 @@ type Option func(*DB) error
 // time for a sync of the file and one of its directory.
 func WithPause(budget time.Duration) Option {
 	return func(db *DB) error {
-		if db.pause = budget; budget <= 0 {
+		db.pause = budget
+		if budget <= 0 {
 			return store.Errorf(store.CodeInvalid, "a pause of %v leaves no time to swap; use one such as %v", budget, DefaultPause)
 		}
 		return nil
@@ -174,7 +175,8 @@ func (db *DB) beginOnce(writable bool) (*bbolt.Tx, error) {
 	}
 	g.arrived.Add(1)
 	tx, err := g.raw.Begin(true)
-	if g.served.Add(1); err != nil {
+	g.served.Add(1)
+	if err != nil {
 		return nil, err
 	}
 	if err := db.admit(g, tx); err != nil {
@@ -184,7 +186,9 @@ func (db *DB) beginOnce(writable bool) (*bbolt.Tx, error) {
 	return tx, nil
 }
 
-// admit runs under bbolt's writer lock, which guards the fields that it sets.
+// admit prepares bbolt for one of the owner's write transactions, or fails with errMoved
+// if the file has been replaced. It runs under bbolt's writer lock, which guards the
+// fields that it sets.
 func (db *DB) admit(g *generation, tx *bbolt.Tx) error {
 	if db.current.Load() != g {
 		return errMoved
@@ -196,7 +200,8 @@ func (db *DB) admit(g *generation, tx *bbolt.Tx) error {
 	raw.StrictMode, raw.NoSync, raw.NoGrowSync = db.StrictMode, db.NoSync, db.NoGrowSync
 	// Under a pin no page is reused. That must not fail the owner's writes, and a
 	// stored freelist would grow with every commit that stores it: by gigabytes.
-	if raw.NoFreelistSync, raw.MaxSize = db.options.NoFreelistSync, db.options.MaxSize; db.pins.Load() > 0 {
+	raw.NoFreelistSync, raw.MaxSize = db.options.NoFreelistSync, db.options.MaxSize
+	if db.pins.Load() > 0 {
 		raw.NoFreelistSync, raw.MaxSize = true, 0
 	}
 	// bbolt grows a small file by its map, and ours is huge.

@@ -43,8 +43,8 @@ func targetPageSize(req store.Request) int {
 	return 0
 }
 
-// whySkip is the reason to leave the file alone, or empty to rewrite it.
-func whySkip(req store.Request, s sizes) string {
+// skipReason is the reason to leave the file alone, or empty to rewrite it.
+func skipReason(req store.Request, s sizes) string {
 	// The minimum goes by lengths, as every figure that a user could choose it from does.
 	share := float64(max(s.length-s.packed, 0)) / float64(s.length)
 	switch {
@@ -71,7 +71,7 @@ func scratchFor(packed int64) int64 { return packed + packed/1000 + 16<<10 }
 func estimateOf(req store.Request, s sizes, path string, spare int64, refusal error) (store.Estimate, error) {
 	free, err := disk.Free(filepath.Dir(path))
 	estimate := store.Estimate{Before: s.length, Live: min(s.packed, s.length), FreeDisk: free}
-	if whySkip(req, s) == "" {
+	if skipReason(req, s) == "" {
 		estimate.Freed, estimate.Written, estimate.Scratch = s.length-s.packed, s.packed, scratchFor(s.packed)+spare
 	}
 	if refusal == nil && estimate.Scratch > free {

@@ -17,7 +17,8 @@ const (
 )
 
 // follower keeps a copy equal to a pinned state of the owner's file, through the
-// library. It is the page.Changes of its own catching up.
+// library. It implements page.Changes, and so receives the differences
+// between two states.
 type follower struct {
 	raw  *bbolt.DB
 	file *os.File
@@ -38,7 +39,8 @@ type follower struct {
 func (f *follower) advance(ctx context.Context, next *pin) (err error) {
 	earlier := f.at
 	defer earlier.release()
-	if f.at = next; next.tx.ID() == earlier.tx.ID() {
+	f.at = next
+	if next.tx.ID() == earlier.tx.ID() {
 		return nil
 	}
 	from, errFrom := earlier.tree()
@@ -68,7 +70,7 @@ func (f *follower) sync() error {
 	}
 	meta, err := page.ReadMeta(f.file, info.Size())
 	if err != nil {
-		return blameCopy(err)
+		return asMismatch(err)
 	}
 	meta.TxID = max(meta.TxID, uint64(f.at.tx.ID()))
 	if err = meta.Write(f.file); err == nil {
@@ -80,7 +82,9 @@ func (f *follower) sync() error {
 
 func (f *follower) commit() error {
 	tx := f.tx
-	if f.tx, f.buckets, f.changes, f.bytes = nil, nil, 0, 0; tx == nil {
+	f.tx, f.buckets = nil, nil
+	f.changes, f.bytes = 0, 0
+	if tx == nil {
 		return nil
 	}
 	return tx.Commit()
@@ -102,7 +106,8 @@ func (f *follower) change(size int, apply func(*bbolt.Bucket) error) (err error)
 			f.buckets = append(f.buckets, f.buckets[i].Bucket(name))
 		}
 	}
-	f.changes, f.bytes = f.changes+1, f.bytes+size
+	f.changes++
+	f.bytes += size
 	bucket := f.buckets[len(f.names)]
 	bucket.FillPercent = 0.9 // as the rest of the copy
 	return apply(bucket)
@@ -132,7 +137,8 @@ func (f *follower) Enter(name []byte, sequence uint64) error {
 }
 
 func (f *follower) Leave() error {
-	if f.names = f.names[:len(f.names)-1]; f.tx != nil {
+	f.names = f.names[:len(f.names)-1]
+	if f.tx != nil {
 		f.buckets = f.buckets[:len(f.names)+1]
 	}
 	return nil

@@ -12,6 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -20,21 +21,22 @@ import (
 // cannot do while a compaction holds a transaction. It takes only address space.
 const mapHeadroom = 8 << 30
 
-// generation is one file of a DB's life, with the library's DB on it.
+// generation is one of the files that a DB uses in turn, with the library's DB on it.
+// Each compaction starts a new one.
 type generation struct {
 	raw  *bbolt.DB
 	file *os.File // raw's own
 	// identity is nil if the owner's OpenFile gave another file than the path names.
 	identity fs.FileInfo
-	// successor is set in a stand-in for a file that is closed for the moment, and
+	// successor is set in a placeholder for a file that is closed for the moment, and
 	// is closed when another is current.
 	successor chan struct{}
 	// users counts the calls that are inside raw, or about to be.
 	users atomic.Int64
 
-	// born is raw's statistics when it became current; own and ownOpen count tamp's
+	// statsAtSwap is raw's statistics when it became current; own and ownOpen count tamp's
 	// read transactions since.
-	born         bbolt.Stats
+	statsAtSwap  bbolt.Stats
 	own, ownOpen atomic.Int64
 
 	// arrived and served count writers before and after the wait for bbolt's lock.
@@ -54,7 +56,8 @@ func (db *DB) enter() *generation {
 			continue
 		}
 		// Counted first: whoever replaces g then either sees this call, or is seen.
-		if g.users.Add(1); db.current.Load() == g {
+		g.users.Add(1)
+		if db.current.Load() == g {
 			return g
 		}
 		g.leave()
@@ -69,11 +72,11 @@ func (g *generation) idle() bool { return g.users.Load() == 0 && g.raw.Stats().O
 // letWritersIn waits until the writers that were held back have had their turn, so
 // that none waits through two holds. A batch is not counted, but gets the first sleep.
 func (g *generation) letWritersIn() {
-	const patience = time.Second // for a writer that is very slow to commit
+	const timeout = time.Second // for a writer that is very slow to commit
 	waiting := g.arrived.Load()
 	for start := time.Now(); ; {
 		time.Sleep(100 * time.Microsecond)
-		if g.served.Load() >= waiting || time.Since(start) > patience {
+		if g.served.Load() >= waiting || time.Since(start) > timeout {
 			return
 		}
 	}
@@ -89,8 +92,8 @@ func (g *generation) setBatching(size int, delay time.Duration) {
 
 func (g *generation) stats() bbolt.Stats {
 	stats := g.raw.Stats()
-	stats.TxStats = stats.TxStats.Sub(&g.born.TxStats)
-	stats.TxN = max(stats.TxN-g.born.TxN-int(g.own.Load()), 0)
+	stats.TxStats = stats.TxStats.Sub(&g.statsAtSwap.TxStats)
+	stats.TxN = max(stats.TxN-g.statsAtSwap.TxN-int(g.own.Load()), 0)
 	stats.OpenTxN = max(stats.OpenTxN-int(g.ownOpen.Load()), 0)
 	return stats
 }
@@ -131,7 +134,8 @@ func (db *DB) openGeneration(path string, mode fs.FileMode, isCopy bool) (*gener
 		if g.raw != nil {
 			return open(name, flag, mode)
 		}
-		if g.file, err = open(name, flag, mode); err == nil && isCopy {
+		g.file, err = open(name, flag, mode)
+		if err == nil && isCopy {
 			g.file, err = swap.Renamed(g.file, db.name)
 		}
 		if err == nil {
@@ -142,15 +146,15 @@ func (db *DB) openGeneration(path string, mode fs.FileMode, isCopy bool) (*gener
 		}
 		return g.file, err
 	}
-	roomy := options
+	withHeadroom := options
 	if info, err := os.Stat(path); !db.blocking && !options.ReadOnly && math.MaxInt > math.MaxInt32 {
 		var size int64
 		if err == nil {
 			size = info.Size()
 		}
-		roomy.InitialMmapSize = int(max(int64(options.InitialMmapSize), size+mapHeadroom))
+		withHeadroom.InitialMmapSize = int(max(int64(options.InitialMmapSize), size+mapHeadroom))
 	}
-	raw, err := bbolt.Open(path, mode, &roomy)
+	raw, err := bbolt.Open(path, mode, &withHeadroom)
 	if swap.NoAddressSpace(err) {
 		raw, err = bbolt.Open(path, mode, &options)
 	}
@@ -158,7 +162,7 @@ func (db *DB) openGeneration(path string, mode fs.FileMode, isCopy bool) (*gener
 	return g, err
 }
 
-// retirement is a replaced file on its way out.
+// retirement follows a replaced file until its space is free.
 type retirement struct {
 	// idle is closed when its last reader has gone, and done when its space is free.
 	idle, done chan struct{}
@@ -171,8 +175,9 @@ func (db *DB) retire(old *generation, file *swap.Outgoing, pageSize int) *retire
 	r := &retirement{idle: make(chan struct{}), done: make(chan struct{})}
 	db.retiring.Go(func() {
 		defer close(r.done)
-		for wait := 100 * time.Microsecond; !old.idle(); wait = min(2*wait, 10*time.Millisecond) {
-			time.Sleep(wait)
+		backoff := wait.Backoff{First: 100 * time.Microsecond, Max: 10 * time.Millisecond}
+		for !old.idle() {
+			time.Sleep(backoff.Next())
 		}
 		close(r.idle)
 		db.mu.Lock()
@@ -180,24 +185,25 @@ func (db *DB) retire(old *generation, file *swap.Outgoing, pageSize int) *retire
 		db.retired = slices.DeleteFunc(db.retired, func(g *generation) bool { return g == old })
 		db.mu.Unlock()
 		// If a power loss could still bring the old file back, it must stay whole.
-		spoil := db.syncRename()
-		if spoil == nil {
-			spoil = db.hook.Do(swap.StepLockOut, func() error { return file.LockOut(pageSize) })
+		err := db.syncRename()
+		if err == nil {
+			err = db.hook.Do(swap.StepLockOut, func() error { return file.LockOut(pageSize) })
 		}
-		r.err = errors.Join(spoil, old.raw.Close(), file.Release(pageSize))
+		r.err = errors.Join(err, old.raw.Close(), file.Release(pageSize))
 	})
 	return r
 }
 
-// wait gives up if a reader holds the file for more than a moment.
+// wait returns when the old file is freed. It gives up if a reader holds the file for more than a moment.
 func (r *retirement) wait() (freed bool, err error) {
-	const patience = 250 * time.Millisecond
+	const timeout = 250 * time.Millisecond
 	select {
 	case <-r.idle:
-	case <-time.After(patience):
+	case <-time.After(timeout):
 		return false, nil
 	}
-	if <-r.done; r.err != nil {
+	<-r.done
+	if r.err != nil {
 		return true, store.Errorf(store.CodeOf(r.err),
 			"the file was replaced and is in use, but restart any process that was waiting to open it: %w", r.err)
 	}

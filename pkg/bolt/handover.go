@@ -10,19 +10,22 @@ import (
 )
 
 const (
-	// eagerHolds each follow rounds made at leisure. Later holds follow each other
-	// closely, which slows the writers until the copy gets ahead.
-	eagerHolds = 2
-	// maxHolds bounds the holds in which a round began.
+	// relaxedHolds is the number of first attempts before which the copy catches up without
+	// the write lock. Later attempts take the lock again at once, which slows the writers
+	// so that the copy can overtake them.
+	relaxedHolds = 2
+	// maxHolds is the number of attempts after which the compaction gives up.
 	maxHolds = 60
-	// confirmPatience is how long a commit's handlers may lag behind it.
-	confirmPatience = 5 * time.Second
+	// confirmTimeout is how long a commit's handlers may lag behind it.
+	confirmTimeout = 5 * time.Second
 )
 
 var errUnconfirmed = store.Errorf(store.CodeInternal, "a commit failed half way, or was made through Tx.DB, during the compaction; "+
 	"bbolt may then reuse pages that the copy relied on, so the store was left as it was; run again")
 
-// handover is the state of the tries at a last step.
+// handover is the end of an online compaction. A round is one catch-up of the copy with
+// the owner's newest commits. A hold is a period in which tamp has the write lock. The
+// files can be swapped once a whole round has fitted into one hold.
 type handover struct {
 	*onlineJob
 	next *incoming
@@ -30,21 +33,21 @@ type handover struct {
 	// and the directory's sync, which cannot be taken back.
 	allowed time.Duration
 
-	// round is nil unless one is running.
+	// round gives the outcome of the running round, and is nil while none runs.
 	round    <-chan error
 	began    time.Time
 	shortest time.Duration
 	tries    int
 }
 
-// handOver catches up until a last step fits the pause, and swaps.
+// handOver catches up until a last round fits into the pause, and then swaps the files.
 func (j *onlineJob) handOver(next *incoming) (old *retirement, err error) {
 	j.meter.start(store.PhaseFlush, 0)
 	h := &handover{onlineJob: j, next: next, allowed: j.db.pause * 2 / 3, shortest: math.MaxInt64}
-	// A round uses the copy, which must outlive it.
+	// A running round uses the copy, so it must end before the caller closes that.
 	defer func() { err = errors.Join(err, h.finishRound()) }()
 	for holds := 0; h.tries < maxHolds; holds++ {
-		if holds < eagerHolds {
+		if holds < relaxedHolds {
 			err = h.converge()
 		} else {
 			j.meter.wait("writes come faster than the copy catches up, so writers are slowed")
@@ -97,7 +100,8 @@ func (h *handover) hold() (*retirement, error) {
 	timer := time.NewTimer(h.allowed)
 	defer timer.Stop()
 	for last := false; !last; {
-		if last = h.round == nil; last {
+		last = h.round == nil
+		if last {
 			h.startRound()
 		}
 		select {
@@ -111,7 +115,7 @@ func (h *handover) hold() (*retirement, error) {
 	}
 	if newest := writers.tx.ID() - 1; !h.commits.reach(newest, h.allowed-time.Since(start)) {
 		unlock()
-		if !h.commits.reach(newest, confirmPatience) {
+		if !h.commits.reach(newest, confirmTimeout) {
 			return nil, errUnconfirmed
 		}
 		return nil, nil

@@ -51,7 +51,8 @@ func (in *incoming) open(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		if in.g = g; !swap.Names(in.Copy.Name(), g.file) {
+		in.g = g
+		if !swap.Names(in.Copy.Name(), g.file) {
 			return store.Errorf(store.CodeInvalid, "the options' OpenFile opens another file than it is asked for")
 		}
 		// Only a sync of growth would lock the new pages in memory.
@@ -97,7 +98,7 @@ func (in *incoming) install() (*retirement, error) {
 		db.unsynced.Store(true)
 		err = fmt.Errorf("the file was replaced and is in use, and each write first tries again to sync its directory: %w", err)
 	}
-	in.g.born = in.g.raw.Stats()
+	in.g.statsAtSwap = in.g.raw.Stats()
 	db.mu.Lock()
 	db.retired = append(db.retired, in.old)
 	db.current.Store(in.g)

@@ -37,7 +37,7 @@ func (s *ClosedStore) Inspect(ctx context.Context, _ bool) (store.Info, error) {
 			Pages:       picture.pages(),
 			Notes:       src.notes(ctx),
 		}
-		if whySkip(store.Request{Mode: store.Reclaim}, sizes) == "" {
+		if skipReason(store.Request{Mode: store.Reclaim}, sizes) == "" {
 			info.Reclaimable = sizes.length - sizes.packed // the hole at the end goes too
 		}
 		return nil

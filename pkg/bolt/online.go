@@ -18,13 +18,14 @@ import (
 )
 
 const (
-	// remapAttempts allows for a small map, which doubles each time.
+	// remapAttempts is how often a compaction starts over for a writer that has outgrown
+	// the map. A small map doubles each time, so it can take several.
 	remapAttempts = 4
 	// syncEvery keeps the copy's unwritten bytes few. The owner's own syncs can
 	// have to wait for them.
 	syncEvery = 2 << 20
-	// ownersRoom is the free disk that a compaction leaves to the owner's commits.
-	ownersRoom = 1 << 20
+	// ownerReserve is the free disk that a compaction leaves to the owner's commits.
+	ownerReserve = 1 << 20
 )
 
 // Compact replaces the file with a dense copy while it is in use, or leaves it
@@ -53,12 +54,12 @@ func (db *DB) Compact(ctx context.Context, req store.Request) (result store.Resu
 	return result, err
 }
 
-// compactUntilDense goes again, once, if much was deleted during the copy, as by
-// a retention that was still running.
+// compactUntilDense compacts the file, and does so once more if much was deleted
+// during the copy, as by a retention job that was still running.
 func (db *DB) compactUntilDense(ctx context.Context, req store.Request) (store.Result, error) {
 	first, err := db.compactOnline(ctx, req)
-	hollow := int64(db.current.Load().raw.Stats().FreeAlloc)
-	if err != nil || first.Skipped != "" || req.Mode == store.Migrate || hollow < max((first.After-first.Pinned)/2, 1<<20) {
+	freeBytes := int64(db.current.Load().raw.Stats().FreeAlloc)
+	if err != nil || first.Skipped != "" || req.Mode == store.Migrate || freeBytes < max((first.After-first.Pinned)/2, 1<<20) {
 		return first, err
 	}
 	req.Mode, req.MinGarbage = store.Reclaim, 0
@@ -72,6 +73,7 @@ func (db *DB) compactUntilDense(ctx context.Context, req store.Request) (store.R
 	return first, nil
 }
 
+// takeTurn makes the caller the one job that may replace the file, or fails at once.
 func (db *DB) takeTurn(interrupt context.CancelCauseFunc) error {
 	db.mu.Lock()
 	defer db.mu.Unlock()
@@ -110,22 +112,22 @@ func (db *DB) Estimate(ctx context.Context, req store.Request) (estimate store.E
 	if req, err = req.Normalize(); err != nil {
 		return estimate, err
 	}
-	s, err := db.startSession(ctx, true)
+	s, err := db.startAccess(ctx, true)
 	if err != nil {
 		return estimate, err
 	}
 	defer s.leave()
-	j := onlineJob{session: s, req: req, meter: meter{report: func(store.Progress) {}}}
+	j := onlineJob{fileAccess: s, req: req, meter: meter{report: func(store.Progress) {}}}
 	defer j.unpin()
 	if err := j.scan(); err != nil {
 		return estimate, s.explain(err)
 	}
-	return estimateOf(req, j.sizes, db.path, ownersRoom, cmp.Or(db.checkWritable(), db.checkReplaceable(s.g)))
+	return estimateOf(req, j.sizes, db.path, ownerReserve, cmp.Or(db.checkWritable(), db.checkReplaceable(s.g)))
 }
 
 // onlineJob is one compaction of an open file.
 type onlineJob struct {
-	*session
+	*fileAccess
 	req    store.Request
 	meter  meter
 	result store.Result
@@ -140,7 +142,8 @@ type onlineJob struct {
 
 func (db *DB) compactOnline(ctx context.Context, req store.Request) (result store.Result, err error) {
 	for range remapAttempts {
-		if result, err = db.compactOnce(ctx, req); !errors.Is(err, errRemap) {
+		result, err = db.compactOnce(ctx, req)
+		if !errors.Is(err, errRemap) {
 			break
 		}
 	}
@@ -148,17 +151,18 @@ func (db *DB) compactOnline(ctx context.Context, req store.Request) (result stor
 }
 
 func (db *DB) compactOnce(ctx context.Context, req store.Request) (store.Result, error) {
-	s, err := db.startSession(ctx, true)
+	s, err := db.startAccess(ctx, true)
 	if err != nil {
 		return store.Result{}, err
 	}
-	j := &onlineJob{session: s, req: req, meter: meter{report: req.OnProgress}}
+	j := &onlineJob{fileAccess: s, req: req, meter: meter{report: req.OnProgress}}
 	old, err := func() (*retirement, error) {
 		defer s.leave()
 		defer j.unpin()
 		defer s.g.commits.Store(nil)
 		old, err := j.run()
-		if err = s.explain(err); errors.Is(err, context.DeadlineExceeded) && j.meter.now.Waiting != "" {
+		err = s.explain(err)
+		if errors.Is(err, context.DeadlineExceeded) && j.meter.now.Waiting != "" {
 			err = fmt.Errorf("%w: %s", err, j.meter.now.Waiting)
 		}
 		if info, errSize := s.g.file.Stat(); err != nil && old == nil && errSize == nil {
@@ -168,7 +172,8 @@ func (db *DB) compactOnce(ctx context.Context, req store.Request) (store.Result,
 	}()
 	if old != nil {
 		freed, errOld := old.wait()
-		if err = errors.Join(err, errOld); !freed {
+		err = errors.Join(err, errOld)
+		if !freed {
 			j.result.Pinned = j.sizes.length
 			j.result.After += j.result.Pinned
 			j.result.Notes = []string{"a reader still has the old file, whose space is freed when that transaction ends"}
@@ -184,6 +189,7 @@ func (j *onlineJob) unpin() {
 	j.copy.at.release()
 }
 
+// scan pins the newest state, checks its pages, and plans its copy.
 func (j *onlineJob) scan() (err error) {
 	if j.copy.at, err = j.begin(false); err != nil {
 		return err
@@ -202,7 +208,8 @@ func (j *onlineJob) scan() (err error) {
 	return err
 }
 
-// run gives the old file's retirement once the copy has replaced it.
+// run does the whole job. If the copy has replaced the file, it returns the old file's
+// retirement, whatever the error.
 func (j *onlineJob) run() (_ *retirement, err error) {
 	if err := j.db.prepareToReplace(j.g); err != nil {
 		return nil, err
@@ -214,7 +221,8 @@ func (j *onlineJob) run() (_ *retirement, err error) {
 		return nil, err
 	}
 	j.result.Before, j.result.After = j.sizes.length, j.sizes.length
-	if j.result.Skipped = whySkip(j.req, j.sizes); j.result.Skipped != "" {
+	j.result.Skipped = skipReason(j.req, j.sizes)
+	if j.result.Skipped != "" {
 		if j.req.Verify {
 			j.meter.start(store.PhaseVerify, j.plan.Content)
 			j.result.Digest, err = compare.Digest(j.ctx, j.copy.at.tx, j.meter.add)
@@ -222,7 +230,7 @@ func (j *onlineJob) run() (_ *retirement, err error) {
 		return nil, err
 	}
 	free, err := disk.Free(filepath.Dir(j.db.path))
-	if need := scratchFor(j.sizes.packed) + ownersRoom; err == nil && free < need {
+	if need := scratchFor(j.sizes.packed) + ownerReserve; err == nil && free < need {
 		err = &store.NoSpaceError{Need: need, Free: free}
 	}
 	if err != nil {
@@ -241,8 +249,9 @@ func (j *onlineJob) run() (_ *retirement, err error) {
 	old, err := j.handOver(next)
 	if old != nil {
 		info, errSize := next.Copy.Stat()
-		if err = errors.Join(err, errSize); errSize == nil {
-			j.result.After, j.result.Written = info.Size(), j.sizes.packed+next.g.born.TxStats.GetPageAlloc()
+		err = errors.Join(err, errSize)
+		if errSize == nil {
+			j.result.After, j.result.Written = info.Size(), j.sizes.packed+next.g.statsAtSwap.TxStats.GetPageAlloc()
 		}
 	}
 	return old, err
@@ -255,7 +264,7 @@ func (j *onlineJob) prepare(next *incoming) error {
 		return fmt.Errorf("write the copy: %w", err)
 	}
 	if err := next.open(j.ctx); err != nil {
-		return fmt.Errorf("open the copy: %w", blameCopy(err))
+		return fmt.Errorf("open the copy: %w", asMismatch(err))
 	}
 	j.copy.raw, j.copy.file, j.copy.dirty = next.g.raw, next.Copy, true
 	if err := j.catchUp(); err != nil {
@@ -280,14 +289,17 @@ func (j *onlineJob) prepare(next *incoming) error {
 	return nil
 }
 
+// write copies the pinned state into the new file.
 func (j *onlineJob) write(next *incoming) error {
 	var unsynced int64
 	opts := copyOptions(j.req, j.plan, func(n int64) {
 		j.meter.add(n)
 		j.needRoom(j.meter.now.Total - j.meter.now.Done)
-		if unsynced += n; unsynced >= syncEvery {
+		unsynced += n
+		if unsynced >= syncEvery {
 			// The system reports a failed write once, so no later sync would.
-			if unsynced = 0; j.ctx.Err() == nil {
+			unsynced = 0
+			if j.ctx.Err() == nil {
 				if err := next.Copy.Sync(); err != nil {
 					j.stop(fmt.Errorf("sync the copy: %w", err))
 				}

@@ -52,7 +52,8 @@ func TestAnErrorAtEachOnlineStepLeavesItServing(t *testing.T) {
 			testutil.Must(t, db.Update(bolttest.Fill(0, 50, 10, 1)))
 			broken.Store(false)
 			_, err := db.Compact(t.Context(), rewrite(db))
-			if testutil.Must(t, errors.Join(err, db.Close())); bolttest.Content(t, path) != bolttest.Content(t, twin) {
+			testutil.Must(t, errors.Join(err, db.Close()))
+			if bolttest.Content(t, path) != bolttest.Content(t, twin) {
 				t.Error("the content differs from its twin's")
 			}
 		})
@@ -74,7 +75,8 @@ func serveUntilKilled(path string, step swap.Step) {
 		if err := db.Update(bolttest.Fill(10_000+n, 10_001+n, 10, 1)); err != nil {
 			panic(err)
 		}
-		if fmt.Print("."); acknowledged.Add(1) == 3 {
+		fmt.Print(".")
+		if acknowledged.Add(1) == 3 {
 			go func() { panic(fmt.Sprint(db.Compact(context.Background(), store.Request{Mode: store.Optimize}))) }()
 		}
 	}
@@ -110,7 +112,8 @@ func TestASpoiltCopyIsNeverSwappedInOnline(t *testing.T) {
 	}))
 	want := content(t, db)
 	_, err := db.Compact(t.Context(), store.Request{})
-	if wantError(t, err, store.CodeMismatch, "left as it was"); content(t, db) != want {
+	wantError(t, err, store.CodeMismatch, "left as it was")
+	if content(t, db) != want {
 		t.Error("the content changed")
 	}
 }
@@ -129,7 +132,8 @@ func TestAProcessWaitingOnAnOpenStoreNeverGetsTheOldFile(t *testing.T) {
 	}()
 	<-opened
 	_, err := db.Compact(t.Context(), store.Request{})
-	if testutil.Must(t, err); !errors.Is(<-outcome, bolterrors.ErrInvalid) {
+	testutil.Must(t, err)
+	if !errors.Is(<-outcome, bolterrors.ErrInvalid) {
 		t.Fatal("the waiting process could open the replaced file")
 	}
 }
@@ -198,19 +202,48 @@ func TestARemapWhileTwoStatesArePinned(t *testing.T) {
 	var db *bolt.DB
 	var writer sync.WaitGroup
 	path := bloated(t)
+	valueSize := int(bolttest.Size(t, path))
 	grow := sync.OnceFunc(func() {
 		writer.Go(func() {
-			if err := db.Update(bolttest.Fill(5000, 5004, int(bolttest.Size(t, path)), 1)); err != nil {
+			if err := db.Update(bolttest.Fill(5000, 5004, valueSize, 1)); err != nil {
 				t.Error(err)
 			}
 		})
-		<-time.After(100 * time.Millisecond) // for the writer, and then the watchdog, to block
+		// A writer that waits to remap keeps new readers out, which is how to see it wait.
+		for blocked := false; !blocked; {
+			read := make(chan error, 1)
+			writer.Go(func() { read <- db.View(func(*bbolt.Tx) error { return nil }) })
+			select {
+			case <-read:
+			case <-time.After(100 * time.Millisecond):
+				blocked = true
+			}
+		}
 	})
-	db = open(t, path, small, bolt.Blocking(), during(swap.StepCatchUp, func() error { grow(); return nil }))
+	// A compaction starts over only when it has given way to a writer that must remap.
+	copies := 0
+	db = open(t, path, small, bolt.Blocking(), bolt.Before(func(step swap.Step) error {
+		switch step {
+		case swap.StepCopy:
+			copies++
+		case swap.StepCatchUp:
+			grow()
+		default:
+		}
+		return nil
+	}))
 	db.Unblock()
 	_, err := db.Compact(t.Context(), store.Request{Mode: store.Optimize})
 	writer.Wait()
-	testutil.Must(t, errors.Join(err, db.Close()))
+	testutil.Must(t, err, db.Close())
+	if copies < 2 {
+		t.Errorf("the file was copied %d times, want a second copy after the remap", copies)
+	}
+	bolttest.View(t, path, func(tx *bbolt.Tx) {
+		if got := len(tx.Bucket([]byte("data")).Get(bolttest.Key(5003))); got != valueSize {
+			t.Errorf("the write that caused the remap has %d bytes, want %d", got, valueSize)
+		}
+	})
 }
 
 func TestMaxSizeMeansWhatItDoesInBbolt(t *testing.T) {
@@ -240,7 +273,8 @@ func TestWhatIsDeletedDuringTheCopyIsFreedToo(t *testing.T) {
 	db, path := serve(t, during(swap.StepCopy, retention))
 	testutil.Must(t, db.Update(bolttest.Fill(0, 30_000, 100, 0.5)))
 	result, err := db.Compact(t.Context(), store.Request{})
-	if testutil.Must(t, err); result.After != bolttest.Size(t, path) || result.After > 200<<10 {
+	testutil.Must(t, err)
+	if result.After != bolttest.Size(t, path) || result.After > 200<<10 {
 		t.Errorf("got %+v", result)
 	}
 }
@@ -248,7 +282,8 @@ func TestWhatIsDeletedDuringTheCopyIsFreedToo(t *testing.T) {
 func TestAPanicInTheCallersProgressLeavesNoPin(t *testing.T) {
 	db, path := serve(t) // whose Close would hang
 	defer func() {
-		if wantAlone(t, path); recover() == nil {
+		wantAlone(t, path)
+		if recover() == nil {
 			t.Error("the panic was swallowed")
 		}
 	}()

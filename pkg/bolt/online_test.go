@@ -101,7 +101,8 @@ func anyChange(seed uint64) func(*bbolt.Tx) error {
 			}
 			return nil
 		})
-		if err = errors.Join(err, randomChange(seed)(tx)); seed%7 == 0 {
+		err = errors.Join(err, randomChange(seed)(tx))
+		if seed%7 == 0 {
 			return errors.New("rolled back")
 		}
 		return err
@@ -366,7 +367,8 @@ func TestRateCancelBusyAndClose(t *testing.T) {
 		var second error
 		var closer sync.WaitGroup
 		interrupt := sync.OnceFunc(func() {
-			if _, second = db.Compact(t.Context(), store.Request{}); code == store.CodeCancelled {
+			_, second = db.Compact(t.Context(), store.Request{})
+			if code == store.CodeCancelled {
 				cancel()
 			} else {
 				closer.Go(func() { _ = db.Close() })
@@ -417,7 +419,8 @@ func TestReplaceAlsoDuringACompaction(t *testing.T) {
 		replaced := make(chan error, 1)
 		replace := sync.OnceFunc(func() { go func() { replaced <- db.Replace(t.Context(), bytes.NewReader(snapshot)) }() })
 		_, err = db.Compact(t.Context(), store.Request{Rate: 1, OnProgress: func(store.Progress) { replace() }})
-		if testutil.Must(t, <-replaced); store.CodeOf(err) != store.CodeCancelled || content(t, db) != bolttest.Content(t, other) {
+		testutil.Must(t, <-replaced)
+		if store.CodeOf(err) != store.CodeCancelled || content(t, db) != bolttest.Content(t, other) {
 			t.Errorf("the compaction gave %v, or the content is not the snapshot's", err)
 		}
 		testutil.Must(t, db.Update(bolttest.Thin(7000, 7500, 2)))

@@ -18,7 +18,7 @@ var errReplaced = store.Errorf(store.CodeCancelled, "the compaction gave way to 
 // finish on the old content. Writes made before the swap are dropped with it.
 // Ctx does not interrupt a read that blocks: close the reader for that.
 func (db *DB) Replace(ctx context.Context, snapshot io.Reader) error {
-	if err := db.seizeTurn(ctx); err != nil {
+	if err := db.takeTurnByForce(ctx); err != nil {
 		return err
 	}
 	defer db.endTurn()
@@ -33,7 +33,8 @@ func (db *DB) Replace(ctx context.Context, snapshot io.Reader) error {
 	return err
 }
 
-func (db *DB) seizeTurn(ctx context.Context) error {
+// takeTurnByForce cancels any running compaction, and takes the turn when that has ended.
+func (db *DB) takeTurnByForce(ctx context.Context) error {
 	for {
 		db.mu.Lock()
 		if db.interrupt != nil {
@@ -52,7 +53,7 @@ func (db *DB) seizeTurn(ctx context.Context) error {
 }
 
 func (db *DB) replaceOnline(ctx context.Context, snapshot io.Reader) (_ *retirement, err error) {
-	s, err := db.startSession(ctx, false)
+	s, err := db.startAccess(ctx, false)
 	if err != nil {
 		return nil, err
 	}
@@ -83,6 +84,7 @@ func (db *DB) replaceOnline(ctx context.Context, snapshot io.Reader) (_ *retirem
 	return next.install()
 }
 
+// fill writes the snapshot into the new file.
 func (in *incoming) fill(ctx context.Context, snapshot io.Reader) error {
 	const chunk = 1 << 20
 	for ctx.Err() == nil {

@@ -12,6 +12,7 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/compare"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
@@ -19,13 +20,13 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// purpose is what a file is opened for. Each includes the one before.
+// purpose is what a file is opened for. Each makes the checks of the one before it.
 type purpose int
 
 const (
-	toInspect purpose = iota // read, beside other readers
-	toCheck                  // alone, and able to replace it
-	toCompact                // and with the bbolt library reading it too
+	toInspect purpose = iota // shares the lock with other readers
+	toCheck                  // takes the lock alone, and checks that the file can be compacted
+	toCompact                // also opens it for writing, and in the bbolt library
 )
 
 // source is an open, locked file whose header is sound.
@@ -39,6 +40,7 @@ type source struct {
 
 var errChanged = store.Errorf(store.CodeBusy, "another process changed the store meanwhile; run again")
 
+// openSource opens and locks the file at path, and checks its header.
 func openSource(ctx context.Context, path string, purpose purpose) (*source, error) {
 	// The lock belongs to the file, not the name: whoever held it may have put
 	// another file there, and then that one is the store.
@@ -59,6 +61,7 @@ func openSource(ctx context.Context, path string, purpose purpose) (*source, err
 	return nil, errChanged
 }
 
+// openFile opens the regular file that path leads to, without locking it.
 func openFile(path string, purpose purpose) (*source, error) {
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil {
@@ -88,6 +91,7 @@ func openFile(path string, purpose purpose) (*source, error) {
 	return &source{path: path, file: file, info: info}, nil
 }
 
+// load locks the file, makes the checks that purpose calls for, and maps its tree.
 func (s *source) load(ctx context.Context, purpose purpose) error {
 	meta, err := s.lock(ctx, purpose)
 	if err != nil {
@@ -116,7 +120,11 @@ func (s *source) load(ctx context.Context, purpose purpose) error {
 
 // lock takes the lock, and reads what it then protects.
 func (s *source) lock(ctx context.Context, purpose purpose) (page.Meta, error) {
-	if err := swap.Lock(ctx, s.file, purpose != toInspect); err != nil {
+	kind := disk.Exclusive
+	if purpose == toInspect {
+		kind = disk.Shared
+	}
+	if err := swap.Lock(ctx, s.file, kind); err != nil {
 		return page.Meta{}, err
 	}
 	if !swap.Names(s.path, s.file) {
@@ -130,16 +138,16 @@ func (s *source) lock(ctx context.Context, purpose purpose) (page.Meta, error) {
 	return page.ReadMeta(s.file, info.Size())
 }
 
-// openLibrary leaves the file unlocked. The library insists on a shared lock
-// while it opens, which would let in readers whose file is about to be spoilt.
+// openLibrary opens the file in the bbolt library, and leaves it unlocked. The library insists on a shared lock
+// while it opens, which would let in readers whose file is about to be invalidated.
 func (s *source) openLibrary() (err error) {
-	if err := swap.Unlock(s.file); err != nil {
+	if err := disk.Unlock(s.file); err != nil {
 		return err
 	}
 	if s.library, err = openReader(s.path, func(string, int, fs.FileMode) (*os.File, error) { return s.file, nil }); err != nil {
 		return err
 	}
-	return swap.Unlock(s.file)
+	return disk.Unlock(s.file)
 }
 
 // openReader opens a file with the library, which then reads only the meta
@@ -147,7 +155,7 @@ func (s *source) openLibrary() (err error) {
 func openReader(path string, open func(string, int, fs.FileMode) (*os.File, error)) (*reader, error) {
 	var r reader
 	err := page.Guard(func() (err error) {
-		if r.db, err = bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: swap.LockWait, OpenFile: open}); err != nil {
+		if r.db, err = bbolt.Open(path, 0, &bbolt.Options{ReadOnly: true, Timeout: swap.LockTimeout, OpenFile: open}); err != nil {
 			return err
 		}
 		if r.tx, err = r.db.Begin(false); err != nil {
@@ -179,7 +187,8 @@ func (r *reader) close() {
 	_ = r.db.Close()
 }
 
-// close may be repeated. Nothing was written that an error could concern.
+// close releases the file. It may be called more than once. Every write has been synced
+// by then, so an error in closing means nothing.
 func (s *source) close() {
 	if s.tree != nil {
 		_ = s.tree.Close()
@@ -206,7 +215,7 @@ func spareCore() bool { return runtime.GOMAXPROCS(0) > 1 }
 
 func (s *source) sizes(plan pack.Plan) sizes { return sizesOf(s.tree.Meta, s.info, plan) }
 
-// checkUnchanged catches a writer that ignored the lock.
+// checkUnchanged fails if a writer has ignored the lock and changed the file.
 func (s *source) checkUnchanged() error {
 	info, err := s.file.Stat()
 	if err != nil {

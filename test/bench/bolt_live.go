@@ -13,6 +13,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/store"
@@ -80,7 +81,7 @@ func (l *lockingDB) Compact(context.Context, store.Request) (store.Result, error
 	l.mu.Lock()
 	start, spare := time.Now(), next
 	if err = errors.Join(bbolt.Compact(next, l.db, txMaxSize), next.Sync()); err == nil {
-		err = errors.Join(os.Rename(next.Path(), l.path), syncDirectory(filepath.Dir(l.path)))
+		err = errors.Join(os.Rename(next.Path(), l.path), disk.SyncDir(filepath.Dir(l.path)))
 		next.NoSync, next.NoGrowSync = false, false
 		l.db, spare = next, l.db
 	}

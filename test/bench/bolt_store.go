@@ -10,6 +10,8 @@ import (
 	"path/filepath"
 
 	"go.etcd.io/bbolt"
+
+	"github.com/tamp/tamp/internal/base/disk"
 )
 
 const (
@@ -93,7 +95,7 @@ func (s *boltStore) withCopy(use func(path string) error) (err error) {
 		return err
 	}
 	// The sync keeps the freeing of these files out of the next measurement.
-	defer func() { err = errors.Join(err, os.RemoveAll(dir), syncDirectory(filepath.Dir(dir))) }()
+	defer func() { err = errors.Join(err, os.RemoveAll(dir), disk.SyncDir(filepath.Dir(dir))) }()
 	path := filepath.Join(dir, filepath.Base(s.path))
 	if err := copyByPage(s.path, path); err != nil {
 		return err
@@ -115,14 +117,6 @@ func copyByPage(from, to string) (err error) {
 	}
 	_, err = io.CopyBuffer(struct{ io.Writer }{dst}, struct{ io.Reader }{src}, make([]byte, os.Getpagesize()))
 	return errors.Join(err, dst.Sync(), dst.Close())
-}
-
-func syncDirectory(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // checkShrunk keeps a side from winning by doing nothing.

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/row"
 )
 
@@ -71,12 +72,12 @@ type ingested struct {
 func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
 	side := func(open opener) func() (ingested, error) {
 		return func() (got ingested, err error) {
-			err = inFreshStore(b, open, func(s keyValues, disk *countingDisk) (err error) {
+			err = inFreshStore(b, open, func(s keyValues, counted *countingDisk) (err error) {
 				start := time.Now()
 				if err := errors.Join(u.write(ctx, s, 0, 1), s.settle(ctx)); err != nil {
 					return err
 				}
-				got.took, got.written = time.Since(start), disk.written.Load()
+				got.took, got.written = time.Since(start), counted.written.Load()
 				got.hit, got.missed, err = u.read(s)
 				return err
 			})
@@ -109,8 +110,8 @@ func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
 // explainWritten shows how much of the tree's bytes its strategy decides.
 func (u upserts) explainWritten(ctx context.Context, b *bench, tree, peer int64) error {
 	written := func(option, value string, finish func(keyValues, context.Context) error) (n int64, err error) {
-		err = inFreshStore(b, treeWith(map[string]string{option: value}), func(s keyValues, disk *countingDisk) error {
-			defer func() { n = disk.written.Load() }()
+		err = inFreshStore(b, treeWith(map[string]string{option: value}), func(s keyValues, counted *countingDisk) error {
+			defer func() { n = counted.written.Load() }()
 			return errors.Join(u.write(ctx, s, 0, 1), finish(s, ctx))
 		})
 		return n, err
@@ -160,7 +161,8 @@ func (u upserts) full(ctx context.Context, b *bench, runs int) error {
 		return func() (took time.Duration, err error) {
 			err = inFreshStore(b, open, func(s keyValues, _ *countingDisk) (err error) {
 				for part := 0; part < 5 && err == nil; part++ {
-					if err = errors.Join(u.write(ctx, s, part, 5), s.flush(ctx)); part == 0 {
+					err = errors.Join(u.write(ctx, s, part, 5), s.flush(ctx))
+					if part == 0 {
 						err = errors.Join(err, s.compact(ctx))
 					}
 				}
@@ -200,10 +202,10 @@ func (b *bench) reportSlower(work string, ours, theirs time.Duration, most float
 }
 
 func inFreshStore(b *bench, open opener, use func(keyValues, *countingDisk) error) error {
-	path, disk := filepath.Join(b.dir, "store"), newCountingDisk()
-	s, err := open(path, disk)
+	path, counted := filepath.Join(b.dir, "store"), newCountingDisk()
+	s, err := open(path, counted)
 	if err != nil {
 		return err
 	}
-	return errors.Join(use(s, disk), s.Close(), os.RemoveAll(path), syncDirectory(b.dir))
+	return errors.Join(use(s, counted), s.Close(), os.RemoveAll(path), disk.SyncDir(b.dir))
 }

@@ -100,7 +100,8 @@ func (s pebbleKeys) flush(context.Context) error { return s.Flush() }
 func (s pebbleKeys) settle(ctx context.Context) error {
 	err := s.Flush()
 	for idle := 0; idle < 2 && err == nil; err = ctx.Err() {
-		if time.Sleep(5 * time.Millisecond); s.Metrics().Compact.NumInProgress > 0 {
+		time.Sleep(5 * time.Millisecond)
+		if s.Metrics().Compact.NumInProgress > 0 {
 			idle = -1
 		}
 		idle++

@@ -264,7 +264,8 @@ func (c *cluster) timeNewPlanner() (time.Duration, error) {
 	}
 	for i, sub := range subs {
 		_, err := sub.NextMsg(time.Minute)
-		if heard[i] = time.Now(); errors.Join(err, sub.Unsubscribe()) != nil {
+		heard[i] = time.Now()
+		if errors.Join(err, sub.Unsubscribe()) != nil {
 			return 0, fmt.Errorf("wait for %s: %w", sub.Subject, err)
 		}
 	}

@@ -118,7 +118,8 @@ func tableSnapshot(ctx context.Context, b *bench) error {
 		}
 		var fresh, all int64
 		for file := range after {
-			if all += file.size; !before[file] {
+			all += file.size
+			if !before[file] {
 				fresh += file.size
 			}
 		}

@@ -135,7 +135,8 @@ func TestMsgpackRequestGetsMsgpackReply(t *testing.T) {
 		msg := &nats.Msg{Subject: messages.SubjectCompact, Data: body, Header: nats.Header{"content-type": {messages.ContentTypeMsgpack}}}
 		r.check(msgpack.Unmarshal(testutil.Value(r.nc.RequestMsg(msg, time.Minute))(r).Data, &reply))
 	}
-	if ask([]byte{0xdd, 0xff, 0xff, 0xff, 0xff}); reply.Error.Code != "invalid" {
+	ask([]byte{0xdd, 0xff, 0xff, 0xff, 0xff})
+	if reply.Error.Code != "invalid" {
 		t.Fatalf("an array of 4 billion elements got %+v", reply)
 	}
 	ask(testutil.Value(msgpack.Marshal(map[string]any{"mode": "Optimize", "scope": map[string]string{"database": "shop"}}))(r))

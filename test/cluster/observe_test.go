@@ -59,7 +59,8 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 
 		seen := map[string]bool{}
 		for _, span := range spans.Ended() {
-			if seen[span.Name()] = true; span.Name() != messages.SubjectStatus && span.SpanContext().TraceID() != traceID {
+			seen[span.Name()] = true
+			if span.Name() != messages.SubjectStatus && span.SpanContext().TraceID() != traceID {
 				r.Errorf("span %s is in another trace", span.Name())
 			}
 		}

@@ -51,12 +51,14 @@ func TestEachRunOfAPolicyFiresOnceWhoeverLeads(t *testing.T) {
 		// Every time of the schedule has one operation, or is told as missed.
 		started := map[messages.OperationID]bool{}
 		for i, run := range p.Runs {
-			if started[run.Operation] = true; i > 0 && p.Runs[i-1].Due.Sub(run.Due) != 2*time.Second || (run.Operation == "") == (run.Missed == "") {
+			started[run.Operation] = true
+			if i > 0 && p.Runs[i-1].Due.Sub(run.Due) != 2*time.Second || (run.Operation == "") == (run.Missed == "") {
 				r.Fatalf("got %+v", p.Runs)
 			}
 		}
 		for op, err := range r.client.List(r.Context(), messages.Scope{}) {
-			if r.check(err); op.Policy != p.Name || !started[op.ID] && op.Created.Before(p.Due) && op.Created.After(p.Runs[len(p.Runs)-1].Due.Add(2*time.Second)) {
+			r.check(err)
+			if op.Policy != p.Name || !started[op.ID] && op.Created.Before(p.Due) && op.Created.After(p.Runs[len(p.Runs)-1].Due.Add(2*time.Second)) {
 				r.Errorf("%+v is not among %+v", op, p.Runs)
 			}
 		}
@@ -120,7 +122,8 @@ func TestManyThresholdPoliciesAllMeasureAndLeaveDryRunsAlone(t *testing.T) {
 	proceed := make(chan struct{})
 	s := fakes("orders", 1)[0]
 	s.estimate = func(ctx context.Context, req store.Request) (store.Estimate, error) {
-		if measured.Store(req.MinGarbage, true); req.MinGarbage > 0 {
+		measured.Store(req.MinGarbage, true)
+		if req.MinGarbage > 0 {
 			select {
 			case <-proceed:
 			case <-ctx.Done():

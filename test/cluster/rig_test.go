@@ -194,7 +194,8 @@ func (r *rig) until(id messages.OperationID, what string, holds func(messages.Op
 		if c := op.Buckets; c.Pending+c.Running+c.Succeeded+c.Failed+c.Cancelled != c.Total || min(c.Pending, c.Running, c.Failed) < 0 {
 			r.Fatalf("the counts do not sum: %+v", c)
 		}
-		if last = op; holds(op) {
+		last = op
+		if holds(op) {
 			return op
 		}
 	}

@@ -133,7 +133,8 @@ func TestGaugesFollowStoresExecutorsAndOperations(t *testing.T) {
 	r.planner(planner.Config{MeterProvider: meters})
 	r.awaitPlanner()
 	got := []int64{r.gauge(reader, "tamp.store", orders), r.gauge(reader, "tamp.reclaimable"), r.gauge(reader, "tamp.last_success.timestamp"), r.gauge(reader, "tamp.executor.up", up)}
-	if a.stop(); !slices.Equal(got, []int64{40, 0, ended.Unix(), 1}) || r.gauge(reader, "tamp.executor.up", up) != 0 {
+	a.stop()
+	if !slices.Equal(got, []int64{40, 0, ended.Unix(), 1}) || r.gauge(reader, "tamp.executor.up", up) != 0 {
 		t.Errorf("got %v", got)
 	}
 }

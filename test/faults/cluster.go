@@ -99,7 +99,8 @@ func (c *cluster) bloat(ctx context.Context, dir string) error {
 		if err == nil {
 			s.content, err = demo.Read(kind, s.path)
 		}
-		if c.closed = append(c.closed, s); err != nil {
+		c.closed = append(c.closed, s)
+		if err != nil {
 			return err
 		}
 	}

@@ -55,7 +55,8 @@ func (c *cluster) injure(ctx context.Context, random *rand.Rand) {
 
 func (c *cluster) draw(random *rand.Rand) (target, what string, strike func() (heal func())) {
 	p, kind, scope := c.services[random.IntN(len(c.services))], random.IntN(4), random.IntN(40)
-	switch target = p.name; {
+	target = p.name
+	switch {
 	case scope == 0:
 		return "nats", "kill everything", c.killAll
 	case scope < 3 && c.smallDisk != "":

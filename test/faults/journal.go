@@ -24,7 +24,8 @@ func changesOf(step int64) map[string]string {
 	changes := map[string]string{fmt.Sprintf("step/%09d", step): "x"}
 	for i := range int64(20) {
 		key := fmt.Sprint("churn/", (step*20+i)%2000)
-		if changes[key] = ""; step/100%2 == 0 || i == 0 {
+		changes[key] = ""
+		if step/100%2 == 0 || i == 0 {
 			changes[key] = fmt.Sprintf("%0200x", uint64(step+i)*0x9e3779b97f4a7c15)
 		}
 	}

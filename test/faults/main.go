@@ -46,7 +46,8 @@ func main() {
 	} else {
 		err = run(ctx, *tamp, *seed, *duration)
 	}
-	if stop(); err != nil {
+	stop()
+	if err != nil {
 		os.Exit(1)
 	}
 }
@@ -60,7 +61,8 @@ func run(ctx context.Context, tamp string, seed uint64, duration time.Duration) 
 	var t tally
 	c := &cluster{dir: dir, tamp: tamp, tally: &t}
 	err = c.exercise(ctx, rand.New(rand.NewPCG(seed, 0)), duration)
-	if err = errors.Join(err, c.close()); err == nil && t.lost.Load() > 0 {
+	err = errors.Join(err, c.close())
+	if err == nil && t.lost.Load() > 0 {
 		err = errors.New("a promise was broken")
 	}
 	if err != nil {

@@ -38,7 +38,8 @@ func (o *operator) drive(ctx context.Context) {
 func (o *operator) run(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
 	op, refusal := o.client.Compact(ctx, req)
 	if refusal != nil {
-		if op.ID = messages.ErrorOf(refusal).Operation; op.ID == "" {
+		op.ID = messages.ErrorOf(refusal).Operation
+		if op.ID == "" {
 			return op, refusal
 		}
 	}
@@ -68,7 +69,8 @@ func (o *operator) finish(ctx context.Context) error {
 		if err == nil && op.State == messages.Succeeded {
 			break
 		}
-		if log.Printf("the last operation: %v %s %v", err, op.State, op.Errors); wait.Sleep(ctx, time.Second) != nil {
+		log.Printf("the last operation: %v %s %v", err, op.State, op.Errors)
+		if wait.Sleep(ctx, time.Second) != nil {
 			return fmt.Errorf("no operation succeeds: %w", ctx.Err())
 		}
 	}
@@ -86,7 +88,8 @@ func (o *operator) finish(ctx context.Context) error {
 				succeeded, before = succeeded+1, before+bucket.Result.Before
 			}
 		}
-		if o.checked.Add(1); !reflect.DeepEqual(now, op) || succeeded != op.Buckets.Succeeded || before != op.Bytes.Before {
+		o.checked.Add(1)
+		if !reflect.DeepEqual(now, op) || succeeded != op.Buckets.Succeeded || before != op.Bytes.Before {
 			o.lose("%+v became %+v, with %d results", op, now, succeeded)
 		}
 	}

@@ -87,7 +87,8 @@ func own(signalled context.Context, name, dir, urls string) (err error) {
 		running.Go(func() { cancel(keepWriting(ctx, engine, s.journal)) })
 	}
 	cancel(exec.Run(ctx))
-	if running.Wait(); signalled.Err() != nil {
+	running.Wait()
+	if signalled.Err() != nil {
 		return nil
 	}
 	return context.Cause(ctx)

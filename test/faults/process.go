@@ -38,7 +38,8 @@ func (p *process) supervise() {
 		if !stopped && !p.held {
 			wait = p.launch()
 		}
-		if p.mu.Unlock(); stopped {
+		p.mu.Unlock()
+		if stopped {
 			return
 		}
 		err := wait()

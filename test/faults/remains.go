@@ -38,7 +38,8 @@ func (c *cluster) checkRemains(ctx context.Context, tables []*table) error {
 	stopAll(c.services)
 	for _, s := range c.closed {
 		content, err := demo.Read(s.kind, s.path)
-		if c.checked.Add(int64(content.Records)); err != nil || content != s.content {
+		c.checked.Add(int64(content.Records))
+		if err != nil || content != s.content {
 			c.lose("%s went from %v to %v, %v", s.path, s.content, content, err)
 		}
 	}

@@ -53,7 +53,8 @@ func (c *cluster) createTables(ctx context.Context) (all []*table, err error) {
 		if err == nil {
 			t.Table, err = c.client.Table(ctx, req.TableName)
 		}
-		if all = append(all, t); err != nil {
+		all = append(all, t)
+		if err != nil {
 			return nil, err
 		}
 	}
@@ -104,7 +105,8 @@ func (t *table) contend(ctx context.Context, id int) {
 			value, _, err = t.Get(ctx, "", in.key)
 			op.Output = string(value)
 		}
-		if op.Input, op.Return = in, int64(time.Since(t.began)); err != nil {
+		op.Input, op.Return = in, int64(time.Since(t.began))
+		if err != nil {
 			op.Return = math.MaxInt64 // a write that failed may land at any time
 		}
 		if errors.Is(err, store.CodeDamaged) {
@@ -148,7 +150,8 @@ func (t *table) follow(ctx context.Context, forever bool) error {
 		if old, there := t.replica[change.Key]; there != change.Kind.Retracts() || there && old != string(change.Value) {
 			t.lose("%s %s=%s at %s does not follow %q", change.Kind, change.Key, change.Value, change.Position, old)
 		}
-		if t.replica[change.Key], t.position = string(change.Value), change.Position; change.Kind.Retracts() {
+		t.replica[change.Key], t.position = string(change.Value), change.Position
+		if change.Kind.Retracts() {
 			delete(t.replica, change.Key)
 		}
 		t.checked.Add(1)

@@ -53,7 +53,8 @@ func (op *operation) check(next fold.State, known int, s *stats) {
 			failf("%+v was granted under a replaced planner", job.Grant)
 		}
 		if entry := op.Plan.Entries[job.Index]; entry.Executor != job.Executor {
-			if s.moved++; entry.Hosted == "" {
+			s.moved++
+			if entry.Hosted == "" {
 				failf("%+v is another executor's store", job.Grant)
 			}
 		}
@@ -66,7 +67,8 @@ func (op *operation) check(next fold.State, known int, s *stats) {
 	if len(after.Jobs) > cmp.Or(after.Parallel, messages.MaxParallel) {
 		failf("%d jobs run, and %d may", len(after.Jobs), after.Parallel)
 	}
-	if s.lostGrants += max(len(after.Fold.Losses)-len(before.Fold.Losses), 0); after.State.Terminal() {
+	s.lostGrants += max(len(after.Fold.Losses)-len(before.Fold.Losses), 0)
+	if after.State.Terminal() {
 		s.ended[after.State]++
 	}
 }

@@ -150,7 +150,8 @@ func (t *tracker) step() {
 			return
 		}
 		op.check(next, known, t.stats)
-		if op.State, op.revision = next, revision+1; next.Record.State.Terminal() {
+		op.State, op.revision = next, revision+1
+		if next.Record.State.Terminal() {
 			t.active = nil
 		}
 		for _, notice := range notices {
@@ -201,12 +202,14 @@ func (e *executor) step() {
 		e.epoch, e.lease, e.claims, e.told = e.revision, grip{e.revision, e.now.Add(leaseTime)}, 0, 0
 	}
 	if e.held() {
-		if e.lease.until = e.now.Add(leaseTime); e.claim == nil {
+		e.lease.until = e.now.Add(leaseTime)
+		if e.claim == nil {
 			e.told = e.claims
 		}
 	}
 	if j := e.queued; e.claim == nil && j != nil && e.held() {
-		if e.queued = nil; j.work.LeaderEpoch == e.epoch {
+		e.queued = nil
+		if j.work.LeaderEpoch == e.epoch {
 			e.claims++
 			j.grant = messages.Grant{Index: j.work.Index, Executor: e.name, LeaderEpoch: e.epoch, Claim: e.claims}
 			e.claim, j.pending = j, j.event(messages.EventClaim)
@@ -237,7 +240,8 @@ func (e *executor) work(j *job) {
 			if j.pending.Kind != sent.Kind || !e.awake() {
 				return
 			}
-			if j.pending, j.sequence = (messages.Event{}), sequence; j.ended && e.claim == j {
+			j.pending, j.sequence = (messages.Event{}), sequence
+			if j.ended && e.claim == j {
 				e.claim = nil
 			}
 		})

@@ -168,10 +168,12 @@ func (w *world) step() {
 
 func (w *world) misfortune() {
 	strike := func(p *process, crash func()) {
-		if w.stats.faults++; w.chance(0.5) {
+		w.stats.faults++
+		if w.chance(0.5) {
 			crash()
 		}
-		if p.wakes = w.now.Add(w.within(4 * leaseTime)); w.chance(0.3) {
+		p.wakes = w.now.Add(w.within(4 * leaseTime))
+		if w.chance(0.3) {
 			p.skew = w.within(20*time.Second) - 10*time.Second
 		}
 	}
@@ -206,7 +208,8 @@ func simulate(seed uint64, s *stats) (failure any) {
 	}
 	w.storm = false
 	for calm := 0; w.active != nil; calm++ {
-		if w.step(); calm == calmTicks {
+		w.step()
+		if calm == calmTicks {
 			failf("the operation does not end: %+v", w.active.Record)
 		}
 	}

@@ -54,7 +54,8 @@ func (a Access) apply(opts *server.Options, address string) error {
 		return store.WithRemedy(store.Errorf(store.CodeInvalid, "%q is not a loopback address, and anyone who reaches it could start jobs and drop tables", address),
 			store.Remedy{Kind: store.RemedyRequireLogin})
 	}
-	if opts.Host, opts.Port = host, int(port); port == 0 {
+	opts.Host, opts.Port = host, int(port)
+	if port == 0 {
 		opts.Port = server.RANDOM_PORT
 	}
 	opts.Username, opts.Password, opts.Authorization = a.User, a.Password, a.Token

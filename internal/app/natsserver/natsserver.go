@@ -60,7 +60,8 @@ func Start(cfg Config) (*Server, error) {
 	if err := os.MkdirAll(cfg.Dir, 0o700); err != nil {
 		return nil, fmt.Errorf("make the data directory: %w", err)
 	}
-	// Two servers on one directory would corrupt it, and NATS takes no lock.
+	// Two servers on one directory would corrupt it, and NATS takes no lock. This is a POSIX
+	// lock and not disk.TryLock, because only that kind also keeps out an older tamp.
 	lock, err := vfs.Default.Lock(filepath.Join(cfg.Dir, "nats.lock"))
 	if _, ok := errors.AsType[*os.PathError](err); ok {
 		return nil, fmt.Errorf("lock the data directory: %w", err)
@@ -110,7 +111,8 @@ func start(opts *server.Options, log *slog.Logger) (*Server, error) {
 	logger := &logger{log: log.With("service", "nats")}
 	srv.SetLogger(logger, false, false)
 	srv.Start()
-	if err = logger.fatal(); err == nil && !srv.ReadyForConnections(10*time.Second) {
+	err = logger.fatal()
+	if err == nil && !srv.ReadyForConnections(10*time.Second) {
 		err = errors.New("it did not become ready")
 	}
 	if err != nil {

@@ -60,11 +60,10 @@ func (m *groupMember) Missing() error {
 	if err == nil {
 		return nil
 	}
-	// The cause is worded from the code, because err's own message advises on a path
-	// that was typed on the command line.
-	cause := "holds no store that tamp can compact (`tamp inspect` says why)"
-	if errors.Is(err, store.CodeNotFound) {
-		cause = "does not exist, or is a broken symbolic link"
+	// The advice in a NotStoreError is for a path that was typed on the command line.
+	cause := err.Error()
+	if other, ok := errors.AsType[*external.NotStoreError](err); ok {
+		cause = other.Found
 	}
 	return store.Errorf(store.CodeOf(err), "%s: %s; bring the store back or, if it is gone for good, "+
 		"take it out of the executor's configuration and restart that, or stop the executor and `tamp forget` it",

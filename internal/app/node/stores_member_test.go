@@ -9,8 +9,8 @@ import (
 func TestAMissingMemberGetsAdviceForAConfiguredStore(t *testing.T) {
 	dir := t.TempDir()
 	for path, want := range map[string]string{
-		filepath.Join(dir, "gone"): "does not exist, or is a broken symbolic link; bring the store back",
-		dir:                        "holds no store that tamp can compact (`tamp inspect` says why); bring the store back",
+		filepath.Join(dir, "gone"): "does not exist; bring the store back",
+		dir:                        "is an empty directory, not a store; bring the store back",
 	} {
 		err := (&groupMember{path: path}).Missing()
 		if err == nil || !strings.HasPrefix(err.Error(), path+": "+want) {

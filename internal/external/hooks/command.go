@@ -35,7 +35,8 @@ func (c Commands) run(ctx context.Context, command string, limit time.Duration, 
 	cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = &out, &out, inherit
 	cmd.Cancel = func() error { return killGroup(cmd.Process) }
 	cmd.WaitDelay = time.Second
-	switch err = cmd.Run(); {
+	err = cmd.Run()
+	switch {
 	case errors.Is(err, exec.ErrWaitDelay): // it passed, and left a process behind
 		err = nil
 	case err != nil && ctx.Err() != nil:
@@ -52,7 +53,8 @@ func (c Commands) parse(ctx context.Context, command string) (output string, err
 	var out tail
 	cmd := c.shell(ctx, "exec /bin/sh -n")
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(command), &out, &out
-	if err = cmd.Run(); err != nil && ctx.Err() != nil {
+	err = cmd.Run()
+	if err != nil && ctx.Err() != nil {
 		err = errTooSlow
 	}
 	return out.String(), err

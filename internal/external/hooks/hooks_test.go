@@ -118,7 +118,8 @@ func TestOutputGoesOnlyToTheLog(t *testing.T) {
 	s.service.Start = `head -c 1000000 /dev/zero; printf '\033[2J hunter22'; exit 7`
 	s.service.Ready = "echo hunter22; false"
 	_, err := s.Compact(t.Context(), store.Request{})
-	if err = errors.Join(err, s.Health(t.Context())); strings.Contains(err.Error(), "hunter22") || !strings.Contains(err.Error(), "exit status 7") {
+	err = errors.Join(err, s.Health(t.Context()))
+	if strings.Contains(err.Error(), "hunter22") || !strings.Contains(err.Error(), "exit status 7") {
 		t.Errorf("the error is %v", err)
 	}
 	if log := o.log.String(); !strings.Contains(log, "[2J hunter22") || len(log) > 3*maxOutput {
@@ -153,7 +154,8 @@ type orphaned struct {
 }
 
 func (o *orphaned) Check(context.Context) error {
-	if o.checks--; o.checks > 0 {
+	o.checks--
+	if o.checks > 0 {
 		return store.CodeLocked
 	}
 	return os.Remove(filepath.Join(o.dir, "up"))

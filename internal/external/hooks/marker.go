@@ -12,6 +12,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -51,6 +52,9 @@ func (s Service) LeftStopped() bool {
 
 // claim keeps other runs from taking this one's markers for those of a crash.
 func (s Service) claim() (*markers, error) {
+	if errUnsupported != nil {
+		return nil, errUnsupported
+	}
 	if len(s.Stores) > MaxStores {
 		return nil, store.Errorf(store.CodeInvalid, "one stop covers at most %d stores, and there are %d; name fewer at a time", MaxStores, len(s.Stores))
 	}
@@ -65,7 +69,7 @@ func (s Service) claim() (*markers, error) {
 			return nil, errNoMarker(err)
 		}
 		m.claims, m.paths = append(m.claims, f), append(m.paths, s.fileOf(path)+markerSuffix)
-		if locked, err := tryLock(f); err != nil {
+		if locked, err := disk.TryLock(f, disk.Exclusive); err != nil {
 			m.release()
 			return nil, errNoMarker(err)
 		} else if !locked {
@@ -96,7 +100,7 @@ func (m *markers) set() (err error) {
 			return err
 		}
 		m.open = append(m.open, f)
-		if _, err := tryLock(f); err != nil {
+		if _, err := disk.TryLock(f, disk.Exclusive); err != nil {
 			return err
 		}
 		if err := f.Sync(); err != nil {
@@ -105,9 +109,9 @@ func (m *markers) set() (err error) {
 	}
 	// The state directory may itself be new. Those above it may be unreadable.
 	for dir := m.dir; dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
-		_ = syncDir(filepath.Dir(dir))
+		_ = disk.SyncDir(filepath.Dir(dir))
 	}
-	return syncDir(m.dir)
+	return disk.SyncDir(m.dir)
 }
 
 func (m *markers) clear() error {
@@ -129,7 +133,7 @@ func (m *markers) awaitStopCommand(ctx context.Context, limit time.Duration) {
 			continue
 		}
 		for {
-			if locked, err := tryLock(f); locked || err != nil || wait.Sleep(ctx, pollEvery) != nil {
+			if locked, err := disk.TryLock(f, disk.Exclusive); locked || err != nil || wait.Sleep(ctx, pollEvery) != nil {
 				break
 			}
 		}
@@ -139,17 +143,9 @@ func (m *markers) awaitStopCommand(ctx context.Context, limit time.Duration) {
 
 func (m *markers) release() {
 	for _, f := range m.claims {
-		unlock(f) // a process that is being forked has a copy for an instant
+		_ = disk.Unlock(f) // a process that is being forked has a copy for an instant
 	}
 	for _, f := range slices.Concat(m.open, m.claims) {
 		_ = f.Close() // nothing was written
 	}
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

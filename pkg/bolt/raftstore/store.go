@@ -186,7 +186,8 @@ func (s *Store) Set(key, value []byte) error {
 // Get reads a value of the stable store, or fails with ErrKeyNotFound.
 func (s *Store) Get(key []byte) (value []byte, err error) {
 	err = s.db.View(in(confBucket, func(conf *bbolt.Bucket) error {
-		if value = bytes.Clone(conf.Get(key)); value == nil {
+		value = bytes.Clone(conf.Get(key))
+		if value == nil {
 			return ErrKeyNotFound
 		}
 		return nil

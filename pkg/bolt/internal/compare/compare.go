@@ -52,7 +52,7 @@ func mismatch(what string) error {
 // comparison is one goroutine's part in the work.
 type comparison struct {
 	ticker
-	team *team // nil when it works alone
+	workers *workers // nil when it works alone
 }
 
 func (c *comparison) buckets(source, copied *bbolt.Bucket) error {
@@ -60,7 +60,7 @@ func (c *comparison) buckets(source, copied *bbolt.Bucket) error {
 		return mismatch("a bucket's sequence")
 	}
 	whole := span{source: source, copied: copied}
-	if c.team == nil {
+	if c.workers == nil {
 		return c.entries(whole)
 	}
 	return c.share(whole)
@@ -133,7 +133,8 @@ type ticker struct {
 }
 
 func (t *ticker) count(n int) error {
-	if t.pending += int64(n); t.pending < 256<<10 {
+	t.pending += int64(n)
+	if t.pending < 256<<10 {
 		return nil
 	}
 	return t.report()

@@ -46,8 +46,8 @@ func (b *border) isAt(sourceKey, copiedKey []byte) bool {
 	return address(copiedKey) == address(b.key) && (b.inSource.CompareAndSwap(0, at) || b.inSource.Load() == at)
 }
 
-// team shares spans among goroutines.
-type team struct {
+// workers shares spans among goroutines.
+type workers struct {
 	spans chan span
 	// open counts the spans that are queued or being compared. Whoever ends the
 	// last one closes spans.
@@ -58,12 +58,12 @@ type team struct {
 func equalInSpans(ctx context.Context, cores int, source, copied *bbolt.Tx, onRead func(n int64)) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	t := &team{spans: make(chan span, 2*cores), fail: fail}
+	t := &workers{spans: make(chan span, 2*cores), fail: fail}
 	t.open.Store(1)
-	var helpers sync.WaitGroup
+	var goroutines sync.WaitGroup
 	var unreported atomic.Int64
 	for range cores - 1 {
-		helpers.Go(func() {
+		goroutines.Go(func() {
 			c := comparison{ticker{ctx: ctx, onRead: func(n int64) { unreported.Add(n) }}, t}
 			c.work()
 			unreported.Add(c.pending)
@@ -72,7 +72,7 @@ func equalInSpans(ctx context.Context, cores int, source, copied *bbolt.Tx, onRe
 	c := comparison{ticker{ctx: ctx, onRead: func(n int64) { onRead(n + unreported.Swap(0)) }}, t}
 	t.run(func() error { return c.buckets(root(source), root(copied)) })
 	c.work()
-	helpers.Wait()
+	goroutines.Wait()
 	if err := context.Cause(ctx); err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func equalInSpans(ctx context.Context, cores int, source, copied *bbolt.Tx, onRe
 }
 
 // run does one open piece of work. The first failure stops all the others.
-func (t *team) run(work func() error) {
+func (t *workers) run(work func() error) {
 	if err := page.Guard(work); err != nil {
 		t.fail(err)
 	}
@@ -90,16 +90,16 @@ func (t *team) run(work func() error) {
 }
 
 func (c *comparison) work() {
-	for s := range c.team.spans {
-		c.team.run(func() error { return c.entries(s) })
+	for s := range c.workers.spans {
+		c.workers.run(func() error { return c.entries(s) })
 	}
 }
 
 // share cuts a bucket into spans, and compares those that the queue has no room
 // for. Stepping through one file costs a small part of comparing two.
 func (c *comparison) share(rest span) error {
-	scout, size := rest.copied.Cursor(), 0
-	for key, value := scout.First(); key != nil; key, value = scout.Next() {
+	cursor, size := rest.copied.Cursor(), 0
+	for key, value := cursor.First(); key != nil; key, value = cursor.Next() {
 		if size >= spanSize {
 			cut := rest
 			cut.to = &border{key: key}
@@ -108,7 +108,8 @@ func (c *comparison) share(rest span) error {
 			}
 			rest.from, size = cut.to, 0
 		}
-		if size += entryWeight + len(key) + min(len(value), spanSize); value == nil {
+		size += entryWeight + len(key) + min(len(value), spanSize)
+		if value == nil {
 			size += bucketWeight
 		}
 	}
@@ -116,12 +117,12 @@ func (c *comparison) share(rest span) error {
 }
 
 func (c *comparison) offer(s span) error {
-	c.team.open.Add(1)
+	c.workers.open.Add(1)
 	select {
-	case c.team.spans <- s:
+	case c.workers.spans <- s:
 		return c.ctx.Err()
 	default:
-		c.team.open.Add(-1) // never to zero: the caller's own work is open
+		c.workers.open.Add(-1) // never to zero: the caller's own work is open
 		return c.entries(s)
 	}
 }

@@ -91,7 +91,8 @@ func TestAFailedWriteFailsTheCopy(t *testing.T) {
 				testutil.Must(t, dst.Close())
 			}
 			_, err = pack.Copy(t.Context(), dst, tree, pack.Options{Chunk: chunk, WriteBehind: behind, OnWrite: func(n int64) {
-				if written += n; written == failAt {
+				written += n
+				if written == failAt {
 					testutil.Must(t, dst.Close())
 				}
 			}})

@@ -33,7 +33,8 @@ func (w *writer) write(b []byte) {
 	for {
 		n := copy(w.buffer[w.filled:], b)
 		w.filled += n
-		if b = b[n:]; len(b) == 0 || w.flush() != nil {
+		b = b[n:]
+		if len(b) == 0 || w.flush() != nil {
 			return
 		}
 	}
@@ -44,7 +45,8 @@ func (w *writer) zero(length int64) {
 		n := int(min(length, int64(len(w.buffer)-w.filled)))
 		clear(w.buffer[w.filled : w.filled+n])
 		w.filled += n
-		if length -= int64(n); length == 0 || w.flush() != nil {
+		length -= int64(n)
+		if length == 0 || w.flush() != nil {
 			return
 		}
 	}
@@ -76,7 +78,8 @@ func (w *writer) flush() error {
 // wait returns when no write is under way.
 func (w *writer) wait() error {
 	if w.written != nil {
-		if w.err, w.written = <-w.written, nil; w.err == nil && w.opts.OnWrite != nil {
+		w.err, w.written = <-w.written, nil
+		if w.err == nil && w.opts.OnWrite != nil {
 			w.opts.OnWrite(int64(len(w.behind)))
 		}
 	}

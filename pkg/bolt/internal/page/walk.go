@@ -108,7 +108,8 @@ func (w *walker) descend(id ID, at *position, height int) error {
 // elements walks what p holds, and returns the length of p's used part. id is
 // that of p, or of the page that holds it inline.
 func (w *walker) elements(p Page, id ID, at *position, height int) (uint64, error) {
-	if w.depth++; w.depth > MaxDepth {
+	w.depth++
+	if w.depth > MaxDepth {
 		return 0, store.Errorf(store.CodeUnsupported, "buckets are nested more than %d pages deep; use `bbolt compact`", MaxDepth)
 	}
 	count, isBranch := p.Count(), p.Kind() == Branch
@@ -130,7 +131,8 @@ func (w *walker) elements(p Page, id ID, at *position, height int) (uint64, erro
 		start := uint64(offset) + uint64(pos)
 		misplaced := start < end || i > 0 && start > end
 		keyEnd := start + uint64(keySize)
-		if end = keyEnd + uint64(valueSize); misplaced || end > uint64(len(p)) {
+		end = keyEnd + uint64(valueSize)
+		if misplaced || end > uint64(len(p)) {
 			return 0, Damaged("element %d of page %d has a wrong position or length", i, id)
 		}
 		key, value := p[start:keyEnd], p[keyEnd:end]

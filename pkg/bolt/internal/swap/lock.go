@@ -6,23 +6,24 @@ import (
 	"os"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// LockWait is how long to wait for a lock: enough for an owner that is just
+// LockTimeout is how long to wait for a lock: enough for an owner that is just
 // closing, and short, because a running owner never lets go.
-const LockWait = 200 * time.Millisecond
+const LockTimeout = 200 * time.Millisecond
 
 // ErrLocked says that someone else has the file's lock.
 var ErrLocked = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is open in another process; stop that process and run again, "+
 	"or compact it online from inside that process with bolt.Open and Compact"),
 	store.Remedy{Kind: store.RemedyStopOwner})
 
-// Lock takes the lock that bbolt takes. Closing f releases it.
-func Lock(ctx context.Context, f *os.File, exclusive bool) error {
-	for deadline := time.Now().Add(LockWait); ; {
-		locked, err := tryLock(f, exclusive)
+// Lock takes the lock that bbolt takes, and waits for it for at most LockTimeout. Closing f releases it.
+func Lock(ctx context.Context, f *os.File, kind disk.LockKind) error {
+	for deadline := time.Now().Add(LockTimeout); ; {
+		locked, err := disk.TryLock(f, kind)
 		switch {
 		case err != nil:
 			return fmt.Errorf("lock the file: %w", err)

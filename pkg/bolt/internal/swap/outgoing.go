@@ -10,7 +10,7 @@ import (
 type Outgoing struct {
 	// library is the owner's descriptor. held shares its lock, and outlasts it.
 	library, held, readOnly *os.File
-	spoilt                  bool
+	invalidated             bool
 }
 
 // Outgoing takes hold of the old file while it still has its name.
@@ -30,21 +30,21 @@ func (s *Swap) Outgoing() (*Outgoing, error) {
 // library's DB then gets an error for a commit, instead of losing it.
 func (o *Outgoing) ForbidWrites() error { return redirect(o.library, o.readOnly) }
 
-// LockOut spoils the file for whoever waits on its lock. No transaction may
+// LockOut invalidates the file for whoever waits on its lock. No transaction may
 // begin on it afterwards.
 func (o *Outgoing) LockOut(pageSize int) error {
-	err := spoil(o.held, pageSize)
-	o.spoilt = err == nil
+	err := invalidate(o.held, pageSize)
+	o.invalidated = err == nil
 	return err
 }
 
-// Release frees a spoilt file's space a little at a time, since freeing it at once
+// Release frees a invalidated file's space a little at a time, since freeing it at once
 // stalls the owner's commits, and then lets go of it.
 func (o *Outgoing) Release(pageSize int) error {
 	const step = 8 << 20
 	// bbolt would take an empty file for a new store.
 	keep := 2*int64(pageSize) + step
-	if info, err := o.held.Stat(); err == nil && o.spoilt {
+	if info, err := o.held.Stat(); err == nil && o.invalidated {
 		for size := info.Size() - step; size >= keep; size -= step {
 			start := time.Now()
 			// Without the sync, the file system would free it all in its next commit.

@@ -2,7 +2,7 @@
 //
 // Invariant: the store's name always leads to a whole file with all its
 // content, even after a power loss. So the copy is synced before the rename,
-// and the rename before anyone may write to the copy or the old file is spoilt.
+// and the rename before anyone may write to the copy or the old file is invalidated.
 package swap
 
 import (
@@ -175,7 +175,7 @@ func (s *Swap) Sync() error {
 	})
 }
 
-// Commit puts the synced copy in the store's place, durably, and spoils the
+// Commit puts the synced copy in the store's place, durably, and invalidates the
 // old file for whoever is waiting on its lock. The caller has locked the copy.
 // replaced says whether the store's name now leads to the copy.
 func (s *Swap) Commit(pageSize int) (replaced bool, err error) {
@@ -184,7 +184,7 @@ func (s *Swap) Commit(pageSize int) (replaced bool, err error) {
 	}
 	// If the rename might still be undone by a power loss, the old file must stay whole.
 	if err = s.SyncDir(); err == nil {
-		err = s.hook.Do(StepLockOut, func() error { return spoil(s.old, pageSize) })
+		err = s.hook.Do(StepLockOut, func() error { return invalidate(s.old, pageSize) })
 	}
 	if err != nil {
 		return true, fmt.Errorf("the file was replaced and is whole, but restart any process that was waiting to open it: %w", err)
@@ -206,7 +206,7 @@ func (s *Swap) SyncDir() error {
 }
 
 // SyncDir syncs the directory that holds path.
-func SyncDir(path string) error { return syncDir(filepath.Dir(path)) }
+func SyncDir(path string) error { return disk.SyncDir(filepath.Dir(path)) }
 
 func (s *Swap) rename() error {
 	if !RenamesOpenFiles {
@@ -226,10 +226,10 @@ func (s *Swap) rename() error {
 	return os.Rename(s.Copy.Name(), s.path)
 }
 
-// spoil zeroes the old file's meta pages. A process that opened it before the
+// invalidate zeroes the old file's meta pages. A process that opened it before the
 // rename gets its lock next, and would commit to a file with no name. Now its
 // open fails instead.
-func spoil(old *os.File, pageSize int) error {
+func invalidate(old *os.File, pageSize int) error {
 	if !RenamesOpenFiles {
 		return nil
 	}

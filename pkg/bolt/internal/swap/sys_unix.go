@@ -20,21 +20,6 @@ import (
 // RenamesOpenFiles says whether a file can be replaced while it is open.
 const RenamesOpenFiles = true
 
-func tryLock(f *os.File, exclusive bool) (bool, error) {
-	how := unix.LOCK_SH
-	if exclusive {
-		how = unix.LOCK_EX
-	}
-	err := unix.Flock(int(f.Fd()), how|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) || errors.Is(err, unix.EINTR) {
-		return false, nil
-	}
-	return err == nil, err
-}
-
-// Unlock releases f's lock.
-func Unlock(f *os.File) error { return unix.Flock(int(f.Fd()), unix.LOCK_UN) }
-
 func links(f *os.File) (uint64, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(f.Fd()), &stat)
@@ -47,18 +32,6 @@ func Allocated(info fs.FileInfo) int64 {
 		return stat.Blocks * 512
 	}
 	return info.Size()
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	err = dir.Sync()
-	if errors.Is(err, unix.EINVAL) || errors.Is(err, errors.ErrUnsupported) {
-		err = nil // this file system has no such sync
-	}
-	return errors.Join(err, dir.Close())
 }
 
 // checkAccess foresees, writing nothing, whether this process can put a file

@@ -19,8 +19,9 @@ import (
 
 const (
 	watchEvery = 10 * time.Millisecond
-	// stuckAfter counts looks rather than time, so that a frozen process is not
-	// taken for a blocked one.
+	// stuckAfter is the number of checks after which a transaction that has not begun
+	// counts as blocked. It is not a time, so that a frozen process is not taken for a
+	// blocked one.
 	stuckAfter = 20
 )
 
@@ -29,33 +30,34 @@ var (
 	errRemap  = store.Errorf(store.CodeBusy, "the file outgrew its memory map, and the compaction gave way; run again, or raise InitialMmapSize")
 )
 
-// session is a job's hold on the current generation.
+// fileAccess is one job's use of the current generation, which stays open until leave.
 //
-// A writer that must map the file anew waits for every reader, and blocks new
-// ones. A job that held one state and asked for the next would deadlock with it,
-// so a watchdog ends the session's context, and nothing here waits past that.
-type session struct {
+// A writer that must map the file anew waits for every reader, and blocks new ones. A
+// job that held one read transaction and asked for the next would deadlock with it. So
+// a watchdog cancels ctx when it sees such a writer, and nothing here waits past that.
+type fileAccess struct {
 	db   *DB
 	g    *generation
 	ctx  context.Context
 	stop context.CancelCauseFunc
-	// helpers are the goroutines that must end before the generation may.
-	helpers sync.WaitGroup
-	leave   func()
+	// goroutines are the goroutines that must end before the generation may.
+	goroutines sync.WaitGroup
+	leave      func()
 }
 
-// startSession needs pinning set for a job that will begin read transactions.
-func (db *DB) startSession(ctx context.Context, pinning bool) (*session, error) {
+// startAccess enters the current generation. A job that will begin read transactions
+// must set pinning, which also starts the watchdog.
+func (db *DB) startAccess(ctx context.Context, pinning bool) (*fileAccess, error) {
 	if db.closing.Err() != nil {
 		return nil, errClosed
 	}
-	s := &session{db: db, g: db.enter()}
+	s := &fileAccess{db: db, g: db.enter()}
 	s.ctx, s.stop = context.WithCancelCause(ctx)
-	unhook := context.AfterFunc(db.closing, func() { s.stop(errClosed) })
+	stopWatching := context.AfterFunc(db.closing, func() { s.stop(errClosed) })
 	s.leave = func() {
-		unhook()
+		stopWatching()
 		s.stop(nil)
-		s.helpers.Wait()
+		s.goroutines.Wait()
 		if pinning {
 			db.pins.Add(-1)
 		}
@@ -63,22 +65,24 @@ func (db *DB) startSession(ctx context.Context, pinning bool) (*session, error) 
 	}
 	if pinning {
 		db.pins.Add(1)
-		s.helpers.Go(s.watchForRemap)
+		s.goroutines.Go(s.watchForRemap)
 	}
 	return s, nil
 }
 
-// explain prefers the reason for which the session was stopped.
-func (s *session) explain(err error) error {
+// explain replaces a context's error with the reason for which the job was stopped.
+func (s *fileAccess) explain(err error) error {
 	if cause := context.Cause(s.ctx); cause != nil && (errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded)) {
 		return cause
 	}
 	return err
 }
 
-func (s *session) watchForRemap() {
+// watchForRemap keeps beginning read transactions, and stops the job when one blocks,
+// since that means a writer is waiting to map the file anew.
+func (s *fileAccess) watchForRemap() {
 	for wait.Sleep(s.ctx, watchEvery) == nil {
-		got := s.ask(false)
+		got := s.beginAsync(false)
 		for looks := 0; ; looks++ {
 			select {
 			case p := <-got:
@@ -96,11 +100,11 @@ func (s *session) watchForRemap() {
 	}
 }
 
-// watchGrowth stops the session before the owner's commits, which under a pin each
+// watchGrowth stops the job before the owner's commits, which under a pin each
 // make the file longer, fill the disk or undo the point of compacting.
-func (s *session) watchGrowth(start int64) {
+func (s *fileAccess) watchGrowth(start int64) {
 	most := start + max(start, 1<<30)
-	s.helpers.Go(func() {
+	s.goroutines.Go(func() {
 		for wait.Sleep(s.ctx, 2*watchEvery) == nil {
 			s.needRoom(0)
 			if info, err := s.g.file.Stat(); err == nil && info.Size() > most {
@@ -111,10 +115,10 @@ func (s *session) watchGrowth(start int64) {
 	})
 }
 
-// needRoom stops the session unless n more bytes leave the owner some room.
-func (s *session) needRoom(n int64) {
-	if free, err := disk.Free(filepath.Dir(s.db.path)); err == nil && free < n+ownersRoom/2 {
-		s.stop(&store.NoSpaceError{Need: n + ownersRoom, Free: free})
+// needRoom stops the job unless n more bytes leave the owner some room.
+func (s *fileAccess) needRoom(n int64) {
+	if free, err := disk.Free(filepath.Dir(s.db.path)); err == nil && free < n+ownerReserve/2 {
+		s.stop(&store.NoSpaceError{Need: n + ownerReserve, Free: free})
 	}
 }
 
@@ -125,14 +129,15 @@ type pin struct {
 	err error
 }
 
-// ask begins a transaction in a goroutine of its own, since bbolt cannot be
+// beginAsync begins a transaction in a goroutine of its own, since bbolt cannot be
 // interrupted. The pin keeps the generation open until it is released.
-func (s *session) ask(writable bool) <-chan *pin {
+func (s *fileAccess) beginAsync(writable bool) <-chan *pin {
 	got := make(chan *pin, 1)
 	s.g.users.Add(1)
 	go func() {
 		p := &pin{g: s.g}
-		if p.tx, p.err = s.g.raw.Begin(writable); p.err == nil && !writable {
+		p.tx, p.err = s.g.raw.Begin(writable)
+		if p.err == nil && !writable {
 			s.g.own.Add(1)
 			s.g.ownOpen.Add(1)
 		}
@@ -142,8 +147,8 @@ func (s *session) ask(writable bool) <-chan *pin {
 }
 
 // begin gives a read transaction, or with writable, bbolt's writer lock.
-func (s *session) begin(writable bool) (*pin, error) {
-	got := s.ask(writable)
+func (s *fileAccess) begin(writable bool) (*pin, error) {
+	got := s.beginAsync(writable)
 	select {
 	case p := <-got:
 		if p.err != nil {
@@ -157,13 +162,14 @@ func (s *session) begin(writable bool) (*pin, error) {
 	}
 }
 
-// release may be repeated, and called on nil.
+// release ends the transaction. It may be called more than once, and on nil.
 func (p *pin) release() {
 	if p == nil || p.g == nil {
 		return
 	}
 	g := p.g
-	if p.g = nil; p.err != nil {
+	p.g = nil
+	if p.err != nil {
 		g.leave()
 		return
 	}
@@ -190,7 +196,7 @@ func (p *pin) release() {
 // tree reads the pinned state through the library's map.
 func (p *pin) tree() (*page.Tree, error) { return page.Borrow(p.tx, page.MetaOf(p.tx)) }
 
-// mapped reads it through a map of its own, which reads ahead.
+// mapped reads the pinned state through a map of its own, which reads ahead.
 func (p *pin) mapped(storesFreelist bool) (*page.Tree, error) {
 	meta := page.MetaOf(p.tx)
 	if storesFreelist {
