@@ -20,51 +20,54 @@ import (
 )
 
 // barrier makes a read see every write that was acknowledged before it. The leader puts
-// a marker with its epoch into the log, and answers from the tree as it is when that
-// marker comes back.
+// a barrier with its epoch into the log, and answers from the tree as it is when that
+// barrier comes back.
 //
-// The same trip confirms the epoch. Each marker is checked against the one before it,
-// and a new leader deletes all but its own before it can trim the log. So a marker
+// The same trip confirms the epoch. Each barrier is checked against the one before it,
+// and a new leader deletes all but its own before it can trim the log. So a barrier
 // that comes back has had no gap before it.
 type barrier struct {
 	wanted  wait.Signal
 	arrived chan arrival
 
 	mu sync.Mutex
-	// next gathers the reads that wait for a marker which has yet to be sent.
-	next *crossing
+	// next gathers the reads that wait for a barrier which has yet to be sent.
+	next *readGroup
 
-	// last is the sequence of the last marker, and count how many are in the log.
+	// last is the sequence of the last barrier, and count how many are in the log.
 	last  uint64
 	count int
 }
 
+// arrival is a barrier that has come back through the log, with a view of the tree at that
+// point.
 type arrival struct {
 	sequence uint64
 	view     *mergetree.View
 }
 
-// crossing is the reads that share a marker.
-type crossing struct {
+// readGroup is the reads that share one barrier, and so one view.
+type readGroup struct {
 	done    chan struct{}
 	view    *mergetree.View
 	holders atomic.Int64
 }
 
-func (c *crossing) release() {
+// release closes the view when its last holder has finished.
+func (c *readGroup) release() {
 	if c.holders.Add(-1) == 0 {
 		c.view.Close()
 	}
 }
 
-// read runs use on a view that has every write acknowledged so far. It gives up waiting
-// for that view when patience ends.
-func (t *term) read(patience context.Context, use func(*mergetree.View) error) error {
+// read runs use on a view that has every write acknowledged so far. It stops waiting for
+// the view when waitCtx ends.
+func (t *term) read(waitCtx context.Context, use func(*mergetree.View) error) error {
 	b := &t.barrier
 	b.mu.Lock()
 	if b.next == nil {
-		b.next = &crossing{done: make(chan struct{})}
-		b.next.holders.Add(1) // for markPeriodically, which lets go only once there is a view
+		b.next = &readGroup{done: make(chan struct{})}
+		b.next.holders.Add(1) // for sendBarriers, which lets go only once there is a view
 	}
 	c := b.next
 	c.holders.Add(1)
@@ -74,16 +77,18 @@ func (t *term) read(patience context.Context, use func(*mergetree.View) error) e
 	select {
 	case <-c.done:
 		return use(c.view)
-	case <-patience.Done():
-		return patience.Err()
+	case <-waitCtx.Done():
+		return waitCtx.Err()
 	}
 }
 
+// catchUp waits until the tree has every write acknowledged so far.
 func (t *term) catchUp(ctx context.Context) error {
 	return t.read(ctx, func(*mergetree.View) error { return nil })
 }
 
-func (t *term) markPeriodically() error {
+// sendBarriers sends a barrier for each group of waiting reads, until the term ends.
+func (t *term) sendBarriers() error {
 	b := &t.barrier
 	for {
 		select {
@@ -102,39 +107,45 @@ func (t *term) markPeriodically() error {
 			continue
 		}
 		var err error
-		if c.view, err = t.cross(); err != nil {
+		if c.view, err = t.awaitBarrier(); err != nil {
 			return err
 		}
 		close(c.done)
-		if c.release(); b.count > t.maxMarkers() {
-			_ = t.dropOldMarkers() // or the next time
+		c.release()
+		if b.count > t.maxBarriers() {
+			_ = t.trimBarriers() // After a failure, the next barrier tries again.
 		}
 	}
 }
 
-// maxMarkers is low where they are deleted one by one, since reads wait for that.
-func (t *term) maxMarkers() int {
-	if t.wide.Load() {
+// maxBarriers is how many barriers the log may hold before they are trimmed. It is low
+// where they are deleted one by one, because reads wait for that.
+func (t *term) maxBarriers() int {
+	if t.bucket.wide.Load() {
 		return 16
 	}
 	return catalog.MaxBacklog / 4
 }
 
-// cross sends a marker, and another now and then in case it was lost on its way back.
-func (t *term) cross() (*mergetree.View, error) {
-	b, first := &t.barrier, uint64(0)
+// awaitBarrier publishes a barrier and returns the view at its arrival, which follow.go
+// reports. It publishes another now and then, in case the first was lost on its way back.
+func (t *term) awaitBarrier() (*mergetree.View, error) {
+	b := &t.barrier
+	first := uint64(0)
 	again := time.NewTimer(time.Hour)
 	defer again.Stop()
-	for delay := service.PollInterval; ; delay = min(2*delay, 30*time.Second) {
-		switch err := t.mark(); {
+	backoff := wait.Backoff{First: service.PollInterval, Max: 30 * time.Second}
+	for {
+		switch err := t.publishBarrier(); {
 		case errors.Is(err, errDeposed), errors.Is(err, lease.ErrLost):
 			return nil, err
 		case err != nil:
-			delay = service.PollInterval / 10
+			backoff.First = service.PollInterval / 10
+			backoff.Reset()
 		case first == 0:
 			first = b.last
 		}
-		again.Reset(delay)
+		again.Reset(backoff.Next())
 		for waiting := true; waiting; {
 			select {
 			case <-t.ctx.Done():
@@ -151,18 +162,21 @@ func (t *term) cross() (*mergetree.View, error) {
 	}
 }
 
-func (t *term) mark() error {
+// publishBarrier appends a barrier with the term's epoch to the log. It returns errDeposed
+// if a later leader has appended one.
+func (t *term) publishBarrier() error {
 	b := &t.barrier
 	for {
-		if !t.lease.Held() {
+		if !t.session.lease.Held() {
 			return lease.ErrLost
 		}
-		msg := nats.NewMsg(t.id.BarrierSubject())
+		msg := nats.NewMsg(t.bucket.id.BarrierSubject())
 		msg.Data = strconv.AppendUint(nil, t.epoch, 10)
 		msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(b.last, 10))
-		sequence, err := kv.Publish(t.ctx, t.clusterState.Conn(), msg)
+		sequence, err := kv.Publish(t.ctx, t.session.clusterState.Conn(), msg)
 		if err == nil {
-			b.last, b.count = sequence, b.count+1
+			b.last = sequence
+			b.count++
 		}
 		if !errors.Is(err, kv.ErrConflict) {
 			return err
@@ -182,14 +196,16 @@ func (t *term) mark() error {
 	}
 }
 
-func epochOf(marker []byte) uint64 {
-	epoch, _ := strconv.ParseUint(string(marker), 10, 64)
+// epochOf returns the leader epoch in a barrier's data, or 0 if there is none.
+func epochOf(data []byte) uint64 {
+	epoch, _ := strconv.ParseUint(string(data), 10, 64)
 	return epoch
 }
 
-// reach is told of each marker in the log.
-func (t *term) reach(marker []byte, sequence uint64) error {
-	if epoch := epochOf(marker); epoch > t.epoch {
+// onBarrier handles a barrier in the log. One of this term passes a view to the waiting
+// reads, and one of a later term ends this term.
+func (t *term) onBarrier(data []byte, sequence uint64) error {
+	if epoch := epochOf(data); epoch > t.epoch {
 		return errDeposed
 	} else if epoch < t.epoch {
 		return nil
@@ -208,25 +224,27 @@ func (t *term) reach(marker []byte, sequence uint64) error {
 
 // fenceReaders keeps earlier leaders from answering any more.
 func (t *term) fenceReaders() error {
-	last, err := kv.Last(t.ctx, t.logStream, t.id.BarrierSubject())
+	last, err := kv.Last(t.ctx, t.logStream, t.bucket.id.BarrierSubject())
 	if err == nil && epochOf(last.Value) > t.epoch {
 		return errDeposed
 	}
-	// First, because a full subject would refuse the marker.
-	if t.barrier.last = last.Revision; err == nil {
-		err = t.dropOldMarkers()
+	// Old barriers are deleted first, because a full subject would refuse the new one.
+	t.barrier.last = last.Revision
+	if err == nil {
+		err = t.trimBarriers()
 	}
 	if err == nil {
-		err = t.mark()
+		err = t.publishBarrier()
 	}
 	if err == nil {
-		err = t.dropOldMarkers()
+		err = t.trimBarriers()
 	}
 	return err
 }
 
-func (t *term) dropOldMarkers() error {
-	err := t.trim(t.id.BarrierSubject(), t.barrier.last)
+// trimBarriers deletes all barriers but the last from the log.
+func (t *term) trimBarriers() error {
+	err := t.trim(t.bucket.id.BarrierSubject(), t.barrier.last)
 	if err == nil {
 		t.barrier.count = 1
 	}

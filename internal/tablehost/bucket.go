@@ -22,13 +22,15 @@ var (
 	errStarting = store.Errorf(store.CodeBusy, "the bucket is being restored")
 )
 
-// grace outlasts a NATS election, so that a job does not fail of a restore that met one.
-const grace = 20 * time.Second
+// busyPeriod is how long a failing bucket reports CodeBusy. It outlasts a NATS election,
+// so that a job does not fail because a restore ran into one.
+const busyPeriod = 20 * time.Second
 
-// bucket is one assignment of a bucket to this host. It begins one term after another
-// until it is retired.
+// bucket is one assignment of a bucket to a session. It lives until the planner moves the
+// bucket, its table is dropped or the session ends, and runs one term after another.
 type bucket struct {
-	*session
+	session *session
+
 	id       catalog.Bucket
 	table    messages.Table
 	assigned uint64
@@ -42,41 +44,44 @@ type bucket struct {
 	wide atomic.Bool
 
 	mu sync.Mutex
-	// Without a term, problem says why.
+	// term is the term that is serving. While it is nil, problem says why.
 	term    *term
 	problem error
-	// failing is when the bucket first failed since it last had a term.
-	failing time.Time
+	// failingSince is when the bucket first failed since it last had a term.
+	failingSince time.Time
 }
 
 func (s *session) newBucket(ctx context.Context, table messages.Table, head catalog.Head) *bucket {
 	b := &bucket{session: s, id: head.Bucket, table: table, assigned: head.Assigned, problem: errStarting}
-	b.log = s.svc.Log.With("bucket", b.id.Named(table.TableName).String())
+	b.log = s.log.With("bucket", b.id.Named(table.TableName).String())
 	b.failures.Log = b.log
 	b.ctx, b.retire = context.WithCancelCause(ctx)
 	return b
 }
 
-func (b *bucket) path() string { return filepath.Join(b.cfg.Dir, b.id.Directory()) }
+func (b *bucket) path() string { return filepath.Join(b.session.cfg.Dir, b.id.Directory()) }
 
+// run subscribes to the bucket's queries and runs terms until the bucket is retired.
 func (b *bucket) run() {
 	defer b.retired.Store(true)
 	defer b.retire(nil)
-	queries, err := b.clusterState.Conn().Subscribe(b.id.LeaderSubject(), b.hear)
+	queries, err := b.session.clusterState.Conn().Subscribe(b.id.LeaderSubject(), b.handleQuery)
 	if err != nil {
 		b.failures.Note(b.ctx, "cannot serve the bucket", err)
 		return
 	}
-	for delay := service.PollInterval / 10; b.ctx.Err() == nil; delay = min(2*delay, 5*time.Second) {
+	backoff := wait.Backoff{First: service.PollInterval / 10, Max: 5 * time.Second}
+	for b.ctx.Err() == nil {
 		began := time.Now()
 		err := b.lead()
 		if time.Since(began) > time.Minute {
-			delay = service.PollInterval / 10
+			backoff.Reset()
 		}
-		if b.setTerm(nil, err); !errors.Is(err, errDeposed) {
+		b.setTerm(nil, err)
+		if !errors.Is(err, errDeposed) {
 			b.failures.Note(b.ctx, "the bucket does not serve; starting it again", err)
 		}
-		_ = wait.Sleep(b.ctx, delay) // the loop tests ctx
+		_ = backoff.Sleep(b.ctx) // The loop condition checks the context.
 	}
 	service.Unsubscribe(queries)
 	// At shutdown the files stay, for the next start.
@@ -86,26 +91,32 @@ func (b *bucket) run() {
 	}
 }
 
+// setTerm records the term that is serving or, if t is nil, the reason why none is.
 func (b *bucket) setTerm(t *term, problem error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	if b.term, b.problem = t, problem; t != nil {
-		b.failing = time.Time{}
-	} else if b.failing.IsZero() {
-		b.failing = time.Now()
+	b.term = t
+	b.problem = problem
+	if t != nil {
+		b.failingSince = time.Time{}
+	} else if b.failingSince.IsZero() {
+		b.failingSince = time.Now()
 	}
 }
 
-// use runs work in the current term, which ends work's context and then waits for it.
+// use runs work in the current term. A term that ends cancels work's context, and waits
+// for work to return before it closes the tree.
 func (b *bucket) use(ctx context.Context, work func(context.Context, *term) error) error {
 	b.mu.Lock()
-	t, problem, failing := b.term, b.problem, b.failing
+	t := b.term
+	problem := b.problem
+	failingSince := b.failingSince
 	if t != nil {
 		t.users.Add(1)
 	}
 	b.mu.Unlock()
 	if t == nil {
-		return b.explain(problem, failing)
+		return b.notServingError(problem, failingSince)
 	}
 	defer t.users.Done()
 	ctx, cancel := context.WithCancel(ctx)
@@ -121,8 +132,10 @@ func (b *bucket) use(ctx context.Context, work func(context.Context, *term) erro
 	return err
 }
 
-// explain gives the kind unavailable to whatever may pass, and at first the kind busy.
-func (b *bucket) explain(problem error, since time.Time) error {
+// notServingError returns the error for a call to a bucket that has no term. A temporary
+// failure is CodeBusy during busyPeriod, so that callers wait, and CodeUnavailable after
+// that.
+func (b *bucket) notServingError(problem error, since time.Time) error {
 	code := store.CodeOf(problem)
 	switch {
 	case b.ctx.Err() != nil:
@@ -130,10 +143,10 @@ func (b *bucket) explain(problem error, since time.Time) error {
 	case code == store.CodeBusy:
 		return problem
 	case code == store.CodeDamaged, code == store.CodeUnsupported:
-	case time.Since(since) < grace:
+	case time.Since(since) < busyPeriod:
 		code = store.CodeBusy
 	default:
 		code = store.CodeUnavailable
 	}
-	return store.Errorf(code, "bucket %s does not serve on %s: %s", b.id.Named(b.table.TableName), b.cfg.Name, problem.Error())
+	return store.Errorf(code, "bucket %s does not serve on %s: %s", b.id.Named(b.table.TableName), b.session.cfg.Name, problem.Error())
 }

@@ -19,12 +19,14 @@ type budget struct {
 	share atomic.Int64
 }
 
-// spend counts new rows, and makes a bucket flush that has more than it may.
-func (t *term) spend(size int64) error {
-	b, writer := &t.budget, t.tree.Writer()
+// chargeBudget counts size bytes of new rows, and flushes the term's buffer if that holds
+// more than its share.
+func (t *term) chargeBudget(size int64) error {
+	b := &t.session.budget
+	writer := t.tree.Writer()
 	exceeds := func() bool { share := b.share.Load(); return share > 0 && writer.Buffered() > share }
 	if b.unchecked.Add(size) >= b.limit/64 || exceeds() {
-		b.check(t.terms())
+		b.check(t.session.terms())
 	}
 	if exceeds() {
 		return writer.Flush(t.ctx)
@@ -55,6 +57,7 @@ func (b *budget) check(terms []*term) {
 	}
 }
 
+// flushOnRequest flushes the buffer whenever the budget asks for it, until the term ends.
 func (t *term) flushOnRequest() error {
 	for {
 		select {
@@ -66,7 +69,7 @@ func (t *term) flushOnRequest() error {
 			return err
 		}
 		select {
-		case <-t.flushNow: // which was meant for the buffer that has just gone
+		case <-t.flushNow: // This request was for the buffer that has just been flushed.
 		default:
 		}
 	}

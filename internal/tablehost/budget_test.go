@@ -21,8 +21,8 @@ const (
 	testBatch = 4 << 10
 )
 
-// budgeted makes terms that share a budget. They have real trees, and no NATS.
-func budgeted(t *testing.T, count int) []*term {
+// newTermsWithBudget makes terms that share a budget. They have real trees, and no NATS.
+func newTermsWithBudget(t *testing.T, count int) []*term {
 	t.Helper()
 	s := &session{budget: budget{limit: testLimit}, buckets: map[catalog.Bucket]*bucket{}}
 	all := make([]*term, count)
@@ -32,7 +32,7 @@ func budgeted(t *testing.T, count int) []*term {
 			t.Fatal(err)
 		}
 		b := &bucket{session: s, table: messages.Table{CreateTableRequest: messages.CreateTableRequest{Buckets: 1}}}
-		each := &term{bucket: b, tree: tree, ctx: t.Context(), commitNow: wait.NewSignal()}
+		each := &term{session: s, bucket: b, tree: tree, ctx: t.Context(), commitNow: wait.NewSignal()}
 		each.codec = catalog.NewCodec(&each.options.Options)
 		each.flushNow = wait.NewSignal()
 		each.users.Go(func() { _ = each.flushOnRequest() })
@@ -67,15 +67,17 @@ func fill(t *testing.T, writers, all []*term) {
 
 func TestBuffersStayWithinTheBudget(t *testing.T) {
 	t.Parallel()
-	all := budgeted(t, 32)
+	all := newTermsWithBudget(t, 32)
 	fill(t, all, all)
 	fill(t, all[:1], all)
 }
 
 func TestABucketThatCannotFlushHoldsUpOnlyItself(t *testing.T) {
 	t.Parallel()
-	all := budgeted(t, 2)
-	stuck, compacting, resume := all[0], make(chan struct{}), make(chan struct{})
+	all := newTermsWithBudget(t, 2)
+	stuck := all[0]
+	compacting := make(chan struct{})
+	resume := make(chan struct{})
 	defer close(resume)
 	if err := stuck.addBatch(0); err != nil {
 		t.Fatal(err)
@@ -107,8 +109,9 @@ func TestABucketThatCannotFlushHoldsUpOnlyItself(t *testing.T) {
 	<-full
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	other := &term{bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, codec: all[1].codec, commitNow: wait.NewSignal()}
-	if fill(t, []*term{other}, all); ctx.Err() != nil {
-		t.Error("the other bucket had to wait")
+	other := &term{session: all[1].session, bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, codec: all[1].codec, commitNow: wait.NewSignal()}
+	fill(t, []*term{other}, all)
+	if ctx.Err() != nil {
+		t.Error("the other bucket waited for 30 seconds, want it to write without waiting")
 	}
 }

@@ -19,8 +19,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// messagesAtOnce is how many messages of rows share one cursor. An atomic batch is dear.
-const messagesAtOnce = 16
+// messagesPerBatch is how many messages of rows share one write of the cursor, because an
+// atomic batch is expensive.
+const messagesPerBatch = 16
 
 // cursor says how many of the bucket's changelog rows are in the stream. Rows are only
 // ever published in one atomic batch with a checked write of it, so each appears once.
@@ -29,21 +30,22 @@ type cursor struct {
 	known          bool
 }
 
-// publishChangelog brings the stream up to the latest confirmed snapshot.
+// publishChangelog brings the changelog stream up to the latest confirmed snapshot. The
+// stream is read in pkg/client/changelog.go.
 func (t *term) publishChangelog() error {
 	for !t.pins.allPublished() {
-		last, err := kv.Last(t.ctx, t.told, t.id.CursorSubject())
+		last, err := kv.Last(t.ctx, t.changelogStream, t.bucket.id.CursorSubject())
 		if err != nil {
 			return fmt.Errorf("read the changelog's cursor: %w", err)
 		}
 		at := cursor{revision: last.Revision, known: true}
 		if last.Value != nil {
 			if at.rows, err = strconv.ParseUint(string(last.Value), 10, 64); err != nil {
-				return store.Errorf(store.CodeDamaged, "read the changelog's cursor: the last message on %s is none; delete it", t.id.CursorSubject())
+				return store.Errorf(store.CodeDamaged, "read the changelog's cursor: the last message on %s is none; delete it", t.bucket.id.CursorSubject())
 			}
 		}
 		// After a conflict the cursor has moved, perhaps by our own batch.
-		err = t.inTurn(t.ctx, func() error { return t.publishFrom(t.pins.latest(), &at) })
+		err = t.session.withUploadSlot(t.ctx, func() error { return t.publishFrom(t.pins.latest(), &at) })
 		if errors.Is(err, kv.ErrConflict) {
 			err = wait.Sleep(t.ctx, service.PollInterval/20)
 		} else if err == nil {
@@ -62,7 +64,7 @@ func (t *term) publishChangelog() error {
 func (t *term) awaitPublished(ctx context.Context, rows uint64) error {
 	for !t.pins.hasPublished(rows) {
 		if failure := t.pins.publishFailure(); failure != nil {
-			return store.Errorf(store.CodeUnavailable, "bucket %s has its snapshot, but cannot %s", t.id.Named(t.table.TableName), failure.Error())
+			return store.Errorf(store.CodeUnavailable, "bucket %s has its snapshot, but cannot %s", t.bucket.id.Named(t.bucket.table.TableName), failure.Error())
 		}
 		if err := wait.Sleep(ctx, service.PollInterval/50); err != nil {
 			return err
@@ -71,13 +73,17 @@ func (t *term) awaitPublished(ctx context.Context, rows uint64) error {
 	return nil
 }
 
+// publishFrom publishes the commit's changelog rows from the cursor on, and advances the
+// cursor.
 func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
 	start, end := commit.Snapshot.Changelog()
 	// Below start only if someone has purged the stream, or the read was stale.
-	if at.rows = max(at.rows, start); at.rows >= end {
+	at.rows = max(at.rows, start)
+	if at.rows >= end {
 		return nil
 	}
-	room, next := min(catalog.BatchSize, catalog.Room(t.clusterState.Conn().MaxPayload())), at.rows
+	room := min(catalog.BatchSize, catalog.Room(t.session.clusterState.Conn().MaxPayload()))
+	next := at.rows
 	var batch []*nats.Msg
 	var line bytes.Buffer
 	for change, err := range commit.Changelog(t.ctx, at.rows) {
@@ -89,34 +95,36 @@ func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
 			return err
 		}
 		if len(batch) == 0 || len(batch[len(batch)-1].Data)+line.Len() > room {
-			if len(batch) == messagesAtOnce {
+			if len(batch) == messagesPerBatch {
 				if err := t.publishBatch(t.ctx, batch, at, next); err != nil {
 					return err
 				}
 				batch = nil
 			}
-			batch = append(batch, &nats.Msg{Subject: t.id.ChangelogSubject(), Header: nats.Header{
+			batch = append(batch, &nats.Msg{Subject: t.bucket.id.ChangelogSubject(), Header: nats.Header{
 				catalog.VersionHeader: {catalog.Version}, catalog.FirstHeader: {strconv.FormatUint(next, 10)},
 			}})
 		}
 		msg := batch[len(batch)-1]
-		msg.Data, next = append(msg.Data, line.Bytes()...), next+1
+		msg.Data = append(msg.Data, line.Bytes()...)
+		next++
 	}
 	return t.publishBatch(t.ctx, batch, at, next)
 }
 
-// render makes line the JSON of a row.
+// render replaces the content of line with the JSON of one change.
 func (t *term) render(line *bytes.Buffer, change mergetree.Change) error {
 	value, errValue := t.codec.FromTree(change.Value)
 	key, errKey := codec.JSON(string(change.Key))
 	line.Reset()
 	line.WriteString(`{"kind":"` + change.Kind.String() + `","key":`)
-	if line.Write(key); len(value) > 0 {
+	line.Write(key)
+	if len(value) > 0 {
 		line.WriteString(`,"value":`)
 		line.Write(value)
 	}
-	if t.id.Partition != "" {
-		partition, _ := codec.JSON(t.id.Partition) // as any string can be
+	if t.bucket.id.Partition != "" {
+		partition, _ := codec.JSON(t.bucket.id.Partition) // Every string can be encoded.
 		line.WriteString(`,"partition":`)
 		line.Write(partition)
 	}
@@ -124,13 +132,15 @@ func (t *term) render(line *bytes.Buffer, change mergetree.Change) error {
 	return errors.Join(errValue, errKey)
 }
 
+// publishBatch publishes batch atomically with a checked write that moves the cursor to
+// rows.
 func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, rows uint64) error {
-	if !t.lease.Held() {
+	if !t.session.lease.Held() {
 		return errDeposed
 	}
 	batch[len(batch)-1].Header.Set(catalog.LastHeader, "1")
-	revision, err := kv.Publish(ctx, t.clusterState.Conn(), append(batch, &nats.Msg{
-		Subject: t.id.CursorSubject(), Data: strconv.AppendUint(nil, rows, 10),
+	revision, err := kv.Publish(ctx, t.session.clusterState.Conn(), append(batch, &nats.Msg{
+		Subject: t.bucket.id.CursorSubject(), Data: strconv.AppendUint(nil, rows, 10),
 		Header: nats.Header{
 			jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(at.revision, 10)},
 			jetstream.MsgTTLHeader:              {"never"},
@@ -138,7 +148,8 @@ func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, 
 		},
 	})...)
 	if err == nil {
-		at.rows, at.revision = rows, revision
+		at.rows = rows
+		at.revision = revision
 	}
 	return err
 }

@@ -19,16 +19,19 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
+// keptSnapshots is how many snapshots of a bucket stay in the snapshot store.
 const keptSnapshots = 2
 
+// commitPeriodically takes a snapshot whenever the commit interval has passed or the
+// backlog is full, until the term ends.
 func (t *term) commitPeriodically() error {
 	tick := time.NewTicker(min(t.options.CommitInterval, service.PollInterval))
 	defer tick.Stop()
 	var dueSince time.Time
 	for {
-		err := withToken(t.ctx, t.committing, func() error {
-			errMend := t.mend()
-			if !t.hasNews() {
+		err := withSlot(t.ctx, t.commitLock, func() error {
+			errRepair := t.repair()
+			if !t.hasChanges() {
 				dueSince = time.Time{}
 			} else if dueSince.IsZero() {
 				dueSince = time.Now()
@@ -39,13 +42,13 @@ func (t *term) commitPeriodically() error {
 					dueSince = time.Time{}
 				}
 			}
-			// Also after a failure, or the last snapshot's changelog would wait for the next.
+			// This runs after a failure too, or the last snapshot's changelog would wait for the next.
 			errAfter := t.afterCommit()
-			t.setProblem(cmp.Or(errMend, err, t.pins.publishFailure()))
-			return errors.Join(errMend, err, errAfter)
+			t.setProblem(cmp.Or(errRepair, err, t.pins.publishFailure()))
+			return errors.Join(errRepair, err, errAfter)
 		})
 		if !errors.Is(err, errDeposed) {
-			t.failures.Note(t.ctx, "cannot commit; trying again", err)
+			t.bucket.failures.Note(t.ctx, "cannot commit; trying again", err)
 		}
 		t.pins.expire(time.Now())
 		wake := t.commitNow
@@ -61,8 +64,8 @@ func (t *term) commitPeriodically() error {
 	}
 }
 
-// hasNews is true when a snapshot would differ from the last one.
-func (t *term) hasNews() bool {
+// hasChanges reports whether a new snapshot would differ from the last one.
+func (t *term) hasChanges() bool {
 	last := t.pins.latest().Snapshot
 	return t.applied.Load() > last.Position() || t.tree.Writer().Pending() || t.attempted != nil ||
 		t.pins.allPublished() && slices.ContainsFunc(last.Files(), func(f mergetree.File) bool { return f.Level < 0 })
@@ -70,18 +73,21 @@ func (t *term) hasNews() bool {
 
 // commit confirms a new snapshot, and gives its id.
 func (t *term) commit(ctx context.Context, onProgress func(store.Progress)) (id int64, err error) {
-	err = withToken(ctx, t.committing, func() error {
+	err = withSlot(ctx, t.commitLock, func() error {
 		if id, err = t.snapshot(ctx, onProgress); err == nil {
-			t.failures.Note(t.ctx, "cannot finish a commit; trying again", t.afterCommit())
+			t.bucket.failures.Note(t.ctx, "cannot finish a commit; trying again", t.afterCommit())
 		}
 		return err
 	})
 	return id, err
 }
 
+// snapshot commits the tree, uploads it and confirms it in the bucket's head. The caller
+// holds commitLock.
 func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (int64, error) {
 	id := t.head.Latest().ID + 1
-	batches, size := t.backlog.Load(), t.backlogSize.Load()
+	batches := t.backlog.Load()
+	size := t.backlogSize.Load()
 	if _, err := t.tree.Writer().Commit(ctx, id); err != nil {
 		if ctx.Err() == nil {
 			t.end(err)
@@ -95,7 +101,8 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 	pointer, err := t.upload(ctx, commit, onProgress)
 	if err != nil {
 		t.attempted = namesOf(commit.Snapshot, pointer)
-		if commit.Close(); errors.Is(err, store.CodeDamaged) {
+		commit.Close()
+		if errors.Is(err, store.CodeDamaged) {
 			t.end(err)
 		} else if ctx.Err() == nil {
 			t.setProblem(err)
@@ -103,7 +110,8 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 		return 0, err
 	}
 	next := t.head
-	next.Snapshots, next.Problem = newestFirst(pointer, next.Snapshots), ""
+	next.Snapshots = newestFirst(pointer, next.Snapshots)
+	next.Problem = ""
 	t.skips.moveTo(&next, commit.Snapshot.Position())
 	// From here on the snapshot may be committed, so nothing of it is deleted unless a
 	// later checked write shows that it is not.
@@ -111,7 +119,8 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 		commit.Close()
 		return 0, err
 	}
-	t.kept, t.attempted = newestFirst(namesOf(commit.Snapshot, pointer), t.kept), nil
+	t.kept = newestFirst(namesOf(commit.Snapshot, pointer), t.kept)
+	t.attempted = nil
 	t.confirmed.Store(new(t.kept[0]))
 	t.backlog.Add(-batches)
 	t.backlogSize.Add(-size)
@@ -119,6 +128,7 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 	return id, nil
 }
 
+// newestFirst puts newest before older, and keeps at most keptSnapshots.
 func newestFirst[T any](newest T, older []T) []T {
 	return append([]T{newest}, older[:min(len(older), keptSnapshots-1)]...)
 }
@@ -127,43 +137,49 @@ func newestFirst[T any](newest T, older []T) []T {
 func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress func(store.Progress)) (catalog.Snapshot, error) {
 	s := commit.Snapshot
 	pointer := catalog.Snapshot{
-		ID: s.ID(), Store: t.snapshots.String(), Created: time.Now(),
+		ID: s.ID(), Store: t.session.snapshots.String(), Created: time.Now(),
 		Object: fmt.Sprintf("%s%d-%s.snapshot", epochPrefix(t.epoch), s.ID(), rand.Text()[:10]),
 	}
 	progress := store.Progress{Phase: store.PhaseSnapshot}
 	var missing []mergetree.File
 	for _, f := range s.Files() {
-		if pointer.Files, pointer.Bytes = pointer.Files+1, pointer.Bytes+f.Size; f.Level >= 0 {
+		pointer.Files++
+		pointer.Bytes += f.Size
+		if f.Level >= 0 {
 			pointer.Records += f.Rows
 		}
 		if !t.stored[f.Name] {
-			missing, progress.Total = append(missing, f), progress.Total+f.Size
+			missing = append(missing, f)
+			progress.Total += f.Size
 		}
 	}
 	data, err := s.MarshalBinary()
 	if err != nil {
 		return pointer, err
 	}
-	return pointer, t.inTurn(ctx, func() error {
+	return pointer, t.session.withUploadSlot(ctx, func() error {
 		for _, f := range missing {
 			if onProgress != nil {
 				onProgress(progress)
 			}
-			if err := t.store(ctx, f.Name, func() error { return t.uploadFile(ctx, commit, f) }); err != nil {
+			if err := t.putWithRetry(ctx, f.Name, func() error { return t.uploadFile(ctx, commit, f) }); err != nil {
 				return err
 			}
 			progress.Done += f.Size
 		}
-		return t.store(ctx, pointer.Object, func() error {
-			return t.snapshots.Put(ctx, t.object(pointer.Object), bytes.NewReader(data), int64(len(data)))
+		return t.putWithRetry(ctx, pointer.Object, func() error {
+			return t.session.snapshots.Put(ctx, t.object(pointer.Object), bytes.NewReader(data), int64(len(data)))
 		})
 	})
 }
 
-// store repeats an upload for about as long as a NATS election takes.
-func (t *term) store(ctx context.Context, name string, put func() error) error {
-	for delay := service.PollInterval / 4; ; delay *= 2 {
-		if !t.lease.Held() {
+// putWithRetry runs put until it succeeds, for about as long as a NATS election takes, and
+// records the file as stored.
+func (t *term) putWithRetry(ctx context.Context, name string, put func() error) error {
+	const maxAttempts = 6
+	backoff := wait.Backoff{First: service.PollInterval / 4, Max: 4 * service.PollInterval}
+	for attempt := 1; ; attempt++ {
+		if !t.session.lease.Held() {
 			return errDeposed
 		}
 		err := put()
@@ -171,33 +187,35 @@ func (t *term) store(ctx context.Context, name string, put func() error) error {
 			t.stored[name] = true
 			return nil
 		}
-		if errors.Is(err, store.CodeDamaged) || delay > 4*service.PollInterval || wait.Sleep(ctx, delay) != nil {
-			return fmt.Errorf("upload to %s: %w", t.snapshots, errors.Join(err, ctx.Err()))
+		if errors.Is(err, store.CodeDamaged) || attempt == maxAttempts || backoff.Sleep(ctx) != nil {
+			return fmt.Errorf("upload to %s: %w", t.session.snapshots, errors.Join(err, ctx.Err()))
 		}
 	}
 }
 
-// uploadFile keeps damage on the local disk out of a snapshot, while the log can still mend it.
+// uploadFile uploads a file and verifies its checksum. That keeps damage on the local disk
+// out of a snapshot, while the log can still repair it.
 func (t *term) uploadFile(ctx context.Context, commit *mergetree.Commit, f mergetree.File) error {
 	file, err := commit.Open(f.Name)
 	if err != nil {
 		return err
 	}
 	sum := crc32.New(castagnoli)
-	if err := errors.Join(t.snapshots.Put(ctx, t.object(f.Name), io.TeeReader(file, sum), f.Size), file.Close()); err != nil {
+	if err := errors.Join(t.session.snapshots.Put(ctx, t.object(f.Name), io.TeeReader(file, sum), f.Size), file.Close()); err != nil {
 		return err
 	}
 	return checkSum(f, sum.Sum32())
 }
 
-// afterCommit does what only a confirmed snapshot allows. Each part can be repeated.
+// afterCommit trims the log, publishes the changelog and deletes unused files, all of
+// which need a confirmed snapshot. Each step can be repeated.
 func (t *term) afterCommit() error {
-	if t.ctx.Err() != nil || !t.lease.Held() {
+	if t.ctx.Err() != nil || !t.session.lease.Held() {
 		return errDeposed
 	}
 	var errTrim error
 	if position := t.pins.latest().Snapshot.Position(); position > t.trimmed {
-		if errTrim = withToken(t.ctx, t.trimming, func() error { return t.trim(t.id.LogSubject(), position) }); errTrim == nil {
+		if errTrim = withSlot(t.ctx, t.session.trimSlots, func() error { return t.trim(t.bucket.id.LogSubject(), position) }); errTrim == nil {
 			t.trimmed = position
 		}
 	}

@@ -18,24 +18,26 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// follow applies the log to the tree. While the stop trigger holds it, the log fills
-// up and holds the writers.
+// follow applies the log, to which pkg/client/write.go appends, to the tree until the term
+// ends. While the tree's stop trigger blocks it, the log fills up and in turn blocks the
+// writers.
 func (t *term) follow() error {
-	batches, markers := t.id.LogSubject(), t.id.BarrierSubject()
+	batches := t.bucket.id.LogSubject()
+	barriers := t.bucket.id.BarrierSubject()
 	feed := catalog.Feed{
-		Stream: streams.Log(t.table.ID), Subjects: []string{t.id.LogFilter()}, Next: t.applied.Load() + 1, Idle: 5 * time.Minute,
-		Turns: t.opening,
+		Stream: streams.Log(t.bucket.table.ID), Subjects: []string{t.bucket.id.LogFilter()}, Next: t.applied.Load() + 1, Idle: 5 * time.Minute,
+		Turns: t.session.consumerSlots,
 	}
 	var rows []row.Row
 	for t.ctx.Err() == nil {
 		// Thousands of quick heartbeats keep NATS busy, and each late one costs a new consumer.
-		if t.wide.Load() {
+		if t.bucket.wide.Load() {
 			feed.Heartbeat = 6 * time.Second
 		}
-		err := feed.Follow(t.ctx, t.clusterState.JS, func(msg jetstream.Msg, sequence uint64) (err error) {
+		err := feed.Follow(t.ctx, t.session.clusterState.JS, func(msg jetstream.Msg, sequence uint64) (err error) {
 			switch msg.Subject() {
-			case markers:
-				err = t.reach(msg.Data(), sequence)
+			case barriers:
+				err = t.onBarrier(msg.Data(), sequence)
 			case batches:
 				rows, err = t.apply(msg.Data(), sequence, rows[:0])
 				clear(rows) // they hold the message
@@ -46,50 +48,57 @@ func (t *term) follow() error {
 			return err
 		}
 		if errors.Is(err, store.CodeUnsupported) {
-			t.failures.Note(t.ctx, "cannot follow the log; trying again", err)
+			t.bucket.failures.Note(t.ctx, "cannot follow the log; trying again", err)
 		}
-		t.log.Debug("following the log anew", "reason", err)
-		_ = wait.Sleep(t.ctx, service.PollInterval/10) // the loop tests ctx
+		t.bucket.log.Debug("following the log anew", "reason", err)
+		_ = wait.Sleep(t.ctx, service.PollInterval/10) // The loop condition checks the context.
 	}
 	return nil
 }
 
+// apply writes the valid rows of a batch to the tree, and counts the others as skipped. It
+// returns scratch for reuse.
 func (t *term) apply(batch catalog.Batch, position uint64, scratch []row.Row) ([]row.Row, error) {
 	rows, err := batch.Rows(scratch)
 	if errors.Is(err, store.CodeUnsupported) {
 		return nil, err
 	}
-	passed, valid := skip{position: position, reason: err}, rows[:0]
+	skipped := skip{position: position, reason: err}
+	valid := rows[:0]
 	if err != nil {
-		passed.records++
+		skipped.records++
 	}
 	for _, r := range rows {
-		if r, err = t.admit(r); err != nil {
-			passed.records, passed.reason = passed.records+1, err
+		if r, err = t.validateRow(r); err != nil {
+			skipped.records++
+			skipped.reason = err
 		} else {
 			valid = append(valid, r)
 		}
 	}
-	if passed.records > 0 {
-		t.skips.add(passed)
-		t.failures.Note(t.ctx, "skipping an invalid record in the log", passed.reason)
+	if skipped.records > 0 {
+		t.skips.add(skipped)
+		t.bucket.failures.Note(t.ctx, "skipping an invalid record in the log", skipped.reason)
 	}
 	if err := t.tree.Writer().WriteAt(t.ctx, position, valid...); err != nil {
 		return nil, err
 	}
 	t.applied.Store(position)
 	t.backlog.Add(1)
-	if t.backlogSize.Add(int64(len(batch))); t.backlogIsFull() {
+	t.backlogSize.Add(int64(len(batch)))
+	if t.backlogIsFull() {
 		t.commitNow.Set()
 	}
-	return rows, t.spend(int64(len(batch) + rowOverhead*len(valid)))
+	return rows, t.chargeBudget(int64(len(batch) + rowOverhead*len(valid)))
 }
 
-func (t *term) admit(r row.Row) (row.Row, error) {
-	if catalog.IndexOf(r.Key, t.table.Buckets) != t.id.Index {
+// validateRow checks that a row belongs in this bucket, and converts it to the tree's
+// encoding.
+func (t *term) validateRow(r row.Row) (row.Row, error) {
+	if catalog.IndexOf(r.Key, t.bucket.table.Buckets) != t.bucket.id.Index {
 		return r, store.Errorf(store.CodeInvalid, "the key belongs to another bucket")
 	}
-	// Not this server's limit, for every leader must skip the same rows.
+	// The limit does not depend on this NATS server, because every leader must skip the same rows.
 	if err := catalog.CheckSize(r, catalog.Room(math.MaxInt64)); err != nil {
 		return r, err
 	}
@@ -103,6 +112,7 @@ type skips struct {
 	all []skip
 }
 
+// skip is the invalid records of one batch.
 type skip struct {
 	position uint64
 	records  int64
@@ -115,18 +125,21 @@ func (s *skips) add(next skip) {
 	s.all = append(s.all, next)
 }
 
-// moveTo counts in head those up to a position.
+// moveTo removes the skips up to position, and adds them to the count in head.
 func (s *skips) moveTo(head *catalog.Head, position uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.all = slices.DeleteFunc(s.all, func(each skip) bool {
 		if each.position <= position {
-			head.Skipped, head.LastSkipped = head.Skipped+each.records, record.Reason(each.reason.Error())
+			head.Skipped += each.records
+			head.LastSkipped = record.Reason(each.reason.Error())
 		}
 		return each.position <= position
 	})
 }
 
+// backlogIsFull reports whether so much has been applied since the last snapshot that the
+// next is due.
 func (t *term) backlogIsFull() bool {
 	return t.backlog.Load() >= catalog.MaxBacklog/4 || t.backlogSize.Load() >= t.options.CommitSize
 }

@@ -11,19 +11,23 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Store gives a hosted bucket as an executor compacts it. While this host does not lead
-// the bucket its calls fail with store.CodeBusy, so that the job goes to the one that does.
+// Store returns a table hosted bucket as a store that the executor can compact. While this table
+// host does not lead the bucket, its calls fail with store.CodeBusy, so that the job goes
+// to the one that does.
 func (h *Host) Store(table messages.TableID, bucket messages.Bucket) store.Store {
-	return hosted{h, catalog.FromNamed(table, bucket), messages.TableName{Database: bucket.Database, Table: bucket.Table}}
+	return hostedStore{h, catalog.FromNamed(table, bucket), messages.TableName{Database: bucket.Database, Table: bucket.Table}}
 }
 
-type hosted struct {
+// hostedStore is a table hosted bucket as a store.Store. It outlives sessions and terms, and
+// finds the current ones at each call.
+type hostedStore struct {
 	host *Host
 	id   catalog.Bucket
 	name messages.TableName
 }
 
-func (h hosted) use(ctx context.Context, work func(context.Context, *term) error) error {
+// use runs work in the bucket's current term.
+func (h hostedStore) use(ctx context.Context, work func(context.Context, *term) error) error {
 	s := h.host.session.Load()
 	if s == nil {
 		return errDeposed
@@ -33,7 +37,8 @@ func (h hosted) use(ctx context.Context, work func(context.Context, *term) error
 	s.mu.Unlock()
 	failure := errDeposed
 	if b != nil {
-		if failure = b.use(ctx, work); failure == nil {
+		failure = b.use(ctx, work)
+		if failure == nil {
 			return nil
 		}
 	}
@@ -44,9 +49,9 @@ func (h hosted) use(ctx context.Context, work func(context.Context, *term) error
 	return failure
 }
 
-// Compact succeeds only with a new confirmed snapshot, or a failover would bring the old
-// files back.
-func (h hosted) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
+// Compact compacts the bucket and commits it. It succeeds only with a new confirmed
+// snapshot, because a failover would otherwise bring the old files back.
+func (h hostedStore) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
 	start := time.Now()
 	err = h.use(ctx, func(ctx context.Context, t *term) (err error) {
 		if err := t.catchUp(ctx); err != nil {
@@ -62,19 +67,21 @@ func (h hosted) Compact(ctx context.Context, req store.Request) (result store.Re
 		}
 		// The tree's own sizes count the changelog's files, and the old snapshot as pinned.
 		live, pinned := t.pins.sizes(t.pins.latest())
-		result.Before, result.After, result.Pinned = cmp.Or(result.Before, live+pinned), live+pinned, pinned
+		result.Before = cmp.Or(result.Before, live+pinned)
+		result.After = live + pinned
+		result.Pinned = pinned
 		return nil
 	})
 	result.Duration = time.Since(start)
 	return result, err
 }
 
-// compact gives as Before the bytes of the table files that the job has started from, and
-// of those that readers pin, or 0 if it had nothing to do.
+// compact compacts the tree. The result's Before is the bytes of the table files that the
+// job started from and of those that readers pin, or 0 if there was nothing to do.
 func (t *term) compact(ctx context.Context, req store.Request) (store.Result, error) {
 	var before int64
 	measure := sync.OnceFunc(func() {
-		if flushed, err := t.tree.Committed(); err == nil { // or the tree is closed, and the job fails
+		if flushed, err := t.tree.Committed(); err == nil { // Otherwise the tree is closed, and the job fails.
 			defer flushed.Close()
 			live, pinned := t.pins.sizes(flushed)
 			before = live + pinned
@@ -95,7 +102,8 @@ func (t *term) compact(ctx context.Context, req store.Request) (store.Result, er
 	return result, err
 }
 
-func (h hosted) Estimate(ctx context.Context, req store.Request) (estimate store.Estimate, err error) {
+// Estimate predicts what Compact would do.
+func (h hostedStore) Estimate(ctx context.Context, req store.Request) (estimate store.Estimate, err error) {
 	err = h.use(ctx, func(ctx context.Context, t *term) (err error) {
 		estimate, err = t.tree.Estimate(ctx, req)
 		return err
@@ -104,26 +112,29 @@ func (h hosted) Estimate(ctx context.Context, req store.Request) (estimate store
 }
 
 // Inspect describes the levels of the bucket's latest snapshot.
-func (h hosted) Inspect(ctx context.Context, _ bool) (info store.Info, err error) {
+func (h hostedStore) Inspect(ctx context.Context, _ bool) (info store.Info, err error) {
 	err = h.use(ctx, func(_ context.Context, t *term) error {
 		info = store.Info{Engine: store.MergeTree, Format: 1}
 		for _, f := range t.pins.latest().Snapshot.Files() {
-			if info.Size += f.Size; f.Level < 0 {
+			info.Size += f.Size
+			if f.Level < 0 {
 				continue
 			}
 			if len(info.Levels) == 0 || info.Levels[len(info.Levels)-1].Level != f.Level {
 				info.Levels = append(info.Levels, store.Level{Level: f.Level, Layout: f.Layout})
 			}
 			level := &info.Levels[len(info.Levels)-1]
-			level.Tables, level.Size, info.Layout = level.Tables+1, level.Size+f.Size, f.Layout
+			level.Tables++
+			level.Size += f.Size
+			info.Layout = f.Layout
 		}
 		return nil
 	})
 	return info, err
 }
 
-// Here is true while the bucket is assigned to this host.
-func (h hosted) Here() bool {
+// Here is true while the bucket is assigned to this table host.
+func (h hostedStore) Here() bool {
 	s := h.host.session.Load()
 	if s == nil {
 		return false

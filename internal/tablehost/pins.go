@@ -11,11 +11,11 @@ import (
 )
 
 const (
-	// pinFor is how long a reader of the base may take between two pages.
-	pinFor = 5 * time.Minute
-	// repeatFor is how long its last page can be asked for again.
-	repeatFor  = 20 * time.Second
-	maxReaders = 1024
+	// pinTimeout is how long a reader of the base may take between two pages.
+	pinTimeout = 5 * time.Minute
+	// repeatTimeout is how long its last page can be asked for again.
+	repeatTimeout = 20 * time.Second
+	maxReaders    = 1024
 )
 
 // pins hold the local files of the latest confirmed snapshot, and of those that readers
@@ -30,6 +30,7 @@ type pins struct {
 	failure error
 }
 
+// reader is a client that is reading a snapshot's rows before it follows the changelog.
 type reader struct {
 	snapshot int64
 	until    time.Time
@@ -37,12 +38,15 @@ type reader struct {
 	finished bool
 }
 
+// replace makes commit the latest snapshot, and closes those that no reader needs.
 func (p *pins) replace(id int64, commit *mergetree.Commit) {
 	p.mu.Lock()
 	if p.commits == nil {
-		p.commits, p.readers = map[int64]*mergetree.Commit{}, map[string]reader{}
+		p.commits = map[int64]*mergetree.Commit{}
+		p.readers = map[string]reader{}
 	}
-	p.newest, p.commits[id] = id, commit
+	p.newest = id
+	p.commits[id] = commit
 	p.mu.Unlock()
 	p.expire(time.Now())
 }
@@ -71,13 +75,14 @@ func (p *pins) publishFailure() error {
 	return p.failure
 }
 
-// told is how many changelog rows the latest snapshot has had, all in all.
-func (p *pins) told() uint64 {
+// changelogRowCount returns how many changelog rows the bucket has produced up to its
+// latest snapshot.
+func (p *pins) changelogRowCount() uint64 {
 	_, end := p.latest().Snapshot.Changelog()
 	return end
 }
 
-func (p *pins) allPublished() bool { return p.hasPublished(p.told()) }
+func (p *pins) allPublished() bool { return p.hasPublished(p.changelogRowCount()) }
 
 func (p *pins) hasPublished(rows uint64) bool {
 	p.mu.Lock()
@@ -85,7 +90,9 @@ func (p *pins) hasPublished(rows uint64) bool {
 	return p.cursor.known && p.cursor.rows >= rows
 }
 
-// hold keeps a snapshot for a reader. Asked for the latest twice, it gives the same.
+// hold pins snapshot id for the named reader, and returns it with its id and the revision
+// of the changelog's cursor. A reader that asks twice for catalog.Latest gets the same
+// snapshot.
 func (p *pins) hold(name string, id int64, finished bool) (_ *mergetree.Commit, _ int64, published uint64, _ error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -99,16 +106,18 @@ func (p *pins) hold(name string, id int64, finished bool) (_ *mergetree.Commit, 
 		id = p.newest
 	case p.commits[id] == nil:
 		return nil, 0, 0, store.Errorf(store.CodeNotFound,
-			"snapshot %d is no longer held, since its bucket has moved or its reader paused for %v; start the changelog again", id, pinFor)
+			"snapshot %d is no longer held, since its bucket has moved or its reader paused for %v; start the changelog again", id, pinTimeout)
 	}
-	keep := pinFor
+	keep := pinTimeout
 	if finished {
-		keep = repeatFor
+		keep = repeatTimeout
 	}
 	p.readers[name] = reader{id, time.Now().Add(keep), finished}
 	return p.commits[id], id, p.cursor.revision, nil
 }
 
+// expire forgets the readers that have timed out, and closes the snapshots that nobody
+// needs.
 func (p *pins) expire(now time.Time) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -134,7 +143,8 @@ func (p *pins) sizes(of *mergetree.Commit) (live, pinned int64) {
 	add := func(commit *mergetree.Commit, to *int64) {
 		for _, f := range commit.Snapshot.Files() {
 			if f.Level >= 0 && !seen[f.Name] {
-				seen[f.Name], *to = true, *to+f.Size
+				seen[f.Name] = true
+				*to += f.Size
 			}
 		}
 	}

@@ -19,8 +19,8 @@ import (
 )
 
 const (
-	// patience is how long a query waits before its sender is told to ask again.
-	patience = service.PollInterval * 3 / 4
+	// queryWaitTimeout is how long a query waits before its sender is asked to repeat it.
+	queryWaitTimeout = service.PollInterval * 3 / 4
 	// pageTimeout bounds the reading of one page.
 	pageTimeout = time.Minute
 )
@@ -30,14 +30,13 @@ var (
 	errTooLarge = store.Errorf(store.CodeUnsupported, "a row is too large for a reply; raise the NATS server's max_payload")
 )
 
-func (b *bucket) hear(msg *nats.Msg) {
-	select {
-	case b.queries <- struct{}{}:
-	case <-b.ctx.Done():
+// handleQuery answers, in a new goroutine, a query that pkg/client/call.go has sent.
+func (b *bucket) handleQuery(msg *nats.Msg) {
+	if b.session.querySlots.Acquire(b.ctx, 1) != nil {
 		return
 	}
 	go func() {
-		defer func() { <-b.queries }()
+		defer b.session.querySlots.Release(1)
 		ctx, cancel := context.WithTimeout(b.ctx, pageTimeout)
 		defer cancel()
 		var answer catalog.Answer
@@ -46,13 +45,14 @@ func (b *bucket) hear(msg *nats.Msg) {
 			err = b.use(ctx, func(ctx context.Context, t *term) error { return t.answer(ctx, query, &answer) })
 		}
 		// A replaced leader stays silent: its successor has the query too.
-		if errors.Is(err, errDeposed) || !b.lease.Held() {
+		if errors.Is(err, errDeposed) || !b.session.lease.Held() {
 			return
 		}
 		if err != nil {
 			answer = catalog.Answer{Error: messages.ErrorOf(err), Final: answer.Final}
 		}
-		if err = respond(msg, answer); errors.Is(err, nats.ErrMaxPayload) {
+		err = respond(msg, answer)
+		if errors.Is(err, nats.ErrMaxPayload) {
 			err = respond(msg, catalog.Answer{Error: messages.ErrorOf(errTooLarge)})
 		}
 		b.failures.Note(ctx, "cannot reply", err)
@@ -67,13 +67,15 @@ func respond(msg *nats.Msg, answer catalog.Answer) error {
 	return msg.Respond(data)
 }
 
+// answer fills a with the answer to q. It returns errBehind if that needs a longer wait
+// than queryWaitTimeout.
 func (t *term) answer(ctx context.Context, q catalog.Query, a *catalog.Answer) error {
-	briefly, cancel := context.WithTimeout(ctx, patience)
+	waitCtx, cancel := context.WithTimeout(ctx, queryWaitTimeout)
 	defer cancel()
 	var err error
 	switch q.Verb {
 	case catalog.Get:
-		err = t.read(briefly, func(view *mergetree.View) error {
+		err = t.read(waitCtx, func(view *mergetree.View) error {
 			value, found, err := view.Get(q.Key)
 			if found {
 				value, err = t.codec.FromTree(value)
@@ -82,58 +84,63 @@ func (t *term) answer(ctx context.Context, q catalog.Query, a *catalog.Answer) e
 			return err
 		})
 	case catalog.Scan:
-		err = t.read(briefly, func(view *mergetree.View) error { return t.fill(a, q, view.Scan(ctx, successor(q.Key), nil)) })
+		err = t.read(waitCtx, func(view *mergetree.View) error { return t.fillPage(a, q, view.Scan(ctx, successor(q.Key), nil)) })
 	case catalog.Base:
-		err = t.base(ctx, briefly, q, a)
+		err = t.base(ctx, waitCtx, q, a)
 	case catalog.Commit:
 		var done *round
-		done, err = t.rounds.await(briefly, q.ID, &t.users, func() (uint64, error) { return t.round(q.Round) })
+		done, err = t.rounds.await(waitCtx, q.ID, &t.users, func() (uint64, error) { return t.runRound(q.Round) })
 		if err == nil && done.err != nil {
 			a.Final = true
 			return done.err
 		} else if err == nil {
-			err = t.awaitPublished(briefly, done.told)
+			err = t.awaitPublished(waitCtx, done.changelogRows)
 		}
 	default:
 		err = store.Errorf(store.CodeUnsupported, "this executor does not know the query %.20q; upgrade it", q.Verb)
 	}
-	if errors.Is(err, context.DeadlineExceeded) && briefly.Err() != nil && ctx.Err() == nil {
+	if errors.Is(err, context.DeadlineExceeded) && waitCtx.Err() != nil && ctx.Err() == nil {
 		return errBehind
 	}
 	return err
 }
 
+// successor returns the smallest key after key.
 func successor(key []byte) []byte { return append(key[:len(key):len(key)], 0) }
 
-// fill makes a page of the first rows.
-func (t *term) fill(a *catalog.Answer, q catalog.Query, rows iter.Seq2[row.Row, error]) error {
-	room, count := min(q.Room, catalog.Room(t.clusterState.Conn().MaxPayload())), 0
+// fillPage adds rows to a until the query's limit is reached or the reply is full.
+func (t *term) fillPage(a *catalog.Answer, q catalog.Query, rows iter.Seq2[row.Row, error]) error {
+	room := min(q.Room, catalog.Room(t.session.clusterState.Conn().MaxPayload()))
+	count := 0
 	for r, err := range rows {
 		if err == nil {
 			r.Value, err = t.codec.FromTree(r.Value)
 		}
-		if a.More = !a.Rows.Fits(r, room) || count > 0 && count == q.Limit; err != nil || a.More {
+		a.More = !a.Rows.Fits(r, room) || count > 0 && count == q.Limit
+		if err != nil || a.More {
 			return err
 		}
-		a.Rows, count = a.Rows.Add(r), count+1
+		a.Rows = a.Rows.Add(r)
+		count++
 	}
 	return nil
 }
 
-func (t *term) base(ctx, briefly context.Context, q catalog.Query, a *catalog.Answer) error {
+// base answers with a page of the snapshot from which a reader of the changelog starts.
+func (t *term) base(ctx, waitCtx context.Context, q catalog.Query, a *catalog.Answer) error {
 	// A replaced leader's snapshot could be older than rows that are in the stream.
 	if q.Snapshot == catalog.Latest {
-		if err := t.catchUp(briefly); err != nil {
+		if err := t.catchUp(waitCtx); err != nil {
 			return err
 		}
 	}
 	commit, id, _, err := t.pins.hold(q.ID, q.Snapshot, false)
 	if err == nil {
 		_, a.Told = commit.Snapshot.Changelog()
-		err = t.awaitPublished(briefly, a.Told)
+		err = t.awaitPublished(waitCtx, a.Told)
 	}
 	if err == nil {
-		err = t.fill(a, q, commit.Base(ctx, successor(q.Key)))
+		err = t.fillPage(a, q, commit.Base(ctx, successor(q.Key)))
 	}
 	if err != nil {
 		return err
@@ -142,8 +149,9 @@ func (t *term) base(ctx, briefly context.Context, q catalog.Query, a *catalog.An
 	return err
 }
 
-// round commits all acknowledged writes, and gives the length of the changelog with them.
-func (t *term) round(kind messages.Round) (told uint64, err error) {
+// runRound commits all acknowledged writes, after the compaction that kind asks for. It
+// returns how many rows the changelog has with them.
+func (t *term) runRound(kind messages.Round) (changelogRows uint64, err error) {
 	err = t.catchUp(t.ctx)
 	if writer := t.tree.Writer(); err == nil && kind != "" {
 		// A full compaction that is running may have begun before those writes.
@@ -159,7 +167,7 @@ func (t *term) round(kind messages.Round) (told uint64, err error) {
 	if err == nil {
 		_, err = t.commit(t.ctx, nil)
 	}
-	return t.pins.told(), err
+	return t.pins.changelogRowCount(), err
 }
 
 // rounds are the commits that were asked for. Each may outlast many queries.
@@ -168,30 +176,34 @@ type rounds struct {
 	all map[string]*round
 }
 
+// round is one requested commit, with its result once done is closed.
 type round struct {
-	done chan struct{}
-	told uint64
-	err  error
+	done          chan struct{}
+	changelogRows uint64
+	err           error
 	// ended moves on whenever the round is asked for again.
 	ended time.Time
 }
 
 const maxRounds = 4096
 
+// await starts work unless the round with this id is known, and waits for the round's
+// result.
 func (r *rounds) await(ctx context.Context, id string, users *sync.WaitGroup, work func() (uint64, error)) (*round, error) {
 	r.mu.Lock()
-	maps.DeleteFunc(r.all, func(_ string, old *round) bool { return !old.ended.IsZero() && time.Since(old.ended) > repeatFor })
+	maps.DeleteFunc(r.all, func(_ string, old *round) bool { return !old.ended.IsZero() && time.Since(old.ended) > repeatTimeout })
 	current := r.all[id]
 	if current != nil && !current.ended.IsZero() {
 		current.ended = time.Now()
 	}
 	if current == nil && len(r.all) < maxRounds {
-		if current = (&round{done: make(chan struct{})}); r.all == nil {
+		current = &round{done: make(chan struct{})}
+		if r.all == nil {
 			r.all = map[string]*round{}
 		}
 		r.all[id] = current
 		users.Go(func() {
-			current.told, current.err = work()
+			current.changelogRows, current.err = work()
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			current.ended = time.Now()

@@ -27,14 +27,14 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // start brings the bucket to its latest snapshot.
 func (t *term) start() (err error) {
-	if t.options, err = tableopts.ParseHosted(t.table.Options); err != nil {
+	if t.options, err = tableopts.ParseHosted(t.bucket.table.Options); err != nil {
 		return store.Errorf(store.CodeUnsupported, "%w; is this executor older than the planner?", err)
 	}
 	t.codec = catalog.NewCodec(&t.options.Options)
-	if t.logStream, err = t.stream(streams.Log(t.table.ID)); err != nil {
+	if t.logStream, err = t.stream(streams.Log(t.bucket.table.ID)); err != nil {
 		return err
 	}
-	if t.told, err = t.stream(streams.Changelog(t.table.ID)); err != nil {
+	if t.changelogStream, err = t.stream(streams.Changelog(t.bucket.table.ID)); err != nil {
 		return err
 	}
 	if err := t.fenceReaders(); err != nil {
@@ -55,15 +55,15 @@ func (t *term) start() (err error) {
 func (t *term) stream(name string) (jetstream.Stream, error) {
 	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 	defer cancel()
-	stream, err := t.clusterState.JS.Stream(ctx, name)
+	stream, err := t.session.clusterState.JS.Stream(ctx, name)
 	if err != nil {
 		return nil, fmt.Errorf("open stream %s: %w", name, err)
 	}
 	return stream, nil
 }
 
-// checkAnchor finds the snapshot's last batch, which trimming spares. A consumer would
-// not notice if the log had lost that and later ones.
+// checkAnchor checks that the log still has the snapshot's last batch, which trimming
+// keeps. A consumer would not notice if the log had lost that batch and later ones.
 func (t *term) checkAnchor(position uint64) error {
 	if position == 0 {
 		return nil
@@ -71,18 +71,20 @@ func (t *term) checkAnchor(position uint64) error {
 	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 	defer cancel()
 	msg, err := t.logStream.GetMsg(ctx, position)
-	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && msg.Subject != t.id.LogSubject() {
+	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && msg.Subject != t.bucket.id.LogSubject() {
 		return store.Errorf(store.CodeDamaged, "stream %s has lost message %d and perhaps later writes; restore it from a backup of NATS",
-			streams.Log(t.table.ID), position)
+			streams.Log(t.bucket.table.ID), position)
 	}
 	return err
 }
 
+// restore opens the merge tree at the latest snapshot, and downloads the files that are
+// not on disk.
 func (t *term) restore() (err error) {
-	config := mergetree.Config{Options: t.options.Tree, Cache: t.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true}
+	config := mergetree.Config{Options: t.options.Tree, Cache: t.session.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true}
 	if len(t.head.Snapshots) == 0 {
-		if err = os.RemoveAll(t.path()); err == nil {
-			t.tree, err = mergetree.Open(t.path(), config)
+		if err = os.RemoveAll(t.bucket.path()); err == nil {
+			t.tree, err = mergetree.Open(t.bucket.path(), config)
 		}
 		return err
 	}
@@ -105,7 +107,7 @@ func (t *term) restore() (err error) {
 			t.stored[name] = true
 		}
 	}
-	if err := os.MkdirAll(t.path(), 0o700); err != nil {
+	if err := os.MkdirAll(t.bucket.path(), 0o700); err != nil {
 		return err
 	}
 	for _, f := range latest.Files() {
@@ -113,10 +115,11 @@ func (t *term) restore() (err error) {
 			return t.explainFetch(t.head.Latest(), f.Name, err)
 		}
 	}
-	t.tree, err = mergetree.Restore(t.path(), latest, config)
+	t.tree, err = mergetree.Restore(t.bucket.path(), latest, config)
 	return err
 }
 
+// namesOf lists the objects of a snapshot: its own, and then its files.
 func namesOf(s mergetree.Snapshot, pointer catalog.Snapshot) []string {
 	names := []string{pointer.Object}
 	for _, f := range s.Files() {
@@ -125,11 +128,13 @@ func namesOf(s mergetree.Snapshot, pointer catalog.Snapshot) []string {
 	return names
 }
 
-func (t *term) object(name string) string { return t.id.Directory() + "/" + name }
+// object returns a file's name in the snapshot store.
+func (t *term) object(name string) string { return t.bucket.id.Directory() + "/" + name }
 
+// fetchSnapshot downloads and decodes the snapshot that pointer names.
 func (t *term) fetchSnapshot(pointer catalog.Snapshot) (s mergetree.Snapshot, err error) {
 	var data bytes.Buffer
-	if err = t.snapshots.Get(t.ctx, t.object(pointer.Object), &data); err == nil {
+	if err = t.session.snapshots.Get(t.ctx, t.object(pointer.Object), &data); err == nil {
 		err = s.UnmarshalBinary(data.Bytes())
 	}
 	if err == nil && s.ID() != pointer.ID {
@@ -138,26 +143,27 @@ func (t *term) fetchSnapshot(pointer catalog.Snapshot) (s mergetree.Snapshot, er
 	return s, t.explainFetch(pointer, pointer.Object, err)
 }
 
+// explainFetch adds the cause and the way out to the error of a download.
 func (t *term) explainFetch(pointer catalog.Snapshot, name string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case errors.Is(err, store.CodeNotFound) && pointer.Store != t.snapshots.String():
+	case errors.Is(err, store.CodeNotFound) && pointer.Store != t.session.snapshots.String():
 		return store.WithRemedy(store.Errorf(store.CodeDamaged, "snapshot %d is in %s, and this executor reads %s; give all executors the same snapshot store",
-			pointer.ID, pointer.Store, t.snapshots),
+			pointer.ID, pointer.Store, t.session.snapshots),
 			store.Remedy{Kind: store.RemedyShareSnapshots})
 	case errors.Is(err, store.CodeNotFound):
-		return store.Errorf(store.CodeDamaged, "snapshot %d lacks %s in %s; put it back from a backup", pointer.ID, t.object(name), t.snapshots)
+		return store.Errorf(store.CodeDamaged, "snapshot %d lacks %s in %s; put it back from a backup", pointer.ID, t.object(name), t.session.snapshots)
 	case errors.Is(err, store.CodeDamaged):
-		return store.Errorf(store.CodeDamaged, "%s of snapshot %d in %s is corrupt (%w); put it back from a backup", t.object(name), pointer.ID, t.snapshots, err)
+		return store.Errorf(store.CodeDamaged, "%s of snapshot %d in %s is corrupt (%w); put it back from a backup", t.object(name), pointer.ID, t.session.snapshots, err)
 	}
-	return fmt.Errorf("fetch %s from %s: %w", t.object(name), t.snapshots, err)
+	return fmt.Errorf("fetch %s from %s: %w", t.object(name), t.session.snapshots, err)
 }
 
-// fetchFile keeps a local copy that has the right checksum. So a download needs no
-// sync or rename: whatever a crash leaves of it is checked again.
+// fetchFile downloads a file, unless the local copy has the right checksum. A download
+// needs no sync or rename, because whatever a crash leaves of it is checked again.
 func (t *term) fetchFile(f mergetree.File) error {
-	path := filepath.Join(t.path(), f.Name)
+	path := filepath.Join(t.bucket.path(), f.Name)
 	if cached, err := os.Open(path); err == nil {
 		err = copyChecked(f, io.Discard, func(w io.Writer) error { _, err := io.Copy(w, cached); return err })
 		if errors.Join(err, cached.Close()) == nil {
@@ -169,10 +175,12 @@ func (t *term) fetchFile(f mergetree.File) error {
 	if err != nil {
 		return err
 	}
-	err = copyChecked(f, file, func(w io.Writer) error { return t.snapshots.Get(t.ctx, t.object(f.Name), w) })
+	err = copyChecked(f, file, func(w io.Writer) error { return t.session.snapshots.Get(t.ctx, t.object(f.Name), w) })
 	return errors.Join(err, file.Close())
 }
 
+// copyChecked passes what produce writes on to a writer, and verifies it against f's
+// checksum.
 func copyChecked(f mergetree.File, to io.Writer, produce func(io.Writer) error) error {
 	sum := crc32.New(castagnoli)
 	if err := produce(io.MultiWriter(sum, to)); err != nil {

@@ -2,10 +2,13 @@ package tablehost
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"go.opentelemetry.io/otel/trace"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/blob"
@@ -18,41 +21,50 @@ import (
 )
 
 const (
-	lookEvery = service.PollInterval / 5
-	// busyBuckets is how many buckets upload at once, and startingBuckets how many start.
+	reconcileInterval = service.PollInterval / 5
+	// maxUploading is how many buckets upload at once, and maxStarting how many start.
 	// Thousands at once would swamp NATS, time out together, and start again together.
-	busyBuckets     = 8
-	startingBuckets = 16
+	maxUploading = 8
+	maxStarting  = 16
+	// maxQueries is how many queries a table host answers at once.
+	maxQueries = 1024
 )
 
-// session is a host under one lease.
+// session is one period in which the table host holds its lease. It owns what all buckets
+// share. When the lease is lost, the session ends with all of its buckets.
 type session struct {
-	*Host
+	cfg    Config
+	log    *slog.Logger
+	tracer trace.Tracer
+
 	clusterState *state.State
 	tableCatalog catalog.Catalog
 	snapshots    blob.Store
 	lease        *lease.Lease
 	cache        *pebble.Cache
 	failures     service.Failures
-	// These have a token for each bucket that is starting, making its consumer,
-	// uploading or trimming its log, and for each query that is being answered.
-	starting, opening, heavy, trimming, queries chan struct{}
+
+	// These semaphores limit how many buckets start, create a consumer, upload or trim
+	// their log at once, and how many queries are answered at once.
+	startSlots, consumerSlots, uploadSlots, trimSlots, querySlots *semaphore.Weighted
 
 	budget   budget
 	sweepNow wait.Signal
 
-	// These belong to the goroutine of serve. Readable has the names under which the
-	// snapshot store is known, and probed when each other name was last tried.
+	// Only the goroutine of serve uses these three. readable holds the names under which the
+	// snapshot store is known, and probed holds when each other name was last tried.
 	mirror   *catalog.Mirror
 	readable map[string]bool
 	probed   map[string]time.Time
 
 	mu      sync.Mutex
 	buckets map[catalog.Bucket]*bucket
-	// doomed are dropped buckets that have let go of their files.
-	doomed []catalog.Head
+	// dropped lists the buckets of dropped tables that have closed their files.
+	dropped []catalog.Head
 }
 
+// serve takes the lease and runs one session, in which it follows the catalog until the
+// lease is lost or ctx ends.
 func (h *Host) serve(ctx context.Context, clusterState *state.State) error {
 	tableCatalog, err := catalog.OpenCatalog(ctx, clusterState.JS)
 	if err != nil {
@@ -65,17 +77,31 @@ func (h *Host) serve(ctx context.Context, clusterState *state.State) error {
 	}
 	defer held.Release()
 	s := &session{
-		Host: h, clusterState: clusterState, tableCatalog: tableCatalog, snapshots: h.cfg.Snapshots, lease: held, cache: pebble.NewCache(h.cfg.Memory / 4),
-		failures: service.Failures{Log: h.svc.Log}, heavy: make(chan struct{}, busyBuckets), queries: make(chan struct{}, 1024),
-		starting: make(chan struct{}, startingBuckets), opening: make(chan struct{}, startingBuckets), trimming: make(chan struct{}, busyBuckets),
-		budget: budget{limit: h.cfg.Memory / 2}, sweepNow: wait.NewSignal(),
-		mirror: catalog.NewMirror(tableCatalog), buckets: map[catalog.Bucket]*bucket{},
+		cfg:           h.cfg,
+		log:           h.svc.Log,
+		tracer:        h.svc.Tracer,
+		clusterState:  clusterState,
+		tableCatalog:  tableCatalog,
+		snapshots:     h.cfg.Snapshots,
+		lease:         held,
+		cache:         pebble.NewCache(h.cfg.Memory / 4),
+		failures:      service.Failures{Log: h.svc.Log},
+		startSlots:    semaphore.NewWeighted(maxStarting),
+		consumerSlots: semaphore.NewWeighted(maxStarting),
+		uploadSlots:   semaphore.NewWeighted(maxUploading),
+		trimSlots:     semaphore.NewWeighted(maxUploading),
+		querySlots:    semaphore.NewWeighted(maxQueries),
+		budget:        budget{limit: h.cfg.Memory / 2},
+		sweepNow:      wait.NewSignal(),
+		mirror:        catalog.NewMirror(tableCatalog),
+		probed:        map[string]time.Time{},
+		buckets:       map[catalog.Bucket]*bucket{},
 	}
 	defer s.cache.Unref()
 	if s.snapshots == nil {
 		s.snapshots = blob.NATS(clusterState.JS, streams.Snapshots)
 	}
-	s.readable, s.probed = map[string]bool{s.snapshots.String(): true}, map[string]time.Time{}
+	s.readable = map[string]bool{s.snapshots.String(): true}
 
 	var running sync.WaitGroup
 	defer running.Wait()
@@ -88,8 +114,9 @@ func (h *Host) serve(ctx context.Context, clusterState *state.State) error {
 	h.session.Store(s)
 	defer h.session.Store(nil)
 
-	look, tidy := time.NewTicker(lookEvery), time.NewTimer(min(h.cfg.SweepEvery, time.Minute))
-	defer look.Stop()
+	poll := time.NewTicker(reconcileInterval)
+	tidy := time.NewTimer(min(h.cfg.SweepEvery, time.Minute))
+	defer poll.Stop()
 	defer tidy.Stop()
 	for {
 		err := s.mirror.Refresh(ctx)
@@ -102,19 +129,20 @@ func (h *Host) serve(ctx context.Context, clusterState *state.State) error {
 		case <-tidy.C:
 			s.failures.Note(ctx, "cannot remove the files of buckets that have moved", s.tidyDirectory())
 			tidy.Reset(h.cfg.SweepEvery)
-		case <-look.C:
+		case <-poll.C:
 		}
 	}
 }
 
-// reconcile starts the buckets that the catalog gives this host, and retires the others.
+// reconcile starts the buckets that the catalog assigns to this session, and retires the
+// others. The assignments are written in services/planner/hosting.go.
 func (s *session) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	mine := func(head catalog.Head) bool {
 		return head.Leader == s.cfg.Name && head.Lease == s.lease.Epoch() && !head.Gone
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.doomed = nil
+	s.dropped = nil
 	for id, b := range s.buckets {
 		head := s.mirror.Heads[id]
 		if !mine(head) || head.Assigned != b.assigned || s.mirror.Tables[id.Table].State == messages.TableDropping {
@@ -137,7 +165,7 @@ func (s *session) reconcile(ctx context.Context, running *sync.WaitGroup) {
 			b.wide.Store(wide)
 			running.Go(b.run)
 		default:
-			s.doomed = append(s.doomed, head)
+			s.dropped = append(s.dropped, head)
 			s.sweepNow.Set()
 		}
 	}
@@ -157,17 +185,17 @@ func (s *session) terms() (all []*term) {
 	return all
 }
 
-// inTurn runs work when few enough other buckets are doing the same.
-func (s *session) inTurn(ctx context.Context, work func() error) error {
-	return withToken(ctx, s.heavy, work)
+// withUploadSlot runs work once fewer than maxUploading buckets are uploading or
+// publishing.
+func (s *session) withUploadSlot(ctx context.Context, work func() error) error {
+	return withSlot(ctx, s.uploadSlots, work)
 }
 
-func withToken(ctx context.Context, tokens chan struct{}, work func() error) error {
-	select {
-	case tokens <- struct{}{}:
-		defer func() { <-tokens }()
-		return work()
-	case <-ctx.Done():
-		return ctx.Err()
+// withSlot runs work while it holds one unit of slots. It fails if ctx ends first.
+func withSlot(ctx context.Context, slots *semaphore.Weighted, work func() error) error {
+	if err := slots.Acquire(ctx, 1); err != nil {
+		return err
 	}
+	defer slots.Release(1)
+	return work()
 }

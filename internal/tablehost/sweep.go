@@ -52,16 +52,17 @@ func (t *term) deleteUnused() error {
 			continue
 		}
 		delete(t.stored, name) // if the delete fails, a sweep finds it again
-		if !t.lease.Held() {
+		if !t.session.lease.Held() {
 			return errDeposed
 		}
-		if err := t.snapshots.Delete(t.ctx, t.object(name)); err != nil {
+		if err := t.session.snapshots.Delete(t.ctx, t.object(name)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
+// sweepPeriodically sweeps at each interval and on request, until ctx ends.
 func (s *session) sweepPeriodically(ctx context.Context) {
 	timer := time.NewTimer(min(s.cfg.SweepEvery, time.Minute))
 	defer timer.Stop()
@@ -75,19 +76,20 @@ func (s *session) sweepPeriodically(ctx context.Context) {
 		}
 		began := time.Now()
 		s.failures.Note(ctx, "cannot sweep the snapshot store; trying again", s.sweep(ctx))
-		// So that the catalog shows what this sweep did, and starting buckets share the next.
-		_ = wait.Sleep(ctx, max(2*lookEvery, min(time.Since(began), 10*service.PollInterval)))
+		// The pause lets the catalog show what this sweep did, and lets buckets that are
+		// starting share the next sweep.
+		_ = wait.Sleep(ctx, max(2*reconcileInterval, min(time.Since(began), 10*service.PollInterval)))
 	}
 }
 
 // sweep lists the snapshot store once for all buckets. It leaves alone what belongs to
-// no bucket of this host: another cluster may share the store.
+// no bucket of this table host: another cluster may share the store.
 func (s *session) sweep(ctx context.Context) error {
 	s.mu.Lock()
-	doomed := s.doomed
+	dropped := s.dropped
 	s.mu.Unlock()
 	terms := s.terms()
-	if len(doomed)+len(terms) == 0 {
+	if len(dropped)+len(terms) == 0 {
 		return nil
 	}
 	// Only what was confirmed before the listing must be in it.
@@ -105,12 +107,13 @@ func (s *session) sweep(ctx context.Context) error {
 		names[directory] = append(names[directory], name)
 	}
 	for i, t := range terms {
-		listed := names[t.id.Directory()]
-		if t.listed.Store(&listed); expected[i] != nil {
-			t.lost.Store(new(absent(*expected[i], listed)))
+		listed := names[t.bucket.id.Directory()]
+		t.listed.Store(&listed)
+		if expected[i] != nil {
+			t.lost.Store(new(missingFrom(*expected[i], listed)))
 		}
 	}
-	for _, head := range doomed {
+	for _, head := range dropped {
 		if err := s.erase(ctx, head, names[head.Bucket.Directory()]); err != nil && !errors.Is(err, kv.ErrConflict) {
 			return err
 		}
@@ -129,12 +132,13 @@ func (s *session) erase(ctx context.Context, head catalog.Head, names []string) 
 	if err := os.RemoveAll(filepath.Join(s.cfg.Dir, directory)); err != nil {
 		return err
 	}
-	head.Gone, head.Snapshots = true, nil
+	head.Gone = true
+	head.Snapshots = nil
 	_, err := s.tableCatalog.PutHead(ctx, head)
 	return err
 }
 
-// tidyDirectory removes the local files of buckets that moved while this host was down.
+// tidyDirectory removes the local files of buckets that moved while this table host was down.
 // It runs between two calls of reconcile, so that none of them is starting.
 func (s *session) tidyDirectory() error {
 	entries, err := os.ReadDir(s.cfg.Dir)

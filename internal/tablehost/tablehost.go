@@ -1,8 +1,3 @@
-// Package tablehost is the part of an executor that leads buckets of hosted tables.
-//
-// A table's log is the truth, and a bucket is a fold of it: a snapshot, and the batches
-// since. Local files are only a cache. A bucket's head in the catalog names its leader
-// and its snapshot, and each change to it is a checked write.
 package tablehost
 
 import (
@@ -32,13 +27,13 @@ const (
 	MinMemory     = 16 << 20
 )
 
-// Config needs a Name and a Dir.
+// Config configures a table host. Name and Dir are required.
 type Config struct {
-	// Name is the executor's.
+	// Name is the name of the executor that the table host runs beside.
 	Name string
-	// Dir is this host's alone.
+	// Dir holds the buckets' local files. Nothing else may use it.
 	Dir string
-	// Snapshots must be the same store on all hosts. Nil is the NATS object store.
+	// Snapshots must be the same store on all table hosts. Nil means the NATS object store.
 	Snapshots blob.Store
 	// Memory is shared by all buckets: half for buffers, and a quarter for the cache.
 	Memory int64
@@ -51,16 +46,18 @@ type Config struct {
 	TracerProvider trace.TracerProvider
 }
 
-// Host is safe for concurrent use.
+// Host is the table host service. It lives as long as the program runs it, and starts a
+// new session whenever it has lost its lease. It is safe for concurrent use.
 type Host struct {
 	cfg     Config
 	svc     *service.Service
 	session atomic.Pointer[session]
 }
 
-// New does no I/O.
+// New checks cfg, fills in its defaults and returns a table host. It does no I/O.
 func New(nc *nats.Conn, cfg Config) (_ *Host, err error) {
-	cfg.Memory, cfg.SweepEvery = cmp.Or(cfg.Memory, DefaultMemory), cmp.Or(cfg.SweepEvery, 10*time.Minute)
+	cfg.Memory = cmp.Or(cfg.Memory, DefaultMemory)
+	cfg.SweepEvery = cmp.Or(cfg.SweepEvery, 10*time.Minute)
 	cfg.Lease, err = lease.TTL(cfg.Lease)
 	if err := errors.Join(err, messages.ValidateExecutor(cfg.Name)); err != nil {
 		return nil, err

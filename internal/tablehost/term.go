@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
@@ -20,9 +21,14 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 )
 
-// term is a bucket under one leader epoch, from its restore to its first failure.
+// term is the leadership of a bucket under one leader epoch. It lives from the restore of
+// the merge tree until the first failure or the bucket's retirement.
 type term struct {
-	*bucket
+	session *session
+	bucket  *bucket
+
+	// ctx is cancelled when the term ends, and end ends it with a cause. users counts the
+	// goroutines that must return before the tree is closed.
 	ctx   context.Context
 	end   context.CancelCauseFunc
 	users sync.WaitGroup
@@ -31,7 +37,8 @@ type term struct {
 	options         tableopts.Hosted
 	codec           catalog.Codec
 	tree            *mergetree.Tree
-	logStream, told jetstream.Stream
+	logStream       jetstream.Stream
+	changelogStream jetstream.Stream
 
 	barrier barrier
 	pins    pins
@@ -50,8 +57,9 @@ type term struct {
 	// cached is set if the restore has used a local file, which the snapshot store may lack.
 	cached bool
 
-	// committing has a token while a commit runs, and guards the rest.
-	committing chan struct{}
+	// commitLock is held while a commit runs, and guards the fields below. It is a semaphore
+	// so that a context can end the wait for it.
+	commitLock *semaphore.Weighted
 	head       catalog.Head
 	// kept are the files of each of the head's snapshots, and stored those that are
 	// known to be in the snapshot store.
@@ -65,36 +73,44 @@ type term struct {
 
 // lead runs one term, and gives the reason for its end.
 func (b *bucket) lead() error {
-	t := &term{bucket: b, committing: make(chan struct{}, 1), stored: map[string]bool{}}
-	t.commitNow, t.flushNow = wait.NewSignal(), wait.NewSignal()
-	t.barrier.wanted, t.barrier.arrived = wait.NewSignal(), make(chan arrival)
+	t := &term{
+		session:    b.session,
+		bucket:     b,
+		barrier:    barrier{wanted: wait.NewSignal(), arrived: make(chan arrival)},
+		commitNow:  wait.NewSignal(),
+		flushNow:   wait.NewSignal(),
+		commitLock: semaphore.NewWeighted(1),
+		stored:     map[string]bool{},
+	}
 	t.ctx, t.end = context.WithCancelCause(b.ctx)
 	defer t.end(nil)
-	err := withToken(t.ctx, t.starting, func() error {
+	err := withSlot(t.ctx, t.session.startSlots, func() error {
 		if err := t.takeOver(); err != nil {
 			return err
 		}
 		return t.start()
 	})
 	if err == nil {
-		t.log.Info("leading the bucket", "leader_epoch", t.epoch, "snapshot", t.head.Latest().ID)
-		for _, loop := range []func() error{t.follow, t.markPeriodically, t.commitPeriodically, t.flushOnRequest} {
+		t.bucket.log.Info("leading the bucket", "leader_epoch", t.epoch, "snapshot", t.head.Latest().ID)
+		for _, loop := range []func() error{t.follow, t.sendBarriers, t.commitPeriodically, t.flushOnRequest} {
 			t.users.Go(func() { t.end(loop()) })
 		}
-		if b.setTerm(t, nil); t.cached {
-			t.sweepNow.Set()
+		b.setTerm(t, nil)
+		if t.cached {
+			t.session.sweepNow.Set()
 		}
 		<-t.ctx.Done()
 		err = context.Cause(t.ctx)
 		b.setTerm(nil, errStarting)
 		t.users.Wait()
 	}
-	if t.pins.close(); t.tree != nil {
-		_ = t.tree.Close() // which cannot fail
+	t.pins.close()
+	if t.tree != nil {
+		_ = t.tree.Close() // Closing a tree cannot fail.
 	}
 	if t.head.Revision != 0 && b.ctx.Err() == nil && !errors.Is(err, errDeposed) {
 		t.head.Problem = record.Reason(err.Error())
-		_, _ = t.tableCatalog.PutHead(b.ctx, t.head) // it is logged too
+		_, _ = t.session.tableCatalog.PutHead(b.ctx, t.head) // The caller logs the problem too.
 	}
 	return err
 }
@@ -102,17 +118,17 @@ func (b *bucket) lead() error {
 // takeOver raises the epoch. That write proves the head current, and fences every
 // earlier one that may still be on its way.
 func (t *term) takeOver() (err error) {
-	head, err := t.tableCatalog.Head(t.ctx, t.id)
+	head, err := t.session.tableCatalog.Head(t.ctx, t.bucket.id)
 	switch {
 	case err != nil:
 		return err
-	case head.Assigned != t.assigned || head.Gone:
+	case head.Assigned != t.bucket.assigned || head.Gone:
 		return errDeposed
-	case !t.lease.Held():
+	case !t.session.lease.Held():
 		return lease.ErrLost
 	}
 	head.Epoch++
-	t.head, err = t.tableCatalog.PutHead(t.ctx, head)
+	t.head, err = t.session.tableCatalog.PutHead(t.ctx, head)
 	t.epoch = head.Epoch
 	return err
 }
@@ -121,11 +137,11 @@ func (t *term) takeOver() (err error) {
 // gives errDeposed only if it did not, or was overtaken too long ago to tell.
 func (t *term) confirm(next catalog.Head) error {
 	for ; t.ctx.Err() == nil; _ = wait.Sleep(t.ctx, service.PollInterval/10) {
-		if !t.lease.Held() {
+		if !t.session.lease.Held() {
 			t.end(lease.ErrLost)
 			break
 		}
-		written, err := t.tableCatalog.PutHead(t.ctx, next)
+		written, err := t.session.tableCatalog.PutHead(t.ctx, next)
 		if err == nil {
 			t.head = written
 			return nil
@@ -133,7 +149,7 @@ func (t *term) confirm(next catalog.Head) error {
 		if !errors.Is(err, kv.ErrConflict) {
 			continue
 		}
-		switch current, err := t.tableCatalog.Head(t.ctx, t.id); {
+		switch current, err := t.session.tableCatalog.Head(t.ctx, t.bucket.id); {
 		case err != nil, current.Revision != 0 && current.Revision <= next.Revision: // a stale read
 		case current.Epoch == t.epoch: // our own write, whose reply was lost
 			next.Revision = current.Revision
@@ -150,10 +166,11 @@ func (t *term) confirm(next catalog.Head) error {
 // setProblem shows in the catalog why the bucket cannot commit, or that it now can.
 func (t *term) setProblem(problem error) {
 	next := t.head
-	if next.Problem = ""; problem != nil {
+	next.Problem = ""
+	if problem != nil {
 		next.Problem = record.Reason(fmt.Sprint("cannot commit: ", problem))
 	}
 	if next.Problem != t.head.Problem {
-		_ = t.confirm(next) // which fails only with the term
+		_ = t.confirm(next) // It fails only when the term ends.
 	}
 }

@@ -18,7 +18,7 @@ func (t *term) trim(subject string, before uint64) error {
 	if before <= 1 { // a purge would take that to mean all of them
 		return nil
 	}
-	if !t.wide.Load() {
+	if !t.bucket.wide.Load() {
 		ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 		defer cancel()
 		return t.logStream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(before))
@@ -30,8 +30,9 @@ func (t *term) trim(subject string, before uint64) error {
 	}
 }
 
-// deleteOldest is done only when it finds before, or a later message, to be the oldest.
-// Even a stale NATS server that has that one knows of all earlier ones.
+// deleteOldest deletes the subject's oldest message if its sequence is below before. It
+// reports done only once the oldest is before or a later one, because even a stale NATS
+// server that has that message knows of all earlier ones.
 func (t *term) deleteOldest(subject string, before uint64) (done bool, _ error) {
 	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 	defer cancel()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tamp/tamp/internal/jetstream/provision"
 )
@@ -24,7 +25,7 @@ type Feed struct {
 	// Heartbeat is how often an idle consumer shows that it is there; 1.5 s by default.
 	Heartbeat time.Duration
 	// Turns, if set, is shared by feeds, and has a token for each that is making its consumer.
-	Turns chan struct{}
+	Turns *semaphore.Weighted
 }
 
 // ErrInterrupted wraps whatever ends a Follow from NATS's side. Calling it again goes
@@ -72,12 +73,10 @@ func (f *Feed) Follow(ctx context.Context, js jetstream.JetStream, visit func(ms
 
 func (f *Feed) open(ctx context.Context, js jetstream.JetStream, name string) (jetstream.Consumer, error) {
 	if f.Turns != nil {
-		select {
-		case f.Turns <- struct{}{}:
-			defer func() { <-f.Turns }()
-		case <-ctx.Done():
-			return nil, ctx.Err()
+		if err := f.Turns.Acquire(ctx, 1); err != nil {
+			return nil, err
 		}
+		defer f.Turns.Release(1)
 	}
 	ctx, cancel := context.WithTimeout(ctx, 3*time.Second)
 	defer cancel()

@@ -8,6 +8,7 @@ import (
 	"sync"
 
 	"github.com/nats-io/nats.go/micro"
+	"golang.org/x/sync/semaphore"
 
 	"github.com/tamp/tamp/internal/cluster/endpoint"
 	"github.com/tamp/tamp/internal/format/codec"
@@ -17,7 +18,7 @@ import (
 )
 
 const (
-	// maxRequests is how many requests of one kind a host works on at once.
+	// maxRequests is how many requests of one kind a table host works on at once.
 	maxRequests  = 64
 	defaultLimit = 1000
 	replyHeaders = 512
@@ -29,14 +30,15 @@ type gateway struct {
 	server endpoint.Server
 }
 
-// serveRows shares the requests with the other hosts, until ctx ends.
+// serveRows answers JSON requests for rows until ctx ends. All table hosts share these
+// requests.
 func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error {
 	nc := s.clusterState.Conn()
 	c, err := client.New(nc)
 	if err != nil {
 		return err
 	}
-	g := gateway{c, endpoint.Server{Conn: nc, Tracer: s.svc.Tracer, Failures: &s.failures, MaxRequest: int(nc.MaxPayload()), Live: func() bool { return true }}}
+	g := gateway{c, endpoint.Server{Conn: nc, Tracer: s.tracer, Failures: &s.failures, MaxRequest: int(nc.MaxPayload()), Live: func() bool { return true }}}
 	rows, err := micro.AddService(nc, micro.Config{Name: "tamp-tables", Version: "1.0.0", Description: "reads and writes hosted tables"})
 	if err != nil {
 		return err
@@ -51,11 +53,12 @@ func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error 
 		messages.SubjectTableScan:   endpoint.Endpoint(ctx, g.server, g.scan),
 		messages.SubjectTableCommit: endpoint.Endpoint(ctx, g.server, g.commit),
 	} {
-		slots := make(chan struct{}, maxRequests)
+		slots := semaphore.NewWeighted(maxRequests)
 		concurrently := micro.HandlerFunc(func(request micro.Request) {
-			slots <- struct{}{}
+			// Requests that arrive during shutdown still get a reply, so this wait cannot fail.
+			_ = slots.Acquire(context.WithoutCancel(ctx), 1)
 			go func() {
-				defer func() { <-slots }()
+				defer slots.Release(1)
 				handle(request)
 			}()
 		})
@@ -94,7 +97,8 @@ func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply mess
 	if req.Limit < 0 {
 		return reply, store.Errorf(store.CodeInvalid, "limit %d is negative", req.Limit)
 	}
-	limit, page := cmp.Or(req.Limit, defaultLimit), endpoint.NewPage[messages.Row](g.server.Conn, 0)
+	limit := cmp.Or(req.Limit, defaultLimit)
+	page := endpoint.NewPage[messages.Row](g.server.Conn, 0)
 	for r, err := range table.Scan(ctx, client.ScanOptions{Partition: req.Partition.Partition, Unnamed: req.Unnamed, After: req.After, PageRows: limit + 1}) {
 		if err != nil {
 			return reply, err
@@ -109,7 +113,8 @@ func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply mess
 	return leaveRoomForNext(reply, int(g.server.Conn.MaxPayload())-replyHeaders)
 }
 
-// leaveRoomForNext gives rows back until the key in Next fits as well, which can be long.
+// leaveRoomForNext removes rows from the end of the reply until the key in Next, which can
+// be long, fits as well.
 func leaveRoomForNext(reply messages.ScanReply, room int) (messages.ScanReply, error) {
 	size := func(v any) int { data, _ := codec.JSON(v); return len(data) + 1 } // rows are valid JSON
 	for rest := size(messages.ScanReply{Rows: reply.Rows}); rest+size(reply.Next) > room; {

@@ -10,9 +10,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// mend uploads again the files of the latest snapshot that a sweep has missed in the
-// snapshot store. Until one is back, no snapshot that needs it is confirmed without it.
-func (t *term) mend() error {
+// repair uploads again the files of the latest snapshot that a sweep did not find in the
+// snapshot store. No snapshot that needs such a file is confirmed until it is back.
+func (t *term) repair() error {
 	if lost := t.lost.Swap(nil); lost != nil {
 		for _, name := range *lost {
 			delete(t.stored, name)
@@ -25,17 +25,19 @@ func (t *term) mend() error {
 		if t.stored[name] {
 			continue
 		}
-		if err := t.inTurn(t.ctx, func() error { return t.putBack(name) }); err != nil {
-			return fmt.Errorf("snapshot %d lacks %s in %s, and uploading it again fails: %w", t.head.Latest().ID, t.object(name), t.snapshots, err)
+		if err := t.session.withUploadSlot(t.ctx, func() error { return t.uploadAgain(name) }); err != nil {
+			return fmt.Errorf("snapshot %d lacks %s in %s, and uploading it again fails: %w", t.head.Latest().ID, t.object(name), t.session.snapshots, err)
 		}
 		t.stored[name] = true
-		t.log.Warn("the snapshot store had lost a file; uploaded it again", "file", t.object(name), "store", t.snapshots.String())
+		t.bucket.log.Warn("the snapshot store had lost a file; uploaded it again", "file", t.object(name), "store", t.session.snapshots.String())
 	}
 	return nil
 }
 
-func (t *term) putBack(name string) error {
-	if !t.lease.Held() {
+// uploadAgain uploads one file of the latest snapshot, or the snapshot's own object, from
+// the local copy.
+func (t *term) uploadAgain(name string) error {
+	if !t.session.lease.Held() {
 		return errDeposed
 	}
 	commit := t.pins.latest()
@@ -46,7 +48,7 @@ func (t *term) putBack(name string) error {
 		if err != nil {
 			return err
 		}
-		return t.snapshots.Put(t.ctx, t.object(name), bytes.NewReader(data), int64(len(data)))
+		return t.session.snapshots.Put(t.ctx, t.object(name), bytes.NewReader(data), int64(len(data)))
 	}
 	// Checked first, so that a bad copy cannot replace one that was put back meanwhile.
 	local, err := commit.Open(name)
@@ -54,14 +56,15 @@ func (t *term) putBack(name string) error {
 		return err
 	}
 	err = copyChecked(files[i], io.Discard, func(w io.Writer) error { _, err := io.Copy(w, local); return err })
-	if _ = local.Close(); err != nil { // it was only read
+	_ = local.Close()
+	if err != nil { // it was only read
 		return store.Errorf(store.CodeDamaged, "the local copy is bad too (%w); put it back from a backup", err)
 	}
 	return t.uploadFile(t.ctx, commit, files[i])
 }
 
-// absent gives those of names that a listing lacks.
-func absent(names, listed []string) []string {
+// missingFrom returns the names that are not in listed.
+func missingFrom(names, listed []string) []string {
 	there := make(map[string]bool, len(listed))
 	for _, name := range listed {
 		there[name] = true
