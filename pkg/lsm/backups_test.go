@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -249,6 +250,61 @@ func TestAnOpenStoreDoesNotCountWhatItsCheckpointKeeps(t *testing.T) {
 		result := d.tamp(store.Request{Mode: store.Optimize})
 		if result.Linked != shared || result.Freed() >= 0 {
 			t.Errorf("optimize gave %+v, want %d linked bytes and a loss of space", result, shared)
+		}
+	})
+}
+
+// restore replaces dir with a copy of itself, as restoring a backup does. With keepTimes
+// the new files have the old ones' modification times, as after cp -a or tar.
+func restore(t *testing.T, dir string, keepTimes bool) {
+	t.Helper()
+	backup := filepath.Join(t.TempDir(), "backup")
+	testutil.Must(t, os.Rename(dir, backup))
+	awaitClockTick(t)
+	testutil.Must(t, os.CopyFS(dir, os.DirFS(backup)))
+	if !keepTimes {
+		return
+	}
+	for _, path := range glob(t, backup, "*") {
+		modified := testutil.Value(os.Stat(path))(t).ModTime()
+		testutil.Must(t, os.Chtimes(filepath.Join(dir, filepath.Base(path)), modified, modified))
+	}
+}
+
+func TestAStoreThatWasRestoredWithItsWAL(t *testing.T) {
+	each(t, func(t *testing.T, o owner) {
+		for name, test := range map[string]struct {
+			walFirst, keepTimes bool
+			refusal             string
+		}{
+			"store first, times kept": {keepTimes: true},
+			"WAL first, times kept":   {walFirst: true, keepTimes: true},
+			"store first, times lost": {refusal: "begun after this store was last open"},
+			"WAL first, times lost":   {walFirst: true, refusal: "older than this store's files"},
+		} {
+			t.Run(name, func(t *testing.T) {
+				dir := t.TempDir()
+				o.walDir = t.TempDir()
+				o.writeToWAL(t, dir)
+				want := o.content(t, dir)
+				order := []string{dir, o.walDir}
+				if test.walFirst {
+					slices.Reverse(order)
+				}
+				for _, path := range order {
+					restore(t, path, test.keepTimes)
+				}
+				if test.refusal != "" {
+					refuses(t, o.closed(dir), dir, store.CodeUnsupported, test.refusal)
+					return
+				}
+				if result := o.compact(t, dir, store.Request{Verify: true}); result.Written == 0 {
+					t.Errorf("got %+v, want a rewrite", result)
+				}
+				if got := o.content(t, dir); got != want {
+					t.Errorf("the content is %s, want %s as before the backup", got, want)
+				}
+			})
 		}
 	})
 }

@@ -89,9 +89,9 @@ func wantClosed(t *testing.T, name string, err error) {
 	}
 }
 
-// startCrawling starts a compaction that would take hours, and returns once Pebble
+// startSlowJob starts a compaction that would take hours, and returns once Pebble
 // is working on it or has finished its first step.
-func (d db) startCrawling(t *testing.T, shard store.Store) (wait func() error) {
+func (d db) startSlowJob(t *testing.T, shard store.Store) (wait func() error) {
 	stepped := make(chan struct{})
 	markStepped := sync.OnceFunc(func() { close(stepped) })
 	wait = background(t, "Compact", func() error {
@@ -117,7 +117,7 @@ func TestClosingTheDatabaseEndsAPacedJob(t *testing.T) {
 	eachAttachment(t, func(t *testing.T, o owner) {
 		o, d := o.openWithGarbage(t)
 		content := d.content(nil)
-		job := d.startCrawling(t, d.shard())
+		job := d.startSlowJob(t, d.shard())
 		testutil.Must(t, background(t, "db.Close", d.closer().Close)())
 		wantClosed(t, "Compact", job())
 		if o.content(t, "db") != content {
@@ -202,7 +202,7 @@ func TestClosingAShardEndsItsCallsAndLeavesTheDatabaseOpen(t *testing.T) {
 		_, d := o.openWithGarbage(t)
 		defer d.close()
 		content, shard := d.content(nil), d.shard()
-		job := d.startCrawling(t, shard)
+		job := d.startSlowJob(t, shard)
 		for range 2 {
 			testutil.Must(t, background(t, "Shard.Close", shard.(io.Closer).Close)())
 		}

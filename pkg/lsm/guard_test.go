@@ -41,7 +41,7 @@ func TestANearlyFullDiskIsCompactedOnline(t *testing.T) {
 		}
 		d := o.open(t, dir)
 		defer d.close()
-		d.ground(150_000)
+		d.fillBottom(150_000)
 		d.deleteHalf(150_000)
 		before := sizeOf(t, dir, "*.sst")
 
@@ -65,7 +65,7 @@ func TestAPacedJobStopsCleanlyAndItsRerunDoesTheRest(t *testing.T) {
 				o = o.deep()
 				o.prepared = prepared
 				d, dir := o.serve(t)
-				d.ground(n)
+				d.fillBottom(n)
 				d.deleteHalf(n)
 				rerun := func() store.Result { return d.tamp(store.Request{}) }
 				stopHalfWay(t, dir, d.shard(), func() bool { return d.compactions() == 0 }, rerun)
@@ -104,13 +104,13 @@ func stopHalfWay(t *testing.T, dir string, s store.Store, idle func() bool, reru
 
 func TestACancelStopsAPreparedStoreInMidStep(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
-		var complaints atomic.Int32
-		complain := func(error) { complaints.Add(1) }
+		var backgroundErrors atomic.Int32
+		countError := func(error) { backgroundErrors.Add(1) }
 		o.prepared = true
-		o.v1 = func(options *v1.Options) { options.EventListener = &v1.EventListener{BackgroundError: complain} }
-		o.v2 = func(options *v2.Options) { options.EventListener = &v2.EventListener{BackgroundError: complain} }
+		o.v1 = func(options *v1.Options) { options.EventListener = &v1.EventListener{BackgroundError: countError} }
+		o.v2 = func(options *v2.Options) { options.EventListener = &v2.EventListener{BackgroundError: countError} }
 		d, _ := o.serve(t)
-		d.ground(20_000)
+		d.fillBottom(20_000)
 		d.deleteHalf(20_000)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -130,8 +130,8 @@ func TestACancelStopsAPreparedStoreInMidStep(t *testing.T) {
 				}()
 			}
 		}})
-		if !errors.Is(err, context.Canceled) || !errors.Is(second, store.CodeBusy) || d.compactions() != 0 || complaints.Load() != 0 {
-			t.Errorf("got %v and %v, with %d compactions and %d background errors", err, second, d.compactions(), complaints.Load())
+		if !errors.Is(err, context.Canceled) || !errors.Is(second, store.CodeBusy) || d.compactions() != 0 || backgroundErrors.Load() != 0 {
+			t.Errorf("got %v and %v, with %d compactions and %d background errors", err, second, d.compactions(), backgroundErrors.Load())
 		}
 		if result := d.tamp(store.Request{}); result.Written == 0 {
 			t.Errorf("the rerun gave %+v", result)
@@ -172,14 +172,14 @@ func TestAJobWaitsWhileLevel0IsDeep(t *testing.T) {
 	owners.Wait()
 }
 
-// spoiled makes a store that needs merging, forcing and several steps.
-func spoiled(t *testing.T, fs vfs.FS) (owner, db) {
+// openBloated makes a store that needs merging, forcing and several steps.
+func openBloated(t *testing.T, fs vfs.FS) (owner, db) {
 	o := newOwner
 	o.v2 = func(options *v2.Options) {
 		options.FS, options.LBaseMaxBytes, options.TargetFileSizes[0] = fs, 64<<10, 4<<10
 	}
 	d := o.open(t, "db")
-	d.ground(1500)
+	d.fillBottom(1500)
 	snapshot := d.snapshot()
 	d.deleteRange(key(0), key(300))
 	d.setRange(key(100), key(1400), []byte("range"))
@@ -213,7 +213,7 @@ func TestPowerLossAtEveryWrite(t *testing.T) {
 	var mu sync.Mutex
 	var recording bool
 	var crashes []vfs.FS
-	o, d := spoiled(t, errorfs.Wrap(lockedReuseFS{memory, &mu}, errorfs.InjectorFunc(func(op errorfs.Op) error {
+	o, d := openBloated(t, errorfs.Wrap(lockedReuseFS{memory, &mu}, errorfs.InjectorFunc(func(op errorfs.Op) error {
 		mu.Lock()
 		defer mu.Unlock()
 		if recording && op.Kind.ReadOrWrite() == errorfs.OpIsWrite {
@@ -259,7 +259,7 @@ func TestAnErrorAtEveryTableWrite(t *testing.T) {
 	failures := 0
 	for at := int64(1); ; at++ {
 		countdown.Store(-1)
-		_, d := spoiled(t, errorfs.Wrap(vfs.NewMem(), inject))
+		_, d := openBloated(t, errorfs.Wrap(vfs.NewMem(), inject))
 		content := d.content(nil)
 		countdown.Store(at)
 		_, err := d.shard().Compact(t.Context(), store.Request{})
@@ -285,7 +285,7 @@ func TestEveryTableWriteFailing(t *testing.T) {
 	t.Parallel()
 	for name, unflushed := range map[string]bool{"in a compaction": false, "in a flush": true} {
 		var full atomic.Bool
-		o, d := spoiled(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
+		o, d := openBloated(t, errorfs.Wrap(vfs.NewMem(), errorfs.InjectorFunc(func(op errorfs.Op) error {
 			if full.Load() && op.Kind == errorfs.OpFileWrite && strings.HasSuffix(op.Path, ".sst") {
 				return syscall.ENOSPC
 			}

@@ -61,7 +61,7 @@ func TestEachPartOfALayoutMigratesOnceInAClosedStore(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		dir := t.TempDir()
 		d := o.open(t, dir)
-		d.ground(6000)
+		d.fillBottom(6000)
 		d.close()
 		want := store.Layout{Compression: store.Snappy, BloomBits: store.NoBloom, BlockSize: 4096, Index: store.FlatIndex}
 		for _, step := range []struct {
@@ -102,7 +102,7 @@ func TestOnlineMigrationRewritesOnlyWhatDiffers(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		dir := t.TempDir()
 		d := o.open(t, dir)
-		d.ground(10_000)
+		d.fillBottom(10_000)
 		old := sizeOf(t, dir, "*.sst")
 		target := store.Layout{BloomBits: 14, BlockSize: 8 << 10}
 		_, err := d.shard().Compact(t.Context(), store.Request{Mode: store.Migrate, Layout: target})

@@ -59,8 +59,8 @@ func (d db) tamp(req store.Request) store.Result {
 	return result
 }
 
-// ground fills the store and brings everything to the bottom.
-func (d db) ground(n int) {
+// fillBottom fills the store and brings everything to the bottom.
+func (d db) fillBottom(n int) {
 	d.fill(n)
 	d.tamp(store.Request{Mode: store.Optimize})
 }
@@ -99,7 +99,7 @@ func TestReclaimRewritesOnlyWhereGarbageIs(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			each(t, func(t *testing.T, o owner) {
 				d, dir := o.deep().serve(t)
-				d.ground(n)
+				d.fillBottom(n)
 				before := sizeOf(t, dir, "*.sst")
 				spoil(d)
 				for i := 0; i < n; i += 1000 {
@@ -124,7 +124,7 @@ func TestReclaimRewritesOnlyWhereGarbageIs(t *testing.T) {
 func TestNewKeysAboveAreNoGarbage(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		d, dir := o.deep().serve(t)
-		d.ground(20_000)
+		d.fillBottom(20_000)
 		for i := 0; i < 20_000; i += 3 {
 			d.set(append(key(i), '+'), key(i))
 		}
@@ -139,7 +139,7 @@ func TestAFewDeletesOfHugeValuesAreFound(t *testing.T) {
 		huge := make([]byte, 100<<10)
 		_, _ = rand.NewChaCha8([32]byte{}).Read(huge)
 		d.set(append(key(900), '+'), huge)
-		d.ground(1000)
+		d.fillBottom(1000)
 		before := sizeOf(t, dir, "*.sst")
 		d.delete(append(key(900), '+'))
 		d.tamp(store.Request{})
@@ -150,7 +150,7 @@ func TestAFewDeletesOfHugeValuesAreFound(t *testing.T) {
 func TestWhatASnapshotPinsIsReportedAndThenReclaimed(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		d, dir := o.serve(t)
-		d.ground(20_000)
+		d.fillBottom(20_000)
 		before, snapshot := sizeOf(t, dir, "*.sst"), d.snapshot()
 		for i := 0; i < 20_000; i += 2 {
 			d.delete(key(i))
@@ -176,7 +176,7 @@ func TestWhatASnapshotPinsIsReportedAndThenReclaimed(t *testing.T) {
 func TestWhatAnIteratorHoldsIsPinnedAndNotFreed(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		d, dir := o.serve(t)
-		d.ground(20_000)
+		d.fillBottom(20_000)
 		d.fill(20_000)
 		d.flush()
 		before := sizeOf(t, dir, "*.sst")
@@ -195,7 +195,7 @@ func TestOptimizeLeavesOneRunOnline(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		dir := t.TempDir()
 		d := o.deep().open(t, dir)
-		d.ground(40_000)
+		d.fillBottom(40_000)
 		for run := range 3 {
 			for i := run; i < 45_000; i += 50 {
 				d.set(key(i), nil)
@@ -212,7 +212,7 @@ func TestOptimizeLeavesOneRunOnline(t *testing.T) {
 
 func TestAnOldFormatSaysWhatItSkips(t *testing.T) {
 	d, _ := oldOwner.serve(t)
-	d.ground(5000)
+	d.fillBottom(5000)
 	snapshot := d.snapshot()
 	d.fill(5000)
 	d.compact()
@@ -226,7 +226,7 @@ func TestGarbageInBlobFilesIsNamed(t *testing.T) {
 	o := newOwner
 	o.v2 = separateValues
 	d, _ := o.serve(t)
-	d.ground(5000)
+	d.fillBottom(5000)
 	for i := 0; i < 5000; i += 2 {
 		d.delete(key(i))
 	}
@@ -298,7 +298,7 @@ func TestNilOptionsMemoryAndAClosedDatabase(t *testing.T) {
 		if result := d.tamp(store.Request{}); result.Skipped == "" {
 			t.Errorf("an empty store gave %+v", result)
 		}
-		d.ground(1000)
+		d.fillBottom(1000)
 		d.deleteRange(key(0), key(900))
 		if result := d.tamp(store.Request{}); result.Written == 0 || result.Written > 20_000 {
 			t.Errorf("got %+v", result)
@@ -359,7 +359,7 @@ func TestASpeckOfGarbageDoesNotRewriteTheStore(t *testing.T) {
 	o := newOwner
 	o.v2 = func(options *v2.Options) { options.TargetFileSizes[0] = 64 << 20 }
 	d, dir := o.serve(t)
-	d.ground(20_000)
+	d.fillBottom(20_000)
 	// One table that spans all keys, and starts with a cell of its own that is all dead.
 	d.delete([]byte("a"))
 	d.set(key(20_000), nil)
@@ -371,7 +371,7 @@ func TestASmallClosedStoreIsTargetedToo(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		dir := t.TempDir()
 		d := o.open(t, dir)
-		d.ground(100_000)
+		d.fillBottom(100_000)
 		d.deleteRange(key(50_000), key(60_000))
 		for i := 0; i < 100_000; i += 1000 {
 			d.set(key(i), nil)
@@ -388,7 +388,7 @@ func TestDeletedRangeKeysAreReclaimed(t *testing.T) {
 	for i := range 2000 {
 		d.setRange(key(2*i), key(2*i+1), bytes.Repeat(key(i), 10))
 	}
-	d.ground(100)
+	d.fillBottom(100)
 	before := sizeOf(t, dir, "*.sst")
 	testutil.Must(t, d.v2.RangeKeyDelete(key(0), key(4000), nil))
 	d.tamp(store.Request{})
@@ -407,7 +407,7 @@ func TestNoMarkerIsWrittenWhereItCouldBeRejected(t *testing.T) {
 		},
 	} {
 		d, _ := owner{version: 2, format: 13, v2: tweak}.serve(t)
-		d.ground(2000)
+		d.fillBottom(2000)
 		snapshot := d.snapshot()
 		d.fill(2000)
 		d.compact()

@@ -74,9 +74,9 @@ func (f gatedFiles) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 
 type gatedFile struct {
 	vfs.File
-	gate *online.Gate
-	kind pebbledir.Kind
-	back disk.Writeback
+	gate      *online.Gate
+	kind      pebbledir.Kind
+	writeback disk.Writeback
 }
 
 // Write refuses with the one error that Pebble does not hold against the span:
@@ -85,10 +85,5 @@ func (f *gatedFile) Write(p []byte) (int, error) {
 	if !f.gate.Admit(len(p)) && compactor.MayRefuse(f.kind, len(p)) {
 		return 0, pebble.ErrCancelledCompaction
 	}
-	n, err := f.File.Write(p)
-	if f.gate.Paces() {
-		// The owner's syncs queue behind these writes, which Pebble would make four times as long.
-		f.back.Wrote(f.Fd(), n, 128<<10)
-	}
-	return n, err
+	return f.gate.Write(f.File, &f.writeback, p)
 }

@@ -24,8 +24,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// crawl is a rate at which no job of these tests could end in time.
-const crawl = 1000
+// slowRate is a rate at which no job of these tests could end in time.
+const slowRate = 1000
 
 // TestMain doubles as the other process: it compacts a store, and prints a line
 // once it is writing tables or has failed.
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 		os.Exit(m.Run())
 	}
 	format, _ := strconv.Atoi(os.Getenv("TAMP_TEST_FORMAT"))
-	_, err := owner{format: format}.closed(dir).Compact(context.Background(), store.Request{Rate: crawl, OnProgress: func(p store.Progress) {
+	_, err := owner{format: format}.closed(dir).Compact(context.Background(), store.Request{Rate: slowRate, OnProgress: func(p store.Progress) {
 		if p.Phase == store.PhaseCompact && p.Done > 0 {
 			fmt.Println("compacting")
 		}
@@ -118,7 +118,7 @@ func TestCancelStopsInMidStep(t *testing.T) {
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
 		var second error
-		_, err := s.Compact(ctx, store.Request{Rate: crawl, OnProgress: func(p store.Progress) {
+		_, err := s.Compact(ctx, store.Request{Rate: slowRate, OnProgress: func(p store.Progress) {
 			if p.Phase == store.PhaseCompact && p.Done > 0 {
 				_, second = s.Compact(t.Context(), store.Request{})
 				cancel()

@@ -62,8 +62,8 @@ func TestOnlineJobsAgainstATwin(t *testing.T) {
 					}
 				}
 			default:
-				d.scribble(op, a, b, o.format >= 8)
-				twin.scribble(op, a, b, o.format >= 8)
+				d.applyWrite(op, a, b, o.format >= 8)
+				twin.applyWrite(op, a, b, o.format >= 8)
 			}
 		}
 		if got, want := d.listing(), twin.listing(); got != want {
@@ -72,7 +72,7 @@ func TestOnlineJobsAgainstATwin(t *testing.T) {
 	})
 }
 
-func (d db) scribble(op int, a, b []byte, rangeKeys bool) {
+func (d db) applyWrite(op int, a, b []byte, rangeKeys bool) {
 	switch ordered := bytes.Compare(a, b) < 0; {
 	case op == 5:
 		d.delete(a)

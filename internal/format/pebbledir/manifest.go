@@ -29,8 +29,8 @@ const firstSequence = 10
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// history is how far a MANIFEST says that its store has come.
-type history struct {
+// manifestState is how far a MANIFEST says that its store has come.
+type manifestState struct {
 	oldestLog, nextFile, lastSequence uint64
 	// torn is set when the last record is incomplete, as after a crash.
 	torn bool
@@ -40,15 +40,15 @@ type history struct {
 // continue where it ends. Pebble notices neither: it would take the store for an
 // older one, and delete the newer tables as strays.
 func (d Dir) CheckHistory(wal WAL) error {
-	past, err := readHistory(filepath.Join(d.Path, d.Manifest))
+	manifest, err := readManifestState(filepath.Join(d.Path, d.Manifest))
 	if err != nil {
 		return err
 	}
-	logs, err := unflushedLogs(past, cmp.Or(wal.Primary, d.Path), wal.Failover)
+	logs, err := unflushedLogs(manifest, cmp.Or(wal.Primary, d.Path), wal.Failover)
 	if err != nil {
 		return err
 	}
-	if past.torn && (len(logs) == 0 || logs[0].Number >= past.nextFile) {
+	if manifest.torn && (len(logs) == 0 || logs[0].Number >= manifest.nextFile) {
 		return damaged("%s is cut short", d.Manifest)
 	}
 	for _, log := range logs {
@@ -56,7 +56,7 @@ func (d Dir) CheckHistory(wal WAL) error {
 		switch {
 		case err != nil:
 			return err
-		case content.firstSequence > max(past.lastSequence+1, firstSequence):
+		case content.firstSequence > max(manifest.lastSequence+1, firstSequence):
 			return store.Errorf(store.CodeDamaged, "the log %q does not continue where %s ends: files are missing, or the log "+
 				"is another store's; restore the store and its WAL from the same moment", log.Name, d.Manifest)
 		case content.firstSequence > 0:
@@ -68,7 +68,7 @@ func (d Dir) CheckHistory(wal WAL) error {
 
 // unflushedLogs lists, in the order of their writes, the logs in dirs that Pebble
 // would replay. Their names are whole paths. An empty dir is passed over.
-func unflushedLogs(past history, dirs ...string) ([]File, error) {
+func unflushedLogs(manifest manifestState, dirs ...string) ([]File, error) {
 	var logs []File
 	for _, dir := range dirs {
 		if dir == "" {
@@ -79,7 +79,7 @@ func unflushedLogs(past history, dirs ...string) ([]File, error) {
 			return nil, err
 		}
 		for _, f := range files {
-			if f.Kind == WALFile && f.Number >= past.oldestLog {
+			if f.Kind == WALFile && f.Number >= manifest.oldestLog {
 				f.Name = filepath.Join(dir, f.Name)
 				logs = append(logs, f)
 			}
@@ -93,19 +93,19 @@ func unflushedLogs(past history, dirs ...string) ([]File, error) {
 	return logs, nil
 }
 
-func readHistory(path string) (history, error) {
+func readManifestState(path string) (manifestState, error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return history{}, err
+		return manifestState{}, err
 	}
 	defer f.Close()        //nolint:errcheck // only read
 	const enough = 1 << 10 // of a record, to hold the fields that apply reads
-	var past history
+	var manifest manifestState
 	var record []byte
 	for buffer := make([]byte, blockSize); ; {
 		n, err := io.ReadFull(f, buffer)
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
-			return history{}, err
+			return manifestState{}, err
 		}
 		block := buffer[:n]
 		for len(block) >= headerSize {
@@ -114,30 +114,30 @@ func readHistory(path string) (history, error) {
 				if end := headerSize + int(binary.LittleEndian.Uint16(block[4:])); n < blockSize && end > len(block) {
 					break
 				}
-				return history{}, damaged("%s has a corrupt record", filepath.Base(path))
+				return manifestState{}, damaged("%s has a corrupt record", filepath.Base(path))
 			}
 			kind := block[headerSize-1]
 			if kind == fullChunk || kind == firstChunk {
 				record = record[:0]
 			}
 			record = append(record, chunk[:min(len(chunk), enough-len(record))]...)
-			if past.torn = kind != fullChunk && kind != lastChunk; !past.torn {
-				past.apply(record)
+			if manifest.torn = kind != fullChunk && kind != lastChunk; !manifest.torn {
+				manifest.apply(record)
 			}
 			block = block[headerSize+len(chunk):]
 		}
 		if n < blockSize {
-			past.torn = past.torn || len(block) > 0
-			if past.nextFile == 0 {
-				return history{}, damaged("%s holds no record", filepath.Base(path))
+			manifest.torn = manifest.torn || len(block) > 0
+			if manifest.nextFile == 0 {
+				return manifestState{}, damaged("%s holds no record", filepath.Base(path))
 			}
-			return past, nil
+			return manifest, nil
 		}
 	}
 }
 
 // apply reads the counters, which Pebble writes first in a version edit.
-func (h *history) apply(edit []byte) {
+func (h *manifestState) apply(edit []byte) {
 	const comparer, oldestLog, nextFile, lastSequence, previousLog = 1, 2, 3, 4, 9
 	for len(edit) > 0 {
 		value, n := binary.Uvarint(edit[1:])

@@ -21,7 +21,7 @@ const failoverDelay = 5 * time.Second
 // checkNoCheckpoint refuses a store that has unflushed logs in its own directory,
 // although its options put them elsewhere. DB.Checkpoint leaves a store like that.
 // What it holds then depends on the options with which it is restored.
-func (d Dir) checkNoCheckpoint(home string, past history) error {
+func (d Dir) checkNoCheckpoint(home string, manifest manifestState) error {
 	setting := d.Options.Get("Options", "wal_dir")
 	namesHome := func(setting string) bool {
 		dirs, _ := logDirsAmong(d.candidates(home, setting), []Kind{WALFile})
@@ -30,7 +30,7 @@ func (d Dir) checkNoCheckpoint(home string, past history) error {
 	if setting == "" || namesHome(setting) || namesHome(d.Options.Get("WAL Failover", "secondary_dir")) {
 		return nil
 	}
-	logs, err := unflushedLogs(past, home)
+	logs, err := unflushedLogs(manifest, home)
 	if err != nil || len(logs) == 0 {
 		return err
 	}
@@ -40,9 +40,9 @@ func (d Dir) checkNoCheckpoint(home string, past history) error {
 
 // checkLogsAreOwn fails unless the unflushed logs outside the store's directory can
 // be shown to be this store's, and not those of a store that it is a copy of.
-func (d Dir) checkLogsAreOwn(wal WAL, past history) error {
+func (d Dir) checkLogsAreOwn(wal WAL, manifest manifestState) error {
 	outside := slices.DeleteFunc(wal.Dirs(), func(dir string) bool { return filepath.Dir(dir) == wal.home })
-	logs, err := unflushedLogs(past, outside...)
+	logs, err := unflushedLogs(manifest, outside...)
 	if err != nil || len(logs) == 0 {
 		return err
 	}
@@ -51,13 +51,13 @@ func (d Dir) checkLogsAreOwn(wal WAL, past history) error {
 			"a copy: %s; leave a backup as it is, and if this is the store in use, have its owner open and close it once",
 			filepath.Dir(logs[0].Name), why)
 	}
-	all, err := unflushedLogs(past, wal.searched()...)
+	all, err := unflushedLogs(manifest, wal.searched()...)
 	if err != nil {
 		return err
 	}
 	// The oldest unflushed log is either the one that the MANIFEST names, or one
 	// that Pebble made on opening, just before the OPTIONS file.
-	if len(all) > 0 && all[0].Number != past.oldestLog && all[0].Number > Classify(d.optionsFile).Number {
+	if len(all) > 0 && all[0].Number != manifest.oldestLog && all[0].Number > Classify(d.optionsFile).Number {
 		return refuse("the log that this store wrote last is gone")
 	}
 	if !slices.ContainsFunc(logs, holdsWrites) {

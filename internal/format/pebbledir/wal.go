@@ -40,15 +40,15 @@ func (d Dir) FindWAL() (WAL, error) {
 		return WAL{home: home}, nil
 	}
 	wal, errLocate := d.locateWAL(home)
-	past, err := readHistory(filepath.Join(d.Path, d.Manifest))
+	manifest, err := readManifestState(filepath.Join(d.Path, d.Manifest))
 	if err != nil {
 		return WAL{}, cmp.Or(errLocate, err)
 	}
 	// A checkpoint is named as one, whatever has become of its original's directory.
-	if err := cmp.Or(d.checkNoCheckpoint(home, past), errLocate); err != nil {
+	if err := cmp.Or(d.checkNoCheckpoint(home, manifest), errLocate); err != nil {
 		return WAL{}, err
 	}
-	if err := d.checkLogsAreOwn(wal, past); err != nil {
+	if err := d.checkLogsAreOwn(wal, manifest); err != nil {
 		return WAL{}, err
 	}
 	return wal, nil
@@ -72,13 +72,13 @@ func (d Dir) locateWAL(home string) (WAL, error) {
 
 // findLogDir wants a file of one of the given kinds there: a mount point without
 // its disk is a directory too.
-func (d Dir) findLogDir(home, setting string, signs ...Kind) (string, error) {
+func (d Dir) findLogDir(home, setting string, kinds ...Kind) (string, error) {
 	if setting == "" {
 		return "", nil
 	}
 	const wayOut = "have the owner open the store once with an absolute WAL directory of its own"
 	relative := !filepath.IsAbs(setting) && !strings.HasPrefix(setting, storePathVariable)
-	found, err := logDirsAmong(d.candidates(home, setting), signs)
+	found, err := logDirsAmong(d.candidates(home, setting), kinds)
 	switch {
 	case err != nil:
 		return "", err
@@ -100,16 +100,16 @@ func (d Dir) findLogDir(home, setting string, signs ...Kind) (string, error) {
 		}
 	}
 	if relative {
-		if rival := rivalFor(home, setting); rival != "" {
+		if other := otherStoreWithSetting(home, setting); other != "" {
 			return "", store.Errorf(store.CodeUnsupported, "the store %q names the same relative WAL directory %q, so %q may be either's; %s",
-				rival, setting, found[0], wayOut)
+				other, setting, found[0], wayOut)
 		}
 	}
 	return found[0], nil
 }
 
-// rivalFor finds a store beside home whose options hold the same setting.
-func rivalFor(home, setting string) string {
+// otherStoreWithSetting finds a store beside home whose options hold the same setting.
+func otherStoreWithSetting(home, setting string) string {
 	const mostNeighbours = 1000
 	entries, _ := os.ReadDir(filepath.Dir(home))
 	for _, entry := range entries[:min(len(entries), mostNeighbours)] {
@@ -150,14 +150,14 @@ func (d Dir) candidates(home, setting string) []string {
 	return paths
 }
 
-func logDirsAmong(paths []string, signs []Kind) ([]string, error) {
+func logDirsAmong(paths []string, kinds []Kind) ([]string, error) {
 	var found []string
 	for _, path := range paths {
 		files, err := List(path)
 		if errors.Is(err, fs.ErrPermission) {
 			return nil, err
 		}
-		if err != nil || !slices.ContainsFunc(signs, func(sign Kind) bool { return has(files, sign) }) {
+		if err != nil || !slices.ContainsFunc(kinds, func(kind Kind) bool { return has(files, kind) }) {
 			continue
 		}
 		if path, err = realPath(path); err != nil {

@@ -34,10 +34,10 @@ func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	if o.EventListener = nil; o.FS == nil {
 		o.FS = vfs.Default
 	}
-	if err := compactor.Guard(func() error { o.EnsureDefaults(); return nil }); err != nil {
+	if err := compactor.CatchPanic(func() error { o.EnsureDefaults(); return nil }); err != nil {
 		return nil, store.Errorf(store.CodeInvalid, "these options cannot have opened a database: %w", err)
 	}
-	shard, err := online.New(serving{database{db: db, options: o}}, o.Comparer.Name, gatesOf(o.FS), online.NewCloseGuard(db))
+	shard, err := online.New(attachedDB{database{db: db, options: o}}, o.Comparer.Name, gatesOf(o.FS), online.NewCloseGuard(db))
 	if err != nil {
 		return nil, err
 	}
@@ -63,11 +63,11 @@ func (s *Shard) Close() error {
 	return nil
 }
 
-// serving adapts an owner's database to online.DB.
-type serving struct{ database }
+// attachedDB adapts an owner's database to online.DB.
+type attachedDB struct{ database }
 
-func (s serving) Ready() error {
-	err := compactor.Guard(func() error { return s.db.NewSnapshot().Close() })
+func (s attachedDB) Ready() error {
+	err := compactor.CatchPanic(func() error { return s.db.NewSnapshot().Close() })
 	switch {
 	case errors.Is(err, pebble.ErrClosed):
 		return online.ErrClosed
@@ -77,7 +77,7 @@ func (s serving) Ready() error {
 	return err
 }
 
-func (s serving) Stats() online.Stats {
+func (s attachedDB) Stats() online.Stats {
 	m, o := s.db.Metrics(), s.options
 	stats := online.Stats{
 		Compacted: m.Compact.InProgressBytes, Received: int64(m.WAL.BytesIn) + m.Flush.Count, FlushAttempts: m.Flush.Count,
@@ -94,17 +94,17 @@ func (s serving) Stats() online.Stats {
 	return stats
 }
 
-func (s serving) StartFlush() (<-chan struct{}, error) { return s.db.AsyncFlush() }
+func (s attachedDB) StartFlush() (<-chan struct{}, error) { return s.db.AsyncFlush() }
 
-func (s serving) NoMarkers(tables []compactor.Table) string {
+func (s attachedDB) WhyNoForce(tables []compactor.Table) string {
 	if !s.hasRangeKeys() {
 		return fmt.Sprintf("rewriting a bottom table online takes format %d and a comparer with Split; compact the store while it is closed",
 			pebble.FormatRangeKeys)
 	}
-	return online.WhyNoMarkers(s.options.Comparer.Name, s.options.Comparer.Split, len(s.options.BlockPropertyCollectors), tables)
+	return online.WhyNoForce(s.options.Comparer.Name, s.options.Comparer.Split, len(s.options.BlockPropertyCollectors), tables)
 }
 
-func (s serving) Mark(keys [][]byte) error {
+func (s attachedDB) WriteNoOps(keys [][]byte) error {
 	batch := s.db.NewBatch()
 	defer batch.Close() //nolint:errcheck // only returns it to a pool
 	if err := online.Fill(batch, s.options.Comparer.Split, keys); err != nil {
@@ -113,17 +113,17 @@ func (s serving) Mark(keys [][]byte) error {
 	return batch.Commit(pebble.NoSync)
 }
 
-func (s serving) Snapshot() (compactor.Source, func() error) {
+func (s attachedDB) Snapshot() (compactor.Source, func() error) {
 	snapshot := s.db.NewSnapshot()
 	return content{snapshot, s.hasRangeKeys()}, snapshot.Close
 }
 
 // Dir asks where a table would be, since a database does not tell its directory.
-func (s serving) Dir() string {
+func (s attachedDB) Dir() string {
 	return s.options.FS.PathDir(s.db.ObjProvider().Path(objstorage.ObjectMetadata{FileType: tableFileType}))
 }
 
-func (s serving) Files() online.Files { return ownersFiles{s.options.FS, s.options.WALDir != ""} }
+func (s attachedDB) Files() online.Files { return ownersFiles{s.options.FS, s.options.WALDir != ""} }
 
 type ownersFiles struct {
 	vfs.FS

@@ -120,10 +120,10 @@ func allBlocks(layout *sstable.Layout) (blocks []compactor.Block) {
 	return blocks
 }
 
-func (o opened) Write(markers []offline.Marker) error {
+func (o opened) Write(writes []offline.NoOpWrite) error {
 	batch := o.db.NewBatch()
 	defer batch.Close() //nolint:errcheck // only returns it to a pool
-	if err := offline.Fill(batch, markers); err != nil {
+	if err := offline.Fill(batch, writes); err != nil {
 		return err
 	}
 	if err := batch.Commit(pebble.NoSync); err != nil {

@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble"
 	"github.com/cockroachdb/pebble/vfs"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 )
 
@@ -56,10 +57,16 @@ func Prepare(opts *pebble.Options) *pebble.Options {
 }
 
 func gatesOf(fs vfs.FS) *online.Gates {
-	if gated, ok := fs.(*gatedFiles); ok {
-		return gated.gates
+	for {
+		switch wrapper := fs.(type) {
+		case *gatedFiles:
+			return wrapper.gates
+		case interface{ Unwrap() vfs.FS }:
+			fs = wrapper.Unwrap()
+		default:
+			return nil
+		}
 	}
-	return nil
 }
 
 // gatedFiles learns which tables are a compaction's from the event that follows
@@ -69,6 +76,9 @@ type gatedFiles struct {
 	gates *online.Gates
 	open  sync.Map // path to *gatedFile
 }
+
+// Unwrap lets vfs.Root find the file system underneath.
+func (f *gatedFiles) Unwrap() vfs.FS { return f.FS }
 
 func (f *gatedFiles) Create(name string) (vfs.File, error) {
 	file, err := f.FS.Create(name)
@@ -90,15 +100,20 @@ func (f *gatedFiles) created(info pebble.TableCreateInfo) {
 type gatedFile struct {
 	vfs.File
 	// gate is set before the first write, and stays nil in a flush.
-	gate   *online.Gate
+	gate      *online.Gate
+	writeback disk.Writeback
+	// forget removes the file from gatedFiles.open.
 	forget func()
 }
 
 func (f *gatedFile) Write(p []byte) (int, error) {
-	if f.gate != nil && !f.gate.Admit(len(p)) {
+	if f.gate == nil {
+		return f.File.Write(p)
+	}
+	if !f.gate.Admit(len(p)) {
 		return 0, errStopped
 	}
-	return f.File.Write(p)
+	return f.gate.Write(f.File, &f.writeback, p)
 }
 
 func (f *gatedFile) Close() error {

@@ -27,13 +27,13 @@ type Cell struct {
 	Force  []Table
 
 	bottom *Table
-	above  tally
+	above  upperPart
 }
 
 func (c Cell) live() int64 { return max(c.Size-c.Dead, 0) }
 
-// tally is a cell's part of the tables above the bottom, and of the log.
-type tally struct {
+// upperPart is a cell's part of the tables above the bottom, and of the log.
+type upperPart struct {
 	sources             int
 	raw                 float64
 	entries, tombstones float64

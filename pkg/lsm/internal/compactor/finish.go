@@ -8,32 +8,32 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// passes is how often a job looks again at what its steps have left.
-const passes = 3
+// maxPasses is how often a job looks again at what its steps have left.
+const maxPasses = 3
 
 // finish goes after what no plan can foresee: pieces of a wide table that fell
 // between two steps, and tables that Pebble moved down without rewriting them.
 func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err error) {
 	original := ids(before)
-	tried := map[placed]bool{}
+	tried := map[tableOnLevel]bool{}
 	for pass := 0; ; pass++ {
 		tables, err := j.DB.Tables()
 		if err != nil {
 			return nil, err
 		}
-		left, err := j.leftovers(ctx, Select(tables, func(t Table) bool { return t.OldestSeq <= j.horizon }), original)
+		left, err := j.leftovers(ctx, Select(tables, func(t Table) bool { return t.OldestSeq <= j.startSeq }), original)
 		if err != nil {
 			return nil, err
 		}
 		untried := Select(left, func(t Table) bool {
-			return !tried[placed{t.ID, t.Level}] && (t.Level != Bottom || j.Plan.NoForce == "")
+			return !tried[tableOnLevel{t.ID, t.Level}] && (t.Level != Bottom || j.Plan.NoForce == "")
 		})
-		if len(untried) == 0 || pass == passes {
-			return j.account(left)
+		if len(untried) == 0 || pass == maxPasses {
+			return j.describeLeftovers(left)
 		}
 		cells := j.order.divide(tables)
 		for _, t := range untried {
-			tried[placed{t.ID, t.Level}] = true
+			tried[tableOnLevel{t.ID, t.Level}] = true
 			first, last := j.order.cellsOf(cells, t)
 			if j.Plan.NoForce == "" && (t.Level == Bottom || j.Plan.Mode == store.Migrate) {
 				last, cells[first].Force = first, append(cells[first].Force, t)
@@ -42,7 +42,7 @@ func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err e
 				cells[i].Chosen = true
 			}
 		}
-		if err := j.drain(ctx, newQueue(cells)); err != nil {
+		if err := j.runSteps(ctx, newQueue(cells)); err != nil {
 			return nil, err
 		}
 	}
@@ -51,45 +51,45 @@ func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err e
 // leftovers lists the tables that stand between the store and the job's goal.
 func (j *Job) leftovers(ctx context.Context, tables []Table, original map[uint64]bool) ([]Table, error) {
 	if j.Plan.Mode == store.Migrate {
-		return j.Plan.Target.Misfits(ctx, tables)
+		return j.Plan.Target.Mismatched(ctx, tables)
 	}
 	cells := j.Plan.Cells
 	return Select(tables, func(t Table) bool {
 		if t.Level == Bottom {
-			return original[t.ID] && dirty(t, j.Plan.Mode) && !j.Plan.held(t)
+			return original[t.ID] && hasOwnGarbage(t, j.Plan.Mode) && !j.Plan.neededBySnapshot(t)
 		}
 		first, last := j.order.cellsOf(cells, t)
 		return j.Plan.Mode == store.Optimize || !slices.ContainsFunc(cells[first:last+1], func(c Cell) bool { return !c.Chosen })
 	}), nil
 }
 
-// account says what is left at the end.
-func (j *Job) account(left []Table) ([]string, error) {
+// describeLeftovers says what is left at the end.
+func (j *Job) describeLeftovers(left []Table) ([]string, error) {
 	bottom := OnLevel(left, Bottom)
 	switch {
 	case j.Plan.Mode == store.Migrate && len(left) > 0 && j.Plan.NoForce == "":
 		return nil, store.Errorf(store.CodeDrift, "%d tables, %06d among them, still differ from the target after being rewritten; "+
 			"an open store must be attached with the very options that opened it", len(left), left[0].File)
 	case j.Plan.Mode == store.Migrate && len(left) > 0:
-		return []string{j.Plan.Unmigrated(len(left))}, nil
+		return []string{j.Plan.UnmigratedNote(len(left))}, nil
 	case len(bottom) == 0:
 		return nil, nil
 	case j.Plan.NoForce != "":
 		var dead float64
 		for _, t := range bottom {
-			dead += float64(t.Size) * ownDead(&t) / float64(max(t.RawSize, 1))
+			dead += float64(t.Size) * ownDeadSize(&t) / float64(max(t.RawSize, 1))
 		}
-		return []string{j.Plan.Unreclaimed(int64(dead))}, nil
+		return []string{j.Plan.UnreclaimedNote(int64(dead))}, nil
 	}
 	return []string{fmt.Sprintf("Pebble did not rewrite %d bottom tables that hold garbage", len(bottom))}, nil
 }
 
-// Unmigrated is the note on tables that a migration had to skip.
-func (g Goal) Unmigrated(tables int) string {
+// UnmigratedNote is the note on tables that a migration had to skip.
+func (g Goal) UnmigratedNote(tables int) string {
 	return fmt.Sprintf("skipped %d tables that keep their old layout: %s", tables, g.NoForce)
 }
 
-// Unreclaimed is the note on garbage that a job had to skip.
-func (g Goal) Unreclaimed(dead int64) string {
+// UnreclaimedNote is the note on garbage that a job had to skip.
+func (g Goal) UnreclaimedNote(dead int64) string {
 	return fmt.Sprintf("skipped about %s of garbage on the bottom level: %s", Bytes(dead), g.NoForce)
 }

@@ -11,8 +11,8 @@ func (p *Plan) countLinked(c Cell) {
 	}
 }
 
-// LinksKeep explains why n bytes of old files are not freed.
-func LinksKeep(n int64) string {
+// LinkedNote explains why n bytes of old files are not freed.
+func LinkedNote(n int64) string {
 	return fmt.Sprintf("links keep %s of the old files on disk: they have other hard links, as in a checkpoint or a backup, "+
 		"or are symbolic links; that space is freed when the other copies are removed", Bytes(n))
 }

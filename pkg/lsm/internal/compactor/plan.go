@@ -18,12 +18,12 @@ type Effort int
 
 // The efforts.
 const (
-	// Glance goes by table properties, and so misses overwrites.
-	Glance Effort = iota
-	// Decide scans a cell only until it is known to be worth rewriting.
-	Decide
-	// Measure scans such cells to their end.
-	Measure
+	// PropertiesOnly goes by table properties, and so misses overwrites.
+	PropertiesOnly Effort = iota
+	// ScanUntilDecided scans a cell only until it is known to be worth rewriting.
+	ScanUntilDecided
+	// ScanFully scans such cells to their end.
+	ScanFully
 )
 
 // Goal is what a job is for, and what holds it back.
@@ -37,19 +37,19 @@ type Goal struct {
 	Snapshot uint64
 }
 
-// held reports whether a snapshot may still need a table's garbage.
-func (g Goal) held(t Table) bool { return g.Snapshot != 0 && t.NewestSeq >= g.Snapshot }
+// neededBySnapshot reports whether a snapshot may still need a table's garbage.
+func (g Goal) neededBySnapshot(t Table) bool { return g.Snapshot != 0 && t.NewestSeq >= g.Snapshot }
 
-// Survey is the question of what a job should rewrite.
-type Survey struct {
+// PlanInput is the question of what a job should rewrite.
+type PlanInput struct {
 	DB     DB
 	Tables []Table
 	Goal   Goal
 	Effort Effort
 	// Unflushed, if set, visits the writes that are in no table yet. Blind is set
 	// when there are such writes and they cannot be listed.
-	Unflushed func(visit func(pebbledir.Write)) error
-	Blind     bool
+	Unflushed      func(visit func(pebbledir.Write)) error
+	UnlistedWrites bool
 	// Cuttable is set when the job may choose how tables are cut on their way down.
 	Cuttable bool
 	// OnCell, if set, hears the bytes of the cells judged so far.
@@ -60,13 +60,13 @@ type Survey struct {
 func EffortFor(req store.Request) Effort {
 	switch {
 	case req.Mode == store.Migrate:
-		return Glance
+		return PropertiesOnly
 	case req.MinGarbage > 0:
-		return Measure
+		return ScanFully
 	case req.Mode == store.Optimize:
-		return Glance
+		return PropertiesOnly
 	}
-	return Decide
+	return ScanUntilDecided
 }
 
 // Plan is what a job will rewrite. Sizes are bytes on disk.
@@ -77,86 +77,86 @@ type Plan struct {
 	Bytes, Freed int64
 	// Garbage is that of all cells. Pinned is the part that open snapshots need,
 	// and Stuck the part that only forcing could reach.
-	Garbage, Pinned, Stuck int64
+	Garbage, Pinned, Unreachable int64
 	// Tables are those that the chosen cells touch, and Misfits the number of
 	// tables that differ from a migration's target.
-	Tables  []Table
-	Misfits int
+	Tables     []Table
+	Mismatched int
 	// Linked is the size of the tables to be replaced that links keep on a disk, and
 	// LinkedCost the free space that the job uses up for that reason.
 	Linked, LinkedCost int64
 
 	// outline is the tables that decide what a step draws in, and bystanders the
 	// live bytes of the cells that are rewritten for that reason alone.
-	outline    []Table
-	bystanders int64
+	outline        []Table
+	neighbourBytes int64
 }
 
 // Written is about what the job will write.
-func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) + p.bystanders }
+func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) + p.neighbourBytes }
 
 // Plan reads what it must, and writes nothing.
-func (s Survey) Plan(ctx context.Context) (Plan, error) {
-	order := Order(s.DB.Compare)
-	plan := Plan{Goal: s.Goal, Cells: order.divide(s.Tables)}
-	for _, t := range s.Tables {
+func (in PlanInput) Plan(ctx context.Context) (Plan, error) {
+	order := Order(in.DB.Compare)
+	plan := Plan{Goal: in.Goal, Cells: order.divide(in.Tables)}
+	for _, t := range in.Tables {
 		if t.Level != Bottom {
 			if err := order.apportion(ctx, plan.Cells, t); err != nil {
 				return Plan{}, err
 			}
 		}
 	}
-	if s.Unflushed != nil {
-		if err := s.Unflushed(func(w pebbledir.Write) { plan.Cells = order.addUnflushed(plan.Cells, w) }); err != nil {
+	if in.Unflushed != nil {
+		if err := in.Unflushed(func(w pebbledir.Write) { plan.Cells = order.addUnflushed(plan.Cells, w) }); err != nil {
 			return Plan{}, err
 		}
 	}
-	shares, err := s.measure(ctx, plan.Cells)
+	shares, err := in.measure(ctx, plan.Cells)
 	if err != nil {
 		return Plan{}, err
 	}
 	for i := range plan.Cells {
-		plan.judge(&plan.Cells[i], shares[i], s.Blind)
+		plan.chooseCell(&plan.Cells[i], shares[i], in.UnlistedWrites)
 	}
-	if s.Goal.Mode == store.Migrate {
-		if err := plan.chooseMisfits(ctx, order, s.Tables); err != nil {
+	if in.Goal.Mode == store.Migrate {
+		if err := plan.chooseMismatched(ctx, order, in.Tables); err != nil {
 			return Plan{}, err
 		}
 	}
-	plan.outline = s.Tables
+	plan.outline = in.Tables
 	switch {
-	case s.Cuttable:
-		plan.outline = Select(s.Tables, func(t Table) bool { return t.Level >= Bottom-1 })
-	case s.Blind && len(plan.Cells) > 0: // the flush may well span all keys
-		plan.outline = append(slices.Clip(s.Tables), Table{Span: Span{Start: plan.Cells[0].Start, End: plan.Cells[len(plan.Cells)-1].End}})
+	case in.Cuttable:
+		plan.outline = Select(in.Tables, func(t Table) bool { return t.Level >= Bottom-1 })
+	case in.UnlistedWrites && len(plan.Cells) > 0: // the flush may well span all keys
+		plan.outline = append(slices.Clip(in.Tables), Table{Span: Span{Start: plan.Cells[0].Start, End: plan.Cells[len(plan.Cells)-1].End}})
 	}
-	plan.countBystanders(order, s.DB.Shape())
-	plan.sumUp(order, s.Tables)
+	plan.countNeighbours(order, in.DB.Shape())
+	plan.sumUp(order, in.Tables)
 	return plan, nil
 }
 
-func (s Survey) measure(ctx context.Context, cells []Cell) ([]float64, error) {
-	shape := s.DB.Shape()
+func (in PlanInput) measure(ctx context.Context, cells []Cell) ([]float64, error) {
+	shape := in.DB.Shape()
 	shares := make([]float64, len(cells))
 	var done atomic.Int64
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(shape.Slots)
 	for i, cell := range cells {
-		q := inquiry{Cell: cell, blockSize: shape.Layouts[Bottom].BlockSize, effort: s.Effort, blind: s.Blind}
+		estimator := garbageEstimator{Cell: cell, blockSize: shape.Layouts[Bottom].BlockSize, effort: in.Effort, unlistedWrites: in.UnlistedWrites}
 		if i > 0 {
-			q.lower = cell.Start
+			estimator.lower = cell.Start
 		}
 		if i+1 < len(cells) {
-			q.upper = cells[i+1].Start
+			estimator.upper = cells[i+1].Start
 		}
 		group.Go(func() error {
-			return Guard(func() (err error) {
+			return CatchPanic(func() (err error) {
 				if err = ctx.Err(); err == nil {
-					shares[i], err = q.deadShare(ctx, s.DB)
-					cells[i] = q.Cell
+					shares[i], err = estimator.deadShare(ctx, in.DB)
+					cells[i] = estimator.Cell
 				}
-				if s.OnCell != nil {
-					s.OnCell(done.Add(cell.Size))
+				if in.OnCell != nil {
+					in.OnCell(done.Add(cell.Size))
 				}
 				return err
 			})
@@ -166,40 +166,40 @@ func (s Survey) measure(ctx context.Context, cells []Cell) ([]float64, error) {
 }
 
 // judge decides whether a cell pays, given the share of it that is dead.
-func (p *Plan) judge(c *Cell, share float64, blind bool) {
+func (p *Plan) chooseCell(c *Cell, share float64, unlistedWrites bool) {
 	c.Dead = c.deadBytes(share)
 	p.Garbage += c.Dead
 	switch b := c.bottom; {
 	case b == nil:
-	case p.held(*b):
-		own := ownDead(b) / max(c.raw(), 1)
+	case p.neededBySnapshot(*b):
+		own := ownDeadSize(b) / max(c.raw(), 1)
 		pinned := min(c.deadBytes(own)-b.SharedGarbage, c.Dead)
 		share, c.Dead, p.Pinned = share-own, c.Dead-pinned, p.Pinned+pinned
-	case p.Snapshot != 0 && c.above.oldest > p.Snapshot && c.above.raw <= 1.1*float64(b.RawSize) && !dirty(*b, p.Mode):
+	case p.Snapshot != 0 && c.above.oldest > p.Snapshot && c.above.raw <= 1.1*float64(b.RawSize) && !hasOwnGarbage(*b, p.Mode):
 		// Everything above is newer than a snapshot that sees everything below.
 		share, c.Dead, p.Pinned = 0, 0, p.Pinned+c.Dead
-	case p.Mode != store.Migrate && dirty(*b, p.Mode) && p.NoForce == "":
+	case p.Mode != store.Migrate && hasOwnGarbage(*b, p.Mode) && p.NoForce == "":
 		c.Chosen, c.Force = true, []Table{*b}
 	}
 	// Range keys are out of a scan's sight. Where they matter, any above may replace them.
 	if b := c.bottom; b != nil && c.above.rangeKeys && float64(b.RangeKeySize) >= store.WorthRewriting*float64(b.RawSize) {
 		share = max(share, store.WorthRewriting)
 	}
-	merges := c.hasAbove() || blind && share > ownDead(c.bottom)/max(c.raw(), 1)
+	merges := c.hasAbove() || unlistedWrites && share > ownDeadSize(c.bottom)/max(c.raw(), 1)
 	switch {
 	case p.Mode == store.Migrate:
 	case merges && (p.Mode == store.Optimize || share >= store.WorthRewriting):
 		c.Chosen = true
 	case !c.Chosen && share >= store.WorthRewriting:
-		p.Stuck += c.Dead
+		p.Unreachable += c.Dead
 	}
 }
 
-// chooseMisfits chooses the cells of the tables that differ from the target.
-func (p *Plan) chooseMisfits(ctx context.Context, order Order, tables []Table) error {
-	misfits, err := p.Target.Misfits(ctx, tables)
-	p.Misfits = len(misfits)
-	for _, t := range misfits {
+// chooseMismatched chooses the cells of the tables that differ from the target.
+func (p *Plan) chooseMismatched(ctx context.Context, order Order, tables []Table) error {
+	mismatched, err := p.Target.Mismatched(ctx, tables)
+	p.Mismatched = len(mismatched)
+	for _, t := range mismatched {
 		c := &p.Cells[order.cellOf(p.Cells, t.Start)]
 		switch {
 		case p.NoForce == "":
@@ -211,9 +211,9 @@ func (p *Plan) chooseMisfits(ctx context.Context, order Order, tables []Table) e
 	return err
 }
 
-// countBystanders finds what each run of chosen cells draws in, and lets go of a
+// countNeighbours finds what each run of chosen cells draws in, and lets go of a
 // run whose garbage would not pay for that.
-func (p *Plan) countBystanders(order Order, shape Shape) {
+func (p *Plan) countNeighbours(order Order, shape Shape) {
 	const mostRuns = 200 // each costs a pass over all tables; more are taken to pay
 	drawn := make([]bool, len(p.Cells))
 	for first, runs := 0, 0; first < len(p.Cells) && runs < mostRuns; first++ {
@@ -224,12 +224,12 @@ func (p *Plan) countBystanders(order Order, shape Shape) {
 		for last+1 < len(p.Cells) && p.Cells[last+1].Chosen {
 			last++
 		}
-		d := order.drawOf(shape, p.outline, p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
+		d := order.inputsOf(shape, p.outline, p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
 		var size, dead int64
 		for _, c := range p.Cells[d.first : d.last+1] {
 			size, dead = size+c.Size, dead+c.Dead
 		}
-		pays := p.Mode != store.Reclaim || d.last-d.first == last-first || float64(dead) >= suspicious*float64(size)
+		pays := p.Mode != store.Reclaim || d.last-d.first == last-first || float64(dead) >= scanShare*float64(size)
 		for i := d.first; i <= d.last; i++ {
 			if drawn[i] = drawn[i] || pays; !pays && i >= first && i <= last {
 				p.Cells[i].Chosen = false
@@ -239,7 +239,7 @@ func (p *Plan) countBystanders(order Order, shape Shape) {
 	}
 	for i, c := range p.Cells {
 		if drawn[i] && !c.Chosen {
-			p.bystanders += c.live()
+			p.neighbourBytes += c.live()
 			p.countLinked(c)
 		}
 	}
@@ -269,14 +269,14 @@ func (p Plan) Skipped(req store.Request, size, obsolete int64) string {
 	case p.Mode != store.Migrate && total < 100*req.MinGarbage:
 		return fmt.Sprintf("%.1f%% garbage is below the minimum of %.4g%%", total, 100*req.MinGarbage)
 	case p.Mode == store.Reclaim && p.Linked > 0 && p.Linked >= p.Freed:
-		return fmt.Sprintf("a rewrite would take %s more disk, because %s", Bytes(p.Linked-p.Freed), LinksKeep(p.Linked))
+		return fmt.Sprintf("a rewrite would take %s more disk, because %s", Bytes(p.Linked-p.Freed), LinkedNote(p.Linked))
 	case slices.ContainsFunc(p.Cells, func(c Cell) bool { return c.Chosen }):
 		return ""
-	case p.Mode == store.Migrate && p.Misfits == 0:
+	case p.Mode == store.Migrate && p.Mismatched == 0:
 		return "every table has the target layout"
 	case p.Mode == store.Optimize:
 		return "already one sorted run"
-	case p.Misfits > 0, p.Stuck > 0:
+	case p.Mismatched > 0, p.Unreachable > 0:
 		return "nothing that can be rewritten online"
 	case p.Pinned > 0 && p.Pinned >= p.Garbage/2:
 		return "open snapshots still need the garbage"
@@ -286,8 +286,8 @@ func (p Plan) Skipped(req store.Request, size, obsolete int64) string {
 	return "no garbage to reclaim"
 }
 
-// Sprawls reports whether a table to be merged lies mostly over cells that were not chosen.
-func (p Plan) Sprawls(order Order) bool {
+// HasWideTable reports whether a table to be merged lies mostly over cells that were not chosen.
+func (p Plan) HasWideTable(order Order) bool {
 	q := newQueue(p.Cells)
 	return slices.ContainsFunc(p.Tables, func(t Table) bool {
 		first, last := order.cellsOf(p.Cells, t)
@@ -295,10 +295,10 @@ func (p Plan) Sprawls(order Order) bool {
 	})
 }
 
-// Indivisible is about the least free space that the plan can work in, where
+// MinScratch is about the least free space that the plan can work in, where
 // tables can be cut as small as needed: the live part of one table, or of level-0
 // tables that overlap.
-func (p Plan) Indivisible(order Order) (size int64) {
+func (p Plan) MinScratch(order Order) (size int64) {
 	for _, t := range p.Tables {
 		size = max(size, t.Size)
 	}
@@ -311,8 +311,8 @@ func (p Plan) Indivisible(order Order) (size int64) {
 // Bytes writes a size for people.
 func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
 
-// Guard turns a panic of Pebble's, such as that of a closed database, into an error.
-func Guard(call func() error) (err error) {
+// CatchPanic turns a panic of Pebble's, such as that of a closed database, into an error.
+func CatchPanic(call func() error) (err error) {
 	defer func() {
 		switch cause := recover().(type) {
 		case nil:

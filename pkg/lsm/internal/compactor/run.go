@@ -18,14 +18,14 @@ const (
 	// written twice. maxStep bounds what a cancel waits for, or wastes.
 	minStep = 16 << 20
 	maxStep = 1 << 30
-	// spacePatience is how long a job waits for room. Pebble deletes the tables
+	// spaceTimeout is how long a job waits for room. Pebble deletes the tables
 	// that a step has replaced in the background.
-	spacePatience = 2 * time.Second
-	pollEvery     = 20 * time.Millisecond
+	spaceTimeout = 2 * time.Second
+	pollInterval = 20 * time.Millisecond
 )
 
-// Host is what a job needs of whoever has the database open.
-type Host interface {
+// StepRunner is what a job needs of whoever has the database open.
+type StepRunner interface {
 	// Force puts a flushed write that changes no content into each table's span,
 	// so that compacting it rewrites the table. The tables are in key order. It
 	// returns the span of those writes.
@@ -43,10 +43,10 @@ type Host interface {
 
 // Job runs a plan on a database whose memtables have been flushed.
 type Job struct {
-	DB    DB
-	Host  Host
-	Plan  Plan
-	Meter *progress.Poller
+	DB     DB
+	Runner StepRunner
+	Plan   Plan
+	Meter  *progress.Poller
 	// Rate, if set, keeps steps to about half a second.
 	Rate int64
 	// Paced is set when the host paces and stops writes within a step, and Guarded
@@ -59,9 +59,9 @@ type Job struct {
 	order     Order
 	shape     Shape
 	size, gap int64
-	// horizon is the newest sequence number at the start. What the owner writes
+	// startSeq is the newest sequence number at the start. What the owner writes
 	// after that is not this job's concern.
-	horizon     uint64
+	startSeq    uint64
 	done, freed int64
 }
 
@@ -74,13 +74,13 @@ func (j *Job) Run(ctx context.Context) (notes []string, err error) {
 	}
 	j.size, j.gap = Size(before), j.shape.Cut(before)
 	for _, t := range before {
-		j.horizon = max(j.horizon, t.NewestSeq)
+		j.startSeq = max(j.startSeq, t.NewestSeq)
 	}
 	q := newQueue(j.Plan.Cells)
 	if err := j.split(ctx, before, q); err != nil {
 		return nil, err
 	}
-	if err := j.drain(ctx, q); err != nil {
+	if err := j.runSteps(ctx, q); err != nil {
 		return nil, err
 	}
 	return j.finish(ctx, before)
@@ -93,10 +93,10 @@ func (j *Job) split(ctx context.Context, tables []Table, q *queue) error {
 		return nil
 	}
 	for _, t := range j.order.tooWide(tables, q, cmp.Or(j.MaxDraw, 3*j.gap)) {
-		if free, reserve, err := j.Host.Free(); err != nil || !j.Guarded && free-reserve < t.Size+j.gap {
+		if free, reserve, err := j.Runner.Free(); err != nil || !j.Guarded && free-reserve < t.Size+j.gap {
 			return err // the steps will say what is needed
 		}
-		span, err := j.Host.Force(ctx, []Table{t})
+		span, err := j.Runner.Force(ctx, []Table{t})
 		if err == nil {
 			err = j.compact(ctx, Span{Start: span.Start, End: span.Start}, t.Size+j.gap)
 		}
@@ -107,86 +107,88 @@ func (j *Job) split(ctx context.Context, tables []Table, q *queue) error {
 	return nil
 }
 
-// flight is a step that has been given room on the disk.
-type flight struct {
+// admittedStep is a step that has been given room on the disk.
+type admittedStep struct {
 	Step
 	need int64
 }
 
-type landing struct {
-	flight
+type stepResult struct {
+	admittedStep
 	err error
 }
 
-// drain runs the queue's steps, as many at once as there are slots. It returns
+// runSteps runs the queue's steps, as many at once as there are slots. It returns
 // only when none is running.
-func (j *Job) drain(ctx context.Context, q *queue) (err error) {
-	var flying []flight
-	landings := make(chan landing)
+func (j *Job) runSteps(ctx context.Context, q *queue) (err error) {
+	var inProgress []admittedStep
+	results := make(chan stepResult)
 	for {
 		if err == nil {
-			var round []flight
-			if round, err = j.nextRound(ctx, q, flying); err == nil {
+			var round []admittedStep
+			if round, err = j.nextRound(ctx, q, inProgress); err == nil {
 				err = j.force(ctx, round)
 			}
-			for _, f := range round {
+			for _, step := range round {
 				if err == nil {
-					flying = append(flying, f)
-					go func() { landings <- landing{f, Guard(func() error { return j.compact(ctx, f.Span, f.need) })} }()
+					inProgress = append(inProgress, step)
+					go func() {
+						results <- stepResult{step, CatchPanic(func() error { return j.compact(ctx, step.Span, step.need) })}
+					}()
 				}
 			}
 		}
-		if len(flying) == 0 {
+		if len(inProgress) == 0 {
 			return err
 		}
-		l := <-landings
-		flying = slices.DeleteFunc(flying, func(f flight) bool { return f.first == l.first })
-		if l.err == nil {
-			j.done, j.freed = j.done+l.Bytes, j.freed+l.Bytes-l.Live
+		result := <-results
+		inProgress = slices.DeleteFunc(inProgress, func(step admittedStep) bool { return step.first == result.first })
+		if result.err == nil {
+			j.done, j.freed = j.done+result.Bytes, j.freed+result.Bytes-result.Live
 			j.Meter.Reach(j.done)
 		} else if err == nil {
-			err = j.explain(l)
+			err = j.explain(result)
 		}
 	}
 }
 
 // explain puts figures to a step that did not fit.
-func (j *Job) explain(l landing) error {
-	free, reserve, err := j.Host.Free()
-	if need := l.need + reserve; err == nil && store.CodeOf(l.err) == store.CodeNoSpace && need > free {
+func (j *Job) explain(result stepResult) error {
+	free, reserve, err := j.Runner.Free()
+	if need := result.need + reserve; err == nil && store.CodeOf(result.err) == store.CodeNoSpace && need > free {
 		return &store.NoSpaceError{Need: need, Free: free}
 	}
-	return l.err
+	return result.err
 }
 
 // nextRound takes the steps that may start now. With none flying, it waits until
 // one may, or until none is left.
-func (j *Job) nextRound(ctx context.Context, q *queue, flying []flight) ([]flight, error) {
+func (j *Job) nextRound(ctx context.Context, q *queue, inProgress []admittedStep) ([]admittedStep, error) {
 	defer j.Meter.Wait("")
-	for patience := spacePatience; slices.Contains(q.pending, true); {
+	for timeLeft := spaceTimeout; slices.Contains(q.pending, true); {
 		if err := ctx.Err(); err != nil {
 			return nil, context.Cause(ctx)
 		}
-		reason := j.Host.Pressure()
+		reason := j.Runner.Pressure()
 		if reason == "" {
-			round, err := j.admit(q, flying)
+			round, err := j.admit(q, inProgress)
 			full, isFull := errors.AsType[*store.NoSpaceError](err)
-			if patience -= pollEvery; !isFull || patience < 0 {
+			if timeLeft -= pollInterval; !isFull || timeLeft < 0 {
 				return round, err
 			}
 			reason = fmt.Sprintf("waiting for disk space: need %s, free %s", Bytes(full.Need), Bytes(full.Free))
 		}
-		if len(flying) > 0 {
+		if len(inProgress) > 0 {
 			break
 		}
 		j.Meter.Wait(reason)
-		_ = wait.Sleep(ctx, pollEvery) // the loop tests ctx
+		_ = wait.Sleep(ctx, pollInterval) // the loop tests ctx
 	}
 	return nil, nil
 }
 
-func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
-	free, reserve, err := j.Host.Free()
+func (j *Job) admit(q *queue, inProgress []admittedStep) (round []admittedStep, err error) {
+	free, reserve, err := j.Runner.Free()
 	if err != nil {
 		return nil, err
 	}
@@ -195,14 +197,14 @@ func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
 		return nil, err
 	}
 	// Earlier steps, or Pebble's own compactions, may have done more than was planned.
-	bytes, dead := j.order.dropDone(q, tables, j.horizon)
+	bytes, dead := j.order.dropDone(q, tables, j.startSeq)
 	j.done, j.freed = j.done+bytes, j.freed+dead
 	room, slots := free-reserve, j.shape.Slots
 	var running []Step
-	for _, f := range flying {
-		room, running = room-f.need, append(running, f.Step)
+	for _, step := range inProgress {
+		room, running = room-step.need, append(running, step.Step)
 	}
-	writing := j.Host.Writing()
+	writing := j.Runner.Writing()
 	switch {
 	case j.Rate > 0:
 		slots = 1
@@ -213,10 +215,10 @@ func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
 	// Under a writer, steps therefore start together, and share that.
 	together := writing && (j.Rate == 0 || j.Paced)
 	most := j.limit(q, free-reserve, slots, j.Rate > 0 && !together)
-	for len(running) < slots && (len(flying) == 0 || !together) {
+	for len(running) < slots && (len(inProgress) == 0 || !together) {
 		step, found := q.next(most, running, j.gap)
 		// A failed flush cannot be told from a failed compaction, so none is made beside one.
-		if !found || len(step.Force) > 0 && len(flying) > 0 {
+		if !found || len(step.Force) > 0 && len(inProgress) > 0 {
 			break
 		}
 		need := j.order.need(j.shape, tables, j.Plan.Cells, step.Span)
@@ -231,7 +233,7 @@ func (j *Job) admit(q *queue, flying []flight) (round []flight, err error) {
 			return nil, &store.NoSpaceError{Need: need + reserve, Free: free}
 		}
 		q.take(step)
-		room, running, round = room-need, append(running, step), append(round, flight{step, need})
+		room, running, round = room-need, append(running, step), append(round, admittedStep{step, need})
 	}
 	return round, nil
 }
@@ -252,9 +254,9 @@ func (j *Job) limit(q *queue, room int64, slots int, brief bool) limit {
 }
 
 // force marks the tables that a round must rewrite and that are still there.
-func (j *Job) force(ctx context.Context, round []flight) error {
-	for i, f := range round {
-		if len(f.Force) == 0 {
+func (j *Job) force(ctx context.Context, round []admittedStep) error {
+	for i, step := range round {
+		if len(step.Force) == 0 {
 			continue
 		}
 		tables, err := j.DB.Outline()
@@ -262,12 +264,12 @@ func (j *Job) force(ctx context.Context, round []flight) error {
 			return err
 		}
 		live := ids(tables)
-		if force := Select(f.Force, func(t Table) bool { return live[t.ID] }); len(force) > 0 {
-			span, err := j.Host.Force(ctx, j.order.sorted(force))
+		if force := Select(step.Force, func(t Table) bool { return live[t.ID] }); len(force) > 0 {
+			span, err := j.Runner.Force(ctx, j.order.sorted(force))
 			if err != nil {
 				return err
 			}
-			round[i].Span = j.order.join(f.Span, span)
+			round[i].Span = j.order.join(step.Span, span)
 		}
 	}
 	return nil
@@ -282,14 +284,14 @@ func (j *Job) compact(ctx context.Context, span Span, need int64) error {
 			return err
 		}
 		tables = j.order.touching(tables, span)
-		grounded := len(OnLevel(tables, Bottom))
-		if grounded == len(tables) {
+		onBottom := len(OnLevel(tables, Bottom))
+		if onBottom == len(tables) {
 			return nil
 		}
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
-		if err := j.Host.Compact(ctx, span, need); err != nil || grounded > 0 {
+		if err := j.Runner.Compact(ctx, span, need); err != nil || onBottom > 0 {
 			return err
 		}
 	}

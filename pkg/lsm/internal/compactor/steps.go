@@ -88,10 +88,10 @@ func (q *queue) take(step Step) {
 
 // dropDone takes out the cells that have nothing left to do: no table to force,
 // and none above the bottom that is older than horizon. It returns their sizes.
-func (o Order) dropDone(q *queue, tables []Table, horizon uint64) (bytes, dead int64) {
+func (o Order) dropDone(q *queue, tables []Table, startSeq uint64) (bytes, dead int64) {
 	live, needed := ids(tables), make([]bool, len(q.cells))
 	for _, t := range tables {
-		if t.Level != Bottom && t.OldestSeq <= horizon {
+		if t.Level != Bottom && t.OldestSeq <= startSeq {
 			for first, last := o.cellsOf(q.cells, t); first <= last; first++ {
 				needed[first] = true
 			}
@@ -138,15 +138,15 @@ func (s Shape) BaseLevel(tables []Table) int {
 	return base
 }
 
-// draw is what compacting one span takes in.
-type draw struct {
+// stepInputs is what compacting one span takes in.
+type stepInputs struct {
 	// first and last are the cells whose bottom tables it rewrites.
 	first, last int
 	// above is the size of its largest compaction between upper levels.
 	above int64
 }
 
-func (o Order) drawOf(shape Shape, tables []Table, cells []Cell, span Span) (d draw) {
+func (o Order) inputsOf(shape Shape, tables []Table, cells []Cell, span Span) (d stepInputs) {
 	base, reach := shape.BaseLevel(tables), span
 	for level := range Bottom - 1 {
 		drawn := o.drawn(tables, level, span)
@@ -174,7 +174,7 @@ func (o Order) drawOf(shape Shape, tables []Table, cells []Cell, span Span) (d d
 // need is about the most that compacting span writes before it frees anything.
 // That is its largest single compaction, since each frees its inputs.
 func (o Order) need(shape Shape, tables []Table, cells []Cell, span Span) int64 {
-	d := o.drawOf(shape, tables, cells, span)
+	d := o.inputsOf(shape, tables, cells, span)
 	var live int64
 	for _, c := range cells[d.first : d.last+1] {
 		live += c.live()

@@ -40,10 +40,10 @@ func (l LevelLayout) index() store.Index {
 type Target struct {
 	shape Shape
 	// fits remembers the tables that have been read.
-	fits map[placed]bool
+	fits map[tableOnLevel]bool
 }
 
-type placed struct {
+type tableOnLevel struct {
 	id    uint64
 	level int
 }
@@ -66,18 +66,18 @@ func NewTarget(shape Shape, want store.Layout) (*Target, error) {
 				"level %d with %s; restart its owner with matching options, or change the cluster's layout", want, level, got)
 		}
 	}
-	return &Target{shape: shape, fits: map[placed]bool{}}, nil
+	return &Target{shape: shape, fits: map[tableOnLevel]bool{}}, nil
 }
 
 func differs[T comparable](want, have T) bool { return want != *new(T) && want != have }
 
-// Misfits lists the tables whose layout is not their level's.
-func (t *Target) Misfits(ctx context.Context, tables []Table) (misfits []Table, err error) {
+// Mismatched lists the tables whose layout is not their level's.
+func (t *Target) Mismatched(ctx context.Context, tables []Table) (mismatched []Table, err error) {
 	for _, table := range tables {
-		key := placed{table.ID, table.Level}
+		key := tableOnLevel{table.ID, table.Level}
 		fits, known := t.fits[key]
 		if !known {
-			if fits, err = t.judge(table); errors.Is(err, fs.ErrNotExist) {
+			if fits, err = t.matches(table); errors.Is(err, fs.ErrNotExist) {
 				continue // an automatic compaction has replaced it
 			}
 			if err := errors.Join(err, ctx.Err()); err != nil {
@@ -86,13 +86,13 @@ func (t *Target) Misfits(ctx context.Context, tables []Table) (misfits []Table, 
 			t.fits[key] = fits
 		}
 		if !fits {
-			misfits = append(misfits, table)
+			mismatched = append(mismatched, table)
 		}
 	}
-	return misfits, nil
+	return mismatched, nil
 }
 
-func (t *Target) judge(table Table) (bool, error) {
+func (t *Target) matches(table Table) (bool, error) {
 	want := t.shape.Layouts[table.Level]
 	switch {
 	case table.virtual(): // it shows too few properties, and is best made real

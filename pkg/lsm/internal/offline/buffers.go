@@ -44,10 +44,10 @@ func (r *readAhead) ReadAt(p []byte, offset int64) (int, error) {
 // tableWriter writes a table or blob file. Until the MANIFEST names it, that is no
 // part of the store.
 type tableWriter struct {
-	file *os.File
-	disk *Disk
-	kind pebbledir.Kind
-	back disk.Writeback
+	file      *os.File
+	disk      *Disk
+	kind      pebbledir.Kind
+	writeback disk.Writeback
 }
 
 func (w *tableWriter) Write(p []byte) (int, error) {
@@ -56,6 +56,6 @@ func (w *tableWriter) Write(p []byte) (int, error) {
 	}
 	n, err := w.file.Write(p)
 	w.disk.written.Add(int64(n))
-	w.back.Wrote(w.file.Fd(), n, writebackSize)
+	w.writeback.Wrote(w.file.Fd(), n, writebackSize)
 	return n, err
 }

@@ -21,12 +21,12 @@ import (
 
 // compaction is one call of Compact.
 type compaction struct {
-	*session
+	*storeHandle
 	req   store.Request
 	meter *progress.Poller
 
 	// These are set by prepare.
-	found     survey
+	found     inventory
 	room      int64 // the disk space that steps may fill
 	plan      decision
 	baseLevel int
@@ -45,16 +45,16 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 		return store.Result{}, store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
 	}
 	defer c.compacting.Store(false)
-	s, err := begin(ctx, c.driver, c.path, toCompact)
+	s, err := openHandle(ctx, c.driver, c.path, toCompact)
 	if err != nil {
 		return store.Result{}, err
 	}
 	defer s.end()
 
-	if err := s.aimAt(req); err != nil {
+	if err := s.applyTargetLayout(req); err != nil {
 		return store.Result{}, err
 	}
-	job := &compaction{session: s, req: req, meter: progress.StartPoller(req.OnProgress)}
+	job := &compaction{storeHandle: s, req: req, meter: progress.StartPoller(req.OnProgress)}
 	defer job.meter.Stop()
 	job.result.Before, job.result.After = s.size, s.size
 	if err := s.read(ctx, func(db DB, d *Disk) error { return job.prepare(ctx, db, d) }); err != nil {
@@ -75,7 +75,7 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 
 // prepare decides, and looks for damage, while the store is still read-only.
 func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
-	if c.found, err = c.survey(db, d); err != nil {
+	if c.found, err = c.takeInventory(db, d); err != nil {
 		return err
 	}
 	free, err := disk.Free(c.dir.Path)
@@ -94,7 +94,7 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	c.meter.BeginPolling(store.PhaseScan, size, d.read.Load, size)
 	c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.EffortFor(c.req))
 	if err == nil && c.plan.need > free { // the more is dead, the less room it takes
-		c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.Measure)
+		c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.ScanFully)
 	}
 	if err != nil {
 		return err
@@ -153,7 +153,7 @@ func (c *compaction) write(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if err := c.claim(ctx); err != nil {
+	if err := c.createLock(ctx); err != nil {
 		return err
 	}
 	d := c.newDisk(ctx, false)
@@ -162,16 +162,16 @@ func (c *compaction) write(ctx context.Context) error {
 	config := c.ownersConfig(c.found.tables)
 	config.Disk = d
 	bottom := compactor.Size(compactor.OnLevel(c.found.tables, compactor.Bottom))
-	partial := c.plan.Bytes < bottom/2 && (c.found.unflushed > 0 || c.plan.Sprawls(bytes.Compare))
+	partial := c.plan.Bytes < bottom/2 && (c.found.unflushed > 0 || c.plan.HasWideTable(bytes.Compare))
 	switch {
 	// One wide table can draw the whole store into a step.
 	case bottom > 0 && compactor.Size(c.plan.Tables) > c.room:
-		config.cramp(c.size, c.room)
+		config.fitIntoRoom(c.size, c.room)
 		job.MaxDraw = max(c.room/4, 1)
 	case bottom > 0 && c.baseLevel == compactor.Bottom && (c.req.Rate > 0 || partial):
-		config.stage(bottom)
+		config.addIntermediateLevel(bottom)
 	case c.baseLevel == compactor.Bottom-1 && partial:
-		config.narrow()
+		config.narrowTables()
 	}
 	c.meter.Begin(store.PhaseFlush, 0)
 	var notes []string
@@ -185,7 +185,7 @@ func (c *compaction) write(ctx context.Context) error {
 		} else {
 			c.meter.BeginPolling(store.PhaseCompact, c.plan.Bytes, d.read.Load, c.plan.Bytes)
 		}
-		job.DB, job.Host = db, host{db: db, disk: d, reserve: c.found.reserve()}
+		job.DB, job.Runner = db, stepRunner{db: db, disk: d, reserve: c.found.reserve()}
 		if notes, err = job.Run(ctx); err == nil {
 			c.meter.Reach(c.plan.Bytes)
 		}
@@ -198,7 +198,7 @@ func (c *compaction) write(ctx context.Context) error {
 	if c.req.Mode == store.Migrate && c.req.Layout != (store.Layout{PageSize: c.req.Layout.PageSize}) {
 		c.result.Notes = append(c.result.Notes, "give the owner the same layout, or its new tables will have the old one")
 	}
-	if c.plan.tidy {
+	if c.plan.removesObsolete {
 		c.result.Notes = append(c.result.Notes, "obsolete files were removed")
 	}
 	if len(c.wal.Dirs()) > 0 && c.found.unflushed > 0 {
@@ -220,7 +220,7 @@ func (c *compaction) measureAfter() error {
 	c.result.Linked = pebbledir.RemovedButLinked(c.files, files)
 	c.result.After = size + c.result.Linked
 	if c.result.Linked > 0 {
-		c.result.Notes = append(c.result.Notes, compactor.LinksKeep(c.result.Linked))
+		c.result.Notes = append(c.result.Notes, compactor.LinkedNote(c.result.Linked))
 	}
 	return nil
 }

@@ -14,28 +14,28 @@ type decision struct {
 	compactor.Plan
 	// skipped is why no table is rewritten, or empty.
 	skipped string
-	// tidy is set when the store is worth opening for its obsolete files alone.
-	tidy bool
-	// retarget is set when a migration changes the options and no table.
-	retarget       bool
+	// removesObsolete is set when the store is worth opening for its obsolete files alone.
+	removesObsolete bool
+	// changesOptions is set when a migration changes the options and no table.
+	changesOptions bool
 	freed, written int64
 	// need is the least free space that the job can work in.
 	need int64
 }
 
-func (d decision) writes() bool { return d.skipped == "" || d.tidy || d.retarget }
+func (d decision) writes() bool { return d.skipped == "" || d.removesObsolete || d.changesOptions }
 
 // noSpace is the refusal of a job that needs more than the free bytes.
 func (d decision) noSpace(free int64) error {
 	err := &store.NoSpaceError{Need: d.need, Free: free}
 	if d.skipped == "" && d.Linked > 0 {
-		return fmt.Errorf("%w; %s", err, compactor.LinksKeep(d.Linked))
+		return fmt.Errorf("%w; %s", err, compactor.LinkedNote(d.Linked))
 	}
 	return err
 }
 
 // reserve is the room for a new MANIFEST, its growth, and other small files.
-func (s survey) reserve() int64 {
+func (s inventory) reserve() int64 {
 	size := int64(256 << 10)
 	for _, t := range s.tables {
 		size += 2 * int64(len(t.Start)+len(t.End)+64)
@@ -44,9 +44,9 @@ func (s survey) reserve() int64 {
 }
 
 // decide plans a request on the store, which is open read-only.
-func (s *session) decide(ctx context.Context, db DB, req store.Request, found survey, effort compactor.Effort) (decision, error) {
-	question := compactor.Survey{DB: db, Tables: found.tables, Goal: compactor.Goal{Mode: req.Mode}, Effort: effort, Cuttable: true}
-	question.Unflushed = func(visit func(pebbledir.Write)) error {
+func (s *storeHandle) decide(ctx context.Context, db DB, req store.Request, found inventory, effort compactor.Effort) (decision, error) {
+	input := compactor.PlanInput{DB: db, Tables: found.tables, Goal: compactor.Goal{Mode: req.Mode}, Effort: effort, Cuttable: true}
+	input.Unflushed = func(visit func(pebbledir.Write)) error {
 		for _, path := range found.logs {
 			if _, err := pebbledir.ReadLog(path, visit); err != nil {
 				return err
@@ -56,27 +56,27 @@ func (s *session) decide(ctx context.Context, db DB, req store.Request, found su
 	}
 	if req.Mode == store.Migrate {
 		var err error
-		if question.Goal.Target, err = targetOf(db.Shape(), req.Layout); err != nil {
+		if input.Goal.Target, err = targetOf(db.Shape(), req.Layout); err != nil {
 			return decision{}, err
 		}
 	}
-	plan, err := question.Plan(ctx)
-	d := weigh(plan, db.Compare, req, s.size, found)
-	if s.retargeted && !d.writes() {
-		d.retarget, d.need = true, found.reserve()+found.unflushed
+	plan, err := input.Plan(ctx)
+	d := newDecision(plan, db.Compare, req, s.size, found)
+	if s.optionsChanged && !d.writes() {
+		d.changesOptions, d.need = true, found.reserve()+found.unflushed
 	}
 	return d, err
 }
 
-func weigh(plan compactor.Plan, order compactor.Order, req store.Request, size int64, found survey) decision {
+func newDecision(plan compactor.Plan, order compactor.Order, req store.Request, size int64, found inventory) decision {
 	d := decision{Plan: plan, skipped: plan.Skipped(req, size, found.obsolete), need: found.reserve() + found.unflushed}
 	switch obsolete := float64(found.obsolete) / float64(max(size, 1)); {
 	case d.skipped == "":
-		d.need += max(plan.Indivisible(order)+plan.LinkedCost-found.obsolete, 0)
+		d.need += max(plan.MinScratch(order)+plan.LinkedCost-found.obsolete, 0)
 		d.freed, d.written = plan.Freed-plan.Linked+found.obsolete, plan.Written()
 	// Opening writes a MANIFEST, which must not cost more than it gains.
 	case req.Mode != store.Migrate && obsolete >= max(store.WorthRewriting, req.MinGarbage) && found.obsolete > found.reserve():
-		d.tidy, d.freed = true, found.obsolete
+		d.removesObsolete, d.freed = true, found.obsolete
 	default:
 		d.need = 0
 	}

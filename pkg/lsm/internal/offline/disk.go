@@ -22,14 +22,14 @@ import (
 )
 
 const (
-	// nursery is where a file gets its owner before it gets its name. Pebble
+	// tempFileName is where a file gets its owner before it gets its name. Pebble
 	// removes such a file when it opens a store.
-	nursery = "temporary.000000.dbtmp"
+	tempFileName = "temporary.000000.dbtmp"
 	// maxAllowance is how much may be written between looks at the free space.
 	maxAllowance = 4 << 20
-	// spacePatience is how long a write waits for room. Pebble deletes the tables
+	// spaceTimeout is how long a write waits for room. Pebble deletes the tables
 	// that the last step replaced in the background.
-	spacePatience = time.Second
+	spaceTimeout = time.Second
 )
 
 var errReadOnly = errors.New("the store is not open for writing")
@@ -160,7 +160,7 @@ func (d *Disk) Create(path string) (*File, error) {
 }
 
 func createOwned(path string, access disk.Access) (*os.File, error) {
-	temp := filepath.Join(filepath.Dir(path), nursery)
+	temp := filepath.Join(filepath.Dir(path), tempFileName)
 	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
@@ -227,7 +227,7 @@ func (d *Disk) admit(n int) error {
 		case free >= need:
 			d.allowance = min((free-need)/2, maxAllowance)
 			return nil
-		case d.full || time.Since(start) > spacePatience:
+		case d.full || time.Since(start) > spaceTimeout:
 			d.full = true
 			return &store.NoSpaceError{Need: need, Free: free}
 		}

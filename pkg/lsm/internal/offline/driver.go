@@ -58,6 +58,6 @@ type DB interface {
 	// CheckTable verifies the checksum of every block in a table file.
 	CheckTable(path string) error
 	// Write applies the markers atomically and flushes them.
-	Write(markers []Marker) error
+	Write(writes []NoOpWrite) error
 	Close() error
 }

@@ -6,14 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// lockPatience outlasts a holder that is just exiting.
-const lockPatience = 300 * time.Millisecond
+// lockTimeout outlasts a holder that is just exiting.
+const lockTimeout = 300 * time.Millisecond
 
 var errLocked = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is open in another process, or elsewhere in this one; "+
 	"stop its owner first, "+
@@ -26,13 +27,22 @@ func lock(ctx context.Context, dir string, exclusive bool) (*os.File, error) {
 	for start := time.Now(); ; {
 		f, err := tryLock(filepath.Join(dir, "LOCK"), exclusive)
 		if store.CodeOf(err) == store.CodePermission {
-			return nil, fmt.Errorf("%w; run as the store's owner, on a writable file system", err)
+			return nil, withAccessAdvice(err, "run as the store's owner")
 		}
-		if !errors.Is(err, errLocked) || time.Since(start) > lockPatience {
+		if !errors.Is(err, errLocked) || time.Since(start) > lockTimeout {
 			return f, err
 		}
 		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
 			return nil, err
 		}
 	}
+}
+
+// withAccessAdvice adds the way out to a refused access. That is userAdvice, unless the
+// file system is read-only, where no other user would fare better.
+func withAccessAdvice(err error, userAdvice string) error {
+	if errors.Is(err, syscall.EROFS) {
+		return fmt.Errorf("%w; remount the file system read-write, or copy the store to a writable one", err)
+	}
+	return fmt.Errorf("%w; %s", err, userAdvice)
 }

@@ -10,40 +10,40 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
-// Marker is a write that changes no content: a delete of Key, followed by a set
+// NoOpWrite is a write that changes no content: a delete of Key, followed by a set
 // to Value if the key is Live. It is safe only while nobody else writes, and
 // only under the bytewise comparer.
-type Marker struct {
+type NoOpWrite struct {
 	Key, Value []byte
 	Live       bool
 }
 
-// host is compactor.Host for a closed store, whose Disk does the pacing and guarding.
-type host struct {
+// stepRunner is compactor.StepRunner for a closed store, whose Disk does the pacing and guarding.
+type stepRunner struct {
 	db      DB
 	disk    *Disk
 	reserve int64
 }
 
-func (h host) Free() (free, reserve int64, err error) {
-	free, err = disk.Free(h.disk.dir.Path)
-	return free, h.reserve, err
+func (r stepRunner) Free() (free, reserve int64, err error) {
+	free, err = disk.Free(r.disk.dir.Path)
+	return free, r.reserve, err
 }
 
-func (host) Pressure() string { return "" }
-func (host) Writing() bool    { return false }
-func (h host) Compact(ctx context.Context, span compactor.Span, _ int64) error {
-	return h.db.Compact(ctx, span)
+func (stepRunner) Pressure() string { return "" }
+func (stepRunner) Writing() bool    { return false }
+func (r stepRunner) Compact(ctx context.Context, span compactor.Span, _ int64) error {
+	return r.db.Compact(ctx, span)
 }
 
-func (h host) Force(_ context.Context, tables []compactor.Table) (compactor.Span, error) {
-	iter, err := h.db.NewIterator(false)
+func (r stepRunner) Force(_ context.Context, tables []compactor.Table) (compactor.Span, error) {
+	iter, err := r.db.NewIterator(false)
 	if err != nil {
 		return compactor.Span{}, err
 	}
-	markers := make([]Marker, len(tables))
+	writes := make([]NoOpWrite, len(tables))
 	for i, t := range tables {
-		if markers[i], err = markerFor(iter, t); err != nil {
+		if writes[i], err = noOpWriteFor(iter, t); err != nil {
 			break
 		}
 	}
@@ -51,30 +51,30 @@ func (h host) Force(_ context.Context, tables []compactor.Table) (compactor.Span
 		return compactor.Span{}, err
 	}
 	// Tables of different levels may start at the same key.
-	slices.SortFunc(markers, func(a, b Marker) int { return bytes.Compare(a.Key, b.Key) })
-	h.disk.flushing.Store(true)
-	defer h.disk.flushing.Store(false)
-	return compactor.Span{Start: markers[0].Key, End: markers[len(markers)-1].Key}, h.db.Write(markers)
+	slices.SortFunc(writes, func(a, b NoOpWrite) int { return bytes.Compare(a.Key, b.Key) })
+	r.disk.flushing.Store(true)
+	defer r.disk.flushing.Store(false)
+	return compactor.Span{Start: writes[0].Key, End: writes[len(writes)-1].Key}, r.db.Write(writes)
 }
 
-// markerFor prefers a key that does not exist: a second version of a live key,
+// noOpWriteFor prefers a key that does not exist: a second version of a live key,
 // if a kill left it there, could outlive the owner's SingleDelete.
-func markerFor(iter compactor.Iterator, t compactor.Table) (Marker, error) {
+func noOpWriteFor(iter compactor.Iterator, t compactor.Table) (NoOpWrite, error) {
 	for key := successor(t.Start); bytes.Compare(key, t.End) < 0; key = successor(key) {
-		if marker, err := markerAt(iter, key); err != nil || !marker.Live {
-			return marker, err
+		if write, err := noOpWriteAt(iter, key); err != nil || !write.Live {
+			return write, err
 		}
 	}
-	return markerAt(iter, t.Start)
+	return noOpWriteAt(iter, t.Start)
 }
 
-func markerAt(iter compactor.Iterator, key []byte) (Marker, error) {
+func noOpWriteAt(iter compactor.Iterator, key []byte) (NoOpWrite, error) {
 	iter.SetBounds(key, successor(key))
 	if !iter.First() {
-		return Marker{Key: key}, iter.Error()
+		return NoOpWrite{Key: key}, iter.Error()
 	}
 	value, err := iter.ValueAndErr()
-	return Marker{Key: key, Value: bytes.Clone(value), Live: true}, err
+	return NoOpWrite{Key: key, Value: bytes.Clone(value), Live: true}, err
 }
 
 // successor is the next key in bytewise order.
@@ -87,11 +87,11 @@ type Batch[O any] interface {
 }
 
 // Fill adds markers to a batch.
-func Fill[O any](batch Batch[O], markers []Marker) error {
-	for _, m := range markers {
-		err := batch.Delete(m.Key, nil)
-		if err == nil && m.Live {
-			err = batch.Set(m.Key, m.Value, nil)
+func Fill[O any](batch Batch[O], writes []NoOpWrite) error {
+	for _, write := range writes {
+		err := batch.Delete(write.Key, nil)
+		if err == nil && write.Live {
+			err = batch.Set(write.Key, write.Value, nil)
 		}
 		if err != nil {
 			return err

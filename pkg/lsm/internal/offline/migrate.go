@@ -12,9 +12,9 @@ var compressionNames = map[store.Compression]string{
 	store.NoCompression: "NoCompression", store.Snappy: "Snappy", store.Zstd: "ZSTD", store.MinLZ: "MinLZ",
 }
 
-// aimAt makes a migration's target the store's options, from which all else
+// applyTargetLayout makes a migration's target the store's options, from which all else
 // follows. They also replace the OPTIONS file, or the next job would undo this one.
-func (s *session) aimAt(req store.Request) error {
+func (s *storeHandle) applyTargetLayout(req store.Request) error {
 	if req.Mode != store.Migrate {
 		return nil
 	}
@@ -42,7 +42,7 @@ func (s *session) aimAt(req store.Request) error {
 		blockSize, _ := options.Level(compactor.Bottom, "block_size")
 		options = options.WithLevels("index_block_size", blockSize)
 	}
-	s.dir.Options, s.retargeted = options, options.Text != s.dir.Options.Text
+	s.dir.Options, s.optionsChanged = options, options.Text != s.dir.Options.Text
 	return checkOptions(s.dir, s.driver.NoZstd)
 }
 

@@ -14,8 +14,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// session is one call's hold on a store that tamp understands.
-type session struct {
+// storeHandle is one call's hold on a store that tamp understands.
+type storeHandle struct {
 	driver Driver
 	// lock is nil for a store without a LOCK file, until claim.
 	lock *os.File
@@ -31,8 +31,8 @@ type session struct {
 	refusal error
 	// bloomBits is a migration's choice, or 0 for what the tables show.
 	bloomBits int
-	// retargeted is set when a migration has changed dir.Options.
-	retargeted bool
+	// optionsChanged is set when a migration has changed dir.Options.
+	optionsChanged bool
 }
 
 // purpose is what a session is for.
@@ -47,9 +47,9 @@ const (
 	toCompact
 )
 
-// begin locks the store and makes the checks that need no Pebble. It changes
+// openHandle locks the store and makes the checks that need no Pebble. It changes
 // nothing.
-func begin(ctx context.Context, driver Driver, path string, purpose purpose) (_ *session, err error) {
+func openHandle(ctx context.Context, driver Driver, path string, purpose purpose) (_ *storeHandle, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -61,7 +61,7 @@ func begin(ctx context.Context, driver Driver, path string, purpose purpose) (_ 
 	if path, err = filepath.EvalSymlinks(path); err != nil {
 		return nil, err
 	}
-	s := &session{driver: driver}
+	s := &storeHandle{driver: driver}
 	if purpose != toReadUnlocked {
 		s.lock, err = lock(ctx, path, purpose == toCompact)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -83,7 +83,7 @@ func begin(ctx context.Context, driver Driver, path string, purpose purpose) (_ 
 	return s, nil
 }
 
-func (s *session) examine(path string) (err error) {
+func (s *storeHandle) examine(path string) (err error) {
 	if s.dir, err = pebbledir.Identify(path); err != nil {
 		return err
 	}
@@ -115,14 +115,14 @@ func (s *session) examine(path string) (err error) {
 	return nil
 }
 
-func (s *session) end() {
+func (s *storeHandle) end() {
 	if s.lock != nil {
 		unlock(s.lock)
 	}
 }
 
-// claim makes the LOCK file that a copied store may lack, and takes it.
-func (s *session) claim(ctx context.Context) error {
+// createLock makes the LOCK file that a copied store may lack, and takes it.
+func (s *storeHandle) createLock(ctx context.Context) error {
 	if s.lock != nil {
 		return nil
 	}
@@ -140,7 +140,7 @@ func (s *session) claim(ctx context.Context) error {
 	return err
 }
 
-func (s *session) newDisk(ctx context.Context, readOnly bool) *Disk {
+func (s *storeHandle) newDisk(ctx context.Context, readOnly bool) *Disk {
 	return &Disk{
 		ctx: ctx, dir: s.dir, access: s.access, readOnly: readOnly,
 		abandoned: make(chan struct{}), replayed: map[string]bool{},
@@ -149,7 +149,7 @@ func (s *session) newDisk(ctx context.Context, readOnly bool) *Disk {
 
 // read runs use on the store opened read-only. What fails there for no reason of
 // the system's is damage.
-func (s *session) read(ctx context.Context, use func(DB, *Disk) error) error {
+func (s *storeHandle) read(ctx context.Context, use func(DB, *Disk) error) error {
 	config := s.ownersConfig(nil)
 	config.ReadOnly, config.Disk = true, s.newDisk(ctx, true)
 	err := s.open(config, func(db DB) error { return use(db, config.Disk) })
@@ -165,7 +165,7 @@ func (s *session) read(ctx context.Context, use func(DB, *Disk) error) error {
 
 // open runs use on the open store, and closes it. If Pebble panics or gives up,
 // the database cannot be closed; it is cut off from the disk and left behind.
-func (s *session) open(config Config, use func(DB) error) error {
+func (s *storeHandle) open(config Config, use func(DB) error) error {
 	d := config.Disk
 	done := make(chan error, 1)
 	go func() {

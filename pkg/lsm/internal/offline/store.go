@@ -49,16 +49,16 @@ func (c *Store) Preflight(ctx context.Context, req store.Request) error {
 }
 
 func (c *Store) check(ctx context.Context, purpose purpose, req store.Request) error {
-	s, err := begin(ctx, c.driver, c.path, purpose)
+	s, err := openHandle(ctx, c.driver, c.path, purpose)
 	if err != nil {
 		return err
 	}
 	defer s.end()
-	if err := s.aimAt(req); err != nil {
+	if err := s.applyTargetLayout(req); err != nil {
 		return err
 	}
 	err = s.read(ctx, func(db DB, d *Disk) error {
-		_, err := s.survey(db, d)
+		_, err := s.takeInventory(db, d)
 		if err == nil && req.Mode == store.Migrate {
 			_, err = targetOf(db.Shape(), req.Layout)
 		}
@@ -78,21 +78,21 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 	if err != nil {
 		return store.Estimate{}, err
 	}
-	s, err := begin(ctx, c.driver, c.path, toRead)
+	s, err := openHandle(ctx, c.driver, c.path, toRead)
 	if err != nil {
 		return store.Estimate{}, err
 	}
 	defer s.end()
-	if err := s.aimAt(req); err != nil {
+	if err := s.applyTargetLayout(req); err != nil {
 		return store.Estimate{}, err
 	}
 	var estimate store.Estimate
 	err = s.read(ctx, func(db DB, d *Disk) error {
-		found, err := s.survey(db, d)
+		found, err := s.takeInventory(db, d)
 		if err != nil {
 			return err
 		}
-		plan, err := s.decide(ctx, db, req, found, compactor.Measure)
+		plan, err := s.decide(ctx, db, req, found, compactor.ScanFully)
 		free, errFree := disk.Free(s.dir.Path)
 		estimate = store.Estimate{
 			Before: s.size, Live: max(s.size-plan.Garbage-found.obsolete, 0),
@@ -142,13 +142,13 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 }
 
 func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info) error {
-	s, err := begin(ctx, c.driver, c.path, toRead)
+	s, err := openHandle(ctx, c.driver, c.path, toRead)
 	if err != nil {
 		return err
 	}
 	defer s.end()
 	return s.read(ctx, func(db DB, d *Disk) error {
-		found, err := s.survey(db, d)
+		found, err := s.takeInventory(db, d)
 		if err != nil {
 			return err
 		}
@@ -181,18 +181,18 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 
 // discountLinks takes from the reclaimable bytes what links would keep on the disk
 // after a rewrite.
-func (s *session) discountLinks(ctx context.Context, db DB, found survey, info *store.Info) error {
+func (s *storeHandle) discountLinks(ctx context.Context, db DB, found inventory, info *store.Info) error {
 	if !slices.ContainsFunc(found.tables, func(t compactor.Table) bool { return t.Linked }) {
 		return nil
 	}
-	effort := compactor.Glance
+	effort := compactor.PropertiesOnly
 	if info.Exact {
-		effort = compactor.Decide
+		effort = compactor.ScanUntilDecided
 	}
 	plan, err := s.decide(ctx, db, store.Request{Mode: store.Reclaim}, found, effort)
 	if plan.Linked > 0 {
 		info.Reclaimable = max(info.Reclaimable-plan.Linked, found.obsolete)
-		info.Notes = append(info.Notes, "after a rewrite, "+compactor.LinksKeep(plan.Linked))
+		info.Notes = append(info.Notes, "after a rewrite, "+compactor.LinkedNote(plan.Linked))
 	}
 	return err
 }
@@ -205,7 +205,7 @@ type garbage struct {
 }
 
 // measure finds the garbage, by a scan if asked or if the store is small.
-func measure(ctx context.Context, db DB, found survey, exact bool) (garbage, error) {
+func measure(ctx context.Context, db DB, found inventory, exact bool) (garbage, error) {
 	if exact || compactor.Size(found.tables) <= smallStore {
 		content, err := compactor.Scan(ctx, db, false)
 		return garbage{bytes: content.GarbageBeside(found.tables, found.unflushed), exact: true}, err

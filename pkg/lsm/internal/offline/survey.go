@@ -7,8 +7,8 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
-// survey is what a read-only opening shows.
-type survey struct {
+// inventory is what a read-only opening shows.
+type inventory struct {
 	tables []compactor.Table
 	// logs are the paths of those with writes that are in no table.
 	logs []string
@@ -17,20 +17,20 @@ type survey struct {
 	unflushed, obsolete int64
 }
 
-// survey lists the tables, and refuses those that tamp does not understand.
-func (s *session) survey(db DB, d *Disk) (found survey, err error) {
+// inventory lists the tables, and refuses those that tamp does not understand.
+func (s *storeHandle) takeInventory(db DB, d *Disk) (found inventory, err error) {
 	if found.tables, err = db.Tables(); err != nil {
-		return survey{}, err
+		return inventory{}, err
 	}
 	if err := checkTables(found.tables, s.driver.NoZstd); err != nil {
-		return survey{}, err
+		return inventory{}, err
 	}
 	used := map[string]int64{}
 	found.logs = d.replayedLogs()
 	for _, path := range found.logs {
 		log, err := pebbledir.ReadLog(path, nil)
 		if err != nil {
-			return survey{}, err
+			return inventory{}, err
 		}
 		found.unflushed += log.Used
 		used[filepath.Base(path)] = log.Used

@@ -61,11 +61,10 @@ func openHere(path string) bool {
 // checkWritable fails unless this process can make files in dir for owner.
 func checkWritable(dir string, owner disk.Owner) error {
 	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil {
-		return store.Errorf(store.CodePermission, "cannot write in the store's directory: %w; "+
-			"run as its owner, on a writable file system", err)
+		return store.Errorf(store.CodePermission, "cannot write in the store's directory: %w", withAccessAdvice(err, "run as its owner"))
 	}
 	if err := unix.Access(filepath.Join(dir, "LOCK"), unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return store.Errorf(store.CodePermission, "cannot write the store's LOCK file: %w; run as its owner, or as root", err)
+		return store.Errorf(store.CodePermission, "cannot write the store's LOCK file: %w", withAccessAdvice(err, "run as its owner, or as root"))
 	}
 	info, err := os.Stat(dir)
 	if err != nil {

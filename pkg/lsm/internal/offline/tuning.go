@@ -12,12 +12,12 @@ import (
 
 const (
 	maxConcurrency = 4
-	// minCrampedTable keeps a full disk from breeding thousands of tiny tables.
-	minCrampedTable = 32 << 10
+	// minTableSize keeps a full disk from breeding thousands of tiny tables.
+	minTableSize = 32 << 10
 )
 
 // ownersConfig is the owner's options, with the filters that tables show.
-func (s *session) ownersConfig(tables []compactor.Table) Config {
+func (s *storeHandle) ownersConfig(tables []compactor.Table) Config {
 	dir := s.dir
 	config := Config{Dir: dir, WAL: s.wal, Concurrency: min(runtime.GOMAXPROCS(0), maxConcurrency)}
 	for level := range config.Levels {
@@ -31,10 +31,10 @@ func (s *session) ownersConfig(tables []compactor.Table) Config {
 	return config
 }
 
-// cramp sends tables down through every level and has them cut small on the way.
+// fitIntoRoom sends tables down through every level and has them cut small on the way.
 // Pebble ends a table once it spans ten times the target size of data two levels
 // down, and that bounds the step which merges it into the bottom.
-func (c *Config) cramp(storeSize, room int64) {
+func (c *Config) fitIntoRoom(storeSize, room int64) {
 	// Pebble counts target sizes from the base level, which follows the store's
 	// size. Bottom tables keep the size they would have had.
 	baseSize := cmp.Or(c.Dir.Options.Int("Options", "lbase_max_bytes"), 64<<20)
@@ -42,28 +42,28 @@ func (c *Config) cramp(storeSize, room int64) {
 	for size := storeSize * 9 / 10; depth < compactor.Bottom && size > baseSize; size /= 10 {
 		depth++
 	}
-	c.Levels[compactor.Bottom].TableSize = max(min(c.Levels[depth].TableSize, room/4), minCrampedTable)
+	c.Levels[compactor.Bottom].TableSize = max(min(c.Levels[depth].TableSize, room/4), minTableSize)
 	for level := 1; level < compactor.Bottom; level++ {
-		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), minCrampedTable)
+		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), minTableSize)
 	}
 	c.BaseLevelSize, c.Concurrency = 1, 1
 }
 
-// stage keeps level 0 from merging straight into the bottom, as it does in a small
+// addIntermediateLevel keeps level 0 from merging straight into the bottom, as it does in a small
 // store. One wide table would make that a single step, which rewrites
 // everything, and which a cancel undoes.
-func (c *Config) stage(storeSize int64) {
+func (c *Config) addIntermediateLevel(storeSize int64) {
 	const steps = 16
 	c.BaseLevelSize = storeSize / 2
 	c.Levels[2].TableSize = c.Levels[1].TableSize
-	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, storeSize/steps/10), minCrampedTable)
+	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, storeSize/steps/10), minTableSize)
 }
 
-// narrow has level 0 cut into pieces that each lie over about one bottom table,
+// narrowTables has level 0 cut into pieces that each lie over about one bottom table,
 // so that garbage in one place takes few clean neighbours along. In a larger
 // store than this is for, they would not matter.
-func (c *Config) narrow() {
-	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, c.Levels[2].TableSize/10), minCrampedTable)
+func (c *Config) narrowTables() {
+	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, c.Levels[2].TableSize/10), minTableSize)
 }
 
 // optionsLayout is what the OPTIONS file says of a level's layout.

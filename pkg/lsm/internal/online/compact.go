@@ -30,28 +30,28 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 		return err
 	}
 	c.result.Before = before.size
-	host := newHost(openCtx, c.db, c.req.Rate)
+	runner := newStepRunner(openCtx, c.db, c.req.Rate)
 	if c.db.Stats().Unflushed {
 		c.meter.Begin(store.PhaseFlush, 0)
-		if err := host.flush(ctx); err != nil {
+		if err := runner.flush(ctx); err != nil {
 			return err
 		}
 	}
-	survey, _, err := c.survey(c.req)
+	input, _, err := c.planInput(c.req)
 	if err != nil {
 		return err
 	}
-	size := compactor.Size(survey.Tables)
+	size := compactor.Size(input.Tables)
 	c.meter.Begin(store.PhaseScan, size)
-	survey.OnCell = c.meter.Reach
-	plan, err := survey.Plan(ctx)
+	input.OnCell = c.meter.Reach
+	plan, err := input.Plan(ctx)
 	if err != nil {
 		return err
 	}
 	c.meter.Reach(size)
 	c.result.Skipped = plan.Skipped(c.req, before.size, 0)
 
-	if err := c.verified(ctx, func() error { return c.rewrite(ctx, host, plan) }); err != nil {
+	if err := c.verified(ctx, func() error { return c.rewrite(ctx, runner, plan) }); err != nil {
 		return err
 	}
 	after, pinned, err := measureSettled(ctx, c.db)
@@ -62,7 +62,7 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	c.result.Linked = pebbledir.RemovedButLinked(before.files, after.files)
 	c.result.After += c.result.Linked
 	if c.result.Linked > 0 {
-		c.note(compactor.LinksKeep(c.result.Linked))
+		c.note(compactor.LinkedNote(c.result.Linked))
 	}
 	stats := c.db.Stats()
 	if stats.Logs > max(after.size/4, 16<<20) {
@@ -79,26 +79,26 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 
 func (c *compaction) note(text string) { c.result.Notes = append(c.result.Notes, text) }
 
-func (c *compaction) rewrite(ctx context.Context, host *host, plan compactor.Plan) error {
+func (c *compaction) rewrite(ctx context.Context, runner *stepRunner, plan compactor.Plan) error {
 	if c.result.Skipped != "" {
 		switch {
-		case plan.Misfits > 0:
-			c.note(plan.Unmigrated(plan.Misfits))
-		case plan.Stuck > 0 && plan.NoForce != "":
-			c.note(plan.Unreclaimed(plan.Stuck))
+		case plan.Mismatched > 0:
+			c.note(plan.UnmigratedNote(plan.Mismatched))
+		case plan.Unreachable > 0 && plan.NoForce != "":
+			c.note(plan.UnreclaimedNote(plan.Unreachable))
 		}
 		return nil
 	}
-	ctx, detach := host.attach(ctx, c.gates)
+	ctx, detach := runner.attach(ctx, c.gates)
 	defer detach()
-	c.meter.BeginPolling(store.PhaseCompact, plan.Bytes, host.progress(), plan.Written())
-	job := compactor.Job{DB: c.db, Host: host, Plan: plan, Meter: c.meter, Rate: c.req.Rate, Paced: host.gate != nil}
+	c.meter.BeginPolling(store.PhaseCompact, plan.Bytes, runner.progress(), plan.Written())
+	job := compactor.Job{DB: c.db, Runner: runner, Plan: plan, Meter: c.meter, Rate: c.req.Rate, Paced: runner.gate != nil}
 	notes, err := job.Run(ctx)
 	if err != nil {
 		return err
 	}
 	c.meter.Reach(plan.Bytes)
-	c.result.Notes, c.result.Written = notes, host.compacted()
+	c.result.Notes, c.result.Written = notes, runner.compacted()
 	if plan.Snapshot != 0 {
 		c.result.Pinned, err = c.keptForSnapshots(plan)
 	}

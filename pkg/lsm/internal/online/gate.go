@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/ratelimit"
 )
 
@@ -76,8 +77,8 @@ func (g *Gates) jobs() []int {
 type Gate struct {
 	gates *Gates
 	job   atomic.Pointer[gateJob]
-	// hurry lifts the rate.
-	hurry atomic.Bool
+	// unpaced lifts the rate.
+	unpaced atomic.Bool
 }
 
 type gateJob struct {
@@ -88,16 +89,28 @@ type gateJob struct {
 }
 
 func (g *Gate) open(ctx context.Context, rate int64) {
-	g.hurry.Store(false)
+	g.unpaced.Store(false)
 	g.job.Store(&gateJob{ctx: ctx, pacer: ratelimit.New(rate), slice: int(min(max(cmp.Or(rate, math.MaxInt32)/50, 1), 1<<20))})
 }
 
 func (g *Gate) close() { g.job.Store(nil) }
 
-// Paces reports whether a job with a rate is running.
-func (g *Gate) Paces() bool {
-	job := g.job.Load()
-	return job != nil && job.pacer != nil
+// File is what a gate needs of either version's vfs.File.
+type File interface {
+	Write(p []byte) (int, error)
+	Fd() uintptr
+}
+
+// Write writes bytes that Admit has let through to a compaction's file. While a job with
+// a rate runs, it also hands the file to the disk in small pieces, which writeback counts.
+// The owner's syncs queue behind those pieces, and Pebble's own are four times as large.
+func (g *Gate) Write(file File, writeback *disk.Writeback, p []byte) (int, error) {
+	const pieceSize = 128 << 10
+	n, err := file.Write(p)
+	if job := g.job.Load(); job != nil && job.pacer != nil {
+		writeback.Wrote(file.Fd(), n, pieceSize)
+	}
+	return n, err
 }
 
 // Admit holds a write of n bytes to the job's rate, and refuses it once the job
@@ -108,7 +121,7 @@ func (g *Gate) Admit(n int) bool {
 		switch {
 		case job == nil:
 			return true
-		case g.hurry.Load():
+		case g.unpaced.Load():
 			return job.ctx.Err() == nil
 		case job.pacer.Wait(job.ctx, min(n, job.slice)) != nil:
 			return g.job.Load() != job
@@ -121,7 +134,7 @@ func (g *Gate) Admit(n int) bool {
 // quiesce waits for the compactions that were running when the job was cancelled.
 // Pebble v2's Compact does not.
 func (g *Gate) quiesce(db DB) {
-	var doomed []int
+	var cancelledJobs []int
 	listed := false
 	// The limit is for compactions of other databases that share the options.
 	for start := time.Now(); time.Since(start) < time.Minute; time.Sleep(time.Millisecond) {
@@ -132,8 +145,8 @@ func (g *Gate) quiesce(db DB) {
 			return
 		case active > len(running): // one has yet to announce its start, or is clearing up
 		case !listed:
-			doomed, listed = running, true
-		case !slices.ContainsFunc(doomed, func(job int) bool { return slices.Contains(running, job) }):
+			cancelledJobs, listed = running, true
+		case !slices.ContainsFunc(cancelledJobs, func(job int) bool { return slices.Contains(running, job) }):
 			return
 		}
 	}

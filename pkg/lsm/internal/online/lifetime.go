@@ -67,7 +67,7 @@ func (l *lifetime) use(callerCtx context.Context, db DB, work func(call) error) 
 	ctx, cancel := withCancelBy(callerCtx, attachedCtx)
 	defer cancel()
 
-	err = compactor.Guard(func() error { return work(call{openCtx: openCtx, attachedCtx: attachedCtx, ctx: ctx}) })
+	err = compactor.CatchPanic(func() error { return work(call{openCtx: openCtx, attachedCtx: attachedCtx, ctx: ctx}) })
 	switch {
 	case err == nil || store.CodeOf(err) == store.CodeMismatch:
 		return err
@@ -110,7 +110,7 @@ func (r *reporter) report(attachedCtx context.Context, progress store.Progress) 
 	done := make(chan struct{})
 	r.running.Go(func() {
 		defer close(done)
-		r.err = compactor.Guard(func() error {
+		r.err = compactor.CatchPanic(func() error {
 			r.callback(progress)
 			return nil
 		})

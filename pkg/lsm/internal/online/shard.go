@@ -22,10 +22,10 @@ type DB interface {
 	Stats() Stats
 	// StartFlush gives a channel that is closed when the memtables are in tables.
 	StartFlush() (<-chan struct{}, error)
-	// NoMarkers is why Mark must not be called, or empty.
-	NoMarkers(tables []compactor.Table) string
-	// Mark unsets a range key that nobody sets, from each key to the next possible.
-	Mark(keys [][]byte) error
+	// WhyNoForce is why Mark must not be called, or empty.
+	WhyNoForce(tables []compactor.Table) string
+	// WriteNoOps unsets a range key that nobody sets, from each key to the next possible.
+	WriteNoOps(keys [][]byte) error
 	// Snapshot keeps the present content readable until release.
 	Snapshot() (content compactor.Source, release func() error)
 	// Files is the file system. Dir is the store's directory in it.
@@ -128,18 +128,18 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 		return estimate, err
 	}
 	err = s.use(ctx, s.db, func(c call) error {
-		survey, usage, err := s.survey(req)
+		input, usage, err := s.planInput(req)
 		if err != nil {
 			return err
 		}
 		stats := s.db.Stats()
 		if req.Mode != store.Migrate {
-			survey.Effort, survey.Blind = compactor.Measure, stats.Unflushed && compactor.Size(survey.Tables) <= mostToScan
+			input.Effort, input.UnlistedWrites = compactor.ScanFully, stats.Unflushed && compactor.Size(input.Tables) <= mostToScan
 		}
-		plan, err := survey.Plan(c.ctx)
+		plan, err := input.Plan(c.ctx)
 		estimate = store.Estimate{
 			Before: usage.size, Live: max(usage.size-plan.Garbage, 0), Linked: plan.Linked,
-			LowerBound: stats.Unflushed && !survey.Blind && req.Mode != store.Migrate,
+			LowerBound: stats.Unflushed && !input.UnlistedWrites && req.Mode != store.Migrate,
 		}
 		if err == nil {
 			estimate.FreeDisk, err = s.db.Files().Free(s.db.Dir())
@@ -161,18 +161,18 @@ func (s *Shard) goal(req store.Request) (goal compactor.Goal, err error) {
 	return goal, err
 }
 
-func (s *Shard) survey(req store.Request) (survey compactor.Survey, _ usage, err error) {
-	survey = compactor.Survey{DB: s.db, Effort: compactor.EffortFor(req)}
-	if survey.Goal, err = s.goal(req); err != nil {
-		return survey, usage{}, err
+func (s *Shard) planInput(req store.Request) (input compactor.PlanInput, _ usage, err error) {
+	input = compactor.PlanInput{DB: s.db, Effort: compactor.EffortFor(req)}
+	if input.Goal, err = s.goal(req); err != nil {
+		return input, usage{}, err
 	}
-	if survey.Tables, err = s.db.Tables(); err != nil {
-		return survey, usage{}, err
+	if input.Tables, err = s.db.Tables(); err != nil {
+		return input, usage{}, err
 	}
-	survey.Goal.NoForce = s.db.NoMarkers(survey.Tables)
+	input.Goal.NoForce = s.db.WhyNoForce(input.Tables)
 	used, err := measure(s.db)
-	compactor.ShareOutFiles(survey.Tables, used.files)
-	return survey, used, err
+	compactor.ShareOutFiles(input.Tables, used.files)
+	return input, used, err
 }
 
 // ErrClosed and ErrReadOnly are the failures of DB.Ready.

@@ -88,7 +88,7 @@ func list(fileSystem Files, dir string) ([]pebbledir.File, error) {
 // replaced. What then remains of them is pinned: an iterator holds it, or the
 // owner paces deletions.
 func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err error) {
-	const patience = 2 * time.Second
+	const deletionTimeout = 2 * time.Second
 	for start := time.Now(); ; {
 		// Listed first, so that a table made in between is not taken for a dead one.
 		tables, err := db.Outline()
@@ -104,10 +104,10 @@ func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err e
 			return used, stats.Zombies, nil
 		}
 		// Pebble holds files in passing too: to load their statistics, or to compact.
-		if time.Since(start) > patience/5 && (dead <= stats.Zombies || stats.Compactions > 0) {
+		if time.Since(start) > deletionTimeout/5 && (dead <= stats.Zombies || stats.Compactions > 0) {
 			return used, stats.Zombies, nil
 		}
-		if time.Since(start) > patience {
+		if time.Since(start) > deletionTimeout {
 			return used, dead, nil
 		}
 		if err := wait.Sleep(ctx, 2*time.Millisecond+time.Since(start)/4); err != nil {
