@@ -5,12 +5,17 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 // Store is whatever store a path holds when a job starts. It keeps nothing
 // open between jobs. A program that uses it must hand ChildCommand to RunChild.
 type Store struct {
+	// InPlace has a bbolt file shrunk in place even where its copy would fit. It must be
+	// set before the first call.
+	InPlace bool
+
 	path       string
 	compacting sync.Mutex
 	spare      atomic.Pointer[child]
@@ -84,6 +89,9 @@ func (s *Store) run(ctx context.Context, t task, onProgress func(store.Progress)
 		return outcome{}, err
 	case kind == store.Pebble: // Pebble ends its process on some I/O errors
 		return s.runInChild(ctx, t, onProgress)
+	}
+	if file, ok := found.(*bolt.ClosedStore); ok && s.InPlace {
+		found = file.InPlace()
 	}
 	return t.run(ctx, found, onProgress)
 }

@@ -16,10 +16,11 @@ import (
 
 const drainTimeout = 5 * time.Second
 
-var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for %v, and this system must close the file to replace it; try again", drainTimeout)
+var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for %v, and the file must be closed for this compaction; try again", drainTimeout)
 
-// compactBlocking is Compact where an open file cannot be replaced.
-func (db *DB) compactBlocking(ctx context.Context, req store.Request) (result store.Result, err error) {
+// compactBlocking closes the file, compacts it, and opens it again. Why is the reason for
+// that, for the result's notes.
+func (db *DB) compactBlocking(ctx context.Context, req store.Request, why string) (result store.Result, err error) {
 	start := time.Now()
 	err = db.whileClosed(ctx, func() (err error) {
 		closed := Closed(db.path)
@@ -28,7 +29,7 @@ func (db *DB) compactBlocking(ctx context.Context, req store.Request) (result st
 		return err
 	})
 	result.Pause = time.Since(start)
-	result.Notes = append(result.Notes, "this system cannot replace an open file, so readers and writers waited throughout")
+	result.Notes = append(result.Notes, why+", so readers and writers waited throughout")
 	return result, err
 }
 

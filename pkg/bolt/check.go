@@ -5,7 +5,6 @@ import (
 	"errors"
 
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
-	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -13,8 +12,8 @@ import (
 const quickScan = 64 << 20
 
 // Check makes every refusal of Compact that needs no scan: the file is not bbolt,
-// holds other data too, is locked, hard-linked or truncated, or this user could not
-// replace it and keep its owner. A small file is scanned too. It changes nothing.
+// holds other data too, is locked, hard-linked or truncated, or this user may not
+// write it. A small file is scanned too. It changes nothing.
 func (s *ClosedStore) Check(ctx context.Context) error {
 	return s.with(ctx, toCheck, func(src *source) (err error) {
 		if src.tree.Size() <= quickScan {
@@ -28,10 +27,11 @@ func (s *ClosedStore) Check(ctx context.Context) error {
 // refusals that would stand once the owner has stopped, so that nobody stops it in
 // vain. It changes nothing.
 func (s *ClosedStore) Preflight(ctx context.Context, req store.Request) error {
-	if _, err := req.Normalize(); err != nil {
+	req, err := req.Normalize()
+	if err != nil {
 		return err
 	}
-	if err := s.Check(ctx); !errors.Is(err, store.CodeLocked) {
+	if err := s.Check(ctx); err != nil && !errors.Is(err, store.CodeLocked) {
 		return err
 	}
 	src, err := openFile(s.path, toInspect)
@@ -41,17 +41,19 @@ func (s *ClosedStore) Preflight(ctx context.Context, req store.Request) error {
 	defer src.close()
 	// What the owner is writing at this instant can look like damage, and it can
 	// write past the last page, so only the format counts here.
-	if _, err := page.ReadMeta(src.file, src.info.Size()); errors.Is(err, store.CodeUnsupported) {
+	meta, err := page.ReadMeta(src.file, src.info.Size())
+	if errors.Is(err, store.CodeUnsupported) {
 		return err
 	}
-	return swap.CheckReplaceable(src.path, src.file)
+	changesPageSize := targetPageSize(req) != 0 && targetPageSize(req) != meta.PageSize
+	why, err := src.whyInPlace(s.inPlace)
+	if why != "" && changesPageSize {
+		return errNeedsCopy(why)
+	}
+	return err
 }
 
-// checkCompactable makes the refusals of a locked file that do not keep it from
-// being read.
-func (s *source) checkCompactable(ctx context.Context, meta page.Meta) error {
-	if err := page.CheckTail(ctx, s.file, meta, s.info.Size()); err != nil {
-		return err
-	}
-	return swap.CheckReplaceable(s.path, s.file)
+// checkTail refuses a locked file that holds other data after its last page.
+func (s *source) checkTail(ctx context.Context) error {
+	return page.CheckTail(ctx, s.file, s.tree.Meta, s.info.Size())
 }

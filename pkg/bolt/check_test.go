@@ -13,8 +13,8 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/bolttest"
 	"github.com/tamp/tamp/pkg/bolt"
-	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/store"
 )
 

@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -32,6 +33,8 @@ func Recognize(path string) (bool, error) {
 type ClosedStore struct {
 	path string
 	hook swap.Hook
+	// inPlace is set when the caller has asked for the file to be shrunk in place.
+	inPlace bool
 
 	compacting atomic.Bool
 	// turn keeps calls from mistaking each other's lock for an owner's.
@@ -71,6 +74,12 @@ func (s *ClosedStore) with(ctx context.Context, purpose purpose, use func(*sourc
 		return err
 	}
 	defer src.close()
+	if purpose >= toCheck {
+		_, err := src.whyInPlace(s.inPlace)
+		if err := cmp.Or(src.checkTail(ctx), err); err != nil {
+			return err
+		}
+	}
 	return use(src)
 }
 
@@ -87,12 +96,17 @@ func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Es
 		if err != nil {
 			return err
 		}
-		refusal := src.checkCompactable(ctx, src.tree.Meta)
+		size := src.sizes(plan)
+		method, refusal := src.chooseMethod(req, size, s.inPlace)
+		if skipReason(req, size) != "" { // then the free space does not matter
+			_, refusal = src.whyInPlace(s.inPlace)
+		}
+		refusal = cmp.Or(src.checkTail(ctx), refusal)
 		if refusal == nil { // another reader would keep a compaction out
 			refusal = swap.Lock(ctx, src.file, disk.Exclusive)
 		}
-		estimate, err = estimateOf(req, src.sizes(plan), src.path, 0, refusal)
-		return errors.Join(err, ctx.Err())
+		estimate = estimateOf(req, size, method, 0, refusal)
+		return ctx.Err()
 	})
 	return estimate, err
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/tamp/tamp/internal/base/disk/disktest"
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/bolttest"
 	"github.com/tamp/tamp/pkg/bolt"
-	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -287,22 +287,30 @@ func TestNearlyFullDisk(t *testing.T) {
 	bolttest.Update(t, path, small, bolttest.Fill(0, 1000, 100_000, 1), bolttest.Thin(0, 1000, 20))
 	size := bolttest.Size(t, path)
 
+	// Only a migration has no other way than a copy.
+	migrate := store.Request{Mode: store.Migrate, Layout: store.Layout{PageSize: 2 * pageSize}}
 	disktest.Leave(t, dir, 1<<20)
-	_, err := bolt.At(path, swap.StepCreate, func() error { return errors.New("began to write") }).Compact(t.Context(), store.Request{})
+	_, err := bolt.At(path, swap.StepCreate, func() error { return errors.New("began to write") }).Compact(t.Context(), migrate)
 	if refusal, ok := errors.AsType[*store.NoSpaceError](err); !ok || refusal.Free != 1<<20 || refusal.Need < 5e6 || refusal.Need > 6e6 {
-		t.Fatalf("got %v", err)
+		t.Fatalf("got %v, want a need of 5 to 6 MB with 1 MiB free", err)
 	}
 
+	fillsDuringTheCopy := bolt.At(path, swap.StepCopy, func() error {
+		disktest.Leave(t, dir, 1<<20)
+		return nil
+	})
 	disktest.Leave(t, dir, 30<<20)
-	_, err = bolt.At(path, swap.StepCopy, func() error { disktest.Leave(t, dir, 1<<20); return nil }).Compact(t.Context(), store.Request{})
+	_, err = fillsDuringTheCopy.Compact(t.Context(), migrate)
 	wantError(t, err, store.CodeNoSpace, "write the copy")
 	if _, err := os.Stat(swap.TempPath(path)); err == nil {
 		t.Fatal("the copy was left behind")
 	}
 
 	disktest.Leave(t, dir, 30<<20)
-	if result := compact(t, path, store.Request{}); result.Before != size || result.After > 6e6 {
-		t.Errorf("result = %+v", result)
+	content := bolttest.Content(t, path)
+	result, err := fillsDuringTheCopy.Compact(t.Context(), store.Request{})
+	if err != nil || result.Before != size || result.After > 6e6 || bolttest.Content(t, path) != content {
+		t.Errorf("got %+v, %v; want the file shrunk in place to under 6 MB, with its content", result, err)
 	}
 }
 

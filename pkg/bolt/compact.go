@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"runtime"
 	"time"
 
@@ -23,13 +22,16 @@ import (
 // Compact replaces the file with a dense copy that it has compared with it, or
 // leaves it alone and says why in Result.Skipped. It first makes the checks of
 // Check. Only Migrate can make the file larger.
+//
+// When the copy does not fit on the disk, or cannot be renamed over the file, Compact
+// shrinks the file in place instead, and says so in Result.Notes.
 func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Result, error) {
 	start := time.Now()
 	req, err := req.Normalize()
 	if err != nil {
 		return store.Result{}, err
 	}
-	j := job{req: req, hook: s.hook, meter: meter{report: req.OnProgress}}
+	j := job{req: req, inPlace: s.inPlace, hook: s.hook, meter: meter{report: req.OnProgress}}
 	err = s.with(ctx, toCompact, func(src *source) error {
 		j.src = src
 		return j.run(ctx)
@@ -40,12 +42,13 @@ func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Res
 
 // job is one compaction of a closed file.
 type job struct {
-	req    store.Request
-	hook   swap.Hook
-	meter  meter
-	src    *source
-	plan   pack.Plan
-	result store.Result
+	req     store.Request
+	inPlace bool
+	hook    swap.Hook
+	meter   meter
+	src     *source
+	plan    pack.Plan
+	result  store.Result
 }
 
 // run scans the file, and rewrites it if that is worth while.
@@ -57,7 +60,8 @@ func (j *job) run(ctx context.Context) (err error) {
 	}
 	j.meter.finish()
 	// Not before the scan: beside a damaged store, an old copy may be precious.
-	if err := swap.RemoveLeftover(j.src.path); err != nil {
+	// One in a directory that this user cannot write has to stay.
+	if err := swap.RemoveLeftover(j.src.path); err != nil && store.CodeOf(err) != store.CodePermission {
 		return fmt.Errorf("remove an earlier run's copy: %w", err)
 	}
 	j.result.Skipped = skipReason(j.req, j.src.sizes(j.plan))
@@ -68,18 +72,19 @@ func (j *job) run(ctx context.Context) (err error) {
 		}
 		return err
 	}
-	if err := j.checkSpace(); err != nil {
+	m, err := j.src.chooseMethod(j.req, j.src.sizes(j.plan), j.inPlace)
+	if err != nil {
 		return err
 	}
-	return j.rewrite(ctx)
-}
-
-func (j *job) checkSpace() error {
-	free, err := disk.Free(filepath.Dir(j.src.path))
-	if need := scratchFor(j.plan.Meta.Size()); err == nil && free < need {
-		return &store.NoSpaceError{Need: need, Free: free}
+	if m.whyInPlace == "" {
+		err = j.rewrite(ctx)
+		// A quota, or another program's writes, can leave less room than there seemed to be.
+		if store.CodeOf(err) != store.CodeNoSpace || j.result.Written > 0 || j.req.Mode == store.Migrate || !swap.RenamesOpenFiles {
+			return err
+		}
+		m = method{whyInPlace: "the disk had no room for its copy"}
 	}
-	return err
+	return j.shrinkInPlace(ctx, m)
 }
 
 // rewrite writes the copy, compares it with the file, and puts it in its place.

@@ -39,7 +39,9 @@ type DB struct {
 	pause      time.Duration
 	// blocking is set where an open file cannot be replaced.
 	blocking bool
-	hook     swap.Hook
+	// mayShrink is set by WithShrinkInPlace.
+	mayShrink bool
+	hook      swap.Hook
 
 	current atomic.Pointer[generation]
 	// pins counts the jobs that hold an old state of the file.

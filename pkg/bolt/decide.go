@@ -3,11 +3,9 @@ package bolt
 import (
 	"fmt"
 	"io/fs"
-	"path/filepath"
 
 	"github.com/dustin/go-humanize"
 
-	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
@@ -22,14 +20,20 @@ type sizes struct {
 	length, occupied int64
 	// packed is the length of the copy.
 	packed int64
+	// inUse is the size of the pages that hold the content.
+	inUse int64
+	// interrupted is set when a run that shrank the file in place did not finish.
+	interrupted bool
 }
 
 func sizesOf(meta page.Meta, info fs.FileInfo, plan pack.Plan) sizes {
 	return sizes{
-		pageSize: meta.PageSize,
-		length:   info.Size(),
-		occupied: min(info.Size(), max(meta.Size(), swap.Allocated(info))),
-		packed:   plan.Meta.Size(),
+		pageSize:    meta.PageSize,
+		length:      info.Size(),
+		occupied:    min(info.Size(), max(meta.Size(), swap.Allocated(info))),
+		packed:      plan.Meta.Size(),
+		inUse:       plan.InUse,
+		interrupted: meta.Shrinking != page.NotShrinking,
 	}
 }
 
@@ -50,7 +54,7 @@ func skipReason(req store.Request, s sizes) string {
 	switch {
 	case req.Mode == store.Migrate && (req.Layout.PageSize == 0 || req.Layout.PageSize == s.pageSize):
 		return fmt.Sprintf("nothing to migrate: the page size stays %s", humanize.IBytes(uint64(s.pageSize)))
-	case req.Mode == store.Migrate:
+	case req.Mode == store.Migrate, s.interrupted:
 		return ""
 	case req.Mode == store.Reclaim && float64(s.garbage()) < store.WorthRewriting*float64(s.occupied):
 		return fmt.Sprintf("already dense: repacking would free %s", humanize.Bytes(uint64(s.garbage())))
@@ -66,19 +70,22 @@ func skipReason(req store.Request, s sizes) string {
 // records of it.
 func scratchFor(packed int64) int64 { return packed + packed/1000 + 16<<10 }
 
-// estimateOf is the estimate for the file at path, beside which spare bytes must
+// estimateOf is the estimate for a job by method m, beside whose copy reserve bytes must
 // stay free. Refusal is what the checks have found against the job, or nil.
-func estimateOf(req store.Request, s sizes, path string, spare int64, refusal error) (store.Estimate, error) {
-	free, err := disk.Free(filepath.Dir(path))
-	estimate := store.Estimate{Before: s.length, Live: min(s.packed, s.length), FreeDisk: free}
+func estimateOf(req store.Request, s sizes, m method, reserve int64, refusal error) store.Estimate {
+	estimate := store.Estimate{Before: s.length, Live: min(s.packed, s.length), FreeDisk: m.free}
 	if skipReason(req, s) == "" {
-		estimate.Freed, estimate.Written, estimate.Scratch = s.length-s.packed, s.packed, scratchFor(s.packed)+spare
+		estimate.Freed, estimate.Written = s.length-s.packed, s.packed
+		estimate.InPlace = m.whyInPlace != ""
+		if !estimate.InPlace {
+			estimate.Scratch = scratchFor(s.packed) + reserve
+		}
 	}
-	if refusal == nil && estimate.Scratch > free {
-		refusal = &store.NoSpaceError{Need: estimate.Scratch, Free: free}
+	if refusal == nil && estimate.Scratch > m.free {
+		refusal = &store.NoSpaceError{Need: estimate.Scratch, Free: m.free}
 	}
 	if refusal != nil {
 		estimate.Refusal = refusal.Error()
 	}
-	return estimate, err
+	return estimate
 }

@@ -26,11 +26,17 @@
 //	estimate, err := file.Estimate(ctx, store.Request{})
 //	result, err := file.Compact(ctx, store.Request{Verify: true})
 //
+// # A full disk
+//
+// When the copy does not fit, or the file cannot be renamed over, a closed file is shrunk in
+// place. That needs no free byte, and is as safe against a crash as bbolt's own commits.
+// [ClosedStore.InPlace] asks for it. An open file is shrunk so only under
+// [WithShrinkInPlace], because all transactions have to wait meanwhile.
+//
 // # Caveats
 //
 // A compaction replaces the underlying *bbolt.DB, so do not keep the value of Tx.DB beyond
-// its transaction. Do not call Compact inside a write transaction. The copy needs free disk
-// space for the live data.
+// its transaction. Do not call Compact inside a write transaction.
 //
 // Test the kind of an error with errors.Is and a store.Code, such as store.CodeLocked for a
 // file that another process has open.

@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -47,8 +48,12 @@ func (s *ClosedStore) Inspect(ctx context.Context, _ bool) (store.Info, error) {
 
 func (s *source) notes(ctx context.Context) []string {
 	var notes []string
-	if err := s.checkCompactable(ctx, s.tree.Meta); errors.Is(err, store.CodeUnsupported) {
+	_, err := s.whyInPlace(false)
+	if err := cmp.Or(s.checkTail(ctx), err); errors.Is(err, store.CodeUnsupported) {
 		notes = append(notes, err.Error())
+	}
+	if s.tree.Shrinking != page.NotShrinking {
+		notes = append(notes, "shrinking it in place was interrupted; no content is lost, and the next compaction goes on from there")
 	}
 	if left, err := os.Lstat(swap.TempPath(s.path)); err == nil && left.Mode().IsRegular() {
 		notes = append(notes, fmt.Sprintf("an interrupted run left %s in %s; the next compaction removes it",

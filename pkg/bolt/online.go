@@ -32,7 +32,8 @@ const (
 // alone and says why in Result.Skipped. It copies one state, catches up with the
 // writes made since, compares the two files, and swaps them.
 //
-// Readers never wait, and writers at most the pause budget. After any failure the
+// Readers never wait, and writers at most the pause budget, unless WithShrinkInPlace
+// applies. After any failure the
 // store goes on serving. Do not call it inside a write transaction.
 func (db *DB) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
 	start := time.Now()
@@ -46,9 +47,13 @@ func (db *DB) Compact(ctx context.Context, req store.Request) (result store.Resu
 	}
 	defer db.endTurn()
 	if db.blocking {
-		result, err = db.compactBlocking(ctx, req)
+		result, err = db.compactBlocking(ctx, req, "this system cannot replace an open file")
 	} else {
 		result, err = db.compactUntilDense(ctx, req)
+	}
+	// A job that has written its copy has replaced the file, whatever else went wrong.
+	if db.shrinksAfter(req, err) && result.Written == 0 {
+		result, err = db.compactBlocking(ctx, req, "no copy could replace the file while it served")
 	}
 	result.Duration = time.Since(start)
 	return result, err
@@ -122,7 +127,23 @@ func (db *DB) Estimate(ctx context.Context, req store.Request) (estimate store.E
 	if err := j.scan(); err != nil {
 		return estimate, s.explain(err)
 	}
-	return estimateOf(req, j.sizes, db.path, ownerReserve, cmp.Or(db.checkWritable(), db.checkReplaceable(s.g)))
+	var m method
+	m.free, err = disk.Free(filepath.Dir(db.path))
+	refusal := cmp.Or(db.checkWritable(), db.checkReplaceable(s.g))
+	if need := scratchFor(j.sizes.packed) + ownerReserve; refusal == nil && m.free < need && skipReason(req, j.sizes) == "" {
+		refusal = &store.NoSpaceError{Need: need, Free: m.free}
+	}
+	if db.shrinksAfter(req, refusal) {
+		m.whyInPlace, refusal = refusal.Error(), nil
+	}
+	return estimateOf(req, j.sizes, m, ownerReserve, refusal), err
+}
+
+// shrinksAfter reports whether the file is to be shrunk in place after its copy has been
+// refused with err.
+func (db *DB) shrinksAfter(req store.Request, err error) bool {
+	_, noRename := errors.AsType[*swap.NoRenameError](err)
+	return db.mayShrink && req.Mode != store.Migrate && (noRename || store.CodeOf(err) == store.CodeNoSpace)
 }
 
 // onlineJob is one compaction of an open file.

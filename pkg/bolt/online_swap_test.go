@@ -21,8 +21,8 @@ import (
 	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/bolttest"
 	"github.com/tamp/tamp/pkg/bolt"
-	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )

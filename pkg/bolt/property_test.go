@@ -15,8 +15,8 @@ import (
 
 	"github.com/tamp/tamp/internal/base/disk/disktest"
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/bolttest"
 	"github.com/tamp/tamp/pkg/bolt"
-	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/store"
 )

@@ -97,11 +97,6 @@ func (s *source) load(ctx context.Context, purpose purpose) error {
 	if err != nil {
 		return err
 	}
-	if purpose >= toCheck {
-		if err := s.checkCompactable(ctx, meta); err != nil {
-			return err
-		}
-	}
 	if purpose != toCompact {
 		s.tree, err = page.Map(s.file, meta)
 		return err

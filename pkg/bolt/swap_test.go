@@ -23,8 +23,8 @@ import (
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/disk/disktest"
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/bolttest"
 	"github.com/tamp/tamp/pkg/bolt"
-	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -250,9 +250,9 @@ func TestOrdinaryUser(t *testing.T) {
 		want             string
 	}{
 		{1000, 1000, 1000, "check= compact= <nil>"},
-		{0, 1000, 1000, "check=permission compact=permission the copy is made in"},
-		{1000, 1001, 1000, "check=permission compact=permission this user cannot keep"},
-		{1000, 1000, 1001, "check=permission compact=permission this user cannot keep"},
+		{0, 1000, 1000, "check= compact= <nil>"},
+		{1000, 1001, 1000, "check= compact= <nil>"},
+		{1000, 1000, 1001, "check= compact= <nil>"},
 	} {
 		path := bloated(t)
 		dir := filepath.Dir(path)
@@ -262,6 +262,11 @@ func TestOrdinaryUser(t *testing.T) {
 			t.Errorf("%+v: %v: %s", c, err, out)
 		}
 		wantAlone(t, path)
+		// Where no copy can keep the owner, the file is shrunk in place.
+		info := testutil.Value(os.Stat(path))(t)
+		if want := (disk.Owner{UID: c.uid, GID: c.gid, Mode: 0o666}); disk.OwnerOf(info) != want || info.Size() > 200<<10 {
+			t.Errorf("%+v: the file has %d bytes and belongs to %+v, want it compacted and still %+v's", c, info.Size(), disk.OwnerOf(info), want)
+		}
 	}
 }
 

@@ -47,6 +47,7 @@ const (
 	RemedySetInboxPrefix     RemedyKind = "set_inbox_prefix"     // connect with the inbox prefix of the user's role
 	RemedyListPartitions     RemedyKind = "list_partitions"      // list the table's partitions
 	RemedyStartExecutor      RemedyKind = "start_executor"       // start an executor that hosts tables
+	RemedyShrinkInPlace      RemedyKind = "shrink_in_place"      // ask for the file to be shrunk in place
 	RemedySeeTable           RemedyKind = "see_table"            // look at the table's buckets and the cluster's status
 )
 

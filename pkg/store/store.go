@@ -96,4 +96,6 @@ type Estimate struct {
 	// Refusal is the reason why the job would be refused now, or empty. The other fields
 	// describe the job as it would run once that cause is removed.
 	Refusal string `json:"refusal,omitempty"`
+	// InPlace is set when a bbolt file would be shrunk within its own bytes, and not copied.
+	InPlace bool `json:"in_place,omitempty"`
 }

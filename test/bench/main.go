@@ -25,6 +25,7 @@ func benchmarks() []benchmark {
 		costBenchmarks(),
 		pebbleBenchmarks(),
 		boltBenchmarks(),
+		inPlaceBenchmarks(),
 		serviceBenchmarks(),
 		treeBenchmarks(),
 		tableBenchmarks(),

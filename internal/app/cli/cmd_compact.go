@@ -26,6 +26,7 @@ type compactOptions struct {
 	hooks   hooks.Commands
 	retry   string
 	detach  bool
+	inPlace bool
 	metrics *metricsFile
 }
 
@@ -51,6 +52,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	searchFlags(flags, &opts.search)
 	jobFlags(cmd, &opts.request)
 	flags.BoolVar(&opts.request.DryRun, "dry-run", false, "change nothing; show what would be freed and written")
+	flags.BoolVar(&opts.inPlace, "in-place", false, "shrink bbolt files within their own bytes, as happens by itself when a copy does not fit")
 	layoutFlags(cmd, &opts.layout)
 	hookFlags(flags, &opts.hooks)
 	scopeFlags(flags, &opts.request.Scope)
@@ -107,6 +109,9 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 		if hasLayout && req.Mode != store.Migrate {
 			return errors.New(layoutFlag + " changes the layout, which only a migration does; add --mode migrate")
 		}
+		if o.inPlace && req.Mode == store.Migrate {
+			return errors.New("a migration writes a new file, so it cannot be made --in-place; leave out one of the two")
+		}
 		req.Scope = messages.Scope{Cluster: true}
 		_, err := req.Normalize()
 		return errors.Join(err, o.layout.Validate())
@@ -117,6 +122,8 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 		return fmt.Errorf("parallel 0 is out of range; use 1 to %d", messages.MaxParallel)
 	case req.DryRun && o.detach:
 		return errors.New("a dry run is no operation, so it cannot be detached from")
+	case o.inPlace:
+		return errors.New("--in-place needs a PATH; an executor shrinks a file in place by itself when its copy does not fit")
 	case searching:
 		return errors.New(searchFlag + " needs a PATH to search")
 	case !scoped && o.retry == "":

@@ -34,6 +34,7 @@ func compactPaths(ctx context.Context, a *app, opts compactOptions, base string)
 	stores := make(map[string]*external.Store, len(found.Stores))
 	for _, path := range found.Stores {
 		stores[path] = external.At(path)
+		stores[path].InPlace = opts.inPlace
 	}
 	if opts.hooks.Stop != "" && !opts.request.DryRun {
 		return compactStopped(ctx, a, opts, found, stores, base)

@@ -29,9 +29,11 @@ func (s *Screen) estimateTable(r Report, listAll string) {
 		case e == nil:
 			rows = append(rows, []Cell{Left(name), none, none, none, none, Left(unfinished(b)).in(stateStyle(b.State))})
 		case e.Scratch > e.FreeDisk:
-			row(name, *e, Left("only "+Size(e.FreeDisk)+" of disk is free").in(Red))
+			row(name, *e, Left("would not fit: only "+Size(e.FreeDisk)+" of disk is free").in(Red))
 		case e.Refusal != "":
 			row(name, *e, Left("would be refused").in(Red))
+		case e.InPlace:
+			row(name, *e, Left("would be shrunk in place"))
 		case e.Written == 0 && e.Freed == 0 && e.Live < e.Before:
 			row(name, *e, Left(fmt.Sprintf("left alone, with %.0f%% garbage", 100*float64(e.Before-e.Live)/float64(e.Before))).in(dim))
 		case e.Written == 0 && e.Freed == 0:

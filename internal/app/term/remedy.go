@@ -44,6 +44,7 @@ var wordings = map[store.RemedyKind]string{
 	store.RemedySetInboxPrefix:     "{message}, as in --inbox-prefix _INBOX.viewer",
 	store.RemedyListPartitions:     "{message}; `tamp table describe` shows them",
 	store.RemedyStartExecutor:      "{message} with `tamp serve executor`",
+	store.RemedyShrinkInPlace:      "{message} with `tamp compact PATH --in-place`",
 	store.RemedySeeTable:           "{message}; see `tamp table describe` and `tamp status{server}`",
 }
 

@@ -1,37 +1,13 @@
 package pack
 
 import (
-	"encoding/binary"
+	"slices"
 
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 )
 
-const (
-	// maxCount keeps a page's element count inside its 16 bits.
-	maxCount = 60_000
-	// maxHeld bounds the bytes of open leaves that enclosing buckets keep.
-	maxHeld = 8 << 20
-)
-
-var order = binary.NativeEndian
-
-// element is an entry of a page that is not written yet. Keys and plain values
-// point into the source's map, so that their size costs no heap.
-type element struct {
-	key, value []byte
-	child      page.ID // in a branch
-	flags      uint32  // in a leaf
-}
-
-func (e *element) size() int64 { return page.ElementSize + int64(len(e.key)) + int64(len(e.value)) }
-
-func sizeOf(elements []element) int64 {
-	size := int64(page.HeaderSize)
-	for i := range elements {
-		size += elements[i].size()
-	}
-	return size
-}
+// maxHeld bounds the bytes of open leaves that enclosing buckets keep.
+const maxHeld = 8 << 20
 
 // bucket is a bucket under construction.
 type bucket struct {
@@ -48,7 +24,7 @@ type bucket struct {
 }
 
 type branch struct {
-	children []element
+	children []page.Element
 	size     int64
 }
 
@@ -59,8 +35,8 @@ type builder struct {
 	next     page.ID
 	content  int64
 
-	open    []bucket  // outermost first
-	held    []element // the open leaf of each, in the same order
+	open    []bucket       // outermost first
+	held    []page.Element // the open leaf of each, in the same order
 	scratch []byte
 }
 
@@ -73,36 +49,20 @@ func newBuilder(pageSize int64, out *writer) *builder {
 
 func (b *builder) current() *bucket { return &b.open[len(b.open)-1] }
 
-func (b *builder) pagesFor(size int64) int64 {
-	if size <= b.pageSize {
-		return 1
-	}
-	return (size + b.pageSize - 1) / b.pageSize
-}
-
-// full decides whether a page of count elements and size bytes should end
-// before an element of more bytes. A tenth of a page stays free, or the owner's
-// next inserts would split every page. But a page that would be left over a
-// quarter empty takes the element, into overflow pages if need be.
-func (b *builder) full(count int, size, more int64) bool {
-	room := b.pagesFor(size) * b.pageSize
-	return count >= maxCount || size+more > room-b.pageSize/10 && size*4 >= room*3
-}
-
 func (b *builder) Put(key, value []byte) error {
 	b.content += int64(len(key)) + int64(len(value))
-	return b.add(element{key: key, value: value})
+	return b.add(page.Element{Key: key, Value: value})
 }
 
-func (b *builder) add(e element) error {
+func (b *builder) add(e page.Element) error {
 	in := b.current()
-	if b.full(len(b.held)-in.start, in.leafSize, e.size()) {
+	if page.Full(b.pageSize, len(b.held)-in.start, in.leafSize, e.Size()) {
 		if err := b.endLeaf(); err != nil {
 			return err
 		}
 	}
 	b.held = append(b.held, e)
-	in.leafSize += e.size()
+	in.leafSize += e.Size()
 	return nil
 }
 
@@ -132,9 +92,9 @@ func (b *builder) Leave() error {
 		if err != nil {
 			return err
 		}
-		value = order.AppendUint64(order.AppendUint64(make([]byte, 0, page.BucketHeaderSize), uint64(root)), in.sequence)
+		value = page.BucketValue(root, in.sequence)
 	}
-	e := element{key: in.name, value: value, flags: page.BucketFlag}
+	e := page.Element{Key: in.name, Value: value, Flags: page.BucketFlag}
 	b.dropLeaf()
 	*in = bucket{}
 	b.open = b.open[:len(b.open)-1]
@@ -143,11 +103,10 @@ func (b *builder) Leave() error {
 
 func (b *builder) inline(in *bucket) []byte {
 	elements := b.held[in.start:]
-	value := make([]byte, 0, page.BucketHeaderSize+in.leafSize)
-	value = order.AppendUint64(order.AppendUint64(value, 0), in.sequence)
-	value = appendTable(page.AppendHeader(value, 0, page.Leaf, len(elements), 0), page.Leaf, elements)
+	value := slices.Grow(page.BucketValue(0, in.sequence), int(in.leafSize))
+	value = page.AppendTable(page.AppendHeader(value, 0, page.Leaf, len(elements), 0), page.Leaf, elements)
 	for _, e := range elements {
-		value = append(append(value, e.key...), e.value...)
+		value = append(append(value, e.Key...), e.Value...)
 	}
 	return value
 }
@@ -168,7 +127,7 @@ func (b *builder) endLeaf() error {
 }
 
 // writeChild writes a page and links it into the open branch at level.
-func (b *builder) writeChild(kind page.Kind, elements []element, level int) error {
+func (b *builder) writeChild(kind page.Kind, elements []page.Element, level int) error {
 	id, err := b.writePage(kind, elements)
 	if err != nil {
 		return err
@@ -177,20 +136,20 @@ func (b *builder) writeChild(kind page.Kind, elements []element, level int) erro
 	if level == len(in.branches) {
 		in.branches = append(in.branches, branch{size: page.HeaderSize})
 	}
-	link := element{key: elements[0].key, child: id}
+	link := page.Element{Key: elements[0].Key, Child: id}
 	open := in.branches[level]
 	// bbolt panics when it rebalances under a branch with one child. So a page
 	// ends only when two children are there to start the next.
 	if n := len(open.children) - 1; n >= 2 {
 		last := open.children[n]
-		if b.full(n, open.size-last.size(), last.size()) {
+		if page.Full(b.pageSize, n, open.size-last.Size(), last.Size()) {
 			if err := b.writeChild(page.Branch, open.children[:n], level+1); err != nil {
 				return err
 			}
-			open = branch{children: append(open.children[:0], last), size: page.HeaderSize + last.size()}
+			open = branch{children: append(open.children[:0], last), size: page.HeaderSize + last.Size()}
 		}
 	}
-	in.branches[level] = branch{children: append(open.children, link), size: open.size + link.size()}
+	in.branches[level] = branch{children: append(open.children, link), size: open.size + link.Size()}
 	return nil
 }
 
@@ -206,7 +165,7 @@ func (b *builder) finishTree() (page.ID, error) {
 	for level := 0; ; level++ {
 		children := in.branches[level].children
 		if len(children) == 1 { // only the top can be so
-			return children[0].child, nil
+			return children[0].Child, nil
 		}
 		if err := b.writeChild(page.Branch, children, level+1); err != nil {
 			return 0, err
@@ -214,36 +173,19 @@ func (b *builder) finishTree() (page.ID, error) {
 	}
 }
 
-func (b *builder) writePage(kind page.Kind, elements []element) (page.ID, error) {
-	id, size := b.next, sizeOf(elements)
-	pages := b.pagesFor(size)
+func (b *builder) writePage(kind page.Kind, elements []page.Element) (page.ID, error) {
+	id, size := b.next, page.SizeOf(elements)
+	pages := page.PagesFor(size, b.pageSize)
 	b.next += page.ID(pages)
 	if b.out == nil {
 		return id, nil
 	}
-	b.scratch = appendTable(page.AppendHeader(b.scratch[:0], id, kind, len(elements), pages-1), kind, elements)
+	b.scratch = page.AppendTable(page.AppendHeader(b.scratch[:0], id, kind, len(elements), pages-1), kind, elements)
 	b.out.write(b.scratch)
 	for i := range elements {
-		b.out.write(elements[i].key)
-		b.out.write(elements[i].value)
+		b.out.write(elements[i].Key)
+		b.out.write(elements[i].Value)
 	}
 	b.out.zero(pages*b.pageSize - size)
 	return id, b.out.err
-}
-
-// appendTable appends the table that locates each element's key and value.
-func appendTable(b []byte, kind page.Kind, elements []element) []byte {
-	pos := uint32(len(elements) * page.ElementSize) // from the element to its key
-	for i := range elements {
-		e := &elements[i]
-		keySize, valueSize := uint32(len(e.key)), uint32(len(e.value))
-		if kind == page.Branch {
-			b = order.AppendUint64(order.AppendUint32(order.AppendUint32(b, pos), keySize), uint64(e.child))
-		} else {
-			b = order.AppendUint32(order.AppendUint32(b, e.flags), pos)
-			b = order.AppendUint32(order.AppendUint32(b, keySize), valueSize)
-		}
-		pos += keySize + valueSize - page.ElementSize
-	}
-	return b
 }

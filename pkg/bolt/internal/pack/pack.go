@@ -37,6 +37,8 @@ type Plan struct {
 	Content int64
 	// Used are the pages of the source that hold the content.
 	Used page.Set
+	// InUse is the size of those pages.
+	InUse int64
 }
 
 // Measure checks src and lays out its copy, writing nothing. A pageSize of 0
@@ -78,11 +80,12 @@ func build(ctx context.Context, src *page.Tree, pageSize int, out *writer, onPag
 	if err != nil {
 		return Plan{}, err
 	}
-	if meta.Freelist != page.NoFreelist {
+	meta.Shrinking = page.NotShrinking
+	if src.StoresFreelist() {
 		if meta.Freelist, err = b.writePage(page.Freelist, nil); err != nil {
 			return Plan{}, err
 		}
 	}
 	meta.Pages = b.next
-	return Plan{Meta: meta, Content: b.content, Used: used}, nil
+	return Plan{Meta: meta, Content: b.content, Used: used, InUse: used.Count() * int64(src.PageSize)}, nil
 }

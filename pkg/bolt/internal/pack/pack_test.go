@@ -12,7 +12,7 @@ import (
 	"go.etcd.io/bbolt"
 
 	"github.com/tamp/tamp/internal/base/testutil"
-	"github.com/tamp/tamp/pkg/bolt/internal/bolttest"
+	"github.com/tamp/tamp/internal/format/bolttest"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/store"

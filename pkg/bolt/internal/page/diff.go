@@ -111,7 +111,7 @@ func (d *differ) unsharedLeaves(roots [2]root) (leaves [2][]Page, err error) {
 		switch {
 		case r.id != 0:
 			level[side] = []ID{r.id}
-			if height[side], err = d.trees[side].height(r.id); err != nil {
+			if height[side], err = d.trees[side].Height(r.id); err != nil {
 				return leaves, err
 			}
 		case r.inline != nil:
@@ -159,7 +159,7 @@ func (d *differ) read(side int, ids []ID, height int) ([]Page, error) {
 	d.budget -= uint64(len(ids))
 	pages := make([]Page, len(ids))
 	for i, id := range ids {
-		p, err := d.trees[side].page(id)
+		p, err := d.trees[side].Page(id)
 		if err != nil {
 			return nil, err
 		}
@@ -171,10 +171,10 @@ func (d *differ) read(side int, ids []ID, height int) ([]Page, error) {
 	return pages, d.ctx.Err()
 }
 
-// height counts the pages from id down to a leaf.
-func (t *Tree) height(id ID) (int, error) {
+// Height counts the pages from id down to a leaf.
+func (t *Tree) Height(id ID) (int, error) {
 	for height := 1; height <= maxHeight; height++ {
-		p, err := t.page(id)
+		p, err := t.Page(id)
 		if err != nil || p.Kind() != Branch {
 			return height, err
 		}

@@ -16,7 +16,7 @@ const Version = 2
 const NoFreelist ID = math.MaxUint64
 
 // MetaSize is the length of the used part of a meta page.
-const MetaSize = HeaderSize + 64
+const MetaSize = HeaderSize + 64 + shrinkStateSize
 
 const (
 	magic = 0xED0CDAED
@@ -34,6 +34,28 @@ type Meta struct {
 	Freelist ID
 	Pages    ID // the high-water mark: no page at or above it is in use
 	TxID     uint64
+	// Shrinking is tamp's own, and is not part of bbolt's format.
+	Shrinking ShrinkState
+}
+
+// ShrinkState says that a file is being shrunk in place, or was when that was interrupted.
+// It follows bbolt's fields in the meta page. bbolt ignores it, and erases it with its
+// next commit.
+type ShrinkState string
+
+// The states, as they are stored. The digit is the version of this format.
+const (
+	NotShrinking ShrinkState = ""
+	// ShrinkingWithFreelist means that the file had a stored freelist, and is to get one again.
+	ShrinkingWithFreelist    ShrinkState = "tamp shrinks 1 F"
+	ShrinkingWithoutFreelist ShrinkState = "tamp shrinks 1 -"
+
+	shrinkStateSize = 16
+)
+
+// StoresFreelist reports whether the file's owner stores a freelist.
+func (m Meta) StoresFreelist() bool {
+	return m.Freelist != NoFreelist || m.Shrinking == ShrinkingWithFreelist
 }
 
 // Size is the length of the file up to the high-water mark.
@@ -48,7 +70,10 @@ func (m Meta) Encode(slot ID) []byte {
 	for _, field := range []uint64{uint64(m.Root), m.Sequence, uint64(m.Freelist), uint64(m.Pages), m.TxID} {
 		b = order.AppendUint64(b, field)
 	}
-	return order.AppendUint64(b, checksum(b[HeaderSize:]))
+	b = order.AppendUint64(b, checksum(b[HeaderSize:]))
+	var state [shrinkStateSize]byte
+	copy(state[:], m.Shrinking)
+	return append(b, state[:]...)
 }
 
 func checksum(b []byte) uint64 {
@@ -77,13 +102,14 @@ func readMetaPage(r io.ReaderAt, offset int64) (metaPage, error) {
 		intact:  marked && order.Uint64(b[56:]) == checksum(b[:56]),
 		version: order.Uint32(b[4:]),
 		Meta: Meta{
-			PageSize: int(order.Uint32(b[8:])),
-			Flags:    order.Uint32(b[12:]),
-			Root:     ID(order.Uint64(b[16:])),
-			Sequence: order.Uint64(b[24:]),
-			Freelist: ID(order.Uint64(b[32:])),
-			Pages:    ID(order.Uint64(b[40:])),
-			TxID:     order.Uint64(b[48:]),
+			PageSize:  int(order.Uint32(b[8:])),
+			Flags:     order.Uint32(b[12:]),
+			Root:      ID(order.Uint64(b[16:])),
+			Sequence:  order.Uint64(b[24:]),
+			Freelist:  ID(order.Uint64(b[32:])),
+			Pages:     ID(order.Uint64(b[40:])),
+			TxID:      order.Uint64(b[48:]),
+			Shrinking: shrinkStateOf(b[64:]),
 		},
 	}, nil
 }
@@ -160,4 +186,11 @@ func ReadMeta(r io.ReaderAt, size int64) (Meta, error) {
 		return Meta{}, Damaged("its root, page %d, is outside its %d pages", newest.Root, newest.Pages)
 	}
 	return newest, nil
+}
+
+func shrinkStateOf(stored []byte) ShrinkState {
+	if state := ShrinkState(stored); state == ShrinkingWithFreelist || state == ShrinkingWithoutFreelist {
+		return state
+	}
+	return NotShrinking
 }

@@ -21,6 +21,9 @@ var errSnapshot = store.Errorf(store.CodeUnsupported, "this is an etcd snapshot,
 // Those follow the last page in use without a gap. Each starts with its own number,
 // except for the rest of a long page whose start a later commit has overwritten.
 func CheckTail(ctx context.Context, r io.ReaderAt, meta Meta, size int64) error {
+	if meta.Shrinking != NotShrinking {
+		return nil // the tail holds old pages that an interrupted run was about to cut off
+	}
 	pageSize := int64(meta.PageSize)
 	buffer, zeros := make([]byte, pageSize), make([]byte, pageSize)
 	afterGap := false

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"math/bits"
 	"os"
 	"runtime/debug"
 	"unsafe"
@@ -77,8 +78,8 @@ func Guard(read func() error) (err error) {
 	return read()
 }
 
-// page gives page id with its overflow pages.
-func (t *Tree) page(id ID) (Page, error) {
+// Page gives page id with its overflow pages.
+func (t *Tree) Page(id ID) (Page, error) {
 	if id < FirstData || id >= t.Pages {
 		return nil, Damaged("page %d is referred to, but is outside its %d pages", id, t.Pages)
 	}
@@ -114,12 +115,12 @@ func (t *Tree) startToucher(ctx context.Context) (branches chan<- ID, stop func(
 // touchChildren goes backwards, so that a walk that catches up shares the work
 // instead of waiting for the same pages.
 func (t *Tree) touchChildren(ctx context.Context, id ID) error {
-	p, err := t.page(id)
+	p, err := t.Page(id)
 	if err != nil || p.Kind() != Branch {
 		return err
 	}
 	for i := p.Count() - 1; i >= 0 && err == nil && ctx.Err() == nil; i-- {
-		_, err = t.page(ID(order.Uint64(p[HeaderSize+i*ElementSize+8:])))
+		_, err = t.Page(ID(order.Uint64(p[HeaderSize+i*ElementSize+8:])))
 	}
 	return err
 }
@@ -127,19 +128,36 @@ func (t *Tree) touchChildren(ctx context.Context, id ID) error {
 // Set is a set of page ids, at one bit a page.
 type Set []uint64
 
-func newSet(pages ID) Set { return make(Set, pages/64+1) }
+// NewSet makes an empty set for the ids up to pages.
+func NewSet(pages ID) Set { return make(Set, pages/64+1) }
 
-// add reports whether id was new.
-func (s Set) add(id ID) bool {
-	word, bit := &s[id/64], uint64(1)<<(id%64)
-	isNew := *word&bit == 0
-	*word |= bit
+// Has reports whether id is in the set.
+func (s Set) Has(id ID) bool { return s[id/64]&(1<<(id%64)) != 0 }
+
+// Count is the number of ids in the set.
+func (s Set) Count() (n int64) {
+	for _, word := range s {
+		n += int64(bits.OnesCount64(word))
+	}
+	return n
+}
+
+// Add puts id into the set.
+func (s Set) Add(id ID) { s[id/64] |= 1 << (id % 64) }
+
+// Remove takes id out of the set.
+func (s Set) Remove(id ID) { s[id/64] &^= 1 << (id % 64) }
+
+// addNew adds id, and reports whether it was new.
+func (s Set) addNew(id ID) bool {
+	isNew := !s.Has(id)
+	s.Add(id)
 	return isNew
 }
 
 func (s Set) claim(p Page, pageSize int) error {
 	for id := p.ID(); id < p.ID()+ID(len(p)/pageSize); id++ {
-		if !s.add(id) {
+		if !s.addNew(id) {
 			return Damaged("page %d is reached twice", id)
 		}
 	}
@@ -154,7 +172,7 @@ func (t *Tree) CheckFreelist(used Set) error {
 		return nil
 	}
 	return Guard(func() error {
-		p, err := t.page(t.Freelist)
+		p, err := t.Page(t.Freelist)
 		if err != nil {
 			return err
 		}
@@ -172,7 +190,7 @@ func (t *Tree) CheckFreelist(used Set) error {
 			return Damaged("its freelist is longer than page %d", t.Freelist)
 		}
 		for i := range count {
-			if id := ID(order.Uint64(ids[i*8:])); id < FirstData || id >= t.Pages || !used.add(id) {
+			if id := ID(order.Uint64(ids[i*8:])); id < FirstData || id >= t.Pages || !used.addNew(id) {
 				return Damaged("its freelist holds page %d, which is in use, listed twice or outside the file", id)
 			}
 		}

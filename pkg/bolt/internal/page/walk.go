@@ -45,7 +45,7 @@ type Usage struct {
 // Walk checks every page of the tree, gives its content to visit, and returns
 // the pages in use. onPage may be nil.
 func (t *Tree) Walk(ctx context.Context, visit Visitor, onPage func(Usage)) (Set, error) {
-	w := walker{ctx: ctx, tree: t, visit: visit, onPage: onPage, used: newSet(t.Pages)}
+	w := walker{ctx: ctx, tree: t, visit: visit, onPage: onPage, used: NewSet(t.Pages)}
 	if t.TouchAhead {
 		var stop func()
 		w.upcoming, stop = t.startToucher(ctx)
@@ -88,7 +88,7 @@ func (w *walker) descend(id ID, at *position, height int) error {
 	if height > maxHeight {
 		return Damaged("page %d lies under more than %d branch pages", id, maxHeight)
 	}
-	p, err := w.tree.page(id)
+	p, err := w.tree.Page(id)
 	if err != nil {
 		return err
 	}
@@ -166,7 +166,7 @@ func (w *walker) announce(current, next ID) {
 	if w.upcoming == nil {
 		return
 	}
-	if p, err := w.tree.page(current); err == nil && p.Kind() == Branch {
+	if p, err := w.tree.Page(current); err == nil && p.Kind() == Branch {
 		select {
 		case w.upcoming <- next:
 		default:

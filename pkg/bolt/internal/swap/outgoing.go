@@ -19,7 +19,7 @@ func (s *Swap) Outgoing() (*Outgoing, error) {
 	if err != nil {
 		return nil, err
 	}
-	held, err := duplicate(s.old, s.path)
+	held, err := Duplicate(s.old, s.path)
 	if err != nil {
 		return nil, errors.Join(err, readOnly.Close())
 	}
@@ -62,7 +62,7 @@ func (o *Outgoing) Close() error { return errors.Join(o.readOnly.Close(), o.held
 
 // Renamed gives an open file the name that it is about to have.
 func Renamed(f *os.File, name string) (*os.File, error) {
-	renamed, err := duplicate(f, name)
+	renamed, err := Duplicate(f, name)
 	_ = f.Close() // nothing was written through it
 	return renamed, err
 }

@@ -87,6 +87,21 @@ func findLeftover(path string) (found bool, err error) {
 	return true, nil
 }
 
+// NoRenameError says that no copy can be put in a file's place, although the file itself
+// could be changed.
+type NoRenameError struct {
+	Cause string
+
+	code   store.Code
+	advice string
+}
+
+// Error gives the cause and the way out.
+func (e *NoRenameError) Error() string { return e.Cause + "; " + e.advice }
+
+// Unwrap gives the error its kind.
+func (e *NoRenameError) Unwrap() error { return e.code }
+
 // CheckReplaceable says why this process could not put a copy in the place of f,
 // the file at path. It needs no lock, and writes nothing.
 func CheckReplaceable(path string, f *os.File) error {
@@ -94,7 +109,7 @@ func CheckReplaceable(path string, f *os.File) error {
 		return err
 	}
 	if disk.IsMountPoint(path) {
-		return store.Errorf(store.CodeUnsupported, "the file is a mount point, so no copy can take its place; mount its directory instead")
+		return &NoRenameError{Cause: "the file is a mount point, so no copy can take its place", code: store.CodeUnsupported, advice: "mount its directory instead"}
 	}
 	info, err := f.Stat()
 	if err != nil {
@@ -122,8 +137,9 @@ func Names(path string, f *os.File) bool {
 func checkLinks(f *os.File) error {
 	n, err := links(f)
 	if err == nil && n > 1 {
-		return store.Errorf(store.CodeUnsupported, "the file has %d hard links, and replacing it would part them; "+
-			"remove the other links or make them copies, and run again", n)
+		return store.WithRemedy(store.Errorf(store.CodeUnsupported, "the file has %d hard links, and replacing it would part them; "+
+			"remove the other links or make them copies, or shrink it in place under all of its names", n),
+			store.Remedy{Kind: store.RemedyShrinkInPlace})
 	}
 	return err
 }

@@ -4,6 +4,7 @@ package swap
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -34,16 +35,27 @@ func Allocated(info fs.FileInfo) int64 {
 	return info.Size()
 }
 
+// CheckWritable fails unless this process may write the file at path.
+func CheckWritable(path string) error {
+	err := unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS)
+	switch {
+	case errors.Is(err, unix.EROFS):
+		return store.Errorf(store.CodePermission, "the file is on a %w; mount that for writing", err)
+	case err != nil:
+		return store.Errorf(store.CodePermission, "this user cannot write the file (%w); run as a user who may write the file", err)
+	}
+	return nil
+}
+
 // checkAccess foresees, writing nothing, whether this process can put a file
 // with info's owner at path.
 func checkAccess(path string, info fs.FileInfo) error {
-	if err := unix.Faccessat(unix.AT_FDCWD, path, unix.W_OK, unix.AT_EACCESS); err != nil {
-		return store.Errorf(store.CodePermission, "this user cannot write the file (%w); run as a user who may write the file", err)
-	}
 	dir := filepath.Dir(path)
 	if err := unix.Faccessat(unix.AT_FDCWD, dir, unix.R_OK|unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
-		return store.Errorf(store.CodePermission, "the copy is made in %s, which this user cannot write (%w); "+
-			"run as that directory's owner, or as root", dir, err)
+		return &NoRenameError{
+			Cause: fmt.Sprintf("the copy is made in %s, which this user cannot write (%v)", dir, err),
+			code:  store.CodePermission, advice: "run as that directory's owner, or as root",
+		}
 	}
 	dirInfo, err := os.Stat(dir)
 	if err != nil {
@@ -57,8 +69,10 @@ func checkAccess(path string, info fs.FileInfo) error {
 	inherited := dirInfo.Mode()&fs.ModeSetgid != 0 || inheritsGroup
 	keepsGroup := owner.GID == os.Getegid() || slices.Contains(groups, owner.GID) || inherited && disk.OwnerOf(dirInfo).GID == owner.GID
 	if os.Geteuid() != 0 && (owner.UID != os.Geteuid() || !keepsGroup) {
-		return store.Errorf(store.CodePermission, "this user cannot keep the file's owner, %d:%d; run as that user and group, or as root",
-			owner.UID, owner.GID)
+		return &NoRenameError{
+			Cause: fmt.Sprintf("this user cannot give a copy the file's owner, %d:%d", owner.UID, owner.GID),
+			code:  store.CodePermission, advice: "run as that user and group, or as root",
+		}
 	}
 	return nil
 }
@@ -66,7 +80,8 @@ func checkAccess(path string, info fs.FileInfo) error {
 // On the BSDs and macOS, a new file always gets its directory's group.
 const inheritsGroup = runtime.GOOS != "linux"
 
-func duplicate(f *os.File, name string) (*os.File, error) {
+// Duplicate gives a second descriptor of the open file f, which shares its lock.
+func Duplicate(f *os.File, name string) (*os.File, error) {
 	fd, err := unix.FcntlInt(f.Fd(), unix.F_DUPFD_CLOEXEC, 0)
 	if err != nil {
 		return nil, err

@@ -23,9 +23,13 @@ func Allocated(info fs.FileInfo) int64 { return info.Size() }
 // checkAccess foresees nothing on Windows: creating the copy is the test.
 func checkAccess(string, fs.FileInfo) error { return nil }
 
-// An open file is never replaced here, so nothing needs these.
-func duplicate(*os.File, string) (*os.File, error) { return nil, errors.ErrUnsupported }
-func redirect(_, _ *os.File) error                 { return errors.ErrUnsupported }
+// Duplicate fails, since an open file is never replaced or shrunk here.
+func Duplicate(*os.File, string) (*os.File, error) { return nil, errors.ErrUnsupported }
+
+func redirect(_, _ *os.File) error { return errors.ErrUnsupported }
+
+// CheckWritable foresees nothing on Windows: opening the file is the test.
+func CheckWritable(string) error { return nil }
 
 // NoAddressSpace is false: no larger map than the owner's is asked for here.
 func NoAddressSpace(error) bool { return false }

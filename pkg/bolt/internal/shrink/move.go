@@ -1,0 +1,117 @@
+package shrink
+
+import "github.com/tamp/tamp/pkg/bolt/internal/page"
+
+const (
+	// wasteDivisor makes a hundredth of the file the free pages that may stay in it.
+	// Closing the last gaps between long nodes would mean writing most of them again.
+	wasteDivisor = 100
+	// maxRounds bounds each loop in this file. Real files need fewer than ten rounds.
+	maxRounds = 100
+)
+
+// moveDown moves the nodes towards the start of the file, so that its end is free.
+func (s *shrinker) moveDown() error {
+	excess, err := s.fillGaps()
+	// Long nodes are left over when the gaps are all too short for them. Emptying a
+	// window makes one long gap.
+	for round := 0; err == nil && round < maxRounds && excess > s.toleratedWaste(); round++ {
+		before := excess
+		if err := s.emptyWindow(); err != nil {
+			return err
+		}
+		if excess, err = s.fillGaps(); excess+s.toleratedWaste()/4 >= before {
+			break
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.lowerRemainder()
+}
+
+func (s *shrinker) toleratedWaste() page.ID { return max(s.nodes.live/wasteDivisor, 2) }
+
+// idealEnd is where the file would end if no page that can be written were free.
+func (s *shrinker) idealEnd() page.ID {
+	id := page.FirstData
+	for left := s.nodes.live; left > 0; id++ {
+		if s.nodes.used.Has(id) || s.space.free.Has(id) {
+			left--
+		}
+	}
+	return id
+}
+
+// excess is the number of pages in use past the ideal end.
+func (s *shrinker) excess() (pages page.ID) {
+	end := s.idealEnd()
+	s.nodes.endingAfter(end, func(node extent) { pages += node.end() - max(node.start, end) })
+	return pages
+}
+
+// fillGaps moves nodes from past the ideal end to before it, until that gains no more.
+// It takes several passes, since each also writes the moved nodes' ancestors anew. It
+// returns the excess that is left.
+func (s *shrinker) fillGaps() (page.ID, error) {
+	excess := s.excess()
+	for round := 0; round < maxRounds && excess > 0; round++ {
+		end := s.idealEnd()
+		p := pass{planned: s.planLongLeaves(end)}
+		p.selects = func(node extent) bool {
+			_, isPlanned := p.planned[node.start]
+			return isPlanned || node.end() > end && s.fitsBefore(node, end)
+		}
+		_, err := s.run(p)
+		for _, unused := range p.planned {
+			s.releasePlaces(unused)
+		}
+		before := excess
+		if excess = s.excess(); err != nil || excess >= before {
+			return excess, err
+		}
+	}
+	return excess, nil
+}
+
+// fitsBefore reports whether a run of free pages before limit holds the node.
+func (s *shrinker) fitsBefore(node extent, limit page.ID) bool {
+	place, found := s.space.lowest(node.pages)
+	return found && place.end() <= limit
+}
+
+// emptyWindow moves every node out of a stretch before the ideal end, so that its gaps
+// become one. The stretch starts where the gaps before it amount to half the tolerated
+// waste, and is no longer than the free pages can make room for.
+func (s *shrinker) emptyWindow() error {
+	gap := s.space.nextRun(0, 1)
+	for range s.toleratedWaste() / 2 {
+		gap = s.space.nextRun(gap.end(), 1)
+	}
+	end := s.idealEnd() + s.toleratedWaste()/2
+	if gap.start >= end {
+		return nil
+	}
+	window := extent{gap.start, min(end-gap.start, s.space.count-min(s.space.count/4, minBatchPages))}
+	s.space.close(window)
+	defer s.space.open()
+	_, err := s.run(pass{selects: func(node extent) bool { return node.start < window.end() && node.end() > window.start }})
+	return err
+}
+
+// lowerRemainder moves each node that is still past the ideal end to the lowest free
+// pages, which are now mostly those just past that end.
+func (s *shrinker) lowerRemainder() error {
+	end := s.idealEnd()
+	for range maxRounds {
+		before := s.nodes.highWaterMark()
+		if before <= end {
+			return nil
+		}
+		_, err := s.run(pass{selects: func(node extent) bool { return node.end() > end && s.fitsBefore(node, node.start) }})
+		if err != nil || s.nodes.highWaterMark() == before {
+			return err
+		}
+	}
+	return nil
+}
