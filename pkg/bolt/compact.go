@@ -16,6 +16,7 @@ import (
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -31,7 +32,7 @@ func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Res
 	if err != nil {
 		return store.Result{}, err
 	}
-	j := job{req: req, inPlace: s.inPlace, hook: s.hook, meter: meter{report: req.OnProgress}}
+	j := job{req: req, inPlace: s.inPlace, hook: s.hook, meter: progress.NewThrottled(req.OnProgress)}
 	err = s.with(ctx, toCompact, func(src *source) error {
 		j.src = src
 		return j.run(ctx)
@@ -45,7 +46,7 @@ type job struct {
 	req     store.Request
 	inPlace bool
 	hook    swap.Hook
-	meter   meter
+	meter   *progress.Meter
 	src     *source
 	plan    pack.Plan
 	result  store.Result
@@ -54,11 +55,11 @@ type job struct {
 // run scans the file, and rewrites it if that is worth while.
 func (j *job) run(ctx context.Context) (err error) {
 	j.result.Before, j.result.After = j.src.info.Size(), j.src.info.Size()
-	j.meter.start(store.PhaseScan, j.src.tree.Size())
-	if j.plan, err = j.src.scan(ctx, targetPageSize(j.req), func(u page.Usage) { j.meter.add(u.Length) }); err != nil {
+	j.meter.Begin(store.PhaseScan, j.src.tree.Size())
+	if j.plan, err = j.src.scan(ctx, targetPageSize(j.req), func(u page.Usage) { j.meter.Add(u.Length) }); err != nil {
 		return err
 	}
-	j.meter.finish()
+	j.meter.Finish()
 	// Not before the scan: beside a damaged store, an old copy may be precious.
 	// One in a directory that this user cannot write has to stay.
 	if err := swap.RemoveLeftover(j.src.path); err != nil && store.CodeOf(err) != store.CodePermission {
@@ -67,8 +68,8 @@ func (j *job) run(ctx context.Context) (err error) {
 	j.result.Skipped = skipReason(j.req, j.src.sizes(j.plan))
 	if j.result.Skipped != "" {
 		if j.req.Verify {
-			j.meter.start(store.PhaseVerify, j.plan.Content)
-			j.result.Digest, err = compare.Digest(ctx, j.src.library.tx, j.meter.add)
+			j.meter.Begin(store.PhaseVerify, j.plan.Content)
+			j.result.Digest, err = compare.Digest(ctx, j.src.library.tx, j.meter.Add)
 		}
 		return err
 	}
@@ -128,8 +129,8 @@ func (j *job) rewrite(ctx context.Context) (err error) {
 }
 
 func (j *job) copy(ctx context.Context, dst *os.File) error {
-	j.meter.start(store.PhaseCompact, j.plan.Meta.Size())
-	opts := copyOptions(j.req, j.plan, j.meter.add)
+	j.meter.Begin(store.PhaseCompact, j.plan.Meta.Size())
+	opts := copyOptions(j.req, j.plan, j.meter.Add)
 	opts.WriteBehind = spareCore()
 	_, err := pack.Copy(ctx, dst, j.src.tree, opts)
 	return err
@@ -150,31 +151,31 @@ func (j *job) compare(ctx context.Context, copied *os.File) error {
 		return asMismatch(err)
 	}
 	defer after.close()
-	j.result.Digest, err = compareOn(ctx, runtime.GOMAXPROCS(0), j.src.library.tx, after.tx, j.req.Verify, j.plan.Content, &j.meter)
+	j.result.Digest, err = compareOn(ctx, runtime.GOMAXPROCS(0), j.src.library.tx, after.tx, j.req.Verify, j.plan.Content, j.meter)
 	return err
 }
 
 // compareFiles is compareOn for a process that is serving: it leaves half of the
 // cores alone.
-func compareFiles(ctx context.Context, source, copied *bbolt.Tx, digest bool, content int64, m *meter) (string, error) {
+func compareFiles(ctx context.Context, source, copied *bbolt.Tx, digest bool, content int64, m *progress.Meter) (string, error) {
 	return compareOn(ctx, runtime.GOMAXPROCS(0)/2, source, copied, digest, content, m)
 }
 
 // compareOn reads about content bytes from each file. With digest it also hashes
 // both, and gives the digest.
-func compareOn(ctx context.Context, cores int, source, copied *bbolt.Tx, digest bool, content int64, m *meter) (string, error) {
+func compareOn(ctx context.Context, cores int, source, copied *bbolt.Tx, digest bool, content int64, m *progress.Meter) (string, error) {
 	if digest {
 		content *= 3
 	}
-	m.start(store.PhaseVerify, content)
-	if err := compare.Equal(ctx, cores, source, copied, m.add); err != nil || !digest {
+	m.Begin(store.PhaseVerify, content)
+	if err := compare.Equal(ctx, cores, source, copied, m.Add); err != nil || !digest {
 		return "", err
 	}
-	want, err := compare.Digest(ctx, source, m.add)
+	want, err := compare.Digest(ctx, source, m.Add)
 	if err != nil {
 		return "", err
 	}
-	got, err := compare.Digest(ctx, copied, m.add)
+	got, err := compare.Digest(ctx, copied, m.Add)
 	if err != nil {
 		return "", asMismatch(err)
 	}

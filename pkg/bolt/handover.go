@@ -42,7 +42,7 @@ type handover struct {
 
 // handOver catches up until a last round fits into the pause, and then swaps the files.
 func (j *onlineJob) handOver(next *incoming) (old *retirement, err error) {
-	j.meter.start(store.PhaseFlush, 0)
+	j.meter.Begin(store.PhaseFlush, 0)
 	h := &handover{onlineJob: j, next: next, allowed: j.db.pause * 2 / 3, shortest: math.MaxInt64}
 	// A running round uses the copy, so it must end before the caller closes that.
 	defer func() { err = errors.Join(err, h.finishRound()) }()
@@ -50,7 +50,7 @@ func (j *onlineJob) handOver(next *incoming) (old *retirement, err error) {
 		if holds < relaxedHolds {
 			err = h.converge()
 		} else {
-			j.meter.wait("writes come faster than the copy catches up, so writers are slowed")
+			j.meter.Wait("writes come faster than the copy catches up, so writers are slowed")
 		}
 		if err == nil {
 			old, err = h.hold()

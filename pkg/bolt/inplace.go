@@ -119,21 +119,21 @@ func errNeedsCopy(whyInPlace string) error {
 // shrinkInPlace makes the file smaller within its own bytes.
 func (j *job) shrinkInPlace(ctx context.Context, m method) (err error) {
 	if j.req.Verify {
-		j.meter.start(store.PhaseVerify, j.plan.Content)
-		if j.result.Digest, err = compare.Digest(ctx, j.src.library.tx, j.meter.add); err != nil {
+		j.meter.Begin(store.PhaseVerify, j.plan.Content)
+		if j.result.Digest, err = compare.Digest(ctx, j.src.library.tx, j.meter.Add); err != nil {
 			return err
 		}
 	}
 	size := j.src.sizes(j.plan)
-	j.meter.start(store.PhaseCompact, size.packed)
-	pacing := copyOptions(j.req, j.plan, j.meter.add)
+	j.meter.Begin(store.PhaseCompact, size.packed)
+	pacing := copyOptions(j.req, j.plan, j.meter.Add)
 	shrunk, err := shrink.Run(ctx, j.src.file, j.src.tree.Meta,
 		shrink.Options{Spare: m.spare(), Pacer: pacing.Pacer, Chunk: pacing.Chunk, OnWrite: pacing.OnWrite})
 	j.result.After, j.result.Written = shrunk.Meta.Size(), shrunk.Written
 	if err != nil {
 		return explainShrinkFailure(err, shrunk.Meta)
 	}
-	j.meter.finish()
+	j.meter.Finish()
 	j.result.Notes = append(j.result.Notes, "shrunk in place, because "+m.whyInPlace)
 	if excess := j.result.After - size.packed; excess > size.packed/10+ampleFreePages*int64(size.pageSize) {
 		if j.result.After >= size.occupied {
@@ -172,8 +172,8 @@ func (j *job) verifyShrunk(ctx context.Context, meta page.Meta) error {
 	if err := checkPages(ctx, after, meta); err != nil {
 		return err
 	}
-	j.meter.start(store.PhaseVerify, j.plan.Content)
-	digest, err := compare.Digest(ctx, after.tx, j.meter.add)
+	j.meter.Begin(store.PhaseVerify, j.plan.Content)
+	digest, err := compare.Digest(ctx, after.tx, j.meter.Add)
 	if err == nil && digest != j.result.Digest {
 		return store.Errorf(store.CodeMismatch, "the content's digest was %s and is now %s; "+
 			"do not use the store, and restore it from a backup", j.result.Digest, digest)

@@ -83,7 +83,7 @@ func TestACancelledShrinkKeepsWhatItHasDone(t *testing.T) {
 	bolttest.EverySecond.Make(t, path, small, 4<<20, 1)
 	content := bolttest.Content(t, path)
 	disktest.Copy(t, path, path+".twin")
-	whole := testutil.Value(bolt.Closed(path + ".twin").InPlace().Compact(t.Context(), store.Request{}))(t)
+	whole := testutil.Value(bolt.Closed(path+".twin").InPlace().Compact(t.Context(), store.Request{}))(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	first, err := bolt.Closed(path).InPlace().Compact(ctx, store.Request{Rate: 50e6, OnProgress: func(p store.Progress) {
 		if p.Phase == store.PhaseCompact && p.Done > p.Total*2/3 {

@@ -14,6 +14,7 @@ import (
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+	"github.com/tamp/tamp/pkg/internal/progress"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -122,7 +123,7 @@ func (db *DB) Estimate(ctx context.Context, req store.Request) (estimate store.E
 		return estimate, err
 	}
 	defer s.leave()
-	j := onlineJob{fileAccess: s, req: req, meter: meter{report: func(store.Progress) {}}}
+	j := onlineJob{fileAccess: s, req: req, meter: progress.NewThrottled(func(store.Progress) {})}
 	defer j.unpin()
 	if err := j.scan(); err != nil {
 		return estimate, s.explain(err)
@@ -150,7 +151,7 @@ func (db *DB) shrinksAfter(req store.Request, err error) bool {
 type onlineJob struct {
 	*fileAccess
 	req    store.Request
-	meter  meter
+	meter  *progress.Meter
 	result store.Result
 
 	// These are the state that is copied, and what its copy will be.
@@ -176,15 +177,15 @@ func (db *DB) compactOnce(ctx context.Context, req store.Request) (store.Result,
 	if err != nil {
 		return store.Result{}, err
 	}
-	j := &onlineJob{fileAccess: s, req: req, meter: meter{report: req.OnProgress}}
+	j := &onlineJob{fileAccess: s, req: req, meter: progress.NewThrottled(req.OnProgress)}
 	old, err := func() (*retirement, error) {
 		defer s.leave()
 		defer j.unpin()
 		defer s.g.commits.Store(nil)
 		old, err := j.run()
 		err = s.explain(err)
-		if errors.Is(err, context.DeadlineExceeded) && j.meter.now.Waiting != "" {
-			err = fmt.Errorf("%w: %s", err, j.meter.now.Waiting)
+		if errors.Is(err, context.DeadlineExceeded) && j.meter.Current().Waiting != "" {
+			err = fmt.Errorf("%w: %s", err, j.meter.Current().Waiting)
 		}
 		if info, errSize := s.g.file.Stat(); err != nil && old == nil && errSize == nil {
 			j.result.After = info.Size() // it may have grown under the pin
@@ -222,9 +223,9 @@ func (j *onlineJob) scan() (err error) {
 	if j.tree, err = j.copy.at.mapped(!j.db.options.NoFreelistSync); err != nil {
 		return err
 	}
-	j.meter.start(store.PhaseScan, j.tree.Size())
-	j.plan, err = pack.Measure(j.ctx, j.tree, targetPageSize(j.req), func(u page.Usage) { j.meter.add(u.Length) })
-	j.meter.finish()
+	j.meter.Begin(store.PhaseScan, j.tree.Size())
+	j.plan, err = pack.Measure(j.ctx, j.tree, targetPageSize(j.req), func(u page.Usage) { j.meter.Add(u.Length) })
+	j.meter.Finish()
 	j.sizes = sizesOf(j.tree.Meta, info, j.plan)
 	return err
 }
@@ -245,8 +246,8 @@ func (j *onlineJob) run() (_ *retirement, err error) {
 	j.result.Skipped = skipReason(j.req, j.sizes)
 	if j.result.Skipped != "" {
 		if j.req.Verify {
-			j.meter.start(store.PhaseVerify, j.plan.Content)
-			j.result.Digest, err = compare.Digest(j.ctx, j.copy.at.tx, j.meter.add)
+			j.meter.Begin(store.PhaseVerify, j.plan.Content)
+			j.result.Digest, err = compare.Digest(j.ctx, j.copy.at.tx, j.meter.Add)
 		}
 		return nil, err
 	}
@@ -298,7 +299,7 @@ func (j *onlineJob) prepare(next *incoming) error {
 			return err
 		}
 		defer tx.Rollback() //nolint:errcheck // it is open and unmanaged
-		j.result.Digest, err = compareFiles(j.ctx, j.copy.at.tx, tx, j.req.Verify, j.plan.Content, &j.meter)
+		j.result.Digest, err = compareFiles(j.ctx, j.copy.at.tx, tx, j.req.Verify, j.plan.Content, j.meter)
 		return err
 	})
 	if err != nil {
@@ -314,8 +315,8 @@ func (j *onlineJob) prepare(next *incoming) error {
 func (j *onlineJob) write(next *incoming) error {
 	var unsynced int64
 	opts := copyOptions(j.req, j.plan, func(n int64) {
-		j.meter.add(n)
-		j.needRoom(j.meter.now.Total - j.meter.now.Done)
+		j.meter.Add(n)
+		j.needRoom(j.meter.Current().Total - j.meter.Current().Done)
 		unsynced += n
 		if unsynced >= syncEvery {
 			// The system reports a failed write once, so no later sync would.
@@ -327,7 +328,7 @@ func (j *onlineJob) write(next *incoming) error {
 			}
 		}
 	})
-	j.meter.start(store.PhaseCompact, j.plan.Meta.Size())
+	j.meter.Begin(store.PhaseCompact, j.plan.Meta.Size())
 	_, err := pack.Copy(j.ctx, next.Copy, j.tree, opts)
 	return errors.Join(err, j.ctx.Err(), j.tree.Close())
 }
