@@ -214,7 +214,8 @@ func TestARemapWhileTwoStatesArePinned(t *testing.T) {
 			read := make(chan error, 1)
 			writer.Go(func() { read <- db.View(func(*bbolt.Tx) error { return nil }) })
 			select {
-			case <-read:
+			case err := <-read:
+				blocked = err != nil
 			case <-time.After(100 * time.Millisecond):
 				blocked = true
 			}

@@ -51,7 +51,7 @@ func Bind(t testing.TB, path string) string {
 	t.Helper()
 	target := filepath.Join(t.TempDir(), filepath.Base(path))
 	testutil.Must(t, os.WriteFile(target, nil, 0o600))
-	if out, err := exec.CommandContext(t.Context(), "mount", "--bind", path, target).CombinedOutput(); err != nil {
+	if out, err := exec.CommandContext(t.Context(), "mount", "-o", "bind", path, target).CombinedOutput(); err != nil {
 		t.Skipf("cannot mount a file: %v: %s", err, out)
 	}
 	t.Cleanup(func() { unmount(t, target) })

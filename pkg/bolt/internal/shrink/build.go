@@ -91,7 +91,10 @@ func (b *batch) nextNodeLength(elements []page.Element, kind page.Kind) (int, er
 	// have, or leave over, just one.
 	allowed := func(count int) bool { return kind == page.Leaf || count >= 2 && len(elements)-count != 1 }
 	count, size := 0, int64(page.HeaderSize)
-	for count < len(elements) && !(allowed(count) && page.Full(b.pageSize, count, size, elements[count].Size())) {
+	for count < len(elements) {
+		if allowed(count) && page.Full(b.pageSize, count, size, elements[count].Size()) {
+			break
+		}
 		size += elements[count].Size()
 		count++
 	}
