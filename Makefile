@@ -17,7 +17,7 @@ COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose
 
 .PHONY: build demo test test-packages test-system test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release clean
 
-# Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/pebble.md).
+# Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/guides/embedding.md).
 build:
 	CGO_ENABLED=0 $(GO) build -o bin/tamp ./cmd/tamp
 
