@@ -3,7 +3,7 @@
 // alike. It works on any store.Store, and links no engine and no NATS.
 //
 // Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
+// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package auto
 
 import (

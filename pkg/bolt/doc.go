@@ -44,5 +44,5 @@
 // The package links neither NATS nor Pebble.
 //
 // Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
+// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package bolt

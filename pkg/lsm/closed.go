@@ -12,7 +12,7 @@
 // any store makes these calls in a child process, as the tamp command does.
 //
 // Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
+// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package lsm
 
 import (

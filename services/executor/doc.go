@@ -44,5 +44,5 @@
 // # Pebble v1 with cgo
 //
 // Importing any tamp package raises the version of DataDog/zstd, which breaks zstd in a cgo
-// build of Pebble v1. The fix is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
+// build of Pebble v1. The fix is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package executor

@@ -20,7 +20,7 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// The commands of docs/hooks.md. The file etcd.sh holds a member's own flags.
+// The commands of docs/guides/hooks.md. The file etcd.sh holds a member's own flags.
 const (
 	etcdStop   = `kill $(cat etcd.pid)`
 	etcdStart  = `sh etcd.sh >>etcd.log 2>&1 & echo $! >etcd.pid`

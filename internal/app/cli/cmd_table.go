@@ -78,7 +78,7 @@ func newCreateTableCommand(a *app) *cobra.Command {
 		options := map[string]string{name: strings.TrimSpace(value)}
 		maps.Copy(options, req.Options)
 		return options, nil
-	}, "an option of docs/tables.md; may be repeated")
+	}, "an option of docs/reference/table-options.md; may be repeated")
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		if req.Buckets < 1 || req.Buckets > messages.MaxTableBuckets {
 			return fmt.Errorf("a table needs --buckets N, from 1 to %d", messages.MaxTableBuckets)

@@ -3,7 +3,7 @@
 // used like package lsm.
 //
 // Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/pebble.md, under "zstd with Pebble v1 and cgo".
+// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package lsmv1
 
 import (

@@ -12,7 +12,7 @@ import (
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 )
 
-// Digest hashes all content, and nothing of its layout. docs/bbolt.md gives
+// Digest hashes all content, and nothing of its layout. docs/reference/formats.md gives
 // the encoding. onRead is told of the content hashed, in bytes.
 func Digest(ctx context.Context, tx *bbolt.Tx, onRead func(n int64)) (string, error) {
 	hash := sha256.New()
