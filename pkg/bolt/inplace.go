@@ -127,7 +127,7 @@ func (j *job) shrinkInPlace(ctx context.Context, m method) (err error) {
 	size := j.src.sizes(j.plan)
 	j.meter.Begin(store.PhaseCompact, size.packed)
 	pacing := copyOptions(j.req, j.plan, j.meter.Add)
-	shrunk, err := shrink.Run(ctx, j.src.file, j.src.tree.Meta,
+	shrunk, err := shrink.Run(ctx, j.src.file, j.src.tree,
 		shrink.Options{Spare: m.spare(), Pacer: pacing.Pacer, Chunk: pacing.Chunk, OnWrite: pacing.OnWrite})
 	j.result.After, j.result.Written = shrunk.Meta.Size(), shrunk.Written
 	if err != nil {

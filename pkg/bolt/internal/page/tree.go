@@ -52,6 +52,16 @@ func Borrow(tx *bbolt.Tx, meta Meta) (*Tree, error) {
 	return &Tree{Meta: meta, data: unsafe.Slice((*byte)(unsafe.Add(nil, info.Data)), tx.Size()), borrowed: true}, nil
 }
 
+// Widen gives a later state of the same file through the library's map, in which t's pages
+// have been touched already. It fails unless t is borrowed. The state must lie within the
+// length that the file had when the library opened it, all of which the library maps.
+func (t *Tree) Widen(meta Meta) (_ *Tree, ok bool) {
+	if !t.borrowed {
+		return nil, false
+	}
+	return &Tree{Meta: meta, data: unsafe.Slice(unsafe.SliceData(t.data), meta.Size()), borrowed: true}, true
+}
+
 // Close ends the use of the tree, and of every slice that came from it.
 func (t *Tree) Close() error {
 	data := t.data

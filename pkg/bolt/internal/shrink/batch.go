@@ -124,12 +124,13 @@ func (b *batch) rewriteBucket(root page.ID, from position) (page.ID, error) {
 		return 0, err
 	}
 	owed := b.owedBytes
-	var items []item
-	if err := b.rewriteNode(&items, visit{link: page.Element{Child: root}, height: height, from: from}); err != nil {
+	firstItem := len(b.items)
+	if err := b.rewriteNode(visit{link: page.Element{Child: root}, height: height, from: from}); err != nil {
 		return 0, err
 	}
 	b.owedBytes = owed
-	newRoot, err := b.buildTree(items)
+	newRoot, err := b.buildTree(b.items[firstItem:])
+	b.items = b.items[:firstItem]
 	if errors.Is(err, errNoRoom) {
 		// The walk goes on to the next leaf, to learn where a later batch would start.
 		b.overflowed = true
@@ -138,20 +139,20 @@ func (b *batch) rewriteBucket(root page.ID, from position) (page.ID, error) {
 	return newRoot, err
 }
 
-// rewriteNode appends to items either the link to a node that stays as it is, or
+// rewriteNode appends to b.items either the link to a node that stays as it is, or
 // what the node holds, to be put into new nodes.
-func (b *batch) rewriteNode(items *[]item, v visit) error {
+func (b *batch) rewriteNode(v visit) error {
 	switch {
 	case b.resumeAt != nil:
-		*items = append(*items, item{v.link, v.height})
+		b.items = append(b.items, item{v.link, v.height})
 		return nil
 	case v.height == 1:
-		return b.rewriteLeaf(items, v)
+		return b.rewriteLeaf(v)
 	}
-	return b.rewriteBranch(items, v)
+	return b.rewriteBranch(v)
 }
 
-func (b *batch) rewriteBranch(items *[]item, v visit) error {
+func (b *batch) rewriteBranch(v visit) error {
 	if err := b.ctx.Err(); err != nil {
 		return err
 	}
@@ -159,7 +160,7 @@ func (b *batch) rewriteBranch(items *[]item, v visit) error {
 	if err != nil {
 		return err
 	}
-	node, firstItem, changesBefore := b.nodes.node(v.link.Child), len(*items), b.changes
+	node, firstItem, changesBefore := b.nodes.node(v.link.Child), len(b.items), b.changes
 	b.owedBytes += int64(len(p))
 	if b.chooses(node, v.merge) && b.hasRoom(0) {
 		b.countChange(node)
@@ -178,14 +179,14 @@ func (b *batch) rewriteBranch(items *[]item, v visit) error {
 		child := visit{link: p.Element(i), height: v.height - 1, merge: merge}
 		switch {
 		case i == first-1 && merge && child.height == 1:
-			err = b.reopenLeaf(items, child)
+			err = b.reopenLeaf(child)
 		case i < first:
-			*items = append(*items, item{child.link, child.height})
+			b.items = append(b.items, item{child.link, child.height})
 		default:
 			if i == first {
 				child.from = v.from
 			}
-			err = b.rewriteNode(items, child)
+			err = b.rewriteNode(child)
 		}
 		if err != nil {
 			return err
@@ -193,7 +194,7 @@ func (b *batch) rewriteBranch(items *[]item, v visit) error {
 	}
 	if b.changes == changesBefore {
 		b.owedBytes -= int64(len(p))
-		*items = append((*items)[:firstItem], item{v.link, v.height})
+		b.items = append(b.items[:firstItem], item{v.link, v.height})
 		return nil
 	}
 	b.replaced = append(b.replaced, node)
@@ -202,22 +203,22 @@ func (b *batch) rewriteBranch(items *[]item, v visit) error {
 
 // reopenLeaf takes in the leaf that the last batch wrote last, which is only partly
 // filled. Without that, very small batches might never free a page.
-func (b *batch) reopenLeaf(items *[]item, v visit) error {
+func (b *batch) reopenLeaf(v visit) error {
 	node := b.nodes.node(v.link.Child)
 	if node.pages > 1 || !b.hasRoom(2*b.pageSize) {
-		*items = append(*items, item{v.link, 1})
+		b.items = append(b.items, item{v.link, 1})
 		return nil
 	}
 	b.countChange(node)
 	opened, err := b.open(item{v.link, 1})
-	*items = append(*items, opened...)
+	b.items = append(b.items, opened...)
 	for i := range opened {
 		b.owedBytes += opened[i].Size()
 	}
 	return err
 }
 
-func (b *batch) rewriteLeaf(items *[]item, v visit) error {
+func (b *batch) rewriteLeaf(v visit) error {
 	node := b.nodes.node(v.link.Child)
 	chosen, cost := b.chooses(node, v.merge), int64(node.pages)*b.pageSize
 	if _, planned := b.pass.planned[node.start]; planned {
@@ -236,19 +237,19 @@ func (b *batch) rewriteLeaf(items *[]item, v visit) error {
 	fits := !chosen || b.hasRoom(cost)
 	if b.advanced && b.changes > 0 && (!fits || b.isFull()) {
 		b.endBefore(v.link.Key)
-		*items = append(*items, item{v.link, 1})
+		b.items = append(b.items, item{v.link, 1})
 		return nil
 	}
 	b.advanced = b.advanced || len(v.from) <= 1
 	b.leftOut = b.leftOut || !fits
 	if p == nil {
-		*items = append(*items, item{v.link, 1})
+		b.items = append(b.items, item{v.link, 1})
 		return nil
 	}
 
-	firstItem := len(*items)
+	firstItem := len(b.items)
 	b.owedBytes += cost
-	bucketsChanged, err := b.rewriteElements(items, p, v.from)
+	bucketsChanged, err := b.rewriteElements(p, v.from)
 	if err != nil {
 		return err
 	}
@@ -258,18 +259,18 @@ func (b *batch) rewriteLeaf(items *[]item, v visit) error {
 		b.owedBytes -= cost
 		links := []item{{v.link, 1}}
 		if chosen && fits {
-			links = b.moveLeaf(v.link, node, elementsOf((*items)[firstItem:]))
+			links = b.moveLeaf(v.link, node, elementsOf(b.items[firstItem:]))
 		}
-		*items = append((*items)[:firstItem], links...)
+		b.items = append(b.items[:firstItem], links...)
 		return nil
 	}
 	b.replaced = append(b.replaced, node)
 	return nil
 }
 
-// rewriteElements appends a leaf's elements to items, after rewriting the buckets among
+// rewriteElements appends a leaf's elements to b.items, after rewriting the buckets among
 // them. It reports whether any bucket has a new root.
-func (b *batch) rewriteElements(items *[]item, leaf page.Page, from position) (changed bool, err error) {
+func (b *batch) rewriteElements(leaf page.Page, from position) (changed bool, err error) {
 	for i := range leaf.Count() {
 		e := leaf.Element(i)
 		if root := e.NestedRoot(); root != 0 && b.resumeAt == nil {
@@ -294,7 +295,7 @@ func (b *batch) rewriteElements(items *[]item, leaf page.Page, from position) (c
 				}
 			}
 		}
-		*items = append(*items, item{Element: e})
+		b.items = append(b.items, item{Element: e})
 	}
 	return changed, nil
 }

@@ -18,12 +18,14 @@ type comparison struct {
 	// replaced and created hold the lengths of the changed nodes, by their first page.
 	// Each is taken out when it is read.
 	replaced, created map[page.ID]page.ID
+	// old is a stack with the old side of each bucket that is being compared.
+	old []item
 }
 
 // compare fails unless the tree at root has the content of the committed tree, has a
 // shape that bbolt can go on changing, and differs from it by just the batch's nodes.
 func (b *batch) compare(root page.ID) error {
-	c := comparison{tree: b.tree, replaced: map[page.ID]page.ID{}, created: map[page.ID]page.ID{}}
+	c := comparison{tree: b.tree, old: b.oldItems[:0], replaced: map[page.ID]page.ID{}, created: map[page.ID]page.ID{}}
 	for _, node := range b.replaced {
 		c.replaced[node.start] = node.pages
 	}
@@ -36,6 +38,7 @@ func (b *batch) compare(root page.ID) error {
 		equal = c.sameBucket(b.tree.Root, root)
 		return nil
 	})
+	b.oldItems = c.old
 	if err != nil || !distinct || !equal || len(c.replaced) > 0 || len(c.created) > 0 {
 		return errMismatch
 	}
@@ -43,19 +46,17 @@ func (b *batch) compare(root page.ID) error {
 }
 
 func (c *comparison) sameBucket(oldRoot, newRoot page.ID) bool {
-	var old []item
+	first := len(c.old)
+	defer func() { c.old = c.old[:first] }()
 	sound := c.list(oldRoot, false, func(it item) bool {
-		old = append(old, it)
+		c.old = append(c.old, it)
 		return true
 	})
+	next, end := first, len(c.old)
 	return sound && c.list(newRoot, true, func(it item) bool {
-		if len(old) == 0 {
-			return false
-		}
-		was := old[0]
-		old = old[1:]
-		return c.sameItem(was, it)
-	}) && len(old) == 0
+		next++
+		return next <= end && c.sameItem(c.old[next-1], it)
+	}) && next == end
 }
 
 func (c *comparison) sameItem(was, is item) bool {

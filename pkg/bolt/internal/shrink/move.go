@@ -3,9 +3,9 @@ package shrink
 import "github.com/tamp/tamp/pkg/bolt/internal/page"
 
 const (
-	// wasteDivisor makes a hundredth of the file the free pages that may stay in it.
+	// wasteDivisor makes a sixtieth of the file the free pages that may stay in it.
 	// Closing the last gaps between long nodes would mean writing most of them again.
-	wasteDivisor = 100
+	wasteDivisor = 60
 	// maxRounds bounds each loop in this file. Real files need fewer than ten rounds.
 	maxRounds = 100
 )

@@ -2,8 +2,6 @@ package shrink
 
 import (
 	"context"
-	"errors"
-	"os"
 
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 )
@@ -25,15 +23,10 @@ type nodeIndex struct {
 	capacity, live page.ID
 }
 
-// indexNodes reads the tree that meta describes.
-func indexNodes(ctx context.Context, f *os.File, meta page.Meta, capacity page.ID) (*nodeIndex, error) {
-	tree, err := page.Map(f, meta)
-	if err != nil {
-		return nil, err
-	}
+// indexNodes reads the whole tree.
+func indexNodes(ctx context.Context, tree *page.Tree, capacity page.ID) (*nodeIndex, error) {
 	x := &nodeIndex{used: page.NewSet(capacity), starts: page.NewSet(capacity), nesting: page.NewSet(capacity), capacity: capacity}
-	err = page.Guard(func() error { return x.addBucket(ctx, tree, meta.Root) })
-	return x, errors.Join(err, tree.Close())
+	return x, page.Guard(func() error { return x.addBucket(ctx, tree, tree.Root) })
 }
 
 func (x *nodeIndex) addBucket(ctx context.Context, tree *page.Tree, root page.ID) error {

@@ -72,25 +72,28 @@ type shrinker struct {
 	space *freeSpace
 
 	// buffer holds bytes on their way to the file.
-	buffer  []byte
-	written int64
+	buffer []byte
+	// items and oldItems are stacks that every batch and every comparison uses again.
+	items, oldItems []item
+	written         int64
 	// uncertain is set when writing a meta page has failed. Either state may then be
 	// the durable one, so no page is known to be free.
 	uncertain bool
 }
 
-// Run shrinks f, whose state meta describes. The caller has opened f for writing,
-// holds its exclusive lock, and has checked every page with Tree.Walk.
+// Run shrinks f, whose newest state is checked. The caller has opened f for writing, holds
+// its exclusive lock, and has checked every page with Tree.Walk. Afterwards the caller may
+// only close that tree.
 //
 // After a cancel or an error Run still stores the freelist and cuts off what is free
 // by then, if it safely can.
-func Run(ctx context.Context, f *os.File, meta page.Meta, opts Options) (Result, error) {
-	s := &shrinker{ctx: ctx, opts: opts, out: opts.Output, pageSize: int64(meta.PageSize)}
+func Run(ctx context.Context, f *os.File, checked *page.Tree, opts Options) (Result, error) {
+	s := &shrinker{ctx: ctx, opts: opts, out: opts.Output, pageSize: int64(checked.PageSize)}
 	if s.out == nil {
 		s.out = f
 	}
-	if err := s.begin(f, meta); err != nil {
-		return Result{Meta: meta}, errors.Join(err, s.unmap())
+	if err := s.begin(f, checked); err != nil {
+		return Result{Meta: checked.Meta}, errors.Join(err, s.unmap())
 	}
 	err := page.Guard(s.repack)
 	if err == nil {
@@ -114,29 +117,32 @@ func (s *shrinker) unmap() error {
 
 // begin finds the free pages, and commits a state in which all of the file is
 // below the high-water mark and no freelist is stored.
-func (s *shrinker) begin(f *os.File, meta page.Meta) (err error) {
+func (s *shrinker) begin(f *os.File, checked *page.Tree) (err error) {
 	info, err := f.Stat()
 	if err != nil {
 		return err
 	}
-	working := meta
+	working := checked.Meta
 	working.Pages = page.ID(info.Size() / s.pageSize)
 	capacity := working.Pages + maxExtension
-	if s.nodes, err = indexNodes(s.ctx, f, meta, capacity); err != nil {
+	if s.nodes, err = indexNodes(s.ctx, checked, capacity); err != nil {
 		return err
 	}
 	var extension page.ID
 	if s.space, extension, err = findFreeSpace(f, s.nodes, working.Pages, s.pageSize, s.opts.Spare); err != nil {
 		return err
 	}
-	if extension > 0 {
-		working.Pages += extension
-		if err := s.out.Truncate(working.Size()); err != nil {
+	working.Pages += extension
+	mapped := false
+	if extension == 0 {
+		s.tree, mapped = checked.Widen(working)
+	} else if err := s.out.Truncate(working.Size()); err != nil {
+		return err
+	}
+	if !mapped {
+		if s.tree, err = page.Map(f, working); err != nil {
 			return err
 		}
-	}
-	if s.tree, err = page.Map(f, working); err != nil {
-		return err
 	}
 	// An owner that was killed may have left its last meta page unsynced. The pages
 	// that are free by that meta page would then still be in use after a power loss.
@@ -144,7 +150,7 @@ func (s *shrinker) begin(f *os.File, meta page.Meta) (err error) {
 		return err
 	}
 	working.Shrinking = page.ShrinkingWithoutFreelist
-	if meta.StoresFreelist() {
+	if checked.StoresFreelist() {
 		working.Shrinking = page.ShrinkingWithFreelist
 	}
 	working.Freelist = page.NoFreelist

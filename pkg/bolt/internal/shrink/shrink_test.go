@@ -29,12 +29,13 @@ func shrinkFile(ctx context.Context, t testutil.T, path string, wrap func(*os.Fi
 	testutil.Must(t, page.CheckTail(ctx, f, meta, bolttest.Size(t, path)))
 	tree := testutil.Value(page.Map(f, meta))(t)
 	plan := testutil.Value(pack.Measure(ctx, tree, 0, nil))(t)
-	testutil.Must(t, tree.CheckFreelist(plan.Used), tree.Close())
+	testutil.Must(t, tree.CheckFreelist(plan.Used))
+	defer func() { testutil.Must(t, tree.Close()) }()
 	opts := shrink.Options{Chunk: pack.MaxChunk}
 	if wrap != nil {
 		opts.Output = wrap(f)
 	}
-	result, err := shrink.Run(ctx, f, meta, opts)
+	result, err := shrink.Run(ctx, f, tree, opts)
 	return result, plan, err
 }
 
