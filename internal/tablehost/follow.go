@@ -12,6 +12,7 @@ import (
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/jetstream/feed"
 	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
@@ -24,17 +25,20 @@ import (
 func (t *term) follow() error {
 	batches := t.bucket.id.LogSubject()
 	barriers := t.bucket.id.BarrierSubject()
-	feed := catalog.Feed{
-		Stream: streams.Log(t.bucket.table.ID), Subjects: []string{t.bucket.id.LogFilter()}, Next: t.applied.Load() + 1, Idle: 5 * time.Minute,
-		Turns: t.session.consumerSlots,
+	source := feed.Feed{
+		Stream:      streams.Log(t.bucket.table.ID),
+		Subjects:    []string{t.bucket.id.LogFilter()},
+		Next:        t.applied.Load() + 1,
+		IdleTimeout: 5 * time.Minute,
+		OpenSlots:   t.session.consumerSlots,
 	}
 	var rows []row.Row
 	for t.ctx.Err() == nil {
 		// Thousands of quick heartbeats keep NATS busy, and each late one costs a new consumer.
 		if t.bucket.wide.Load() {
-			feed.Heartbeat = 6 * time.Second
+			source.Heartbeat = 6 * time.Second
 		}
-		err := feed.Follow(t.ctx, t.session.clusterState.JS, func(msg jetstream.Msg, sequence uint64) (err error) {
+		err := source.Follow(t.ctx, t.session.clusterState.JS, func(msg jetstream.Msg, sequence uint64) (err error) {
 			switch msg.Subject() {
 			case barriers:
 				err = t.onBarrier(msg.Data(), sequence)
@@ -44,7 +48,7 @@ func (t *term) follow() error {
 			}
 			return err
 		})
-		if err != nil && !errors.Is(err, catalog.ErrInterrupted) {
+		if err != nil && !errors.Is(err, feed.ErrInterrupted) {
 			return err
 		}
 		if errors.Is(err, store.CodeUnsupported) {

@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/feed"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -207,23 +208,27 @@ func (r *changelogReader) hold(next messages.Row) error {
 }
 
 func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(messages.Row) error) error {
-	feed := catalog.Feed{Stream: streams.Changelog(r.definition.ID), Subjects: []string{catalog.AllChangelog(r.definition.ID)}, Idle: 30 * time.Second}
+	source := feed.Feed{
+		Stream:      streams.Changelog(r.definition.ID),
+		Subjects:    []string{catalog.AllChangelog(r.definition.ID)},
+		IdleTimeout: 30 * time.Second,
+	}
 	for r.at.sequence < end {
 		if err := r.patiently(ctx, r.checkRetained); err != nil {
 			return err
 		}
-		if feed.Next = r.at.sequence; feed.Next >= end {
+		if source.Next = r.at.sequence; source.Next >= end {
 			break
 		}
 		err := r.client.persist(ctx, func() error {
-			began, from := time.Now(), feed.Next
-			err := feed.Follow(ctx, r.client.js, func(msg jetstream.Msg, sequence uint64) error {
+			began, from := time.Now(), source.Next
+			err := source.Follow(ctx, r.client.js, func(msg jetstream.Msg, sequence uint64) error {
 				if err := r.take(msg, sequence, emit); err != nil || r.at.sequence < end {
 					return err
 				}
 				return errCaughtUp
 			})
-			if errors.Is(err, catalog.ErrInterrupted) && (feed.Next > from || time.Since(began) > 5*time.Second) {
+			if errors.Is(err, feed.ErrInterrupted) && (source.Next > from || time.Since(began) > 5*time.Second) {
 				return nil // it has worked, so patience starts afresh
 			}
 			return r.unlessDropped(ctx, err)

@@ -2,11 +2,12 @@ package tracker
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/jetstream/provision"
+	"github.com/tamp/tamp/internal/jetstream/feed"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -14,43 +15,57 @@ import (
 // maxBatch is the most events in one fold.
 const maxBatch = 512
 
-// feed delivers an operation's events in order.
-type feed struct {
+// eventFeed delivers an operation's events in order, on a channel so that the follower can
+// wait for its ticker too. If the feed breaks, its last message is an endOfFeed.
+type eventFeed struct {
 	events chan jetstream.Msg
 	stop   func()
 }
 
-func (t *tracker) openFeed(ctx context.Context, id messages.OperationID, after uint64) (*feed, error) {
-	opening, cancel := context.WithTimeout(ctx, 2*time.Second)
-	defer cancel()
-	// An ordered consumer would hide its failures, and retry past ctx's end.
-	// This one is replaced by its reader, who checks for gaps.
-	consumer, err := t.clusterState.JS.CreateConsumer(opening, streams.Events, jetstream.ConsumerConfig{
-		FilterSubject:     messages.EventsOf(id),
-		DeliverPolicy:     jetstream.DeliverByStartSequencePolicy,
-		OptStartSeq:       after + 1,
-		AckPolicy:         jetstream.AckNonePolicy,
+// endOfFeed is the message after which a broken feed delivers nothing more.
+type endOfFeed struct{ jetstream.Msg }
+
+// Metadata fails, which makes the follower open a new feed.
+func (endOfFeed) Metadata() (*jetstream.MsgMetadata, error) { return nil, errFeedBroken }
+
+// openFeed starts to deliver the events of operation id that follow the stream sequence after.
+func (t *tracker) openFeed(ctx context.Context, id messages.OperationID, after uint64) (*eventFeed, error) {
+	source := feed.Feed{
+		Stream:            streams.Events,
+		Subject:           messages.EventsOf(id),
+		Next:              after + 1,
+		Prefetch:          maxBatch,
+		OpenTimeout:       2 * time.Second,
 		InactiveThreshold: 30 * time.Second,
-		Replicas:          1,
-		MemoryStorage:     true,
-	})
+		// These two are long, because the follower checks a quiet feed against the stream itself.
+		IdleTimeout: time.Hour,
+		Heartbeat:   10 * time.Second,
+	}
+	consumer, err := source.Open(ctx, t.clusterState.JS)
 	if err != nil {
 		return nil, err
 	}
-	events, stopped := make(chan jetstream.Msg, maxBatch), make(chan struct{})
-	consuming, err := consumer.Consume(func(msg jetstream.Msg) {
+	readCtx, cancel := context.WithCancel(ctx)
+	events := make(chan jetstream.Msg, maxBatch)
+	deliver := func(msg jetstream.Msg, _ uint64) error {
 		select {
 		case events <- msg:
-		case <-stopped:
+			return nil
+		case <-readCtx.Done():
+			return readCtx.Err()
 		}
-	}, provision.PullAtMost(consumer, maxBatch))
-	if err != nil {
-		return nil, err
 	}
-	return &feed{events: events, stop: func() {
-		close(stopped)
-		consuming.Stop()
-		// Not waited for: the server also removes a consumer that is idle.
-		_ = t.clusterState.Conn().PublishRequest("$JS.API.CONSUMER.DELETE."+streams.Events+"."+consumer.CachedInfo().Name, t.clusterState.Conn().NewInbox(), nil)
+	var reader sync.WaitGroup
+	reader.Go(func() {
+		defer consumer.Close(readCtx)
+		// Whatever has ended the read, the remedy is a new feed.
+		_ = consumer.Read(readCtx, deliver)
+		if readCtx.Err() == nil {
+			_ = deliver(endOfFeed{}, 0)
+		}
+	})
+	return &eventFeed{events: events, stop: func() {
+		cancel()
+		reader.Wait()
 	}}, nil
 }
