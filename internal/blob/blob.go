@@ -1,4 +1,8 @@
-// Package blob keeps files that never change under names that are never used again.
+// Package blob stores files that never change, under names that are never used again.
+// The table host keeps its snapshots in a Store: NATS, Dir or package s3.
+//
+// Each of those is a Backend inside a Guarded, which keeps the promises that all stores
+// share: valid names, exact sizes, no false not-found and no call that hangs.
 package blob
 
 import (
@@ -7,7 +11,6 @@ import (
 	"io"
 	"time"
 
-	"github.com/tamp/tamp/internal/blob/internal/call"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -38,8 +41,11 @@ type Store interface {
 	String() string
 }
 
-// Object is a stored file: its Name, and when it was Modified.
-type Object = call.Object
+// Object is a stored file.
+type Object struct {
+	Name     string
+	Modified time.Time
+}
 
 // Check fails unless a store is there and can be read. It changes nothing.
 func Check(ctx context.Context, s Store) error {
@@ -48,6 +54,3 @@ func Check(ctx context.Context, s Store) error {
 	}
 	return nil
 }
-
-// CheckName fails with store.CodeInvalid for a name that no Store takes.
-func CheckName(name string) error { return call.CheckName(name) }

@@ -9,16 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"runtime"
 	"strings"
 	"syscall"
 	"time"
 
-	"github.com/tamp/tamp/internal/blob/internal/call"
+	"github.com/tamp/tamp/internal/base/disk"
 )
 
 const (
-	dirPatience = time.Minute
+	dirStallTimeout = time.Minute
 	// unfinishedPrefix starts with a dot, so it is no part of any name.
 	unfinishedPrefix = ".tamp-put-"
 	// syncEvery keeps each sync short enough not to look like a dead share.
@@ -28,14 +27,16 @@ const (
 
 // Dir keeps each name as a file below path, which several hosts may share. The directory
 // must exist: while it does not, every call fails with store.CodeUnavailable.
-func Dir(path string) Store { return call.Store{Backend: directory(path), Patience: dirPatience} }
+func Dir(path string) Store { return Guarded{Backend: directory(path), StallTimeout: dirStallTimeout} }
 
+// directory is the Backend of Dir.
 type directory string
 
 func (d directory) String() string { return "directory " + string(d) }
 
-// within opens the directory anew for each call, as a share may have been mounted since.
-func (d directory) within(work func(*os.Root) error) error {
+// withRoot runs work in the directory. It opens it anew for each call, because a share may
+// have been mounted since the last.
+func (d directory) withRoot(work func(*os.Root) error) error {
 	root, err := os.OpenRoot(string(d))
 	if err != nil {
 		return fmt.Errorf("%w; mount or create the directory", err)
@@ -43,8 +44,8 @@ func (d directory) within(work func(*os.Root) error) error {
 	return errors.Join(work(root), root.Close())
 }
 
-func (d directory) Put(ctx context.Context, _ *call.Call, name string, content *call.Content) error {
-	return d.within(func(root *os.Root) error {
+func (d directory) Put(ctx context.Context, _ *Call, name string, content *Content) error {
+	return d.withRoot(func(root *os.Root) error {
 		parent := path.Dir(name)
 		unfinished := path.Join(parent, unfinishedPrefix+rand.Text())
 		file, err := create(root, unfinished)
@@ -55,20 +56,21 @@ func (d directory) Put(ctx context.Context, _ *call.Call, name string, content *
 			err = root.Rename(unfinished, name)
 		}
 		if err != nil {
-			_ = root.Remove(unfinished) // Tidy gets what this misses
+			_ = root.Remove(unfinished) // Tidy removes it if this fails.
 			prune(root, parent)
 			return err
 		}
 		// Whoever made the directories above may not have synced them yet.
 		for dir := parent; ; dir = path.Dir(dir) {
-			if err := syncDir(root, dir); err != nil || dir == "." {
+			if err := disk.SyncDirWith(root.Open, dir); err != nil || dir == "." {
 				return err
 			}
 		}
 	})
 }
 
-// create tries again when another process prunes a directory before the file is in it.
+// create creates a new file with its directories. It tries again when another process
+// prunes a directory before the file is in it.
 func create(root *os.Root, name string) (file *os.File, err error) {
 	for range createAttempts {
 		if err = root.MkdirAll(path.Dir(name), 0o777); err == nil {
@@ -81,7 +83,8 @@ func create(root *os.Root, name string) (file *os.File, err error) {
 	return file, err
 }
 
-func fill(file *os.File, content *call.Content) error {
+// fill writes the content to file, and syncs it.
+func fill(file *os.File, content *Content) error {
 	buffer := make([]byte, min(content.Left(), 1<<20))
 	for unsynced := 0; content.Left() > 0; {
 		data, err := content.Next(buffer)
@@ -91,7 +94,8 @@ func fill(file *os.File, content *call.Content) error {
 		if _, err := file.Write(data); err != nil {
 			return err
 		}
-		if unsynced += len(data); unsynced >= syncEvery {
+		unsynced += len(data)
+		if unsynced >= syncEvery {
 			if err := file.Sync(); err != nil {
 				return err
 			}
@@ -99,17 +103,6 @@ func fill(file *os.File, content *call.Content) error {
 		}
 	}
 	return file.Sync()
-}
-
-func syncDir(root *os.Root, name string) error {
-	if runtime.GOOS == "windows" { // it cannot sync a directory
-		return nil
-	}
-	dir, err := root.Open(name)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // prune removes dir and those above it while they are empty, and gives the first that stays.
@@ -121,37 +114,37 @@ func prune(root *os.Root, dir string) string {
 		} else if err == nil {
 			break
 		}
-		if err != nil && !absent(err) {
+		if err != nil && !isNotExist(err) {
 			break
 		}
 	}
 	return dir
 }
 
-func absent(err error) bool {
+func isNotExist(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
 }
 
-// checkFile gives nil only for a plain file.
+// checkFile returns nil only if name is a regular file.
 func checkFile(root *os.Root, name string) error {
 	info, err := root.Lstat(name)
 	switch {
-	case absent(err), err == nil && info.IsDir():
-		return call.ErrAbsent
+	case isNotExist(err), err == nil && info.IsDir():
+		return ErrAbsent
 	case err == nil && !info.Mode().IsRegular():
 		return errors.New("it is a link or a special file; put the file itself there")
 	}
 	return err
 }
 
-func (d directory) Get(_ context.Context, _ *call.Call, name string, w io.Writer) error {
-	return d.within(func(root *os.Root) error {
+func (d directory) Get(_ context.Context, _ *Call, name string, w io.Writer) error {
+	return d.withRoot(func(root *os.Root) error {
 		if err := checkFile(root, name); err != nil {
 			return err
 		}
 		file, err := root.Open(name)
-		if absent(err) {
-			return call.ErrAbsent
+		if isNotExist(err) {
+			return ErrAbsent
 		} else if err != nil {
 			return err
 		}
@@ -160,16 +153,16 @@ func (d directory) Get(_ context.Context, _ *call.Call, name string, w io.Writer
 	})
 }
 
-func (d directory) Delete(_ context.Context, _ *call.Call, name string) error {
-	return d.within(func(root *os.Root) error {
+func (d directory) Delete(_ context.Context, _ *Call, name string) error {
+	return d.withRoot(func(root *os.Root) error {
 		err := checkFile(root, name)
 		if err == nil {
 			err = root.Remove(name)
 		}
-		if err == nil || absent(err) {
-			err = syncDir(root, prune(root, path.Dir(name)))
+		if err == nil || isNotExist(err) {
+			err = disk.SyncDirWith(root.Open, prune(root, path.Dir(name)))
 		}
-		if absent(err) || errors.Is(err, call.ErrAbsent) {
+		if isNotExist(err) || errors.Is(err, ErrAbsent) {
 			return nil
 		}
 		return err
@@ -177,7 +170,7 @@ func (d directory) Delete(_ context.Context, _ *call.Call, name string) error {
 }
 
 // walk visits what lies in directories that have valid names, and follows no link.
-func walk(ctx context.Context, c *call.Call, root *os.Root, visit func(name string, info fs.FileInfo) error) error {
+func walk(ctx context.Context, c *Call, root *os.Root, visit func(name string, info fs.FileInfo) error) error {
 	return fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
 		c.Progress()
 		if name == "." {
@@ -193,15 +186,15 @@ func walk(ctx context.Context, c *call.Call, root *os.Root, visit func(name stri
 		if err == nil {
 			err = visit(name, info)
 		}
-		if err != nil && !absent(err) { // others delete meanwhile
+		if err != nil && !isNotExist(err) { // others delete meanwhile
 			return err
 		}
 		return ctx.Err()
 	})
 }
 
-func (d directory) List(ctx context.Context, c *call.Call) (objects []Object, err error) {
-	err = d.within(func(root *os.Root) error {
+func (d directory) List(ctx context.Context, c *Call) (objects []Object, err error) {
+	err = d.withRoot(func(root *os.Root) error {
 		return walk(ctx, c, root, func(name string, info fs.FileInfo) error {
 			if info.Mode().IsRegular() {
 				objects = append(objects, Object{Name: name, Modified: info.ModTime()})
@@ -212,8 +205,8 @@ func (d directory) List(ctx context.Context, c *call.Call) (objects []Object, er
 	return objects, err
 }
 
-func (d directory) Tidy(ctx context.Context, c *call.Call, cutoff time.Time) error {
-	return d.within(func(root *os.Root) error {
+func (d directory) Tidy(ctx context.Context, c *Call, cutoff time.Time) error {
+	return d.withRoot(func(root *os.Root) error {
 		return walk(ctx, c, root, func(name string, info fs.FileInfo) error {
 			switch {
 			case !info.ModTime().Before(cutoff):

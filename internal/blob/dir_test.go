@@ -9,30 +9,35 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/blob/blobtest"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 func TestAMissingDirectoryIsNeitherEmptyNorCreated(t *testing.T) {
 	root := filepath.Join(t.TempDir(), "share")
-	f, ctx := onDir(t, root), t.Context()
+	f := onDir(t, root)
+	ctx := t.Context()
 	_, errList := f.List(ctx)
-	for _, err := range []error{errList, f.Put(ctx, "a/b", noise(1), 1), f.Get(ctx, "a", io.Discard), f.Delete(ctx, "a"), f.Tidy(ctx, time.Now())} {
-		f.fails(err, store.CodeUnavailable)
+	for _, err := range []error{errList, f.Put(ctx, "a/b", blobtest.Random(1), 1), f.Get(ctx, "a", io.Discard), f.Delete(ctx, "a"), f.Tidy(ctx, time.Now())} {
+		f.WantCode(err, store.CodeUnavailable)
 	}
 	if _, err := os.Stat(root); !errors.Is(err, fs.ErrNotExist) {
-		t.Fatalf("the directory: %v", err)
+		t.Fatalf("stat of the directory gave %v, want it not to exist", err)
 	}
-	check(t, os.Mkdir(root, 0o700))
-	f.put("a", 1)
-	f.holds("a", 1)
+	testutil.Must(t, os.Mkdir(root, 0o700))
+	f.PutRandom("a", 1)
+	f.WantContent("a", 1)
 }
 
 func TestADirectoryLeavesAloneWhatIsNotItsOwn(t *testing.T) {
-	root, target := t.TempDir(), t.TempDir()
-	f, ctx := onDir(t, root), t.Context()
+	root := t.TempDir()
+	target := t.TempDir()
+	f := onDir(t, root)
+	ctx := t.Context()
 	outside := onDir(t, target)
-	outside.put("file", 3)
-	check(t, errors.Join(
+	outside.PutRandom("file", 3)
+	testutil.Must(t, errors.Join(
 		os.Symlink(target, filepath.Join(root, "out")),
 		os.Symlink(filepath.Join(target, "file"), filepath.Join(root, "link")),
 		os.Mkdir(filepath.Join(root, "lost+found"), 0),
@@ -40,14 +45,14 @@ func TestADirectoryLeavesAloneWhatIsNotItsOwn(t *testing.T) {
 		os.WriteFile(filepath.Join(root, "read me"), nil, 0o600),
 	))
 	for _, err := range []error{
-		f.Put(ctx, "out/new", noise(1), 1), f.Get(ctx, "out/file", io.Discard), f.Get(ctx, "link", io.Discard), f.Delete(ctx, "out/file"),
+		f.Put(ctx, "out/new", blobtest.Random(1), 1), f.Get(ctx, "out/file", io.Discard), f.Get(ctx, "link", io.Discard), f.Delete(ctx, "out/file"),
 	} {
-		f.fails(err, store.CodeInternal)
+		f.WantCode(err, store.CodeInternal)
 	}
-	check(t, f.Tidy(ctx, time.Now().Add(time.Hour)))
-	f.lists()
-	outside.lists("file")
+	testutil.Must(t, f.Tidy(ctx, time.Now().Add(time.Hour)))
+	f.WantNames()
+	outside.WantNames("file")
 	if entries, err := os.ReadDir(root); len(entries) != 5 {
-		t.Errorf("left are %v (%v)", entries, err)
+		t.Errorf("the directory holds %v (%v), want all 5 entries", entries, err)
 	}
 }

@@ -13,12 +13,11 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/blob/internal/call"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// natsPatience outlasts the election that follows a node's death.
-const natsPatience = 8 * time.Second
+// natsStallTimeout outlasts the election that follows a node's death.
+const natsStallTimeout = 8 * time.Second
 
 // NATS keeps names in a JetStream object store, whose stream "OBJ_"+bucket is declared
 // elsewhere and allows rollups.
@@ -27,9 +26,10 @@ const natsPatience = 8 * time.Second
 // library's object store. That one names an object before its chunks are acknowledged,
 // keeps thousands of chunks in flight, and waits for ever for one that is missing.
 func NATS(js jetstream.JetStream, bucket string) Store {
-	return call.Store{Backend: objectStore{js, bucket}, Patience: natsPatience}
+	return Guarded{Backend: objectStore{js, bucket}, StallTimeout: natsStallTimeout}
 }
 
+// objectStore is the Backend of NATS.
 type objectStore struct {
 	js     jetstream.JetStream
 	bucket string
@@ -37,13 +37,13 @@ type objectStore struct {
 
 func (o objectStore) String() string { return "NATS object store " + o.bucket }
 
-func (o objectStore) Put(ctx context.Context, c *call.Call, name string, content *call.Content) error {
+func (o objectStore) Put(ctx context.Context, c *Call, name string, content *Content) error {
 	s, err := o.open(ctx, c)
 	if err != nil {
 		return err
 	}
 	old, err := s.info(ctx, name)
-	if err != nil && !errors.Is(err, call.ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
+	if err != nil && !errors.Is(err, ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
 		return err
 	}
 	info := jetstream.ObjectInfo{ObjectMeta: jetstream.ObjectMeta{Name: name}, Bucket: o.bucket, NUID: rand.Text()}
@@ -61,13 +61,13 @@ func (o objectStore) Put(ctx context.Context, c *call.Call, name string, content
 	return nil
 }
 
-func (o objectStore) Get(ctx context.Context, c *call.Call, name string, w io.Writer) error {
+func (o objectStore) Get(ctx context.Context, c *Call, name string, w io.Writer) error {
 	s, err := o.open(ctx, c)
 	if err != nil {
 		return err
 	}
 	info, err := s.info(ctx, name)
-	if errors.Is(err, call.ErrAbsent) {
+	if errors.Is(err, ErrAbsent) {
 		info, err = s.currentInfo(ctx, name)
 	}
 	if err != nil {
@@ -83,7 +83,9 @@ func (o objectStore) Get(ctx context.Context, c *call.Call, name string, w io.Wr
 		if err != nil {
 			return err
 		}
-		if size, after = size+uint64(len(chunk.Data)), chunk.Sequence; size > info.Size {
+		size += uint64(len(chunk.Data))
+		after = chunk.Sequence
+		if size > info.Size {
 			break
 		}
 		if _, err := io.MultiWriter(digest, w).Write(chunk.Data); err != nil {
@@ -96,7 +98,8 @@ func (o objectStore) Get(ctx context.Context, c *call.Call, name string, w io.Wr
 	return nil
 }
 
-// missingChunk tells damage from a stale answer, and from an object that went while it was read.
+// missingChunk looks again for a chunk that was not found. It tells damage apart from a
+// stale answer, and from an object that was deleted or replaced during the read.
 func (s objectStream) missingChunk(ctx context.Context, info jetstream.ObjectInfo, after uint64) (*jetstream.RawStreamMsg, error) {
 	if err := s.barrier(ctx); err != nil {
 		return nil, err
@@ -114,14 +117,15 @@ func (s objectStream) missingChunk(ctx context.Context, info jetstream.ObjectInf
 	return nil, store.Errorf(store.CodeDamaged, "a part of it is missing")
 }
 
-// Delete takes the name first, so that being cut short leaves only chunks, for Tidy.
-func (o objectStore) Delete(ctx context.Context, c *call.Call, name string) error {
+// Delete removes the name first, so that an interruption leaves only chunks, which Tidy
+// removes.
+func (o objectStore) Delete(ctx context.Context, c *Call, name string) error {
 	s, err := o.open(ctx, c)
 	if err != nil {
 		return err
 	}
 	info, err := s.info(ctx, name)
-	if err != nil && !errors.Is(err, call.ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
+	if err != nil && !errors.Is(err, ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
 		return err
 	}
 	if err := s.purge(ctx, s.infoSubject(name)); err != nil || info.NUID == "" {
@@ -130,7 +134,7 @@ func (o objectStore) Delete(ctx context.Context, c *call.Call, name string) erro
 	return s.purge(ctx, s.chunks+info.NUID)
 }
 
-func (o objectStore) List(ctx context.Context, c *call.Call) ([]Object, error) {
+func (o objectStore) List(ctx context.Context, c *Call) ([]Object, error) {
 	s, err := o.open(ctx, c)
 	if err != nil {
 		return nil, err
@@ -143,19 +147,19 @@ func (o objectStore) List(ctx context.Context, c *call.Call) ([]Object, error) {
 	for subject, msg := range infos {
 		// The subject has the name also when the description is damaged.
 		name, err := base64.URLEncoding.DecodeString(strings.TrimPrefix(subject, s.infos))
-		if _, state := decodeInfo(msg); err == nil && !errors.Is(state, call.ErrAbsent) {
+		if _, state := decodeInfo(msg); err == nil && !errors.Is(state, ErrAbsent) {
 			objects = append(objects, Object{Name: string(name), Modified: msg.Time})
 		}
 	}
 	return objects, nil
 }
 
-func (o objectStore) Tidy(ctx context.Context, c *call.Call, cutoff time.Time) error {
+func (o objectStore) Tidy(ctx context.Context, c *Call, cutoff time.Time) error {
 	s, err := o.open(ctx, c)
 	if err != nil {
 		return err
 	}
-	// Chunks first, so that an upload which ends in between is seen to have a name.
+	// The chunks are listed first, so that an upload which ends in between is seen to have a name.
 	orphans, err := s.count(ctx, s.chunks+">")
 	if err != nil {
 		return err
@@ -166,7 +170,7 @@ func (o objectStore) Tidy(ctx context.Context, c *call.Call, cutoff time.Time) e
 	}
 	for subject, msg := range infos {
 		info, err := decodeInfo(msg)
-		if errors.Is(err, call.ErrAbsent) { // the marker of another client's delete
+		if errors.Is(err, ErrAbsent) { // Another client's delete has left this description.
 			err = s.purge(ctx, subject, jetstream.WithPurgeSequence(msg.Sequence+1))
 		}
 		if err != nil { // any chunks might be those of a damaged description
@@ -186,17 +190,19 @@ func (o objectStore) Tidy(ctx context.Context, c *call.Call, cutoff time.Time) e
 	return nil
 }
 
+// decodeInfo decodes an object's description. It returns ErrAbsent if there is none, or if
+// the object was deleted.
 func decodeInfo(msg *jetstream.RawStreamMsg) (jetstream.ObjectInfo, error) {
 	var info jetstream.ObjectInfo
 	if msg == nil {
-		return info, call.ErrAbsent
+		return info, ErrAbsent
 	}
 	// A wildcard for an id would have Delete purge the chunks of every object.
 	if json.Unmarshal(msg.Data, &info) != nil || CheckName(info.NUID) != nil {
 		return jetstream.ObjectInfo{}, store.Errorf(store.CodeDamaged, "the description at %s is unreadable", msg.Subject)
 	}
 	if info.Deleted {
-		return jetstream.ObjectInfo{}, call.ErrAbsent
+		return jetstream.ObjectInfo{}, ErrAbsent
 	}
 	return info, nil
 }

@@ -11,42 +11,41 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/base/wait"
-	"github.com/tamp/tamp/internal/blob/internal/call"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 const (
-	firstAttempt = 2 * time.Second
-	retryPause   = 100 * time.Millisecond
+	firstAttemptTimeout = 2 * time.Second
+	retryPause          = 100 * time.Millisecond
 )
 
 // objectStream is one call's handle on the stream. Its requests can all be repeated.
 type objectStream struct {
 	js     jetstream.JetStream
 	stream jetstream.Stream
-	call   *call.Call
+	call   *Call
 	// chunks and infos start the subjects of contents and of descriptions.
 	chunks, infos string
 }
 
-func (o objectStore) open(ctx context.Context, c *call.Call) (objectStream, error) {
+func (o objectStore) open(ctx context.Context, c *Call) (objectStream, error) {
 	s := objectStream{js: o.js, call: c, chunks: "$O." + o.bucket + ".C.", infos: "$O." + o.bucket + ".M."}
-	err := s.ask(ctx, func(ctx context.Context) (err error) {
+	err := s.retry(ctx, func(ctx context.Context) (err error) {
 		s.stream, err = o.js.Stream(ctx, "OBJ_"+o.bucket)
 		return err
 	})
 	if err == nil {
-		// This makes the handle ask the leader, and never a replica that may be behind.
+		// This makes the handle retry the leader, and never a replica that may be behind.
 		s.stream.CachedInfo().Config.AllowDirect = false
 	}
 	return s, err
 }
 
-// ask repeats a request that gets no answer, until the call is given up.
-func (s objectStream) ask(ctx context.Context, request func(context.Context) error) error {
-	for limit := firstAttempt; ; {
-		attempt, cancel := context.WithTimeout(ctx, limit)
-		err := request(attempt)
+// retry repeats a request that gets no answer, until the call is given up.
+func (s objectStream) retry(ctx context.Context, request func(context.Context) error) error {
+	for limit := firstAttemptTimeout; ; {
+		attemptCtx, cancel := context.WithTimeout(ctx, limit)
+		err := request(attemptCtx)
 		cancel()
 		api, _ := errors.AsType[*jetstream.APIError](err)
 		switch {
@@ -67,10 +66,11 @@ func (s objectStream) ask(ctx context.Context, request func(context.Context) err
 
 func unavailable(err error) error { return store.Errorf(store.CodeUnavailable, "%w", err) }
 
-// message gives nil if there is none.
+// message runs get with retries, and returns nil if there is no such message.
 func (s objectStream) message(ctx context.Context, get func(context.Context) (*jetstream.RawStreamMsg, error)) (msg *jetstream.RawStreamMsg, err error) {
-	err = s.ask(ctx, func(ctx context.Context) (err error) {
-		if msg, err = get(ctx); errors.Is(err, jetstream.ErrMsgNotFound) {
+	err = s.retry(ctx, func(ctx context.Context) (err error) {
+		msg, err = get(ctx)
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
 			return nil
 		}
 		return err
@@ -78,12 +78,14 @@ func (s objectStream) message(ctx context.Context, get func(context.Context) (*j
 	return msg, err
 }
 
+// last returns the last message of a subject, or nil.
 func (s objectStream) last(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
 	return s.message(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return s.stream.GetLastMsgForSubject(ctx, subject)
 	})
 }
 
+// next returns the first message that matches pattern after a sequence, or nil.
 func (s objectStream) next(ctx context.Context, pattern string, after uint64) (*jetstream.RawStreamMsg, error) {
 	return s.message(ctx, func(ctx context.Context) (*jetstream.RawStreamMsg, error) {
 		return s.stream.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(pattern))
@@ -92,7 +94,7 @@ func (s objectStream) next(ctx context.Context, pattern string, after uint64) (*
 
 // count gives the number of messages of each subject that matches.
 func (s objectStream) count(ctx context.Context, pattern string) (counts map[string]uint64, err error) {
-	err = s.ask(ctx, func(ctx context.Context) error {
+	err = s.retry(ctx, func(ctx context.Context) error {
 		info, err := s.stream.Info(ctx, jetstream.WithSubjectFilter(pattern))
 		if err == nil {
 			counts = info.State.Subjects
@@ -104,14 +106,14 @@ func (s objectStream) count(ctx context.Context, pattern string) (counts map[str
 }
 
 func (s objectStream) purge(ctx context.Context, subject string, opts ...jetstream.StreamPurgeOpt) error {
-	return s.ask(ctx, func(ctx context.Context) error {
+	return s.retry(ctx, func(ctx context.Context) error {
 		return s.stream.Purge(ctx, append(opts, jetstream.WithPurgeSubject(subject))...)
 	})
 }
 
-// discard makes one try at purging chunks. Tidy gets what it misses.
+// discard tries once to purge an object's chunks. Tidy removes them if that fails.
 func (s objectStream) discard(ctx context.Context, id string) {
-	ctx, cancel := context.WithTimeout(ctx, firstAttempt)
+	ctx, cancel := context.WithTimeout(ctx, firstAttemptTimeout)
 	defer cancel()
 	_ = s.stream.Purge(ctx, jetstream.WithPurgeSubject(s.chunks+id))
 }
@@ -132,6 +134,8 @@ func (s objectStream) info(ctx context.Context, name string) (jetstream.ObjectIn
 	return decodeInfo(msg)
 }
 
+// currentInfo reads an object's description after a barrier, so that the answer is not
+// stale.
 func (s objectStream) currentInfo(ctx context.Context, name string) (jetstream.ObjectInfo, error) {
 	if err := s.barrier(ctx); err != nil {
 		return jetstream.ObjectInfo{}, err
@@ -151,6 +155,7 @@ func (s objectStream) allInfos(ctx context.Context) (map[string]*jetstream.RawSt
 		if err != nil || msg == nil {
 			return infos, err
 		}
-		infos[msg.Subject], after = msg, msg.Sequence
+		infos[msg.Subject] = msg
+		after = msg.Sequence
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
-	"github.com/tamp/tamp/internal/blob/internal/call"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -22,8 +21,9 @@ const (
 )
 
 // upload stores the content's chunks, and describes them in info.
-func (s objectStream) upload(ctx context.Context, info *jetstream.ObjectInfo, content *call.Content) error {
-	// A publisher of its own, so that acknowledgements that never come are forgotten with it.
+func (s objectStream) upload(ctx context.Context, info *jetstream.ObjectInfo, content *Content) error {
+	// The upload has its own publisher, so that acknowledgements that never come are
+	// forgotten with it.
 	publisher, err := jetstream.New(s.js.Conn())
 	if err != nil {
 		return err
@@ -32,22 +32,24 @@ func (s objectStream) upload(ctx context.Context, info *jetstream.ObjectInfo, co
 		// After a failure, chunks that are on their way would land behind the purge.
 		select {
 		case <-publisher.PublishAsyncComplete():
-		case <-time.After(firstAttempt):
+		case <-time.After(firstAttemptTimeout):
 		case <-ctx.Done():
 		}
 		publisher.CleanupPublisher()
 	}()
 
-	// Half, because a chunk is read back as base64.
+	// A chunk takes at most half of a message, because it is read back as base64.
 	chunkSize := min(s.js.Conn().MaxPayload()/2, maxChunk)
-	info.Size, info.Opts = uint64(content.Left()), &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunkSize)}
-	subject, digest := s.chunks+info.NUID, sha256.New()
+	info.Size = uint64(content.Left())
+	info.Opts = &jetstream.ObjectMetaOptions{ChunkSize: uint32(chunkSize)}
+	subject := s.chunks + info.NUID
+	digest := sha256.New()
 	buffer := make([]byte, min(chunkSize, content.Left()))
 	var pending []jetstream.PubAckFuture
 	var sequence uint64
 	for content.Left() > 0 || len(pending) > 0 {
 		if content.Left() == 0 || len(pending) == window {
-			if sequence, err = s.acknowledged(ctx, pending[0], sequence); err != nil {
+			if sequence, err = s.awaitAck(ctx, pending[0], sequence); err != nil {
 				return err
 			}
 			pending = pending[1:]
@@ -68,7 +70,7 @@ func (s objectStream) upload(ctx context.Context, info *jetstream.ObjectInfo, co
 	}
 	info.Digest = jetstream.GetObjectDigestValue(digest)
 
-	// Tidy takes the chunks of an upload that stands still for long enough.
+	// Tidy may have removed the chunks, if the upload made no progress for long enough.
 	counts, err := s.count(ctx, subject)
 	if err == nil && counts[subject] != uint64(info.Chunks) {
 		return store.Errorf(store.CodeUnavailable, "only %d of its %d chunks are there; try again", counts[subject], info.Chunks)
@@ -76,8 +78,9 @@ func (s objectStream) upload(ctx context.Context, info *jetstream.ObjectInfo, co
 	return err
 }
 
-// acknowledged waits for a chunk to be stored after the one before, and gives its sequence.
-func (s objectStream) acknowledged(ctx context.Context, future jetstream.PubAckFuture, previous uint64) (uint64, error) {
+// awaitAck waits for a chunk to be stored after the previous one, and returns its
+// sequence.
+func (s objectStream) awaitAck(ctx context.Context, future jetstream.PubAckFuture, previous uint64) (uint64, error) {
 	select {
 	case ack := <-future.Ok():
 		if ack.Sequence <= previous {
@@ -86,12 +89,13 @@ func (s objectStream) acknowledged(ctx context.Context, future jetstream.PubAckF
 		s.call.Progress()
 		return ack.Sequence, nil
 	case err := <-future.Err():
-		return 0, refused(err)
+		return 0, publishError(err)
 	case <-ctx.Done():
 		return 0, ctx.Err()
 	}
 }
 
+// publishInfo stores an object's description, which makes its name exist.
 func (s objectStream) publishInfo(ctx context.Context, info jetstream.ObjectInfo) error {
 	msg := nats.NewMsg(s.infoSubject(info.Name))
 	msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
@@ -99,16 +103,17 @@ func (s objectStream) publishInfo(ctx context.Context, info jetstream.ObjectInfo
 	if msg.Data, err = json.Marshal(info); err != nil {
 		return err
 	}
-	ctx, cancel := context.WithTimeout(ctx, natsPatience)
+	ctx, cancel := context.WithTimeout(ctx, natsStallTimeout)
 	defer cancel()
 	if _, err := s.js.PublishMsg(ctx, msg); err != nil {
-		return refused(err)
+		return publishError(err)
 	}
 	return nil
 }
 
-// refused tells a server, account or stream that is full from other failures to publish.
-func refused(err error) error {
+// publishError gives a failed publish its code: no space if the server, account or stream
+// is full, and otherwise unavailable.
+func publishError(err error) error {
 	const accountFull, serverFull, streamFull = 10002, 10023, 10077
 	if api, ok := errors.AsType[*jetstream.APIError](err); ok {
 		if code := int(api.ErrorCode); code == accountFull || code == serverFull || code == streamFull {

@@ -12,18 +12,18 @@ import (
 	"github.com/minio/minio-go/v7"
 
 	"github.com/tamp/tamp/internal/blob"
-	"github.com/tamp/tamp/internal/blob/internal/call"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 const pageSize = 1000
 
-type bucket struct {
+// s3Bucket is the blob.Backend for a prefix in an S3 bucket.
+type s3Bucket struct {
 	location
 	client *minio.Core
 }
 
-// classify gives a request's failure its kind.
+// classify adds a store.Code to the error of a request.
 func classify(err error) error {
 	response, _ := errors.AsType[minio.ErrorResponse](err)
 	_, network := errors.AsType[net.Error](err)
@@ -41,7 +41,7 @@ func classify(err error) error {
 	return err
 }
 
-func (b bucket) Get(ctx context.Context, _ *call.Call, name string, w io.Writer) error {
+func (b s3Bucket) Get(ctx context.Context, _ *blob.Call, name string, w io.Writer) error {
 	body, _, _, err := b.client.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
 	if err != nil {
 		return b.absentOr(ctx, name, err)
@@ -52,7 +52,7 @@ func (b bucket) Get(ctx context.Context, _ *call.Call, name string, w io.Writer)
 
 // absentOr confirms a NoSuchKey by a listing, because the library makes one up for
 // any bare 404, such as a proxy's.
-func (b bucket) absentOr(ctx context.Context, name string, err error) error {
+func (b s3Bucket) absentOr(ctx context.Context, name string, err error) error {
 	if minio.ToErrorResponse(err).Code != minio.NoSuchKey {
 		return classify(err)
 	}
@@ -69,18 +69,19 @@ func (b bucket) absentOr(ctx context.Context, name string, err error) error {
 	if err := ctx.Err(); err != nil { // it ends a listing silently
 		return err
 	}
-	return call.ErrAbsent
+	return blob.ErrAbsent
 }
 
-func (b bucket) Delete(ctx context.Context, _ *call.Call, name string) error {
+func (b s3Bucket) Delete(ctx context.Context, _ *blob.Call, name string) error {
 	err := b.client.RemoveObject(ctx, b.name, b.prefix+name, minio.RemoveObjectOptions{})
-	if err = b.absentOr(ctx, name, err); errors.Is(err, call.ErrAbsent) {
+	err = b.absentOr(ctx, name, err)
+	if errors.Is(err, blob.ErrAbsent) {
 		return nil
 	}
 	return err
 }
 
-func (b bucket) List(ctx context.Context, c *call.Call) ([]blob.Object, error) {
+func (b s3Bucket) List(ctx context.Context, c *blob.Call) ([]blob.Object, error) {
 	var objects []blob.Object
 	for object := range b.client.ListObjectsIter(ctx, b.name, minio.ListObjectsOptions{Prefix: b.prefix, Recursive: true}) {
 		if object.Err != nil {
@@ -94,7 +95,7 @@ func (b bucket) List(ctx context.Context, c *call.Call) ([]blob.Object, error) {
 
 func noSuchUpload(err error) bool { return minio.ToErrorResponse(err).Code == minio.NoSuchUpload }
 
-func (b bucket) Tidy(ctx context.Context, c *call.Call, cutoff time.Time) error {
+func (b s3Bucket) Tidy(ctx context.Context, c *blob.Call, cutoff time.Time) error {
 	for key, id := "", ""; ; {
 		page, err := b.client.ListMultipartUploads(ctx, b.name, b.prefix, key, id, "", pageSize)
 		if noSuchUpload(err) { // some servers say so for an empty list
@@ -111,11 +112,14 @@ func (b bucket) Tidy(ctx context.Context, c *call.Call, cutoff time.Time) error 
 		if !page.IsTruncated || page.NextKeyMarker == key && page.NextUploadIDMarker == id {
 			return nil
 		}
-		key, id = page.NextKeyMarker, page.NextUploadIDMarker
+		key = page.NextKeyMarker
+		id = page.NextUploadIDMarker
 	}
 }
 
-func (b bucket) abortIfIdle(ctx context.Context, upload minio.ObjectMultipartInfo, cutoff time.Time) error {
+// abortIfIdle aborts an upload under this store's prefix that has received no part since
+// cutoff.
+func (b s3Bucket) abortIfIdle(ctx context.Context, upload minio.ObjectMultipartInfo, cutoff time.Time) error {
 	name, inside := strings.CutPrefix(upload.Key, b.prefix)
 	if ours := inside && blob.CheckName(name) == nil; !ours || !upload.Initiated.Before(cutoff) {
 		return nil

@@ -16,13 +16,12 @@ import (
 	"github.com/minio/minio-go/v7/pkg/s3utils"
 
 	"github.com/tamp/tamp/internal/blob"
-	"github.com/tamp/tamp/internal/blob/internal/call"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 const (
-	patience = time.Minute
-	attempts = 4
+	stallTimeout = time.Minute
+	maxAttempts  = 4
 	// maxPrefix leaves room for a slash and the longest name in a key of 1024 bytes.
 	maxPrefix = 511
 )
@@ -46,14 +45,15 @@ func Open(rawURL string) (blob.Store, error) {
 		return nil, err
 	}
 	client, err := minio.NewCore(at.endpoint.Host, &minio.Options{
-		Creds: creds, Secure: at.endpoint.Scheme == "https", Region: at.region, MaxRetries: attempts,
+		Creds: creds, Secure: at.endpoint.Scheme == "https", Region: at.region, MaxRetries: maxAttempts,
 	})
 	if err != nil {
 		return nil, invalid("%w", err)
 	}
-	return call.Store{Backend: bucket{at, client}, Patience: patience}, nil
+	return blob.Guarded{Backend: s3Bucket{at, client}, StallTimeout: stallTimeout}, nil
 }
 
+// location is a parsed S3 address.
 type location struct {
 	// prefix is empty or ends in a slash.
 	name, prefix, region string
@@ -64,11 +64,13 @@ func (l location) String() string {
 	return fmt.Sprintf("s3://%s/%s at %s", l.name, l.prefix, l.endpoint)
 }
 
-// invalid must not be given a whole URL, which may hold a secret.
+// invalid returns an error about the configuration. Never pass it a whole URL, which may
+// hold a secret.
 func invalid(format string, args ...any) error {
 	return store.Errorf(store.CodeInvalid, "S3: "+format, args...)
 }
 
+// parse checks an S3 address, and completes it from the environment.
 func parse(rawURL string) (at location, err error) {
 	u, err := url.Parse(strings.TrimSpace(rawURL))
 	if err != nil || u.Scheme != "s3" || u.Host == "" || u.Fragment != "" {
@@ -77,7 +79,8 @@ func parse(rawURL string) (at location, err error) {
 	if u.User != nil {
 		return at, invalid("keep credentials out of the address; set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY")
 	}
-	if at.name = u.Host; s3utils.CheckValidBucketName(at.name) != nil || strings.Contains(at.name, ":") {
+	at.name = u.Host
+	if s3utils.CheckValidBucketName(at.name) != nil || strings.Contains(at.name, ":") {
 		return at, invalid("the address must start with a bucket's name; give a server as ?endpoint=https://host:port")
 	}
 	if prefix := strings.Trim(u.Path, "/"); prefix != "" {
@@ -104,6 +107,8 @@ func parse(rawURL string) (at location, err error) {
 	return at, err
 }
 
+// endpointOf returns the URL of an AWS service: the given one, the environment's or else
+// Amazon's.
 func endpointOf(service, region, given string) (*url.URL, error) {
 	amazon := service + "." + region + ".amazonaws.com"
 	if strings.HasPrefix(region, "cn-") {
@@ -148,6 +153,7 @@ func findCredentials(region string) (*credentials.Credentials, error) {
 	return sharedCredentials()
 }
 
+// sharedCredentials reads the shared credentials file.
 func sharedCredentials() (*credentials.Credentials, error) {
 	const ways = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, AWS_WEB_IDENTITY_TOKEN_FILE or AWS_SHARED_CREDENTIALS_FILE"
 	file := os.Getenv("AWS_SHARED_CREDENTIALS_FILE")

@@ -12,12 +12,12 @@ import (
 
 	"github.com/minio/minio-go/v7"
 
-	"github.com/tamp/tamp/internal/blob/internal/call"
+	"github.com/tamp/tamp/internal/blob"
 )
 
 const (
 	// partSize is all the memory that a Put takes. S3 allows 10,000 parts, and
-	// call.MaxSize makes 8,192.
+	// blob.MaxSize makes 8,192.
 	partSize     = 8 << 20
 	abortTimeout = 5 * time.Second
 )
@@ -25,17 +25,19 @@ const (
 // part is a request's body, which the server checks and the library can send again.
 type part struct {
 	io.ReadSeeker
-	call        *call.Call
+	call        *blob.Call
 	size        int64
 	md5, sha256 string
 }
 
-func nextPart(c *call.Call, content *call.Content, buffer []byte) (part, error) {
+// nextPart reads the next part of the content into buffer, and computes its checksums.
+func nextPart(c *blob.Call, content *blob.Content, buffer []byte) (part, error) {
 	data, err := content.Next(buffer)
 	if err != nil {
 		return part{}, err
 	}
-	weak, strong := md5.Sum(data), sha256.Sum256(data)
+	weak := md5.Sum(data)
+	strong := sha256.Sum256(data)
 	return part{
 		ReadSeeker: bytes.NewReader(data), call: c, size: int64(len(data)),
 		md5: base64.StdEncoding.EncodeToString(weak[:]), sha256: hex.EncodeToString(strong[:]),
@@ -47,7 +49,7 @@ func (p part) Read(buffer []byte) (int, error) {
 	return p.ReadSeeker.Read(buffer)
 }
 
-func (b bucket) Put(ctx context.Context, c *call.Call, name string, content *call.Content) error {
+func (b s3Bucket) Put(ctx context.Context, c *blob.Call, name string, content *blob.Content) error {
 	key := b.prefix + name
 	if content.Left() <= partSize {
 		p, err := nextPart(c, content, make([]byte, content.Left()))
@@ -65,12 +67,13 @@ func (b bucket) Put(ctx context.Context, c *call.Call, name string, content *cal
 	if err = b.putParts(ctx, c, key, id, content); err != nil {
 		ctx, cancel := context.WithTimeout(ctx, abortTimeout)
 		defer cancel()
-		_ = b.client.AbortMultipartUpload(ctx, b.name, key, id) // Tidy gets what this misses
+		_ = b.client.AbortMultipartUpload(ctx, b.name, key, id) // Tidy removes it if this fails.
 	}
 	return err
 }
 
-func (b bucket) putParts(ctx context.Context, c *call.Call, key, id string, content *call.Content) error {
+// putParts uploads the content as the parts of upload id, and completes it.
+func (b s3Bucket) putParts(ctx context.Context, c *blob.Call, key, id string, content *blob.Content) error {
 	buffer := make([]byte, partSize)
 	var parts []minio.CompletePart
 	for number := 1; content.Left() > 0; number++ {

@@ -1,6 +1,4 @@
-// Package call makes a blob.Store of a backend, and keeps the promises that all stores
-// share: valid names, exact sizes, no false not-found and no hang.
-package call
+package blob
 
 import (
 	"context"
@@ -12,26 +10,27 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Call is one method call on a store, which is given up when it stands still.
+// Call is one method call on a store. It is abandoned when it makes no progress for the
+// stall timeout.
 type Call struct {
-	ctx      context.Context
-	patience time.Duration
+	ctx          context.Context
+	stallTimeout time.Duration
 
 	// mu is held during the caller's own reads and writes.
 	mu    sync.Mutex
 	timer *time.Timer
 }
 
-// Run does the work on a goroutine that it can leave behind, since no context ends a
+// runCall runs work on a goroutine that it can leave behind, because no context ends a
 // system call on a dead share or a write to a full socket.
-func Run(ctx context.Context, patience time.Duration, work func(context.Context, *Call) error) error {
+func runCall(ctx context.Context, stallTimeout time.Duration, work func(context.Context, *Call) error) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	inner, cancel := context.WithCancelCause(ctx)
-	c := &Call{ctx: inner, patience: patience}
-	c.timer = time.AfterFunc(patience, func() {
-		cancel(store.Errorf(store.CodeUnavailable, "no progress for %v", patience))
+	callCtx, cancel := context.WithCancelCause(ctx)
+	c := &Call{ctx: callCtx, stallTimeout: stallTimeout}
+	c.timer = time.AfterFunc(stallTimeout, func() {
+		cancel(store.Errorf(store.CodeUnavailable, "no progress for %v", stallTimeout))
 	})
 	defer func() {
 		cancel(nil)
@@ -40,61 +39,64 @@ func Run(ctx context.Context, patience time.Duration, work func(context.Context,
 		c.timer.Stop()
 	}()
 	done := make(chan error, 1)
-	go func() { done <- work(inner, c) }()
+	go func() { done <- work(callCtx, c) }()
 	select {
 	case err := <-done:
-		if err == nil || inner.Err() == nil {
+		if err == nil || callCtx.Err() == nil {
 			return err
 		}
-	case <-inner.Done():
+	case <-callCtx.Done():
 	}
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	return context.Cause(inner)
+	return context.Cause(callCtx)
 }
 
-// Progress starts the wait afresh.
+// Progress restarts the stall timeout.
 func (c *Call) Progress() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.ctx.Err() == nil {
-		c.timer.Reset(c.patience)
+		c.timer.Reset(c.stallTimeout)
 	}
 }
 
-// callers runs a Read or Write of the caller's, whose slowness is not the store's.
-func (c *Call) callers(transfer func([]byte) (int, error), p []byte) (int, error) {
+// callerIO runs the caller's own Read or Write with the stall timeout stopped, because its
+// slowness is not the store's.
+func (c *Call) callerIO(transfer func([]byte) (int, error), p []byte) (int, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if err := c.ctx.Err(); err != nil {
 		return 0, err
 	}
 	c.timer.Stop()
-	defer c.timer.Reset(c.patience)
+	defer c.timer.Reset(c.stallTimeout)
 	return transfer(p)
 }
 
+// writer is the caller's writer in a Get.
 type writer struct {
 	call *Call
 	to   io.Writer
 }
 
 func (w writer) Write(p []byte) (int, error) {
-	n, err := w.call.callers(w.to.Write, p)
+	n, err := w.call.callerIO(w.to.Write, p)
 	if code := store.CodeOf(err); code == store.CodeNotFound || code == store.CodeDamaged {
-		// From Get, these two kinds speak of what is stored.
+		// Callers of Get take these two codes to describe the stored content.
 		err = store.Errorf(store.CodeInternal, "write the content: %v", err)
 	}
 	return n, err
 }
 
+// reader is the caller's reader in a Put.
 type reader struct {
 	call *Call
 	from io.Reader
 }
 
-func (r reader) Read(p []byte) (int, error) { return r.call.callers(r.from.Read, p) }
+func (r reader) Read(p []byte) (int, error) { return r.call.callerIO(r.from.Read, p) }
 
 // Content is what a Put has yet to store.
 type Content struct {
@@ -110,7 +112,8 @@ func (c *Content) Left() int64 { return c.left }
 func (c *Content) Next(buffer []byte) ([]byte, error) {
 	buffer = buffer[:min(int64(len(buffer)), c.left)]
 	n, err := io.ReadFull(c.from, buffer)
-	if c.left -= int64(n); err != nil {
+	c.left -= int64(n)
+	if err != nil {
 		return nil, fmt.Errorf("read the content after %d of %d bytes: %w", c.size-c.left, c.size, err)
 	}
 	if c.left > 0 {
@@ -119,6 +122,7 @@ func (c *Content) Next(buffer []byte) ([]byte, error) {
 	return buffer, c.checkEnd()
 }
 
+// checkEnd fails unless the content ends here.
 func (c *Content) checkEnd() error {
 	switch _, err := io.ReadFull(c.from, make([]byte, 1)); err {
 	case io.EOF:

@@ -1,4 +1,4 @@
-package call
+package blob
 
 import (
 	"regexp"
@@ -14,7 +14,7 @@ const (
 
 var partPattern = regexp.MustCompile(`^[A-Za-z0-9_=-][A-Za-z0-9_=.-]*$`)
 
-// CheckName refuses what blob.Store does not allow as a name.
+// CheckName fails with store.CodeInvalid for a name that no Store accepts.
 func CheckName(name string) error {
 	valid := len(name) <= maxName
 	for part := range strings.SplitSeq(name, "/") {

@@ -1,4 +1,4 @@
-package call
+package blob
 
 import (
 	"context"
@@ -17,13 +17,8 @@ const MaxSize = 64 << 30
 // ErrAbsent is how a backend says that a name certainly does not exist.
 var ErrAbsent = store.Errorf(store.CodeNotFound, "it does not exist")
 
-// Object is a stored file.
-type Object struct {
-	Name     string
-	Modified time.Time
-}
-
-// Backend is a blob.Store that gets only valid names, and that may block.
+// Backend is the part of a Store that differs between kinds of storage. It gets only valid
+// names, and may block.
 type Backend interface {
 	Put(ctx context.Context, c *Call, name string, content *Content) error
 	Get(ctx context.Context, c *Call, name string, w io.Writer) error
@@ -33,17 +28,18 @@ type Backend interface {
 	String() string
 }
 
-// Store implements blob.Store, where its methods are described.
-type Store struct {
+// Guarded makes a Store of a Backend. It checks names and sizes, and abandons a call that
+// makes no progress.
+type Guarded struct {
 	Backend Backend
-	// Patience is how long a call may go without progress.
-	Patience time.Duration
+	// StallTimeout is how long a call may go without progress.
+	StallTimeout time.Duration
 }
 
-func (s Store) String() string { return s.Backend.String() }
+func (s Guarded) String() string { return s.Backend.String() }
 
-// Put implements blob.Store.
-func (s Store) Put(ctx context.Context, name string, content io.Reader, size int64) error {
+// Put implements Store.
+func (s Guarded) Put(ctx context.Context, name string, content io.Reader, size int64) error {
 	if size < 0 || size > MaxSize {
 		return store.Errorf(store.CodeInvalid, "cannot store %d bytes under one name; the limit is %d GiB", size, MaxSize>>30)
 	}
@@ -58,22 +54,22 @@ func (s Store) Put(ctx context.Context, name string, content io.Reader, size int
 	})
 }
 
-// Get implements blob.Store.
-func (s Store) Get(ctx context.Context, name string, w io.Writer) error {
+// Get implements Store.
+func (s Guarded) Get(ctx context.Context, name string, w io.Writer) error {
 	return s.runOn(ctx, "read", name, func(ctx context.Context, c *Call) error {
 		return s.Backend.Get(ctx, c, name, writer{c, w})
 	})
 }
 
-// Delete implements blob.Store.
-func (s Store) Delete(ctx context.Context, name string) error {
+// Delete implements Store.
+func (s Guarded) Delete(ctx context.Context, name string) error {
 	return s.runOn(ctx, "delete", name, func(ctx context.Context, c *Call) error {
 		return s.Backend.Delete(ctx, c, name)
 	})
 }
 
-// List implements blob.Store.
-func (s Store) List(ctx context.Context) ([]Object, error) {
+// List implements Store.
+func (s Guarded) List(ctx context.Context) ([]Object, error) {
 	var objects []Object
 	if err := s.run(ctx, "list the files", func(ctx context.Context, c *Call) (err error) {
 		objects, err = s.Backend.List(ctx, c)
@@ -84,22 +80,24 @@ func (s Store) List(ctx context.Context) ([]Object, error) {
 	return slices.DeleteFunc(objects, func(o Object) bool { return CheckName(o.Name) != nil }), nil
 }
 
-// Tidy implements blob.Store.
-func (s Store) Tidy(ctx context.Context, cutoff time.Time) error {
+// Tidy implements Store.
+func (s Guarded) Tidy(ctx context.Context, cutoff time.Time) error {
 	return s.run(ctx, "remove unfinished uploads", func(ctx context.Context, c *Call) error {
 		return s.Backend.Tidy(ctx, c, cutoff)
 	})
 }
 
-func (s Store) runOn(ctx context.Context, verb, name string, work func(context.Context, *Call) error) error {
+// runOn checks a name, and then runs work as run does.
+func (s Guarded) runOn(ctx context.Context, verb, name string, work func(context.Context, *Call) error) error {
 	if err := CheckName(name); err != nil {
 		return err
 	}
 	return s.run(ctx, verb+" "+name, work)
 }
 
-func (s Store) run(ctx context.Context, what string, work func(context.Context, *Call) error) error {
-	err := Run(ctx, s.Patience, work)
+// run runs work as a Call, and adds what was being done to its error.
+func (s Guarded) run(ctx context.Context, what string, work func(context.Context, *Call) error) error {
+	err := runCall(ctx, s.StallTimeout, work)
 	switch {
 	case err == nil:
 		return nil
