@@ -44,6 +44,7 @@ func main() {
 	}
 }
 
+// lines sends each line of r to the returned channel.
 func lines(r io.Reader) <-chan string {
 	read := make(chan string)
 	go func() {
@@ -94,6 +95,7 @@ func run(ctx context.Context, url, dir string, commands <-chan string, answers i
 	}
 }
 
+// service holds the open shards, and the executor that compacts them.
 type service struct {
 	dir    string
 	exec   *executor.Executor
@@ -111,16 +113,20 @@ func (o *openShard) close() error {
 	return errors.Join(o.attached.Close(), o.db.Close())
 }
 
+// bucket returns the name under which the cluster knows a shard.
 func bucket(shard string) executor.Bucket {
 	return executor.Bucket{Database: "shop", Table: "orders", Name: shard}
 }
 
+// do runs one command, and returns its answer.
 func (s *service) do(ctx context.Context, words []string) (string, error) {
 	errUsage := errors.New("say open SHARD, set SHARD KEY VALUE, get SHARD KEY or close SHARD")
 	if len(words) < 2 {
 		return "", errUsage
 	}
-	verb, name, args := words[0], words[1], words[2:]
+	verb := words[0]
+	name := words[1]
+	args := words[2:]
 	switch shard := s.shards[name]; {
 	case verb == "open" && shard == nil:
 		return "ok", s.open(name)
@@ -143,6 +149,7 @@ func (s *service) do(ctx context.Context, words []string) (string, error) {
 	return "", errUsage
 }
 
+// open opens a shard's database, attaches tamp to it, and offers it to the cluster.
 func (s *service) open(name string) error {
 	if strings.ContainsAny(name, `./\`) {
 		return fmt.Errorf("%q is no name for a shard; leave out dots and slashes", name)
@@ -164,6 +171,7 @@ func (s *service) open(name string) error {
 	return nil
 }
 
+// close takes a shard away from the cluster, and closes it.
 func (s *service) close(ctx context.Context, name string) error {
 	// Remove takes the shard from the executor, so that it gets no more work.
 	if err := s.exec.Remove(ctx, bucket(name)); err != nil {

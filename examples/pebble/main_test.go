@@ -31,7 +31,8 @@ func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
 		t.Cleanup(stop)
 		return stop
 	}
-	dir, server := t.TempDir(), natstest.Single(t)
+	dir := t.TempDir()
+	server := natstest.Single(t)
 	server.Stop(0)
 	testutil.Must(t, demo.Bloat(t.Context(), demo.Pebble, filepath.Join(dir, "eu"), 400))
 
@@ -42,7 +43,8 @@ func TestServesWithNATSDownAndIsCompactedWithItUp(t *testing.T) {
 	ask := func(command, want string) {
 		t.Helper()
 		commands <- command
-		if answers.Scan(); !strings.HasPrefix(answers.Text(), want) {
+		answers.Scan()
+		if !strings.HasPrefix(answers.Text(), want) {
 			t.Fatalf("%s: got %q, want %q", command, answers.Text(), want)
 		}
 	}

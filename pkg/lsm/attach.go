@@ -19,16 +19,18 @@ type Shard struct{ online *online.Shard }
 
 var _ store.Store = (*Shard)(nil)
 
-// Attach takes an open database and the options that opened it; nil stands for
-// Pebble's defaults. It starts nothing. Close the shard before the database; if the
-// database is closed first, running calls fail with store.CodeClosed all the same.
+// Attach returns the shard of an open database. opts must be the options that opened it;
+// nil stands for Pebble's defaults. Attach starts nothing. Close the shard before the
+// database; if the database is closed first, running calls fail with store.CodeClosed all
+// the same.
 func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	if db == nil {
 		return nil, store.Errorf(store.CodeInvalid, "there is no database to attach; open it first")
 	}
 	// EnsureDefaults writes through pointers, so those are not shared.
 	o := opts.Clone()
-	if o.EventListener = nil; o.FS == nil {
+	o.EventListener = nil
+	if o.FS == nil {
 		o.FS = vfs.Default
 	}
 	if err := compactor.CatchPanic(func() error { o.EnsureDefaults(); return nil }); err != nil {
@@ -62,7 +64,7 @@ func (s *Shard) Close() error {
 	return nil
 }
 
-// attachedDB adapts an owner's database to online.DB.
+// attachedDB adapts an owner's open database to online.DB.
 type attachedDB struct{ database }
 
 func (s attachedDB) Ready() error {
@@ -76,18 +78,20 @@ func (s attachedDB) Ready() error {
 	return err
 }
 
-// Tables leaves out the garbage in blob files: an owner's compaction keeps its
-// references to them.
+// Tables lists the tables without the garbage in blob files. A compaction under the
+// owner's options keeps its references to those files, and so cannot free it.
 func (s attachedDB) Tables() ([]compactor.Table, error) {
 	tables, err := s.database.Tables()
 	for i, t := range tables {
-		tables[i].Size, tables[i].SharedGarbage = t.Size-t.SharedGarbage, 0
+		tables[i].Size = t.Size - t.SharedGarbage
+		tables[i].SharedGarbage = 0
 	}
 	return tables, err
 }
 
 func (s attachedDB) Stats() online.Stats {
-	m, o := s.db.Metrics(), s.options
+	m := s.db.Metrics()
+	o := s.options
 	stats := online.Stats{
 		Compacted: m.Compact.InProgressBytes, Received: int64(m.WAL.BytesIn) + m.Flush.Count, FlushAttempts: m.Flush.Count,
 		Unflushed: m.WAL.Size > 0 || o.DisableWAL, Snapshot: uint64(m.Snapshots.EarliestSeqNum),
@@ -127,13 +131,15 @@ func (s attachedDB) Snapshot() (compactor.Source, func() error) {
 	return content{snapshot}, snapshot.Close
 }
 
-// Dir asks where a table would be, since a database does not tell its directory.
+// Dir returns the database's directory. Pebble has no method for that, so it is derived
+// from the path that a table would have.
 func (s attachedDB) Dir() string {
 	return s.options.FS.PathDir(s.db.ObjProvider().Path(objstorage.ObjectMetadata{FileType: tableFileType}))
 }
 
 func (s attachedDB) Files() online.Files { return ownersFiles{s.options.FS, s.options.WALDir != ""} }
 
+// ownersFiles adapts the owner's file system to online.Files.
 type ownersFiles struct {
 	vfs.FS
 	logsApart bool

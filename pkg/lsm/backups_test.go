@@ -96,7 +96,8 @@ func TestABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 		for kind, takeBackup := range backUp {
 			for event, goOn := range afterwards {
 				t.Run(kind+" whose original "+event, func(t *testing.T) {
-					dir, backup := t.TempDir(), filepath.Join(t.TempDir(), "backup")
+					dir := t.TempDir()
+					backup := filepath.Join(t.TempDir(), "backup")
 					o.walDir = t.TempDir()
 					o.bloat(t, dir, keys)
 					d := o.open(t, dir)
@@ -119,7 +120,9 @@ func TestABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 // The second copy is younger than the original's last write, but holds an older state.
 func TestACopyOfABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
-		dir, first, second := t.TempDir(), filepath.Join(t.TempDir(), "first"), filepath.Join(t.TempDir(), "second")
+		dir := t.TempDir()
+		first := filepath.Join(t.TempDir(), "first")
+		second := filepath.Join(t.TempDir(), "second")
 		o.walDir = t.TempDir()
 		o.bloat(t, dir, 200)
 		d := o.open(t, dir)
@@ -136,7 +139,8 @@ func TestACopyOfABackupNeverTakesInTheLogsOfItsOriginal(t *testing.T) {
 
 func TestACheckpointWithoutASeparateWALKeepsItsContent(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
-		dir, backup := t.TempDir(), filepath.Join(t.TempDir(), "backup")
+		dir := t.TempDir()
+		backup := filepath.Join(t.TempDir(), "backup")
 		o.bloat(t, dir, 2000)
 		d := o.open(t, dir)
 		d.merge([]byte("newest"), []byte("write"))
@@ -189,14 +193,16 @@ func TestFiguresAreThoseOfTheDiskWhenTablesAreLinked(t *testing.T) {
 		for kind, link := range links {
 			t.Run(kind, func(t *testing.T) {
 				root := disktest.Small(t, 64<<20)
-				dir, others := filepath.Join(root, "db"), filepath.Join(root, "others")
+				dir := filepath.Join(root, "db")
+				others := filepath.Join(root, "others")
 				o.bloat(t, dir, 20_000)
 				o.tidy(t, dir)
 				testutil.Must(t, os.Mkdir(others, 0o700))
 				for _, table := range glob(t, dir, "*.sst") {
 					testutil.Must(t, link(table, filepath.Join(others, filepath.Base(table))))
 				}
-				s, kept := o.closed(dir), disktest.Fingerprint(t, others)
+				s := o.closed(dir)
+				kept := disktest.Fingerprint(t, others)
 
 				result := o.compact(t, dir, store.Request{})
 				if result.Written != 0 || !strings.Contains(result.Skipped, "hard links") {

@@ -42,7 +42,8 @@ func TestACancelSparesTheLastWriteOfABlobFile(t *testing.T) {
 		content := d.content(nil)
 		cancelled(d.shard())
 		d.close()
-		if cancelled(o.closed(dir)); o.content(t, dir) != content {
+		cancelled(o.closed(dir))
+		if o.content(t, dir) != content {
 			t.Errorf("the content of %d keys changed", keys)
 		}
 	}

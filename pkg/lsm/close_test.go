@@ -37,12 +37,17 @@ func eachAttachment(t *testing.T, test func(*testing.T, owner)) {
 // force bottom tables and merge. The returned owner can open it again as "db".
 func (o owner) openWithGarbage(t *testing.T) (owner, db) {
 	const keys = 2000
-	oldFS, newFS := vfsv1.NewMem(), vfs.NewMem()
+	oldFS := vfsv1.NewMem()
+	newFS := vfs.NewMem()
 	o.v1 = func(options *v1.Options) {
-		options.FS, options.LBaseMaxBytes, options.Levels[0].TargetFileSize = oldFS, 64<<10, 4<<10
+		options.FS = oldFS
+		options.LBaseMaxBytes = 64 << 10
+		options.Levels[0].TargetFileSize = 4 << 10
 	}
 	o.v2 = func(options *v2.Options) {
-		options.FS, options.LBaseMaxBytes, options.TargetFileSizes[0] = newFS, 64<<10, 4<<10
+		options.FS = newFS
+		options.LBaseMaxBytes = 64 << 10
+		options.TargetFileSizes[0] = 4 << 10
 	}
 	d := o.open(t, "db")
 	d.fill(keys)
@@ -138,7 +143,8 @@ func TestClosingTheDatabaseAtAnyMoment(t *testing.T) {
 			name := fmt.Sprintf("seed %d, %s into the %s phase", seed, delay, phase)
 			o, d := o.openWithGarbage(t)
 			content := d.content(nil)
-			compacting, estimating := d.shard(), d.shard()
+			compacting := d.shard()
+			estimating := d.shard()
 
 			reached := make(chan struct{})
 			markReached := sync.OnceFunc(func() { close(reached) })
@@ -201,7 +207,8 @@ func TestClosingAShardEndsItsCallsAndLeavesTheDatabaseOpen(t *testing.T) {
 	eachAttachment(t, func(t *testing.T, o owner) {
 		_, d := o.openWithGarbage(t)
 		defer d.close()
-		content, shard := d.content(nil), d.shard()
+		content := d.content(nil)
+		shard := d.shard()
 		job := d.startSlowJob(t, shard)
 		for range 2 {
 			testutil.Must(t, background(t, "Shard.Close", shard.(io.Closer).Close)())

@@ -1,18 +1,3 @@
-// Package lsm compacts Pebble stores with Pebble v2, which opens formats 13 to
-// 24. Package lsmv1 does the same for older formats.
-//
-// Attach compacts a database while it serves, and Closed one that nobody has open:
-//
-//	shard, err := lsm.Attach(db, opts)
-//	result, err := shard.Compact(ctx, store.Request{Mode: store.Reclaim})
-//
-//	result, err = lsm.Closed(dir).Compact(ctx, store.Request{Verify: true})
-//
-// Pebble can end its process on some kinds of damage. A program that must outlive
-// any store makes these calls in a child process, as the tamp command does.
-//
-// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package lsm
 
 import (
@@ -28,7 +13,7 @@ type ClosedStore struct{ offline *offline.Store }
 
 var _ store.Store = (*ClosedStore)(nil)
 
-// Closed is the store in dir. It does no I/O.
+// Closed returns the store in dir. It does no I/O.
 func Closed(dir string) *ClosedStore { return &ClosedStore{offline.New(driver, dir)} }
 
 // Check makes every refusal that can be found quickly, and changes no byte.

@@ -263,9 +263,11 @@ func TestNewTablesKeepTheLayout(t *testing.T) {
 }
 
 func TestBottomLevelWithoutFiltersGetsNone(t *testing.T) {
-	o, dir := newOwner, t.TempDir()
+	o := newOwner
+	dir := t.TempDir()
 	o.v2 = func(options *v2.Options) {
-		options.Levels[0].FilterPolicy, options.Levels[6].FilterPolicy = bloom.FilterPolicy(10), v2.NoFilterPolicy
+		options.Levels[0].FilterPolicy = bloom.FilterPolicy(10)
+		options.Levels[6].FilterPolicy = v2.NoFilterPolicy
 	}
 	o.bloat(t, dir, 3000)
 	o.compact(t, dir, store.Request{})
@@ -277,7 +279,8 @@ func TestBottomLevelWithoutFiltersGetsNone(t *testing.T) {
 }
 
 func TestBlobFilesShrink(t *testing.T) {
-	o, dir := newOwner, t.TempDir()
+	o := newOwner
+	dir := t.TempDir()
 	o.v2 = func(options *v2.Options) {
 		options.Experimental.ValueSeparationPolicy = func() v2.ValueSeparationPolicy {
 			return v2.ValueSeparationPolicy{Enabled: true, MinimumSize: 50, MaxBlobReferenceDepth: 10}
@@ -350,7 +353,8 @@ func TestRandomHistories(t *testing.T) {
 		keys := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 'a', 'b'}), 1, 3)
 		var snapshots []io.Closer
 		for _, op := range rapid.SliceOfN(rapid.IntRange(0, 10), 0, 30).Draw(r, "ops") {
-			a, b := keys.Draw(r, "a"), keys.Draw(r, "b")
+			a := keys.Draw(r, "a")
+			b := keys.Draw(r, "b")
 			switch ordered := bytes.Compare(a, b) < 0; {
 			case op == 0:
 				d.flush()
@@ -375,7 +379,8 @@ func TestRandomHistories(t *testing.T) {
 		}
 		d.close()
 		mode := rapid.SampledFrom([]store.Mode{store.Reclaim, store.Optimize}).Draw(r, "mode")
-		if o.compact(r, dir, store.Request{Mode: mode, Verify: true}); mode == store.Optimize {
+		o.compact(r, dir, store.Request{Mode: mode, Verify: true})
+		if mode == store.Optimize {
 			o.wantOneCleanRun(r, dir)
 		}
 	})

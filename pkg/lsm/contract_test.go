@@ -146,7 +146,8 @@ func (o owner) checkWriteback(t *testing.T, rate int64) {
 	compactions.Store(0)
 
 	d.tamp(store.Request{Rate: rate})
-	writes, descriptors := calls.writes.Load(), calls.descriptors.Load()
+	writes := calls.writes.Load()
+	descriptors := calls.descriptors.Load()
 	if paced := descriptors > writes/2; writes == 0 || paced != (rate > 0) {
 		t.Errorf("at rate %d, %d of %d writes were handed to the disk; want most under a rate, and few without", rate, descriptors, writes)
 	}

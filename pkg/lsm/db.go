@@ -12,7 +12,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// tableFileType is Pebble's number for a table, whose constant is not exported.
+// tableFileType is Pebble's file type for a table, whose constant is not exported.
 const tableFileType = 2
 
 // database adapts an open database, whoever opened it, to compactor.DB.
@@ -78,6 +78,7 @@ func (d database) Outline() ([]compactor.Table, error) {
 	return tables, err
 }
 
+// outline describes a table as far as that is possible without its properties.
 func (d database) outline(level int, info pebble.SSTableInfo) compactor.Table {
 	file := info.BackingSSTNum
 	return compactor.Table{
@@ -91,21 +92,29 @@ func (d database) outline(level int, info pebble.SSTableInfo) compactor.Table {
 	}
 }
 
+// describe copies a table's properties into t.
 func describe(t *compactor.Table, p *sstable.Properties) {
-	t.RangeKeySize, t.ValueSize = int64(p.RawRangeKeyKeySize+p.RawRangeKeyValueSize), int64(p.RawValueSize)
+	t.RangeKeySize = int64(p.RawRangeKeyKeySize + p.RawRangeKeyValueSize)
+	t.ValueSize = int64(p.RawValueSize)
 	t.RawSize = int64(p.RawKeySize+p.RawValueSize) + t.RangeKeySize
-	t.Entries, t.Tombstones = int64(p.NumEntries-p.NumRangeDeletions), int64(p.NumDeletions-p.NumRangeDeletions)
+	t.Entries = int64(p.NumEntries - p.NumRangeDeletions)
+	t.Tombstones = int64(p.NumDeletions - p.NumRangeDeletions)
 	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + compactor.TrailerSize*t.Tombstones
-	t.Pinned, t.PinnedSize = int64(p.SnapshotPinnedKeys), int64(p.SnapshotPinnedKeySize+p.SnapshotPinnedValueSize)
-	t.RangeDeletes, t.RangeKeyDeletes = int64(p.NumRangeDeletions), int64(p.NumRangeKeyDels+p.NumRangeKeyUnsets)
-	t.ValuesApart, t.DataBlocks = p.NumValuesInValueBlocks+p.NumValuesInBlobFiles > 0, int64(p.NumDataBlocks)
-	t.Compression, t.FilterSize = compactor.CompressionNamed(p.CompressionName), int64(p.FilterSize)
-	t.Partitioned, t.IndexSize = p.IndexPartitions > 0, int64(p.IndexSize)
+	t.Pinned = int64(p.SnapshotPinnedKeys)
+	t.PinnedSize = int64(p.SnapshotPinnedKeySize + p.SnapshotPinnedValueSize)
+	t.RangeDeletes = int64(p.NumRangeDeletions)
+	t.RangeKeyDeletes = int64(p.NumRangeKeyDels + p.NumRangeKeyUnsets)
+	t.ValuesApart = p.NumValuesInValueBlocks+p.NumValuesInBlobFiles > 0
+	t.DataBlocks = int64(p.NumDataBlocks)
+	t.Compression = compactor.CompressionNamed(p.CompressionName)
+	t.FilterSize = int64(p.FilterSize)
+	t.Partitioned = p.IndexPartitions > 0
+	t.IndexSize = int64(p.IndexSize)
 	t.Collectors = compactor.ForeignCollectors(p.PropertyCollectorNames)
 }
 
-// Compact keeps the context from Pebble unless its work can be stopped, since it
-// would return at a cancel and work on.
+// Compact runs one compaction. It passes ctx to Pebble only if the work can be stopped,
+// because Pebble returns at a cancel but goes on working.
 func (d database) Compact(ctx context.Context, span compactor.Span) error {
 	if !d.stoppable {
 		ctx = context.Background()
@@ -125,7 +134,8 @@ func (d database) Shape() compactor.Shape {
 		WholeKeys: o.Comparer.Name == compactor.Bytewise, MinLZ: d.db.TableFormat() >= sstable.TableFormatPebblev6,
 	}
 	for i, level := range o.Levels {
-		compression, bits := level.Compression(), compactor.CustomFilter
+		compression := level.Compression()
+		bits := compactor.CustomFilter
 		if compression.UsesMinLZ() && !shape.MinLZ {
 			compression = sstable.SnappyCompression
 		}

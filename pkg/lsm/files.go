@@ -11,8 +11,8 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/internal/offline"
 )
 
-// files sends every change through an offline.Disk, and refuses those that a
-// compaction has no need of.
+// files is the file system of a closed store. It sends every change through an
+// offline.Disk, and refuses the changes that a compaction does not need.
 type files struct {
 	vfs.FS
 	disk *offline.Disk
@@ -41,6 +41,7 @@ func (files) ReuseForWrite(_, _ string, _ vfs.DiskWriteCategory) (vfs.File, erro
 	return nil, errors.ErrUnsupported
 }
 
+// adapt returns an offline.File as a vfs.File.
 func adapt(f *offline.File, err error) (vfs.File, error) {
 	if err != nil {
 		return nil, err

@@ -34,10 +34,14 @@ func TestANearlyFullDiskIsCompactedOnline(t *testing.T) {
 		root := disktest.Small(t, 64<<20)
 		dir := filepath.Join(root, "db")
 		o.v1 = func(options *v1.Options) {
-			options.LBaseMaxBytes, options.MemTableSize, options.Levels[0].TargetFileSize = 4<<20, 512<<10, 32<<10
+			options.LBaseMaxBytes = 4 << 20
+			options.MemTableSize = 512 << 10
+			options.Levels[0].TargetFileSize = 32 << 10
 		}
 		o.v2 = func(options *v2.Options) {
-			options.LBaseMaxBytes, options.MemTableSize, options.TargetFileSizes[0] = 4<<20, 512<<10, 32<<10
+			options.LBaseMaxBytes = 4 << 20
+			options.MemTableSize = 512 << 10
+			options.TargetFileSizes[0] = 32 << 10
 		}
 		d := o.open(t, dir)
 		defer d.close()
@@ -85,10 +89,13 @@ func stopHalfWay(t *testing.T, dir string, s store.Store, idle func() bool, reru
 	const rate = 1 << 20
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
-	before, start, reports := sizeOf(t, dir, "*.sst"), time.Now(), 0
+	before := sizeOf(t, dir, "*.sst")
+	start := time.Now()
+	reports := 0
 	_, err := s.Compact(ctx, store.Request{Rate: rate, OnProgress: func(p store.Progress) {
 		if p.Phase == store.PhaseCompact {
-			if reports++; p.Done > p.Total*6/10 {
+			reports++
+			if p.Done > p.Total*6/10 {
 				cancel()
 			}
 		}
@@ -176,7 +183,9 @@ func TestAJobWaitsWhileLevel0IsDeep(t *testing.T) {
 func openBloated(t *testing.T, fs vfs.FS) (owner, db) {
 	o := newOwner
 	o.v2 = func(options *v2.Options) {
-		options.FS, options.LBaseMaxBytes, options.TargetFileSizes[0] = fs, 64<<10, 4<<10
+		options.FS = fs
+		options.LBaseMaxBytes = 64 << 10
+		options.TargetFileSizes[0] = 4 << 10
 	}
 	d := o.open(t, "db")
 	d.fillBottom(1500)
@@ -209,7 +218,8 @@ func (fs lockedReuseFS) ReuseForWrite(oldname, newname string, category vfs.Disk
 
 func TestPowerLossAtEveryWrite(t *testing.T) {
 	t.Parallel()
-	memory, random := vfs.NewCrashableMem(), rand.New(rand.NewPCG(3, 4))
+	memory := vfs.NewCrashableMem()
+	random := rand.New(rand.NewPCG(3, 4))
 	var mu sync.Mutex
 	var recording bool
 	var crashes []vfs.FS
@@ -272,7 +282,8 @@ func TestAnErrorAtEveryTableWrite(t *testing.T) {
 			failures++
 		}
 		d.tamp(store.Request{})
-		if d.close(); !reached {
+		d.close()
+		if !reached {
 			break
 		}
 	}

@@ -72,7 +72,10 @@ func TestEachPartOfALayoutMigratesOnceInAClosedStore(t *testing.T) {
 			{store.Layout{BloomBits: 10}, func() { want.BloomBits = 10 }},
 			{store.Layout{BloomBits: 16}, func() { want.BloomBits = 16 }},
 			{store.Layout{BlockSize: 16 << 10}, func() { want.BlockSize = 16 << 10 }},
-			{store.Layout{BlockSize: 1024, Index: store.PartitionedIndex}, func() { want.BlockSize, want.Index = 1024, store.PartitionedIndex }},
+			{store.Layout{BlockSize: 1024, Index: store.PartitionedIndex}, func() {
+				want.BlockSize = 1024
+				want.Index = store.PartitionedIndex
+			}},
 			{store.Layout{Index: store.FlatIndex}, func() { want.Index = store.FlatIndex }},
 			{store.Layout{BloomBits: store.NoBloom}, func() { want.BloomBits = store.NoBloom }},
 		} {
@@ -88,7 +91,8 @@ func TestEachPartOfALayoutMigratesOnceInAClosedStore(t *testing.T) {
 				t.Fatalf("to %v: another run changed the store", step.ask)
 			}
 			reader := o
-			reader.v1, reader.v2 = func(o *v1.Options) { o.ReadOnly = true }, func(o *v2.Options) { o.ReadOnly = true }
+			reader.v1 = func(o *v1.Options) { o.ReadOnly = true }
+			reader.v2 = func(o *v2.Options) { o.ReadOnly = true }
 			d := reader.open(t, dir)
 			if got := d.layouts(); !slices.Equal(got, []store.Layout{want}) {
 				t.Errorf("to %v: got %v, want %v", step.ask, got, want)
@@ -168,7 +172,8 @@ func TestPebblesOwnTablesAlwaysFitItsOptions(t *testing.T) {
 			options.Levels[0] = v1.LevelOptions{BlockSize: block, IndexBlockSize: index, FilterPolicy: bloomv1.FilterPolicy(bits)}
 		}
 		o.v2 = func(options *v2.Options) {
-			options.FS, options.Experimental.EnableColumnarBlocks = vfs.NewMem(), func() bool { return columnar }
+			options.FS = vfs.NewMem()
+			options.Experimental.EnableColumnarBlocks = func() bool { return columnar }
 			options.Levels[0] = v2.LevelOptions{
 				BlockSize: block, IndexBlockSize: index, FilterPolicy: bloom.FilterPolicy(bits),
 				Compression: func() *sstable.CompressionProfile { return profile },

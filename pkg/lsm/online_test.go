@@ -27,8 +27,14 @@ var forcible = []owner{{version: 1, format: 16}, {version: 2, format: 13}, newOw
 // deep gives a small store the levels of a large one, so that level 0 does not
 // merge straight into the bottom.
 func (o owner) deep() owner {
-	o.v1 = func(options *v1.Options) { options.LBaseMaxBytes, options.Levels[0].TargetFileSize = 2<<20, 16<<10 }
-	o.v2 = func(options *v2.Options) { options.LBaseMaxBytes, options.TargetFileSizes[0] = 2<<20, 16<<10 }
+	o.v1 = func(options *v1.Options) {
+		options.LBaseMaxBytes = 2 << 20
+		options.Levels[0].TargetFileSize = 16 << 10
+	}
+	o.v2 = func(options *v2.Options) {
+		options.LBaseMaxBytes = 2 << 20
+		options.TargetFileSizes[0] = 16 << 10
+	}
 	return o
 }
 
@@ -151,7 +157,8 @@ func TestWhatASnapshotPinsIsReportedAndThenReclaimed(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		d, dir := o.serve(t)
 		d.fillBottom(20_000)
-		before, snapshot := sizeOf(t, dir, "*.sst"), d.snapshot()
+		before := sizeOf(t, dir, "*.sst")
+		snapshot := d.snapshot()
 		for i := 0; i < 20_000; i += 2 {
 			d.delete(key(i))
 		}
@@ -160,13 +167,15 @@ func TestWhatASnapshotPinsIsReportedAndThenReclaimed(t *testing.T) {
 				d.compact()
 			}
 			result := d.tamp(store.Request{})
-			if wantShare(t, "the pinned space", result.Pinned, before, 0.4, 0.7); result.Written != 0 {
+			wantShare(t, "the pinned space", result.Pinned, before, 0.4, 0.7)
+			if result.Written != 0 {
 				t.Errorf("under the snapshot: %+v", result)
 			}
 		}
 		testutil.Must(t, snapshot.Close())
 		result := d.tamp(store.Request{Verify: true})
-		if wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0.45, 0.56); result.Pinned != 0 || result.Digest == "" {
+		wantShare(t, "the tables", sizeOf(t, dir, "*.sst"), before, 0.45, 0.56)
+		if result.Pinned != 0 || result.Digest == "" {
 			t.Errorf("got %+v", result)
 		}
 		d.wantNothingToDo(t, dir, store.Reclaim)

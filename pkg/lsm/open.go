@@ -20,6 +20,7 @@ import (
 
 var driver = offline.Driver{Accept: accept, Open: open}
 
+// accept fails for a store that this version of Pebble cannot open.
 func accept(dir pebbledir.Dir) error {
 	if dir.NeedsV1() {
 		return store.Errorf(store.CodeUnsupported, "Pebble v2 cannot open format %d; use package lsmv1", dir.Format)
@@ -32,6 +33,8 @@ type opened struct {
 	database
 }
 
+// open opens a closed store with its owner's table options. It turns off the WAL and all
+// automatic work, so that only the job changes the store.
 func open(config offline.Config) (offline.DB, error) {
 	o, err := ownersOptions(config)
 	if err != nil {
@@ -43,10 +46,15 @@ func open(config offline.Config) (offline.DB, error) {
 		BackgroundError: config.Disk.BackgroundError,
 		DataCorruption:  func(pebble.DataCorruptionInfo) {}, // the read fails too; the default exits
 	}
-	o.ReadOnly, o.ErrorIfNotExists = config.ReadOnly, true
-	o.DisableAutomaticCompactions, o.DisableTableStats, o.DisableWAL = true, true, true
-	o.CacheSize, o.MemTableSize = offline.CacheSize, offline.MemTableSize
-	o.MaxOpenFiles, o.MaxManifestFileSize = offline.MaxOpenFiles, offline.MaxManifestSize
+	o.ReadOnly = config.ReadOnly
+	o.ErrorIfNotExists = true
+	o.DisableAutomaticCompactions = true
+	o.DisableTableStats = true
+	o.DisableWAL = true
+	o.CacheSize = offline.CacheSize
+	o.MemTableSize = offline.MemTableSize
+	o.MaxOpenFiles = offline.MaxOpenFiles
+	o.MaxManifestFileSize = offline.MaxManifestSize
 	o.L0StopWritesThreshold = max(offline.NoStall, o.L0CompactionThreshold)
 	o.MemTableStopWritesThreshold = offline.NoStall
 	o.TargetByteDeletionRate = 0
@@ -55,7 +63,9 @@ func open(config offline.Config) (offline.DB, error) {
 	o.CompactionConcurrencyRange = func() (int, int) { return config.Concurrency, config.Concurrency }
 
 	// The directories are found already, and may be spelled unlike the owner's.
-	o.WALDir, o.WALFailover, o.Unsafe.AllowMissingWALDirs = config.WAL.Primary, nil, true
+	o.WALDir = config.WAL.Primary
+	o.WALFailover = nil
+	o.Unsafe.AllowMissingWALDirs = true
 	if dir := config.WAL.Failover; dir != "" {
 		o.WALRecoveryDirs = []wal.Dir{{FS: o.FS, Dirname: dir}}
 	}
@@ -77,7 +87,8 @@ func open(config offline.Config) (offline.DB, error) {
 	return opened{database{db: db, options: o}}, err
 }
 
-// ownersOptions are the options that shape tables.
+// ownersOptions returns the options in the store's OPTIONS file, with the table sizes and
+// filters of config.
 func ownersOptions(config offline.Config) (*pebble.Options, error) {
 	o := &pebble.Options{}
 	if err := o.Parse(config.Dir.Options.Text, &pebble.ParseHooks{SkipUnknown: func(_, _ string) bool { return true }}); err != nil {
@@ -118,7 +129,8 @@ func (o opened) CheckTable(path string) error {
 	return errors.Join(reader.ValidateBlockChecksums(), reader.Close())
 }
 
-// allBlocks leaves out those that opening the table and reading its layout have checked.
+// allBlocks lists a table's blocks, except those that were already checked by opening the
+// table and reading its layout.
 func allBlocks(layout *sstable.Layout) (blocks []compactor.Block) {
 	handles := append(slices.Clone(layout.ValueBlock), layout.RangeDel, layout.RangeKey, layout.BlobReferenceIndex)
 	for _, filter := range layout.Filter {

@@ -109,7 +109,8 @@ func (o owner) open(t failer, dir string) db {
 			options.Comparer = &comparer
 		}
 		if o.tuned {
-			options.Levels[0].BlockSize, options.Levels[0].FilterPolicy = 8<<10, bloomv1.FilterPolicy(14)
+			options.Levels[0].BlockSize = 8 << 10
+			options.Levels[0].FilterPolicy = bloomv1.FilterPolicy(14)
 		}
 		if o.v1 != nil {
 			o.v1(options)
@@ -192,7 +193,8 @@ func key(i int) []byte { return fmt.Appendf(nil, "shared%08d", i) }
 
 // fill writes n keys whose 100-byte values do not compress.
 func (d db) fill(n int) {
-	random, value := rand.NewChaCha8([32]byte{byte(n)}), make([]byte, 100)
+	random := rand.NewChaCha8([32]byte{byte(n)})
+	value := make([]byte, 100)
 	for i := range n {
 		_, _ = random.Read(value)
 		d.set(key(i), value)
@@ -213,14 +215,17 @@ func (o owner) bloat(t failer, dir string, n int) {
 
 func (o owner) openReadOnly(t failer, dir string) db {
 	t.Helper()
-	tweak1, tweak2 := o.v1, o.v2
+	tweak1 := o.v1
+	tweak2 := o.v2
 	o.v1 = func(options *v1.Options) {
-		if options.ReadOnly = true; tweak1 != nil {
+		options.ReadOnly = true
+		if tweak1 != nil {
 			tweak1(options)
 		}
 	}
 	o.v2 = func(options *v2.Options) {
-		if options.ReadOnly = true; tweak2 != nil {
+		options.ReadOnly = true
+		if tweak2 != nil {
 			tweak2(options)
 		}
 	}
@@ -252,7 +257,8 @@ func (d db) listing() string {
 // list reads the database, or the given snapshot of it.
 func (d db) list(text io.Writer, snapshot io.Closer) {
 	d.do(func(p *v1.DB) error {
-		options, reader := &v1.IterOptions{}, v1.Reader(p)
+		options := &v1.IterOptions{}
+		reader := v1.Reader(p)
 		if p.FormatMajorVersion() >= v1.FormatRangeKeys {
 			options.KeyTypes = v1.IterKeyTypePointsAndRanges
 		}
@@ -302,7 +308,9 @@ func list[R any](text io.Writer, format uint64, iter interface {
 // report true sizes, and leave a store that its owner can write to.
 func (o owner) compact(t failer, dir string, req store.Request) store.Result {
 	t.Helper()
-	content, options, size := o.content(t, dir), optionsText(t, dir), sizeOf(t, dir, "*")
+	content := o.content(t, dir)
+	options := optionsText(t, dir)
+	size := sizeOf(t, dir, "*")
 	result, err := o.closed(dir).Compact(context.Background(), req)
 	testutil.Must(t, err)
 	if after := sizeOf(t, dir, "*"); o.walDir == "" && (result.Before != size || result.After-result.Linked != after) {

@@ -40,7 +40,9 @@ func Prepare(opts *pebble.Options) *pebble.Options {
 
 	owners := opts.CompactionConcurrencyRange
 	opts.CompactionConcurrencyRange = func() (lower, upper int) {
-		if lower, upper = 1, 1; owners != nil {
+		lower = 1
+		upper = 1
+		if owners != nil {
 			lower, upper = owners()
 		}
 		return lower, max(upper, online.MinSlots)
@@ -48,6 +50,8 @@ func Prepare(opts *pebble.Options) *pebble.Options {
 	return opts
 }
 
+// gatesOf returns the gates that Prepare put into fs, or nil. It looks through wrappers
+// that have an Unwrap method.
 func gatesOf(fs vfs.FS) *online.Gates {
 	for ; fs != nil; fs = fs.Unwrap() {
 		if gated, ok := fs.(gatedFiles); ok {
@@ -57,6 +61,8 @@ func gatesOf(fs vfs.FS) *online.Gates {
 	return nil
 }
 
+// gatedFiles is the file system that Prepare installs. It gates the files that compactions
+// create.
 type gatedFiles struct {
 	vfs.FS
 	gates *online.Gates
@@ -72,6 +78,7 @@ func (f gatedFiles) Create(name string, category vfs.DiskWriteCategory) (vfs.Fil
 	return &gatedFile{File: file, gate: f.gates.For(f.PathDir(name)), kind: pebbledir.Classify(f.PathBase(name)).Kind}, nil
 }
 
+// gatedFile is a file whose writes pass through a gate if a compaction makes them.
 type gatedFile struct {
 	vfs.File
 	gate      *online.Gate
@@ -79,8 +86,8 @@ type gatedFile struct {
 	writeback disk.Writeback
 }
 
-// Write refuses with the one error that Pebble does not hold against the span:
-// after any other, it keeps automatic compactions off it for 30 seconds.
+// Write writes p if the gate admits it. A refusal uses ErrCancelledCompaction, because
+// after any other error Pebble keeps automatic compactions off the span for 30 seconds.
 func (f *gatedFile) Write(p []byte) (int, error) {
 	if !f.gate.Admit(len(p)) && compactor.MayRefuse(f.kind, len(p)) {
 		return 0, pebble.ErrCancelledCompaction

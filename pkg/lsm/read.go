@@ -30,6 +30,7 @@ func (c content) NewIterator(rangeKeys bool) (compactor.Iterator, error) {
 	return iterator{iter}, err
 }
 
+// iterator adapts Pebble's iterator to compactor.Iterator.
 type iterator struct{ *pebble.Iterator }
 
 func (i iterator) EachRangeKey(visit func(suffix, value []byte)) {
@@ -48,12 +49,14 @@ func (i iterator) Passed() int64 {
 	return int64(s.KeyBytes + s.ValueBytes + compactor.TrailerSize*s.PointCount)
 }
 
-// tableFile is compactor.TableFile. It shares no cache with the database.
+// tableFile implements compactor.TableFile. It shares no cache with the database.
 type tableFile struct {
 	*sstable.Reader
 	file objstorage.Readable
 }
 
+// readTable returns a reader for a file that has just been opened, or the error of opening
+// it.
 func (d database) readTable(file objstorage.Readable, err error) (compactor.TableFile, error) {
 	if err != nil {
 		return nil, err

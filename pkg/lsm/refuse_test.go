@@ -36,8 +36,11 @@ func TestSamples(t *testing.T) {
 }
 
 func TestWhatOnlyTheOwnerUnderstandsIsRefused(t *testing.T) {
-	comparer, merger, split := *v2.DefaultComparer, *v2.DefaultMerger, *v2.DefaultComparer
-	comparer.Name, merger.Name = "shop.order", "shop.sum"
+	comparer := *v2.DefaultComparer
+	merger := *v2.DefaultMerger
+	split := *v2.DefaultComparer
+	comparer.Name = "shop.order"
+	merger.Name = "shop.sum"
 	split.Split = func(key []byte) int { return min(len(key), 12) }
 	for words, tweak := range map[string]func(*v2.Options){
 		`comparer "shop.order"`: func(o *v2.Options) { o.Comparer = &comparer },
@@ -48,7 +51,8 @@ func TestWhatOnlyTheOwnerUnderstandsIsRefused(t *testing.T) {
 			o.BlockPropertyCollectors = append(o.BlockPropertyCollectors, sstable.NewTestKeysBlockPropertyCollector)
 		},
 	} {
-		o, dir := owner{version: 2, format: 16, tuned: true, v2: tweak}, t.TempDir()
+		o := owner{version: 2, format: 16, tuned: true, v2: tweak}
+		dir := t.TempDir()
 		o.bloat(t, dir, 1000)
 		s := o.closed(dir)
 		refuses(t, s, dir, store.CodeUnsupported, words)
@@ -67,7 +71,8 @@ func TestWhatOnlyTheOwnerUnderstandsIsRefused(t *testing.T) {
 }
 
 func TestWrongPackageIsRefused(t *testing.T) {
-	old, current := t.TempDir(), t.TempDir()
+	old := t.TempDir()
+	current := t.TempDir()
 	oldOwner.bloat(t, old, 10)
 	newOwner.bloat(t, current, 10)
 	refuses(t, lsm.Closed(old), old, store.CodeUnsupported, "use package lsmv1")
@@ -75,7 +80,8 @@ func TestWrongPackageIsRefused(t *testing.T) {
 }
 
 func TestZstdOnV1NeedsABuildWithoutCgo(t *testing.T) {
-	o, dir := oldOwner, t.TempDir()
+	o := oldOwner
+	dir := t.TempDir()
 	o.v1 = func(options *v1.Options) { options.Levels[0].Compression = v1.ZstdCompression }
 	if !cgo {
 		o.bloat(t, dir, 1000)
@@ -170,7 +176,8 @@ func TestSeparateWAL(t *testing.T) {
 		testutil.Must(t, os.Rename(o.walDir+".away", o.walDir))
 
 		// A copy names the same WAL, and must leave it to the original.
-		copied, logs := filepath.Join(t.TempDir(), "copy"), disktest.Fingerprint(t, o.walDir)
+		copied := filepath.Join(t.TempDir(), "copy")
+		logs := disktest.Fingerprint(t, o.walDir)
 		stale := filepath.Join(t.TempDir(), "stale")
 		awaitClockTick(t)
 		disktest.Copy(t, dir, copied)
@@ -219,7 +226,9 @@ func TestRelativeWAL(t *testing.T) {
 }
 
 func TestCopyWhoseWALIsInsideTheOriginal(t *testing.T) {
-	o, dir, copied := newOwner, t.TempDir(), filepath.Join(t.TempDir(), "copy")
+	o := newOwner
+	dir := t.TempDir()
+	copied := filepath.Join(t.TempDir(), "copy")
 	o.walDir = filepath.Join(dir, "wal")
 	o.writeToWAL(t, dir)
 	disktest.Copy(t, dir, copied)
@@ -227,13 +236,15 @@ func TestCopyWhoseWALIsInsideTheOriginal(t *testing.T) {
 }
 
 func TestWALRelativeToTheStoreWithFailover(t *testing.T) {
-	o, dir := newOwner, t.TempDir()
+	o := newOwner
+	dir := t.TempDir()
 	o.walDir = "{store_path}/wal"
 	spare := t.TempDir()
 	o.v2 = func(options *v2.Options) {
 		options.EnsureDefaults()
 		options.WALFailover = &v2.WALFailoverOptions{}
-		options.WALFailover.Secondary.FS, options.WALFailover.Secondary.Dirname = options.FS, spare
+		options.WALFailover.Secondary.FS = options.FS
+		options.WALFailover.Secondary.Dirname = spare
 	}
 	o.writeToWAL(t, dir)
 	o.compact(t, dir, store.Request{})
@@ -245,14 +256,19 @@ func TestWALRelativeToTheStoreWithFailover(t *testing.T) {
 
 func TestLogsThatFailedOverAreReplayed(t *testing.T) {
 	for _, inStore := range []bool{false, true} {
-		o, dir, spare, stale := newOwner, t.TempDir(), t.TempDir(), filepath.Join(t.TempDir(), "stale")
-		if o.walDir = t.TempDir(); inStore {
+		o := newOwner
+		dir := t.TempDir()
+		spare := t.TempDir()
+		stale := filepath.Join(t.TempDir(), "stale")
+		o.walDir = t.TempDir()
+		if inStore {
 			spare = dir
 		}
 		o.v2 = func(options *v2.Options) {
 			options.EnsureDefaults()
 			options.WALFailover = &v2.WALFailoverOptions{}
-			options.WALFailover.Secondary.FS, options.WALFailover.Secondary.Dirname = options.FS, spare
+			options.WALFailover.Secondary.FS = options.FS
+			options.WALFailover.Secondary.Dirname = spare
 		}
 		o.writeToWAL(t, dir)
 		// As if the primary had stalled before the first write.
@@ -278,9 +294,11 @@ func TestLogsThatFailedOverAreReplayed(t *testing.T) {
 }
 
 func TestAnotherNodesRelativeWALIsNotTakenIn(t *testing.T) {
-	o, data := newOwner, t.TempDir()
+	o := newOwner
+	data := t.TempDir()
 	o.walDir = "wal"
-	first, second := filepath.Join(data, "first"), filepath.Join(data, "second")
+	first := filepath.Join(data, "first")
+	second := filepath.Join(data, "second")
 	t.Chdir(t.TempDir())
 	o.writeToWAL(t, first)
 	t.Chdir(t.TempDir())

@@ -51,7 +51,10 @@ func (o owner) compactElsewhere(t *testing.T, dir string) (firstLine string, kil
 	testutil.Must(t, child.Start())
 	line, err := bufio.NewReader(out).ReadString('\n')
 	testutil.Must(t, err)
-	return strings.TrimSpace(line), func() { _, _ = child.Process.Kill(), child.Wait() }
+	return strings.TrimSpace(line), func() {
+		_ = child.Process.Kill()
+		_ = child.Wait()
+	}
 }
 
 func TestOwnerInThisProcessKeepsItsLock(t *testing.T) {
@@ -64,7 +67,8 @@ func TestOwnerInThisProcessKeepsItsLock(t *testing.T) {
 		}
 		testutil.Must(t, o.closed(dir).Preflight(t.Context(), store.Request{}))
 		line, kill := o.compactElsewhere(t, dir)
-		if kill(); line != "locked" {
+		kill()
+		if line != "locked" {
 			t.Errorf("another process got %q", line)
 		}
 	})
@@ -72,13 +76,16 @@ func TestOwnerInThisProcessKeepsItsLock(t *testing.T) {
 
 func TestKilledJobLeavesTheStoreItsOwners(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
-		dir, link := t.TempDir(), filepath.Join(t.TempDir(), "link")
+		dir := t.TempDir()
+		link := filepath.Join(t.TempDir(), "link")
 		testutil.Must(t, os.Symlink(dir, link))
 		o.writeToWAL(t, dir)
-		content, options := o.content(t, dir), optionsText(t, dir)
+		content := o.content(t, dir)
+		options := optionsText(t, dir)
 		want := disk.Owner{UID: os.Geteuid(), GID: os.Getegid(), Mode: 0o660}
 		if want.UID == 0 {
-			want.UID, want.GID = 1000, 1001
+			want.UID = 1000
+			want.GID = 1001
 		}
 		testutil.Must(t, os.Remove(filepath.Join(dir, "LOCK")))
 		for _, path := range glob(t, dir, "*") {
@@ -99,7 +106,8 @@ func TestKilledJobLeavesTheStoreItsOwners(t *testing.T) {
 
 		line, kill := o.compactElsewhere(t, link)
 		err := o.closed(dir).Check(t.Context())
-		if kill(); line != "compacting" || !errors.Is(err, store.CodeLocked) {
+		kill()
+		if line != "compacting" || !errors.Is(err, store.CodeLocked) {
 			t.Fatalf("the other process said %q, and this one %v", line, err)
 		}
 		check()
@@ -113,7 +121,8 @@ func TestCancelStopsInMidStep(t *testing.T) {
 	each(t, func(t *testing.T, o owner) {
 		dir := t.TempDir()
 		o.bloat(t, dir, 20_000)
-		content, tables := o.content(t, dir), sizeOf(t, dir, "*.sst")
+		content := o.content(t, dir)
+		tables := sizeOf(t, dir, "*.sst")
 		s := o.closed(dir)
 		ctx, cancel := context.WithCancel(t.Context())
 		defer cancel()
@@ -150,18 +159,26 @@ func TestNearlyFullDisk(t *testing.T) {
 		for _, lowered := range []bool{false, true} {
 			root := disktest.Small(t, 64<<20)
 			dir := filepath.Join(root, "db")
-			o.v1, o.v2 = nil, nil
+			o.v1 = nil
+			o.v2 = nil
 			d := o.open(t, dir)
 			d.fill(60_000)
 			d.compact()
 			d.close()
-			o.v1 = func(options *v1.Options) { options.Levels[0].TargetFileSize, options.LBaseMaxBytes = 64<<20, 1<<20 }
-			o.v2 = func(options *v2.Options) { options.TargetFileSizes[0], options.LBaseMaxBytes = 64<<20, 1<<20 }
+			o.v1 = func(options *v1.Options) {
+				options.Levels[0].TargetFileSize = 64 << 20
+				options.LBaseMaxBytes = 1 << 20
+			}
+			o.v2 = func(options *v2.Options) {
+				options.TargetFileSizes[0] = 64 << 20
+				options.LBaseMaxBytes = 1 << 20
+			}
 			d = o.open(t, dir)
 			for i := 0; i < 60_000; i += 2 {
 				d.delete(key(i))
 			}
-			if d.flush(); lowered {
+			d.flush()
+			if lowered {
 				d.delete([]byte("z")) // Compact stops above the bottom where that holds nothing
 				d.deleteRange(key(0), key(1))
 				d.delete(key(59_998))

@@ -21,23 +21,30 @@ func TestOnlineJobsAgainstATwin(t *testing.T) {
 	rapid.Check(t, func(r *rapid.T) {
 		o := rapid.SampledFrom(everyOwner).Draw(r, "owner")
 		o.prepared = rapid.Bool().Draw(r, "prepared")
-		blobs, base := o.format == 24 && rapid.Bool().Draw(r, "blobs"), rapid.SampledFrom([]int64{1, 1 << 20}).Draw(r, "base")
+		blobs := o.format == 24 && rapid.Bool().Draw(r, "blobs")
+		base := rapid.SampledFrom([]int64{1, 1 << 20}).Draw(r, "base")
 		o.v1 = func(options *v1.Options) {
-			options.FS, options.LBaseMaxBytes, options.Levels[0].TargetFileSize = vfsv1.NewMem(), base, 1
+			options.FS = vfsv1.NewMem()
+			options.LBaseMaxBytes = base
+			options.Levels[0].TargetFileSize = 1
 		}
 		o.v2 = func(options *v2.Options) {
-			options.FS, options.LBaseMaxBytes, options.TargetFileSizes[0] = vfs.NewMem(), base, 1
+			options.FS = vfs.NewMem()
+			options.LBaseMaxBytes = base
+			options.TargetFileSizes[0] = 1
 			if blobs {
 				separateValues(options)
 			}
 		}
-		d, twin := o.open(r, "db"), o.open(r, "db")
+		d := o.open(r, "db")
+		twin := o.open(r, "db")
 		defer d.close()
 		defer twin.close()
 		var snapshots [][2]io.Closer
 		release := func() {
 			for _, pair := range snapshots {
-				_, _ = pair[0].Close(), pair[1].Close()
+				_ = pair[0].Close()
+				_ = pair[1].Close()
 			}
 			snapshots = nil
 		}
@@ -45,7 +52,8 @@ func TestOnlineJobsAgainstATwin(t *testing.T) {
 
 		keys := rapid.SliceOfN(rapid.SampledFrom([]byte{0, 'a', 'b'}), 1, 3)
 		for _, op := range rapid.SliceOfN(rapid.IntRange(0, 13), 5, 50).Draw(r, "ops") {
-			a, b := keys.Draw(r, "a"), keys.Draw(r, "b")
+			a := keys.Draw(r, "a")
+			b := keys.Draw(r, "b")
 			switch op {
 			case 0:
 				d.flush()

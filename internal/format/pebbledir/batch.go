@@ -32,8 +32,8 @@ func IsTombstone(kind uint8) bool {
 	return kind == kindDelete || kind == kindSingleDelete || kind == kindDeleteSized
 }
 
-// eachWrite visits a batch's writes. They only guide a
-// plan, so it stops quietly at what it cannot read; Pebble judges that itself.
+// eachWrite visits the writes of a batch. It stops without an error at anything it cannot
+// read, because the writes only guide a plan and Pebble checks the batch itself.
 func eachWrite(batch []byte, visit func(Write)) {
 	const header = 12 // sequence number and count
 	rest := batch[min(header, len(batch)):]
@@ -42,7 +42,8 @@ func eachWrite(batch []byte, visit func(Write)) {
 		if n <= 0 || length > uint64(len(rest)-n) {
 			return nil, false
 		}
-		value, rest = rest[n:n+int(length)], rest[n+int(length):]
+		value = rest[n : n+int(length)]
+		rest = rest[n+int(length):]
 		return value, true
 	}
 	for len(rest) > 0 {

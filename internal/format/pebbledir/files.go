@@ -154,7 +154,8 @@ func (d Dir) OtherSize(walDirs []string) (int64, error) {
 		if err != nil || !entry.Type().IsRegular() {
 			return nil //nolint:nilerr // other programs' files are no reason to fail
 		}
-		file, parent := Classify(entry.Name()), filepath.Dir(path)
+		file := Classify(entry.Name())
+		parent := filepath.Dir(path)
 		if file.Own() && parent == root || file.Kind == WALFile && slices.Contains(walDirs, parent) {
 			return nil
 		}
@@ -166,6 +167,7 @@ func (d Dir) OtherSize(walDirs []string) (int64, error) {
 	return size, err
 }
 
+// realPath returns the absolute form of path, without symbolic links.
 func realPath(path string) (string, error) {
 	path, err := filepath.EvalSymlinks(path)
 	if err != nil || filepath.IsAbs(path) {
@@ -178,9 +180,10 @@ func realPath(path string) (string, error) {
 	return filepath.Join(cwd, path), err
 }
 
+// has reports whether files includes one of the given kind.
 func has(files []File, kind Kind) bool { return newest(files, kind) != "" }
 
-// newest names the highest-numbered file of a kind, or is empty.
+// newest returns the name of the highest-numbered file of a kind, or the empty string.
 func newest(files []File, kind Kind) string {
 	var best File
 	for _, file := range files {
@@ -191,7 +194,8 @@ func newest(files []File, kind Kind) string {
 	return best.Name
 }
 
-// markerValue is the VALUE of marker.NAME.NUMBER.VALUE.
+// markerValue returns the VALUE in the name of one of Pebble's marker files,
+// marker.NAME.NUMBER.VALUE.
 func markerValue(name string) string {
 	parts := strings.SplitN(name, ".", 4)
 	return parts[len(parts)-1]

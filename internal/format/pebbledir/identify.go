@@ -69,7 +69,8 @@ func Identify(dir string) (Dir, error) {
 		if err != nil {
 			return Dir{}, err
 		}
-		found.Options, found.optionsFile = ParseOptions(text), name
+		found.Options = ParseOptions(text)
+		found.optionsFile = name
 	}
 	if err := whyNotPebble(files, found.Options); err != nil {
 		return Dir{}, err
@@ -93,8 +94,9 @@ func Identify(dir string) (Dir, error) {
 	return found, nil
 }
 
-// whyNotPebble is nil only on proof: an OPTIONS file that Pebble wrote, and no
-// file that only another engine writes.
+// whyNotPebble returns an error that says what the directory holds, unless it is certainly
+// a Pebble store. That takes an OPTIONS file that Pebble wrote, and no file that only
+// another engine writes.
 func whyNotPebble(files []File, options Options) error {
 	isPebble := options.Get("Version", "pebble_version") != ""
 	hasMarker := has(files, FormatMarker) || has(files, ManifestMarker)
@@ -119,6 +121,8 @@ func whyNotPebble(files []File, options Options) error {
 	return store.Errorf(store.CodeUnsupported, "%w: the directory has no Pebble MANIFEST and OPTIONS files", ErrNoStore)
 }
 
+// currentManifest returns the name of the MANIFEST in use. Format 1 keeps that name in the
+// CURRENT file, and later formats in the name of a marker file.
 func currentManifest(dir string, files []File, format int) (string, error) {
 	const firstFormatWithMarker = 2
 	name := markerValue(newest(files, ManifestMarker))
@@ -138,6 +142,7 @@ func currentManifest(dir string, files []File, format int) (string, error) {
 	return name, nil
 }
 
+// readText reads a file of at most maxTextSize bytes.
 func readText(path string) (string, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -151,11 +156,13 @@ func readText(path string) (string, error) {
 	return string(text), err
 }
 
+// foreign returns the error for a store of an engine that tamp does not compact.
 func foreign(engine string) error {
 	return store.Errorf(store.CodeUnsupported,
 		"this is a %s store, and tamp compacts only Pebble and bbolt; use %[1]s's own tools", engine)
 }
 
+// damaged returns the error for a damaged Pebble store.
 func damaged(format string, args ...any) error {
 	return store.Errorf(store.CodeDamaged, "the Pebble store is damaged: "+format+"; restore it from a backup", args...)
 }

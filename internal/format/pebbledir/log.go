@@ -30,9 +30,9 @@ type Log struct {
 	firstSequence uint64
 }
 
-// ReadLog fails if sound writes follow a corrupt one. Pebble would take the
-// corruption for the end of the log, and then delete the writes behind it. Visit
-// may be nil.
+// ReadLog reads a WAL file, and passes each write to visit, which may be nil. It fails if
+// intact writes follow a corrupt one. Pebble would take the corruption for the end of the
+// log, and then delete the writes behind it.
 func ReadLog(path string, visit func(Write)) (Log, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -58,7 +58,8 @@ func ReadLog(path string, visit func(Write)) (Log, error) {
 				ended = ended || len(block) >= syncHeaderSize // less is a block's padding
 				// Any later chunk of this log has its number after the header.
 				next := bytes.Index(block[headerSize+1:], binary.LittleEndian.AppendUint32(tag[:0], number))
-				if block = block[next+1:]; next < 0 {
+				block = block[next+1:]
+				if next < 0 {
 					block = nil
 				}
 				continue
@@ -74,7 +75,8 @@ func ReadLog(path string, visit func(Write)) (Log, error) {
 				if part == fullChunk || part == firstChunk {
 					record = record[:0]
 				}
-				if record = append(record, batch...); part == fullChunk || part == lastChunk {
+				record = append(record, batch...)
+				if part == fullChunk || part == lastChunk {
 					eachWrite(record, visit)
 				}
 			}

@@ -29,7 +29,7 @@ const firstSequence = 10
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// manifestState is how far a MANIFEST says that its store has come.
+// manifestState holds the counters that a MANIFEST has reached at its end.
 type manifestState struct {
 	oldestLog, nextFile, lastSequence uint64
 	// torn is set when the last record is incomplete, as after a crash.
@@ -93,6 +93,8 @@ func unflushedLogs(manifest manifestState, dirs ...string) ([]File, error) {
 	return logs, nil
 }
 
+// readManifestState reads a MANIFEST. It accepts an incomplete last record, and fails for
+// a corrupt one.
 func readManifestState(path string) (manifestState, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -121,7 +123,8 @@ func readManifestState(path string) (manifestState, error) {
 				record = record[:0]
 			}
 			record = append(record, chunk[:min(len(chunk), enough-len(record))]...)
-			if manifest.torn = kind != fullChunk && kind != lastChunk; !manifest.torn {
+			manifest.torn = kind != fullChunk && kind != lastChunk
+			if !manifest.torn {
 				manifest.apply(record)
 			}
 			block = block[headerSize+len(chunk):]
@@ -162,7 +165,8 @@ func (h *manifestState) apply(edit []byte) {
 	}
 }
 
-// checkedChunk is the payload of the chunk that starts block, if it is sound.
+// checkedChunk returns the payload of the chunk that starts block, and whether its
+// checksum matches.
 func checkedChunk(block []byte, header int) ([]byte, bool) {
 	end := header + int(binary.LittleEndian.Uint16(block[4:]))
 	if end > len(block) {
@@ -171,7 +175,7 @@ func checkedChunk(block []byte, header int) ([]byte, bool) {
 	return block[header:end], Checksum(block[headerSize-1:end]) == binary.LittleEndian.Uint32(block)
 }
 
-// Checksum is the masked CRC of Pebble's logs and tables.
+// Checksum returns the masked CRC that Pebble uses in logs and tables.
 func Checksum(data []byte) uint32 {
 	sum := crc32.Checksum(data, castagnoli)
 	return (sum>>15 | sum<<17) + 0xa282ead8

@@ -30,18 +30,17 @@ func ParseOptions(text string) Options {
 	return options
 }
 
-// Get is a setting's value, or empty.
+// Get returns a setting's value, or the empty string.
 func (o Options) Get(section, name string) string { return o.values[optionKey{section, name}] }
 
-// Int is a numeric setting, or 0.
+// Int returns a numeric setting, or 0.
 func (o Options) Int(section, name string) int64 {
 	n, _ := strconv.ParseInt(o.Get(section, name), 10, 64)
 	return n
 }
 
-// Level is a per-level setting. A level that the file does not list takes after
-// the last one that it does, as in Pebble v1, and inherited counts the levels
-// between the two.
+// Level returns a setting of one level. A level that the file does not list inherits from
+// the last one that it does, as in Pebble v1. inherited counts the levels between the two.
 func (o Options) Level(level int, name string) (value string, inherited int) {
 	for from := level; from >= 0; from-- {
 		if value := o.Get(fmt.Sprintf(`Level "%d"`, from), name); value != "" {

@@ -81,7 +81,8 @@ func (d Dir) checkLogsAreOwn(wal WAL, manifest manifestState) error {
 	return nil
 }
 
-// holdsWrites counts a log that cannot be read as one that holds writes.
+// holdsWrites reports whether a log holds any write. A log that cannot be read is assumed
+// to.
 func holdsWrites(log File) bool {
 	content, err := ReadLog(log.Name, nil)
 	return err != nil || content.Used > 0
@@ -99,6 +100,8 @@ type fileTimes struct {
 	logsCreated, logsChanged time.Time
 }
 
+// readTimes reads the times of the store's files and of logs. known is false if the time
+// at which one of them was created cannot be read.
 func (d Dir) readTimes(logs []File) (times fileTimes, known bool) {
 	known = true
 	read := func(path string) (created, changed time.Time) {

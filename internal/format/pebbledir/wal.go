@@ -70,8 +70,9 @@ func (d Dir) locateWAL(home string) (WAL, error) {
 	return WAL{Primary: primary, Failover: failover, home: home}, err
 }
 
-// findLogDir wants a file of one of the given kinds there: a mount point without
-// its disk is a directory too.
+// findLogDir returns the directory that a setting names, or the empty string for an empty
+// setting. The directory must hold a file of one of the given kinds, because a mount point
+// without its disk is a directory too. It fails if the directory may be another store's.
 func (d Dir) findLogDir(home, setting string, kinds ...Kind) (string, error) {
 	if setting == "" {
 		return "", nil
@@ -108,7 +109,8 @@ func (d Dir) findLogDir(home, setting string, kinds ...Kind) (string, error) {
 	return found[0], nil
 }
 
-// otherStoreWithSetting finds a store beside home whose options hold the same setting.
+// otherStoreWithSetting returns the path of a store beside home whose options hold the
+// same setting, or the empty string.
 func otherStoreWithSetting(home, setting string) string {
 	const mostNeighbours = 1000
 	entries, _ := os.ReadDir(filepath.Dir(home))
@@ -125,11 +127,12 @@ func otherStoreWithSetting(home, setting string) string {
 	return ""
 }
 
+// storePathVariable stands for the store's own directory at the start of a setting.
 const storePathVariable = "{store_path}"
 
-// candidates lists what a setting may mean. A relative path starts from the
-// owner's working directory, which is not recorded but is usually above the
-// store. tamp's own is no guide: it may be another node's.
+// candidates lists the directories that a setting may mean. A relative path starts from
+// the owner's working directory, which is not recorded but is usually above the store.
+// tamp's own working directory is not tried, since it may be another node's.
 func (d Dir) candidates(home, setting string) []string {
 	if rest, ok := strings.CutPrefix(setting, storePathVariable); ok {
 		return []string{home + rest}
@@ -150,6 +153,8 @@ func (d Dir) candidates(home, setting string) []string {
 	return paths
 }
 
+// logDirsAmong returns the distinct directories among paths that hold a file of one of the
+// kinds.
 func logDirsAmong(paths []string, kinds []Kind) ([]string, error) {
 	var found []string
 	for _, path := range paths {

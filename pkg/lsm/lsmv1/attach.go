@@ -21,9 +21,10 @@ type Shard struct{ online *online.Shard }
 
 var _ store.Store = (*Shard)(nil)
 
-// Attach takes an open database and the options that opened it; nil stands for
-// Pebble's defaults. It starts nothing. Close the shard before the database; if the
-// database is closed first, running calls fail with store.CodeClosed all the same.
+// Attach returns the shard of an open database. opts must be the options that opened it;
+// nil stands for Pebble's defaults. Attach starts nothing. Close the shard before the
+// database; if the database is closed first, running calls fail with store.CodeClosed all
+// the same.
 func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	if db == nil {
 		return nil, store.Errorf(store.CodeInvalid, "there is no database to attach; open it first")
@@ -31,7 +32,8 @@ func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	// EnsureDefaults writes through pointers, so those are not shared.
 	o := opts.Clone()
 	o.Levels = slices.Clone(o.Levels)
-	if o.EventListener = nil; o.FS == nil {
+	o.EventListener = nil
+	if o.FS == nil {
 		o.FS = vfs.Default
 	}
 	if err := compactor.CatchPanic(func() error { o.EnsureDefaults(); return nil }); err != nil {
@@ -44,8 +46,11 @@ func Attach(db *pebble.DB, opts *pebble.Options) (*Shard, error) {
 	return &Shard{shard}, nil
 }
 
-// Compact is lsm.Shard.Compact. Below format 8, or without a Split function in
-// the comparer, tables that are alone on the bottom level are skipped.
+// Compact rewrites what the request's mode calls for, while reads and writes go on. What
+// cannot be done safely online is skipped, and named in the result's notes. Below format
+// 8, or without a Split function in the comparer, that includes tables that are alone on
+// the bottom level. After a cancel it returns when the running steps have ended: at once
+// under options from Prepare.
 func (s *Shard) Compact(ctx context.Context, req store.Request) (store.Result, error) {
 	return s.online.Compact(ctx, req)
 }
@@ -63,7 +68,7 @@ func (s *Shard) Close() error {
 	return nil
 }
 
-// attachedDB adapts an owner's database to online.DB.
+// attachedDB adapts an owner's open database to online.DB.
 type attachedDB struct{ database }
 
 func (s attachedDB) Ready() error {
@@ -78,7 +83,8 @@ func (s attachedDB) Ready() error {
 }
 
 func (s attachedDB) Stats() online.Stats {
-	m, o := s.db.Metrics(), s.options
+	m := s.db.Metrics()
+	o := s.options
 	stats := online.Stats{
 		Compacted: m.Compact.InProgressBytes, Received: int64(m.WAL.BytesIn) + m.Flush.Count, FlushAttempts: m.Flush.Count,
 		Unflushed: m.WAL.Size > 0 || o.DisableWAL, Snapshot: m.Snapshots.EarliestSeqNum,
@@ -118,13 +124,15 @@ func (s attachedDB) Snapshot() (compactor.Source, func() error) {
 	return content{snapshot, s.hasRangeKeys()}, snapshot.Close
 }
 
-// Dir asks where a table would be, since a database does not tell its directory.
+// Dir returns the database's directory. Pebble has no method for that, so it is derived
+// from the path that a table would have.
 func (s attachedDB) Dir() string {
 	return s.options.FS.PathDir(s.db.ObjProvider().Path(objstorage.ObjectMetadata{FileType: tableFileType}))
 }
 
 func (s attachedDB) Files() online.Files { return ownersFiles{s.options.FS, s.options.WALDir != ""} }
 
+// ownersFiles adapts the owner's file system to online.Files.
 type ownersFiles struct {
 	vfs.FS
 	logsApart bool

@@ -1,9 +1,3 @@
-// Package lsmv1 compacts Pebble stores with Pebble v1, for formats 1 to 12, which
-// v2 cannot open; it also opens 13 to 16. It links no Pebble v2, and is otherwise
-// used like package lsm.
-//
-// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package lsmv1
 
 import (
@@ -19,7 +13,7 @@ type ClosedStore struct{ offline *offline.Store }
 
 var _ store.Store = (*ClosedStore)(nil)
 
-// Closed is the store in dir. It does no I/O.
+// Closed returns the store in dir. It does no I/O.
 func Closed(dir string) *ClosedStore { return &ClosedStore{offline.New(driver, dir)} }
 
 // Check makes every refusal that can be found quickly, and changes no byte.

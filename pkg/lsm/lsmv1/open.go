@@ -17,6 +17,7 @@ import (
 
 var driver = offline.Driver{Accept: accept, Open: open, NoZstd: errNoZstd}
 
+// accept fails for a store that this version of Pebble cannot open.
 func accept(dir pebbledir.Dir) error {
 	if dir.Format > int(pebble.FormatNewest) {
 		return store.Errorf(store.CodeUnsupported, "Pebble v1 cannot open format %d; use package lsm", dir.Format)
@@ -32,6 +33,8 @@ type opened struct {
 	database
 }
 
+// open opens a closed store with its owner's table options. It turns off the WAL and all
+// automatic work, so that only the job changes the store.
 func open(config offline.Config) (offline.DB, error) {
 	o, err := ownersOptions(config)
 	if err != nil {
@@ -40,10 +43,13 @@ func open(config offline.Config) (offline.DB, error) {
 	o.FS = files{FS: vfs.Default, disk: config.Disk}
 	o.Logger = config.Disk
 	o.EventListener = &pebble.EventListener{BackgroundError: config.Disk.BackgroundError}
-	o.ReadOnly, o.ErrorIfNotExists = config.ReadOnly, true
-	o.DisableAutomaticCompactions, o.DisableWAL = true, true
+	o.ReadOnly = config.ReadOnly
+	o.ErrorIfNotExists = true
+	o.DisableAutomaticCompactions = true
+	o.DisableWAL = true
 	o.MemTableSize = offline.MemTableSize
-	o.MaxOpenFiles, o.MaxManifestFileSize = offline.MaxOpenFiles, offline.MaxManifestSize
+	o.MaxOpenFiles = offline.MaxOpenFiles
+	o.MaxManifestFileSize = offline.MaxManifestSize
 	o.L0StopWritesThreshold = max(offline.NoStall, o.L0CompactionThreshold)
 	o.MemTableStopWritesThreshold = offline.NoStall
 	o.TargetByteDeletionRate = 0
@@ -64,7 +70,8 @@ func open(config offline.Config) (offline.DB, error) {
 	return opened{database{db: db, options: o}}, err
 }
 
-// ownersOptions are the options that shape tables.
+// ownersOptions returns the options in the store's OPTIONS file, with the table sizes and
+// filters of config.
 func ownersOptions(config offline.Config) (*pebble.Options, error) {
 	o := &pebble.Options{}
 	if err := o.Parse(config.Dir.Options.Text, &pebble.ParseHooks{SkipUnknown: func(_, _ string) bool { return true }}); err != nil {
@@ -108,7 +115,8 @@ func (o opened) CheckTable(path string) error {
 	return errors.Join(reader.ValidateBlockChecksums(), reader.Close())
 }
 
-// allBlocks leaves out those that opening the table and reading its layout have checked.
+// allBlocks lists a table's blocks, except those that were already checked by opening the
+// table and reading its layout.
 func allBlocks(layout *sstable.Layout) (blocks []compactor.Block) {
 	handles := append(slices.Clone(layout.ValueBlock), layout.RangeDel, layout.RangeKey, layout.Filter)
 	for _, data := range layout.Data {

@@ -13,6 +13,8 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 )
 
+// errStopped fails the writes of a cancelled compaction. The owner's listener never sees
+// it.
 var errStopped = errors.New("the compaction was cancelled")
 
 // Prepare lets a Shard pace its writes exactly and stop them at once. Call it
@@ -30,7 +32,8 @@ func Prepare(opts *pebble.Options) *pebble.Options {
 		listener = *opts.EventListener
 	}
 	listener.EnsureDefaults(cmp.Or[pebble.Logger](opts.Logger, pebble.DefaultLogger))
-	if opts.EventListener = &listener; opts.FS == nil {
+	opts.EventListener = &listener
+	if opts.FS == nil {
 		opts.WithFSDefaults()
 	}
 	files := &gatedFiles{FS: opts.FS, gates: &online.Gates{}}
@@ -56,6 +59,8 @@ func Prepare(opts *pebble.Options) *pebble.Options {
 	return opts
 }
 
+// gatesOf returns the gates that Prepare put into fs, or nil. It looks through wrappers
+// that have an Unwrap method.
 func gatesOf(fs vfs.FS) *online.Gates {
 	for {
 		switch wrapper := fs.(type) {
@@ -69,8 +74,9 @@ func gatesOf(fs vfs.FS) *online.Gates {
 	}
 }
 
-// gatedFiles learns which tables are a compaction's from the event that follows
-// their creation, since v1 does not tell its file system.
+// gatedFiles is the file system that Prepare installs. Pebble v1 does not tell a file
+// system what a file is for, so gatedFiles learns which tables are a compaction's from the
+// event that follows their creation.
 type gatedFiles struct {
 	vfs.FS
 	gates *online.Gates
@@ -90,6 +96,7 @@ func (f *gatedFiles) Create(name string) (vfs.File, error) {
 	return gated, nil
 }
 
+// created gives a new table its gate, if a compaction is writing it.
 func (f *gatedFiles) created(info pebble.TableCreateInfo) {
 	found, _ := f.open.Load(info.Path)
 	if file, ok := found.(*gatedFile); ok && info.Reason == "compacting" {
@@ -97,6 +104,7 @@ func (f *gatedFiles) created(info pebble.TableCreateInfo) {
 	}
 }
 
+// gatedFile is a file whose writes pass through a gate if a compaction makes them.
 type gatedFile struct {
 	vfs.File
 	// gate is set before the first write, and stays nil in a flush.

@@ -9,13 +9,13 @@ import (
 	"github.com/tamp/tamp/internal/format/pebbledir"
 )
 
-// sparseEntries is the number of entries per cell up to which a table is read,
-// to place each one. Its index could only place whole blocks of them.
+// sparseEntries is the number of entries per cell up to which a table is read key by key,
+// to find each key's cell. The table's index could only place whole blocks.
 const sparseEntries = 2000
 
-// Cell is the keys from one bottom table's start to the next one's, on all
-// levels: the least that Pebble can rewrite. Where there is no bottom table, the
-// tables above start cells.
+// Cell is the range of keys from the start of one bottom table to the start of the next,
+// on all levels. It is the smallest range that Pebble can rewrite. Where there is no
+// bottom table, the tables above start cells.
 type Cell struct {
 	// Span ends at the last key known to be in the cell. A span that reached the
 	// next cell would draw its tables into a compaction.
@@ -30,11 +30,14 @@ type Cell struct {
 	above  upperPart
 }
 
+// live returns the bytes that a rewrite of the cell would keep.
 func (c Cell) live() int64 { return max(c.Size-c.Dead, 0) }
 
-// upperPart is a cell's part of the tables above the bottom, and of the log.
+// upperPart sums up a cell's part of the tables above the bottom, and of the log.
 type upperPart struct {
-	sources             int
+	// sources counts the tables that hold keys of the cell.
+	sources int
+	// raw is the uncompressed size of those keys and their values.
 	raw                 float64
 	entries, tombstones float64
 	// dataSize and dataRaw leave out tables of tombstones, which compress unlike data.
@@ -43,11 +46,12 @@ type upperPart struct {
 	// iterator would not meet all that is there.
 	ownGarbage, unseen      bool
 	rangeDeletes, rangeKeys bool
-	// oldest is one more than the lowest sequence number, so that 0 is none.
+	// oldest is the lowest sequence number plus one, so that 0 can mean that there is
+	// none.
 	oldest uint64
 }
 
-// divide cuts the key space into cells.
+// divide cuts the key space into cells, and returns them in key order.
 func (o Order) divide(tables []Table) (cells []Cell) {
 	bottom := o.sorted(OnLevel(tables, Bottom))
 	next := 0 // the first bottom table that does not end before the key in hand
@@ -72,16 +76,19 @@ func (o Order) divide(tables []Table) (cells []Cell) {
 	return cells
 }
 
-// portion is how much of one table lies in one cell.
+// portion says how much of one table lies in one cell. Weights are relative to those of
+// the table's other portions.
 type portion struct{ weight, entries, tombstones float64 }
 
-// apportion adds a table above the bottom to the cells that it touches.
+// apportion divides the size and the counts of a table above the bottom among the cells
+// that it touches.
 func (o Order) apportion(ctx context.Context, cells []Cell, t Table) error {
 	first, last := o.cellsOf(cells, t)
 	cells = cells[first : last+1]
 	portions, err := o.portionsOf(ctx, cells, t)
-	if errors.Is(err, fs.ErrNotExist) { // an automatic compaction took it; its writes are still about
-		portions, err = spread(cells, t), nil
+	if errors.Is(err, fs.ErrNotExist) { // An automatic compaction has moved its writes to another table.
+		portions = spread(cells, t)
+		err = nil
 	}
 	if err != nil {
 		return err
@@ -99,13 +106,18 @@ func (o Order) apportion(ctx context.Context, cells []Cell, t Table) error {
 		if share == 0 && !cells[i].above.rangeDeletes && t.RangeKeySize == 0 {
 			continue
 		}
-		c, size, raw := &cells[i], share*float64(t.Size), share*float64(t.RawSize-t.RangeKeySize)
+		c := &cells[i]
+		size := share * float64(t.Size)
+		raw := share * float64(t.RawSize-t.RangeKeySize)
 		c.Size += int64(size)
 		a := &c.above
 		a.sources++
-		a.raw, a.entries, a.tombstones = a.raw+raw, a.entries+p.entries, a.tombstones+p.tombstones
+		a.raw += raw
+		a.entries += p.entries
+		a.tombstones += p.tombstones
 		if t.TombstoneSize < t.RawSize/2 {
-			a.dataSize, a.dataRaw = a.dataSize+size-share*float64(t.SharedGarbage), a.dataRaw+raw
+			a.dataSize = a.dataSize + size - share*float64(t.SharedGarbage)
+			a.dataRaw += raw
 		}
 		a.ownGarbage = a.ownGarbage || p.tombstones > 0 || t.Pinned > 0
 		a.unseen = a.unseen || t.Pinned > 0 || t.ValuesApart
@@ -116,6 +128,8 @@ func (o Order) apportion(ctx context.Context, cells []Cell, t Table) error {
 	return nil
 }
 
+// portionsOf returns the table's portion in each of the cells. It reads every key of a
+// sparse table, and only the index of any other.
 func (o Order) portionsOf(ctx context.Context, cells []Cell, t Table) (portions []portion, err error) {
 	// A virtual table's file holds other keys too, and perhaps under another prefix.
 	if len(cells) == 1 || t.virtual() {
@@ -161,11 +175,13 @@ func (o Order) portionsOf(ctx context.Context, cells []Cell, t Table) (portions 
 	}
 	for i, p := range portions {
 		share := p.weight / max(total, 1)
-		portions[i].entries, portions[i].tombstones = share*float64(t.Entries), share*float64(t.Tombstones)
+		portions[i].entries = share * float64(t.Entries)
+		portions[i].tombstones = share * float64(t.Tombstones)
 	}
 	return portions, nil
 }
 
+// add counts one write in the portion.
 func (p *portion) add(w pebbledir.Write) {
 	p.weight += float64(len(w.Key) + TrailerSize + w.ValueLen)
 	p.entries++
@@ -174,8 +190,8 @@ func (p *portion) add(w pebbledir.Write) {
 	}
 }
 
-// spread shares a table out evenly. Over several cells that is a guess, so it
-// makes sure that each is scanned.
+// spread divides a table evenly among cells. For several cells that is only a guess, so it
+// marks them as it would for a range delete, which makes sure that each is scanned.
 func spread(cells []Cell, t Table) []portion {
 	portions := make([]portion, len(cells))
 	for i := range portions {
@@ -186,7 +202,7 @@ func spread(cells []Cell, t Table) []portion {
 	return portions
 }
 
-// cover marks the cells under a range delete.
+// cover marks the cells that lie under the range delete w.
 func (o Order) cover(cells []Cell, w pebbledir.Write) {
 	first, last := o.cellsOf(cells, Table{Span: Span{Start: w.Key, End: w.End}, EndExcluded: true})
 	for i := first; i <= last; i++ {
@@ -194,7 +210,8 @@ func (o Order) cover(cells []Cell, w pebbledir.Write) {
 	}
 }
 
-// addUnflushed adds one write from the log, and returns the cells.
+// addUnflushed counts one write from the log in its cell, which it widens or creates if
+// necessary. It returns the cells.
 func (o Order) addUnflushed(cells []Cell, w pebbledir.Write) []Cell {
 	span := Span{Start: w.Key, End: w.Key}
 	if len(cells) == 0 {
@@ -216,6 +233,9 @@ func (o Order) addUnflushed(cells []Cell, w pebbledir.Write) []Cell {
 	c.Size += int64(p.weight)
 	a := &c.above
 	// A log may hold several versions of a key, so it is never a cell's only source.
-	a.sources, a.raw, a.entries, a.tombstones = max(a.sources, 2), a.raw+p.weight, a.entries+1, a.tombstones+p.tombstones
+	a.sources = max(a.sources, 2)
+	a.raw += p.weight
+	a.entries++
+	a.tombstones += p.tombstones
 	return cells
 }

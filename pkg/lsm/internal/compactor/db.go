@@ -1,5 +1,9 @@
-// Package compactor compacts an open Pebble database of either major version. It
-// plans from a list of tables in pure functions, and runs the plan through DB.
+// Package compactor compacts an open Pebble database of either major version.
+//
+// [PlanInput.Plan] divides the keys into cells (cells.go), estimates the garbage of each
+// (garbage.go), and chooses those to compact (plan.go). [Job.Run] groups the chosen cells
+// into steps (steps.go), runs them as the free space allows (run.go), and then compacts
+// what they have left (finish.go). The files in testdata show many small plans.
 package compactor
 
 import (
@@ -15,7 +19,7 @@ const (
 	Bottom = Levels - 1
 )
 
-// DB is what the engine needs of an open database.
+// DB is what the compactor needs of an open database. Packages lsm and lsmv1 implement it.
 type DB interface {
 	// Compare orders keys.
 	Compare(a, b []byte) int
@@ -23,10 +27,10 @@ type DB interface {
 	// which is far quicker.
 	Tables() ([]Table, error)
 	Outline() ([]Table, error)
-	// Compact is Pebble's own, as one compaction at a time, so that its work has
-	// ended when it returns.
+	// Compact calls Pebble's Compact without parallelism, so that Pebble's work has ended
+	// when it returns.
 	Compact(ctx context.Context, span Span) error
-	// Shape is what the options say of new tables.
+	// Shape returns what the database's options say about new tables.
 	Shape() Shape
 	Source
 }
@@ -37,7 +41,7 @@ type Source interface {
 	NewIterator(rangeKeys bool) (Iterator, error)
 }
 
-// Shape is how a database cuts and writes its tables.
+// Shape holds the options that decide how a database cuts and writes its tables.
 type Shape struct {
 	// Slots is the number of compactions that may run at once.
 	Slots int
@@ -53,7 +57,7 @@ type Shape struct {
 	MinLZ bool
 }
 
-// TableFile reads one table's file by itself.
+// TableFile reads one table's file directly, without the database.
 type TableFile interface {
 	// BytesWithin is the size of the data blocks that touch span.
 	BytesWithin(span Span) (int64, error)
@@ -66,10 +70,10 @@ type TableFile interface {
 	Close() error
 }
 
-// Block is where a block is in its file, without its trailer.
+// Block is the position of a block in its file. Length leaves out the block's trailer.
 type Block struct{ Offset, Length int64 }
 
-// Iterator is Pebble's, in types that both versions share.
+// Iterator is Pebble's iterator, expressed in types that both versions share.
 type Iterator interface {
 	First() bool
 	Next() bool
@@ -79,7 +83,7 @@ type Iterator interface {
 	SetBounds(lower, upper []byte)
 	Key() []byte
 	ValueAndErr() ([]byte, error)
-	// ValueLen fetches no value.
+	// ValueLen returns the length of the current value without fetching the value.
 	ValueLen() int
 	// Passed is the raw size of all versions and tombstones met so far. It leaves
 	// out what the iterator skips unseen, and values that are stored apart.
@@ -93,7 +97,7 @@ type Iterator interface {
 	Close() error
 }
 
-// Span is the keys from Start to End, both included.
+// Span is the range of keys from Start to End. It includes both.
 type Span struct{ Start, End []byte }
 
 // Table describes one live table.
@@ -151,7 +155,7 @@ func Size(tables []Table) (size int64) {
 	return size
 }
 
-// Select lists the tables that keep accepts.
+// Select returns the tables that keep accepts.
 func Select(tables []Table, keep func(Table) bool) (kept []Table) {
 	for _, t := range tables {
 		if keep(t) {
@@ -166,4 +170,5 @@ func OnLevel(tables []Table, level int) []Table {
 	return Select(tables, func(t Table) bool { return t.Level == level })
 }
 
+// virtual reports whether the table is only a part of its file, as after an excise.
 func (t Table) virtual() bool { return t.ID != t.File }

@@ -5,8 +5,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// ShareOutFiles charges virtual tables with the dead parts of the files behind
-// them, and marks the tables whose files are linked.
+// ShareOutFiles adds the dead parts of shared files to the sizes of the virtual tables
+// that keep those files alive. It also marks the tables whose files are linked.
 func ShareOutFiles(tables []Table, files []pebbledir.File) {
 	used := map[uint64]int64{}
 	for _, t := range tables {
@@ -14,7 +14,8 @@ func ShareOutFiles(tables []Table, files []pebbledir.File) {
 			used[t.File] += t.Size
 		}
 	}
-	dead, linked := map[uint64]float64{}, map[uint64]bool{}
+	dead := map[uint64]float64{}
+	linked := map[uint64]bool{}
 	for _, f := range files {
 		if f.Kind == pebbledir.TableFile && f.Linked {
 			linked[f.Number] = true

@@ -8,11 +8,12 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// maxPasses is how often a job looks again at what its steps have left.
+// maxPasses limits how often a job compacts again what its steps have left.
 const maxPasses = 3
 
-// finish goes after what no plan can foresee: pieces of a wide table that fell
-// between two steps, and tables that Pebble moved down without rewriting them.
+// finish compacts what no plan can foresee: pieces of a wide table that fell between two
+// steps, and tables that Pebble moved down without rewriting them. It returns notes on
+// what still remains.
 func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err error) {
 	original := ids(before)
 	tried := map[tableOnLevel]bool{}
@@ -36,7 +37,8 @@ func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err e
 			tried[tableOnLevel{t.ID, t.Level}] = true
 			first, last := j.order.cellsOf(cells, t)
 			if j.Plan.NoForce == "" && (t.Level == Bottom || j.Plan.Mode == store.Migrate) {
-				last, cells[first].Force = first, append(cells[first].Force, t)
+				last = first
+				cells[first].Force = append(cells[first].Force, t)
 			}
 			for i := first; i <= last; i++ {
 				cells[i].Chosen = true
@@ -48,7 +50,8 @@ func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err e
 	}
 }
 
-// leftovers lists the tables that stand between the store and the job's goal.
+// leftovers lists the tables that must still be rewritten to reach the job's goal.
+// original holds the IDs of the tables that existed when the job began.
 func (j *Job) leftovers(ctx context.Context, tables []Table, original map[uint64]bool) ([]Table, error) {
 	if j.Plan.Mode == store.Migrate {
 		return j.Plan.Target.Mismatched(ctx, tables)
@@ -63,7 +66,8 @@ func (j *Job) leftovers(ctx context.Context, tables []Table, original map[uint64
 	}), nil
 }
 
-// describeLeftovers says what is left at the end.
+// describeLeftovers returns the notes on the tables that remain at the end. It fails if a
+// migration was able to rewrite them and they still differ from the target.
 func (j *Job) describeLeftovers(left []Table) ([]string, error) {
 	bottom := OnLevel(left, Bottom)
 	switch {
@@ -84,12 +88,12 @@ func (j *Job) describeLeftovers(left []Table) ([]string, error) {
 	return []string{fmt.Sprintf("Pebble did not rewrite %d bottom tables that hold garbage", len(bottom))}, nil
 }
 
-// UnmigratedNote is the note on tables that a migration had to skip.
+// UnmigratedNote returns the result's note on tables that a migration had to skip.
 func (g Goal) UnmigratedNote(tables int) string {
 	return fmt.Sprintf("skipped %d tables that keep their old layout: %s", tables, g.NoForce)
 }
 
-// UnreclaimedNote is the note on garbage that a job had to skip.
+// UnreclaimedNote returns the result's note on garbage that a job had to skip.
 func (g Goal) UnreclaimedNote(dead int64) string {
 	return fmt.Sprintf("skipped about %s of garbage on the bottom level: %s", Bytes(dead), g.NoForce)
 }

@@ -11,16 +11,17 @@ const (
 	// certainShare is the share of a cell that tombstones must seem to cover for it to
 	// be chosen without a scan.
 	certainShare = 2 * store.WorthRewriting
-	// scanShare is the share from which a cell is scanned on. It is half of what
-	// is worth rewriting, since the guesses behind it are rough.
+	// scanShare is the estimated share of garbage from which a cell is scanned. It is half
+	// of what is worth rewriting, because the estimate is rough.
 	scanShare = store.WorthRewriting / 2
 	// sampleShare is how much is read of a cell that seems to hold too few newer
 	// writes to matter. They may each replace a value far above the average.
 	sampleShare = 1.0 / 32
-	checkEvery  = 64 // keys
+	// checkEvery is the number of keys after which a scan checks whether it can stop.
+	checkEvery = 64 // keys
 )
 
-// raw is the cell's keys and values, live and dead.
+// raw returns the uncompressed size of the cell's keys and values, both live and dead.
 func (c Cell) raw() float64 {
 	if c.bottom == nil {
 		return c.above.raw
@@ -31,7 +32,8 @@ func (c Cell) raw() float64 {
 // hasAbove reports whether compacting the cell would merge or move anything.
 func (c Cell) hasAbove() bool { return c.above.sources > 0 || c.above.rangeDeletes }
 
-// ownDeadSize is the raw garbage that a table's properties show.
+// ownDeadSize returns the uncompressed size of the garbage that a table's properties show.
+// It is 0 for a nil table.
 func ownDeadSize(t *Table) float64 {
 	if t == nil {
 		return 0
@@ -39,7 +41,8 @@ func ownDeadSize(t *Table) float64 {
 	return float64(min(t.TombstoneSize+t.PinnedSize, t.RawSize))
 }
 
-// guessDead is the raw garbage if each of n writes killed an average bottom entry.
+// guessDead returns the uncompressed size of the garbage if each of n writes replaced an
+// average entry of the bottom table.
 func (c Cell) guessDead(n float64) float64 {
 	if c.bottom == nil || c.bottom.Entries == 0 {
 		return 0
@@ -47,11 +50,11 @@ func (c Cell) guessDead(n float64) float64 {
 	return min(n/float64(c.bottom.Entries), 1) * float64(c.bottom.RawSize)
 }
 
-// garbageEstimator finds how much of one cell is dead. Table statistics cannot: they do
-// not know whether a write above replaces a key below.
+// garbageEstimator finds how much of one cell is dead. Table statistics alone cannot tell,
+// because they do not show whether a write above replaces a key below.
 type garbageEstimator struct {
 	Cell
-	// lower and upper are the iterator's bounds; nil is none.
+	// lower and upper are the bounds of the scan. A nil bound leaves that side open.
 	lower, upper []byte
 	blockSize    int
 	effort       Effort
@@ -59,16 +62,18 @@ type garbageEstimator struct {
 	unlistedWrites bool
 }
 
-// deadShare is the garbage in the cell's raw bytes, from 0 to 1.
+// deadShare returns the share of the cell's uncompressed bytes that is garbage, from 0 to
+// 1. It scans the cell only if the properties leave that open and the effort allows it.
 func (e *garbageEstimator) deadShare(ctx context.Context, db DB) (float64, error) {
-	total, a := max(e.raw(), 1), e.above
+	total := max(e.raw(), 1)
+	a := e.above
 	own := ownDeadSize(e.bottom) / total
 	shown := min(own+(e.guessDead(a.tombstones)+a.tombstones*TrailerSize)/total, 1)
 	alone := !e.hasAbove() || e.bottom == nil && a.sources == 1 && !a.ownGarbage && !a.rangeDeletes
 	switch {
 	case alone && !e.unlistedWrites:
 		return own, nil
-	// Too few writes, even if each replaced a whole block.
+	// There are too few writes to matter, even if each replaced a whole block.
 	case !e.likelyWorthRewriting() && own+a.entries*float64(e.blockSize)/total < store.WorthRewriting:
 		return shown, nil
 	case e.effort == PropertiesOnly, e.effort == ScanUntilDecided && shown >= certainShare:
@@ -78,7 +83,8 @@ func (e *garbageEstimator) deadShare(ctx context.Context, db DB) (float64, error
 	return max(share, own), err
 }
 
-// likelyWorthRewriting reports whether the writes above could well kill enough to matter.
+// likelyWorthRewriting reports whether the writes above the bottom could plausibly replace
+// enough data to make a rewrite worthwhile.
 func (e *garbageEstimator) likelyWorthRewriting() bool {
 	if e.bottom == nil || e.unlistedWrites || e.above.rangeDeletes {
 		return true
@@ -89,6 +95,9 @@ func (e *garbageEstimator) likelyWorthRewriting() bool {
 	return huge || max(e.guessDead(e.above.entries), e.above.raw) >= scanShare*e.raw()
 }
 
+// scan measures the dead share by comparing the live bytes with all bytes that an iterator
+// passes. It stops early if a sample shows little garbage, or if the effort is
+// ScanUntilDecided and it has found enough.
 func (e *garbageEstimator) scan(ctx context.Context, db DB) (share float64, err error) {
 	iter, err := db.NewIterator(false)
 	if err != nil {
@@ -97,7 +106,8 @@ func (e *garbageEstimator) scan(ctx context.Context, db DB) (share float64, err 
 	defer func() { err = errors.Join(err, iter.Close()) }()
 	iter.SetBounds(e.lower, e.upper)
 
-	total, sampling := e.raw(), !e.likelyWorthRewriting()
+	total := e.raw()
+	sampling := !e.likelyWorthRewriting()
 	apart := e.above.unseen || e.bottom != nil && (e.bottom.ValuesApart || e.bottom.Pinned > 0)
 	unseen := apart || e.above.rangeDeletes || e.unlistedWrites
 	var live float64
@@ -129,17 +139,20 @@ func (e *garbageEstimator) scan(ctx context.Context, db DB) (share float64, err 
 	return max(passed-live, 0) / max(passed, 1), nil
 }
 
-// deadBytes turns a share of raw garbage into bytes on disk.
+// deadBytes converts a share of uncompressed garbage into bytes on disk.
 func (c Cell) deadBytes(share float64) int64 {
 	var shared int64
-	size, raw := c.above.dataSize, c.above.dataRaw
+	size := c.above.dataSize
+	raw := c.above.dataRaw
 	if b := c.bottom; b != nil {
 		shared = b.SharedGarbage
 		// What stays will compress as the bottom table does, unless that is too small to tell.
 		if float64(b.RawSize) >= c.raw()/4 {
-			size, raw = 0, 0
+			size = 0
+			raw = 0
 		}
-		size, raw = size+float64(b.Size-shared), raw+float64(b.RawSize)
+		size += float64(b.Size - shared)
+		raw += float64(b.RawSize)
 	}
 	if share < store.WorthRewriting || raw == 0 {
 		return shared + int64(share*float64(c.Size-shared))
@@ -156,7 +169,7 @@ func hasOwnGarbage(t Table, mode store.Mode) bool {
 	case dead+t.RangeKeyDeletes == 0:
 		return false
 	}
-	// A leftover of tamp's own marker is one range key delete, and no reason.
+	// One range key delete may be left from tamp's own no-op write, and must not cause a rewrite.
 	return float64(dead+t.RangeKeyDeletes) >= store.WorthRewriting*float64(t.Entries) ||
 		ownDeadSize(&t) >= store.WorthRewriting*float64(t.RawSize)
 }

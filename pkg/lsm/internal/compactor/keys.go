@@ -5,27 +5,31 @@ import (
 	"sort"
 )
 
-// Order is a database's order of keys.
+// Order compares two keys as a database's comparer does.
 type Order func(a, b []byte) int
 
+// endsBefore reports whether all of the table's keys come before key.
 func (o Order) endsBefore(t Table, key []byte) bool {
 	order := o(t.End, key)
 	return order < 0 || order == 0 && t.EndExcluded
 }
 
+// touches reports whether the table's range overlaps span.
 func (o Order) touches(t Table, span Span) bool {
 	return o(t.Start, span.End) <= 0 && !o.endsBefore(t, span.Start)
 }
 
+// touching returns the tables whose ranges overlap span.
 func (o Order) touching(tables []Table, span Span) []Table {
 	return Select(tables, func(t Table) bool { return o.touches(t, span) })
 }
 
+// sorted returns a copy of tables in the order of their first keys.
 func (o Order) sorted(tables []Table) []Table {
 	return slices.SortedStableFunc(slices.Values(tables), func(a, b Table) int { return o(a.Start, b.Start) })
 }
 
-// join is the least span that holds both.
+// join returns the smallest span that holds both a and b.
 func (o Order) join(a, b Span) Span {
 	if o(b.Start, a.Start) < 0 {
 		a.Start = b.Start
@@ -36,6 +40,7 @@ func (o Order) join(a, b Span) Span {
 	return a
 }
 
+// widen returns the smallest span that holds span and all the tables.
 func (o Order) widen(span Span, tables []Table) Span {
 	for _, t := range tables {
 		span = o.join(span, t.Span)
@@ -43,12 +48,13 @@ func (o Order) widen(span Span, tables []Table) Span {
 	return span
 }
 
-// groups parts tables, in key order, so that no two groups share a key.
+// groups divides tables into groups, in key order, so that no two groups overlap.
 func (o Order) groups(tables []Table) (groups [][]Table) {
 	var furthest Table
 	for _, t := range o.sorted(tables) {
 		if len(groups) == 0 || o.endsBefore(furthest, t.Start) {
-			groups, furthest = append(groups, nil), t
+			groups = append(groups, nil)
+			furthest = t
 		} else if order := o(t.End, furthest.End); order > 0 || order == 0 && !t.EndExcluded {
 			furthest = t
 		}
@@ -57,8 +63,8 @@ func (o Order) groups(tables []Table) (groups [][]Table) {
 	return groups
 }
 
-// drawn lists the tables of one level that compacting span takes in. Pebble
-// never takes part of a table, and on level 0 not part of a group.
+// drawn lists the tables of one level that are inputs when span is compacted. Pebble
+// always takes whole tables, and on level 0 whole groups of overlapping tables.
 func (o Order) drawn(tables []Table, level int, span Span) (drawn []Table) {
 	if level > 0 {
 		return Select(tables, func(t Table) bool { return t.Level == level && o.touches(t, span) })
@@ -71,14 +77,16 @@ func (o Order) drawn(tables []Table, level int, span Span) (drawn []Table) {
 	return drawn
 }
 
-// cellOf finds the cell that holds key. The first and the last have no outer bound.
+// cellOf returns the index of the cell that holds key. Keys before the first cell belong
+// to the first, and keys after the last cell to the last.
 func (o Order) cellOf(cells []Cell, key []byte) int {
 	return sort.Search(len(cells)-1, func(i int) bool { return o(key, cells[i+1].Start) < 0 })
 }
 
 // cellsOf finds the first and the last cell that t touches.
 func (o Order) cellsOf(cells []Cell, t Table) (first, last int) {
-	first, last = o.cellOf(cells, t.Start), o.cellOf(cells, t.End)
+	first = o.cellOf(cells, t.Start)
+	last = o.cellOf(cells, t.End)
 	if last > first && o.endsBefore(t, cells[last].Start) {
 		last--
 	}
@@ -88,9 +96,9 @@ func (o Order) cellsOf(cells []Cell, t Table) (first, last int) {
 // Bytewise is the name of Pebble's default comparer.
 const Bytewise = "leveldb.BytewiseComparator"
 
-// Widen makes a span of one key, which Pebble refuses, as little wider as it can.
-// Under another comparer no key can be made up, so it takes the nearest that
-// bounds a table.
+// Widen extends a span of one key as little as possible, because Pebble refuses to compact
+// such a span. Under a custom comparer tamp cannot make up a key, so it extends the span
+// to the nearest bound of a table.
 func Widen(db DB, span Span, comparer string) (Span, error) {
 	order := Order(db.Compare)
 	if order(span.Start, span.End) < 0 {

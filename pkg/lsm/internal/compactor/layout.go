@@ -8,8 +8,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// usualBloomBits is what nearly every owner chooses, and so the answer where the
-// tables allow several or say nothing.
+// usualBloomBits is the number of bits per key that nearly every owner chooses. It is
+// assumed where the tables fit several settings or have no filter.
 const usualBloomBits = 10
 
 // CompressionNamed translates Pebble's name of an algorithm or a profile.
@@ -27,8 +27,8 @@ func ForeignCollectors(list string) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return name == "obsolete-key" })
 }
 
-// BloomBits infers the bits per key of a level's filters, which Pebble records
-// nowhere. It asks the level's own tables, and failing those all others.
+// BloomBits infers the bits per key of a level's filters, which Pebble records nowhere. It
+// goes by the level's own tables, or by all tables if none of those has a filter.
 func BloomBits(tables []Table, level int) int {
 	filtered := Select(tables, func(t Table) bool { return t.FilterSize > 0 && t.Entries > 0 })
 	if len(filtered) == 0 {
@@ -45,8 +45,9 @@ func BloomBits(tables []Table, level int) int {
 	return bits
 }
 
-// bloomBitsOf is the setting that best explains t's filter. A small filter is
-// rounded up so far that several do, and then the nearest to likely wins.
+// bloomBitsOf returns the bits per key that best explain the size of the table's filter. A
+// small filter is rounded up so far that several settings fit, and then the one nearest to
+// likely is returned.
 func bloomBitsOf(t Table, likely int) int {
 	miss := func(bits int) int64 {
 		const lineBytes, trailer = 64, 5
@@ -63,8 +64,8 @@ func bloomBitsOf(t Table, likely int) int {
 	return best
 }
 
-// LayoutOf is the layout of most of the bytes in tables, as far as tables tell:
-// they do not record their block size.
+// LayoutOf returns the layout that most of the bytes in tables have. It leaves out the
+// block size, which tables do not record.
 func LayoutOf(tables []Table) store.Layout {
 	sizes := map[store.Layout]int64{}
 	var most store.Layout
@@ -76,22 +77,25 @@ func LayoutOf(tables []Table) store.Layout {
 		if t.Partitioned {
 			layout.Index = store.PartitionedIndex
 		}
-		if sizes[layout] += t.Size; sizes[layout] > sizes[most] {
+		sizes[layout] += t.Size
+		if sizes[layout] > sizes[most] {
 			most = layout
 		}
 	}
 	return most
 }
 
-// NewLevelLayout fills in what follows from a level's options. Threshold is
-// BlockSizeThreshold, and sizeClasses says whether blocks follow an allocator's.
+// NewLevelLayout derives a level's layout from its options. threshold is Pebble's
+// BlockSizeThreshold, and sizeClasses says whether blocks are fitted to an allocator's
+// size classes.
 func NewLevelLayout(compression string, bloomBits, blockSize, indexBlockSize, threshold int, sizeClasses bool) LevelLayout {
 	layout := LevelLayout{
 		Compression: CompressionNamed(compression), BloomBits: bloomBits,
 		BlockSize: blockSize, IndexBlockSize: indexBlockSize, FullBlock: blockSize * min(threshold, 100) / 100,
 	}
 	if sizeClasses {
-		layout.FullBlock, layout.Oversize = min(layout.FullBlock, blockSize/2), blockSize
+		layout.FullBlock = min(layout.FullBlock, blockSize/2)
+		layout.Oversize = blockSize
 	}
 	return layout
 }

@@ -13,25 +13,26 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Effort is how much a survey reads.
+// Effort says how much data planning may read.
 type Effort int
 
 // The efforts.
 const (
-	// PropertiesOnly goes by table properties, and so misses overwrites.
+	// PropertiesOnly scans nothing, and therefore misses overwritten keys.
 	PropertiesOnly Effort = iota
 	// ScanUntilDecided scans a cell only until it is known to be worth rewriting.
 	ScanUntilDecided
-	// ScanFully scans such cells to their end.
+	// ScanFully scans such cells to their end, to measure their garbage.
 	ScanFully
 )
 
-// Goal is what a job is for, and what holds it back.
+// Goal says what a job is to achieve, and what restricts it.
 type Goal struct {
 	Mode store.Mode
 	// Target is the layout of a migration.
 	Target *Target
-	// NoForce is why no table can be forced to be rewritten, or empty.
+	// NoForce is the reason why Pebble cannot be forced to rewrite a table. It is empty if
+	// it can.
 	NoForce string
 	// Snapshot is the sequence number of the oldest open snapshot, or 0.
 	Snapshot uint64
@@ -40,7 +41,7 @@ type Goal struct {
 // neededBySnapshot reports whether a snapshot may still need a table's garbage.
 func (g Goal) neededBySnapshot(t Table) bool { return g.Snapshot != 0 && t.NewestSeq >= g.Snapshot }
 
-// PlanInput is the question of what a job should rewrite.
+// PlanInput holds what Plan needs to choose the key ranges to compact.
 type PlanInput struct {
 	DB     DB
 	Tables []Table
@@ -52,11 +53,12 @@ type PlanInput struct {
 	UnlistedWrites bool
 	// Cuttable is set when the job may choose how tables are cut on their way down.
 	Cuttable bool
-	// OnCell, if set, hears the bytes of the cells judged so far.
+	// OnCell, if set, is called after each cell with the size of all cells measured so
+	// far. Calls may be concurrent.
 	OnCell func(done int64)
 }
 
-// EffortFor is the least effort that serves a request.
+// EffortFor returns the least effort that is enough to decide on a request.
 func EffortFor(req store.Request) Effort {
 	switch {
 	case req.Mode == store.Migrate:
@@ -86,16 +88,17 @@ type Plan struct {
 	// LinkedCost the free space that the job uses up for that reason.
 	Linked, LinkedCost int64
 
-	// outline is the tables that decide what a step draws in, and bystanders the
-	// live bytes of the cells that are rewritten for that reason alone.
+	// outline holds the tables that decide which cells a step rewrites. neighbourBytes is
+	// the live size of the cells that are rewritten without having been chosen.
 	outline        []Table
 	neighbourBytes int64
 }
 
-// Written is about what the job will write.
+// Written estimates the bytes that the job will write.
 func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) + p.neighbourBytes }
 
-// Plan reads what it must, and writes nothing.
+// Plan divides the store into cells, estimates their garbage, and chooses those to
+// compact. It writes nothing.
 func (in PlanInput) Plan(ctx context.Context) (Plan, error) {
 	order := Order(in.DB.Compare)
 	plan := Plan{Goal: in.Goal, Cells: order.divide(in.Tables)}
@@ -135,6 +138,8 @@ func (in PlanInput) Plan(ctx context.Context) (Plan, error) {
 	return plan, nil
 }
 
+// measure returns the dead share of each cell. It measures as many cells at once as the
+// database may run compactions.
 func (in PlanInput) measure(ctx context.Context, cells []Cell) ([]float64, error) {
 	shape := in.DB.Shape()
 	shares := make([]float64, len(cells))
@@ -165,7 +170,8 @@ func (in PlanInput) measure(ctx context.Context, cells []Cell) ([]float64, error
 	return shares, group.Wait()
 }
 
-// judge decides whether a cell pays, given the share of it that is dead.
+// chooseCell decides whether to compact a cell, given the share of it that is dead. It
+// adds the cell's garbage to the plan's totals.
 func (p *Plan) chooseCell(c *Cell, share float64, unlistedWrites bool) {
 	c.Dead = c.deadBytes(share)
 	p.Garbage += c.Dead
@@ -174,14 +180,17 @@ func (p *Plan) chooseCell(c *Cell, share float64, unlistedWrites bool) {
 	case p.neededBySnapshot(*b):
 		own := ownDeadSize(b) / max(c.raw(), 1)
 		pinned := min(c.deadBytes(own)-b.SharedGarbage, c.Dead)
-		share, c.Dead, p.Pinned = share-own, c.Dead-pinned, p.Pinned+pinned
+		share -= own
+		c.Dead -= pinned
+		p.Pinned += pinned
 	case p.Snapshot != 0 && c.above.oldest > p.Snapshot && c.above.raw <= 1.1*float64(b.RawSize) && !hasOwnGarbage(*b, p.Mode):
 		// Everything above is newer than a snapshot that sees everything below.
 		share, c.Dead, p.Pinned = 0, 0, p.Pinned+c.Dead
 	case p.Mode != store.Migrate && hasOwnGarbage(*b, p.Mode) && p.NoForce == "":
-		c.Chosen, c.Force = true, []Table{*b}
+		c.Chosen = true
+		c.Force = []Table{*b}
 	}
-	// Range keys are out of a scan's sight. Where they matter, any above may replace them.
+	// A scan does not see range keys. If the bottom table has many, assume that those above replace them.
 	if b := c.bottom; b != nil && c.above.rangeKeys && float64(b.RangeKeySize) >= store.WorthRewriting*float64(b.RawSize) {
 		share = max(share, store.WorthRewriting)
 	}
@@ -203,7 +212,8 @@ func (p *Plan) chooseMismatched(ctx context.Context, order Order, tables []Table
 		c := &p.Cells[order.cellOf(p.Cells, t.Start)]
 		switch {
 		case p.NoForce == "":
-			c.Chosen, c.Force = true, append(c.Force, t)
+			c.Chosen = true
+			c.Force = append(c.Force, t)
 		case t.Level != Bottom: // merging rewrites it, unless Pebble only moves it
 			c.Chosen = true
 		}
@@ -211,10 +221,11 @@ func (p *Plan) chooseMismatched(ctx context.Context, order Order, tables []Table
 	return err
 }
 
-// countNeighbours finds what each run of chosen cells draws in, and lets go of a
-// run whose garbage would not pay for that.
+// countNeighbours counts the cells that Pebble would rewrite along with each run of chosen
+// cells. In Reclaim mode it drops a run whose garbage is too small a share of all that
+// would be rewritten.
 func (p *Plan) countNeighbours(order Order, shape Shape) {
-	const mostRuns = 200 // each costs a pass over all tables; more are taken to pay
+	const mostRuns = 200 // Each run costs a pass over all tables, so later runs are kept unchecked.
 	drawn := make([]bool, len(p.Cells))
 	for first, runs := 0, 0; first < len(p.Cells) && runs < mostRuns; first++ {
 		if !p.Cells[first].Chosen {
@@ -227,15 +238,18 @@ func (p *Plan) countNeighbours(order Order, shape Shape) {
 		d := order.inputsOf(shape, p.outline, p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
 		var size, dead int64
 		for _, c := range p.Cells[d.first : d.last+1] {
-			size, dead = size+c.Size, dead+c.Dead
+			size += c.Size
+			dead += c.Dead
 		}
-		pays := p.Mode != store.Reclaim || d.last-d.first == last-first || float64(dead) >= scanShare*float64(size)
+		worthwhile := p.Mode != store.Reclaim || d.last-d.first == last-first || float64(dead) >= scanShare*float64(size)
 		for i := d.first; i <= d.last; i++ {
-			if drawn[i] = drawn[i] || pays; !pays && i >= first && i <= last {
+			drawn[i] = drawn[i] || worthwhile
+			if !worthwhile && i >= first && i <= last {
 				p.Cells[i].Chosen = false
 			}
 		}
-		first, runs = last, runs+1
+		first = last
+		runs++
 	}
 	for i, c := range p.Cells {
 		if drawn[i] && !c.Chosen {
@@ -245,10 +259,12 @@ func (p *Plan) countNeighbours(order Order, shape Shape) {
 	}
 }
 
+// sumUp totals the chosen cells, and lists the tables that they touch.
 func (p *Plan) sumUp(order Order, tables []Table) {
 	for _, c := range p.Cells {
 		if c.Chosen {
-			p.Bytes, p.Freed = p.Bytes+c.Size, p.Freed+c.Dead
+			p.Bytes += c.Size
+			p.Freed += c.Dead
 			p.countLinked(c)
 		}
 	}
@@ -258,11 +274,12 @@ func (p *Plan) sumUp(order Order, tables []Table) {
 	})
 	// A table above the bottom may be written once more on its way down.
 	above := Size(Select(p.Tables, func(t Table) bool { return t.Linked && t.Level != Bottom }))
-	p.Linked, p.LinkedCost = p.Linked+above, p.LinkedCost+above
+	p.Linked += above
+	p.LinkedCost += above
 }
 
-// Skipped is why the plan leaves a store of size bytes alone, or empty. Obsolete
-// is its garbage outside tables.
+// Skipped returns why a store of size bytes should be left alone, or the empty string if
+// the plan should run. obsolete is the size of the store's garbage outside tables.
 func (p Plan) Skipped(req store.Request, size, obsolete int64) string {
 	percent := func(part int64) float64 { return 100 * float64(part) / float64(max(size, 1)) }
 	switch total := percent(p.Garbage - p.Pinned + obsolete); {
@@ -295,9 +312,9 @@ func (p Plan) HasWideTable(order Order) bool {
 	})
 }
 
-// MinScratch is about the least free space that the plan can work in, where
-// tables can be cut as small as needed: the live part of one table, or of level-0
-// tables that overlap.
+// MinScratch estimates the least free space that the plan needs if tables can be cut as
+// small as necessary. That is the live part of the largest table, or of the largest group
+// of overlapping tables on level 0.
 func (p Plan) MinScratch(order Order) (size int64) {
 	for _, t := range p.Tables {
 		size = max(size, t.Size)
@@ -308,10 +325,11 @@ func (p Plan) MinScratch(order Order) (size int64) {
 	return int64(float64(size) * float64(p.Bytes-p.Freed) / float64(max(p.Bytes, 1)))
 }
 
-// Bytes writes a size for people.
+// Bytes formats a size for messages.
 func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
 
-// CatchPanic turns a panic of Pebble's, such as that of a closed database, into an error.
+// CatchPanic runs call, and returns a panic of Pebble's as an error. Pebble panics when a
+// closed database is used, for example.
 func CatchPanic(call func() error) (err error) {
 	defer func() {
 		switch cause := recover().(type) {

@@ -24,20 +24,22 @@ const (
 	pollInterval = 20 * time.Millisecond
 )
 
-// StepRunner is what a job needs of whoever has the database open.
+// StepRunner carries out a job's steps, and reports the conditions under which they run.
+// Package online implements it for a database that serves, and package offline for a
+// closed store.
 type StepRunner interface {
 	// Force puts a flushed write that changes no content into each table's span,
 	// so that compacting it rewrites the table. The tables are in key order. It
 	// returns the span of those writes.
 	Force(ctx context.Context, tables []Table) (Span, error)
-	// Free is the free disk space, and the part of it that no step may use.
+	// Free returns the free disk space, and the part of it that no step may use.
 	Free() (free, reserve int64, err error)
-	// Pressure is why no step should start now, or empty.
+	// Pressure returns why no step should start now, or the empty string.
 	Pressure() string
 	// Writing reports whether the owner has written since the last call.
 	Writing() bool
-	// Compact is DB.Compact of a step that writes about need bytes. It returns when
-	// Pebble's work on it has ended, and has been paid for at the rate.
+	// Compact calls DB.Compact for a step that writes about need bytes. It returns when
+	// Pebble's work has ended and the job's rate allows the next step.
 	Compact(ctx context.Context, span Span, need int64) error
 }
 
@@ -49,30 +51,34 @@ type Job struct {
 	Meter  *progress.Poller
 	// Rate, if set, keeps steps to about half a second.
 	Rate int64
-	// Paced is set when the host paces and stops writes within a step, and Guarded
+	// Paced is set when the runner can slow and stop writes within a step. Guarded is set
 	// when it also fails them before the disk is full.
 	Paced, Guarded bool
-	// MaxDraw is the most bottom data that one table above may draw into a step.
-	// The default allows for what Pebble's own cuts leave.
+	// MaxDraw is the most bottom data that one table above may pull into a step. The
+	// default allows for the tables that Pebble itself cuts.
 	MaxDraw int64
 
-	order     Order
-	shape     Shape
+	order Order
+	shape Shape
+	// size is that of all tables at the start. gap is the distance, in bytes of cells,
+	// that concurrent steps try to keep.
 	size, gap int64
-	// startSeq is the newest sequence number at the start. What the owner writes
-	// after that is not this job's concern.
-	startSeq    uint64
+	// startSeq is the newest sequence number at the start. The job ignores later writes.
+	startSeq uint64
+	// done is the size of the finished cells, and freed their garbage.
 	done, freed int64
 }
 
-// Run compacts. The notes name what it could not do.
+// Run carries out the plan. The notes say what it could not do.
 func (j *Job) Run(ctx context.Context) (notes []string, err error) {
-	j.order, j.shape = j.DB.Compare, j.DB.Shape()
+	j.order = j.DB.Compare
+	j.shape = j.DB.Shape()
 	before, err := j.DB.Outline()
 	if err != nil {
 		return nil, err
 	}
-	j.size, j.gap = Size(before), j.shape.Cut(before)
+	j.size = Size(before)
+	j.gap = j.shape.Cut(before)
 	for _, t := range before {
 		j.startSeq = max(j.startSeq, t.NewestSeq)
 	}
@@ -107,19 +113,20 @@ func (j *Job) split(ctx context.Context, tables []Table, q *queue) error {
 	return nil
 }
 
-// admittedStep is a step that has been given room on the disk.
+// admittedStep is a step for which need bytes of disk space have been set aside.
 type admittedStep struct {
 	Step
 	need int64
 }
 
+// stepResult says how a step ended.
 type stepResult struct {
 	admittedStep
 	err error
 }
 
-// runSteps runs the queue's steps, as many at once as there are slots. It returns
-// only when none is running.
+// runSteps runs the queue's steps, as many at once as there are slots. After an error it
+// starts no more. It returns only when no step is running.
 func (j *Job) runSteps(ctx context.Context, q *queue) (err error) {
 	var inProgress []admittedStep
 	results := make(chan stepResult)
@@ -144,7 +151,8 @@ func (j *Job) runSteps(ctx context.Context, q *queue) (err error) {
 		result := <-results
 		inProgress = slices.DeleteFunc(inProgress, func(step admittedStep) bool { return step.first == result.first })
 		if result.err == nil {
-			j.done, j.freed = j.done+result.Bytes, j.freed+result.Bytes-result.Live
+			j.done += result.Bytes
+			j.freed = j.freed + result.Bytes - result.Live
 			j.Meter.Reach(j.done)
 		} else if err == nil {
 			err = j.explain(result)
@@ -152,7 +160,8 @@ func (j *Job) runSteps(ctx context.Context, q *queue) (err error) {
 	}
 }
 
-// explain puts figures to a step that did not fit.
+// explain returns a failed step's error. If the disk was too full, that error says how
+// much space is needed and how much is free.
 func (j *Job) explain(result stepResult) error {
 	free, reserve, err := j.Runner.Free()
 	if need := result.need + reserve; err == nil && store.CodeOf(result.err) == store.CodeNoSpace && need > free {
@@ -161,8 +170,8 @@ func (j *Job) explain(result stepResult) error {
 	return result.err
 }
 
-// nextRound takes the steps that may start now. With none flying, it waits until
-// one may, or until none is left.
+// nextRound takes the steps that may start now. If no step is in progress, it waits until
+// one may start or none is left.
 func (j *Job) nextRound(ctx context.Context, q *queue, inProgress []admittedStep) ([]admittedStep, error) {
 	defer j.Meter.Wait("")
 	for timeLeft := spaceTimeout; slices.Contains(q.pending, true); {
@@ -173,7 +182,8 @@ func (j *Job) nextRound(ctx context.Context, q *queue, inProgress []admittedStep
 		if reason == "" {
 			round, err := j.admit(q, inProgress)
 			full, isFull := errors.AsType[*store.NoSpaceError](err)
-			if timeLeft -= pollInterval; !isFull || timeLeft < 0 {
+			timeLeft -= pollInterval
+			if !isFull || timeLeft < 0 {
 				return round, err
 			}
 			reason = fmt.Sprintf("waiting for disk space: need %s, free %s", Bytes(full.Need), Bytes(full.Free))
@@ -187,6 +197,9 @@ func (j *Job) nextRound(ctx context.Context, q *queue, inProgress []admittedStep
 	return nil, nil
 }
 
+// admit takes from the queue as many steps as the free slots and the free space allow. It
+// halves a step that does not fit, and fails if not even one cell fits, unless the job is
+// Guarded.
 func (j *Job) admit(q *queue, inProgress []admittedStep) (round []admittedStep, err error) {
 	free, reserve, err := j.Runner.Free()
 	if err != nil {
@@ -198,11 +211,14 @@ func (j *Job) admit(q *queue, inProgress []admittedStep) (round []admittedStep, 
 	}
 	// Earlier steps, or Pebble's own compactions, may have done more than was planned.
 	bytes, dead := j.order.dropDone(q, tables, j.startSeq)
-	j.done, j.freed = j.done+bytes, j.freed+dead
-	room, slots := free-reserve, j.shape.Slots
+	j.done += bytes
+	j.freed += dead
+	room := free - reserve
+	slots := j.shape.Slots
 	var running []Step
 	for _, step := range inProgress {
-		room, running = room-step.need, append(running, step.Step)
+		room -= step.need
+		running = append(running, step.Step)
 	}
 	writing := j.Runner.Writing()
 	switch {
@@ -233,13 +249,16 @@ func (j *Job) admit(q *queue, inProgress []admittedStep) (round []admittedStep, 
 			return nil, &store.NoSpaceError{Need: need + reserve, Free: free}
 		}
 		q.take(step)
-		room, running, round = room-need, append(running, step), append(round, admittedStep{step, need})
+		room -= need
+		running = append(running, step)
+		round = append(round, admittedStep{step, need})
 	}
 	return round, nil
 }
 
-// limit makes steps as large as the disk allows, and so that it holds at most a
-// sixth more than at the start.
+// limit returns the largest size of a step. Steps are as large as the free space allows,
+// but small enough that the store grows by at most a sixth. With brief, a step takes about
+// half a second at the job's rate.
 func (j *Job) limit(q *queue, room int64, slots int, brief bool) limit {
 	n := int64(slots)
 	most := limit{
@@ -253,7 +272,8 @@ func (j *Job) limit(q *queue, room int64, slots int, brief bool) limit {
 	return most
 }
 
-// force marks the tables that a round must rewrite and that are still there.
+// force has the runner write into each table that the round must rewrite and that still
+// exists. It widens the steps to include those writes.
 func (j *Job) force(ctx context.Context, round []admittedStep) error {
 	for i, step := range round {
 		if len(step.Force) == 0 {
@@ -275,7 +295,7 @@ func (j *Job) force(ctx context.Context, round []admittedStep) error {
 	return nil
 }
 
-// compact brings a span down to the bottom.
+// compact compacts a span until its tables are on the bottom level.
 func (j *Job) compact(ctx context.Context, span Span, need int64) error {
 	// Pebble stops one level below the lowest table that it finds.
 	for range Levels {
@@ -298,6 +318,7 @@ func (j *Job) compact(ctx context.Context, span Span, need int64) error {
 	return nil
 }
 
+// ids returns the set of the tables' IDs.
 func ids(tables []Table) map[uint64]bool {
 	set := make(map[uint64]bool, len(tables))
 	for _, t := range tables {

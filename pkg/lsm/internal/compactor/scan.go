@@ -20,7 +20,7 @@ type Content struct {
 	Digest string
 }
 
-// Scan reads all content.
+// Scan reads all content of db, to measure it and optionally to compute its digest.
 //
 // The digest is SHA-256 over these records in key order, each field after its
 // length as eight big-endian bytes: 'p' key value for a point, and 'r' start end
@@ -74,13 +74,14 @@ func Scan(ctx context.Context, db Source, digest bool) (content Content, err err
 	return content, nil
 }
 
-// GarbageBeside is the part of tables, and of unflushed log bytes, that the
-// content does not need, supposing that live and dead data compress alike.
+// GarbageBeside returns how many bytes of the tables and of the unflushed logs the content
+// does not need. It assumes that live and dead data compress equally well.
 func (c Content) GarbageBeside(tables []Table, unflushed int64) int64 {
 	var size, raw int64
 	for _, t := range tables {
 		if t.Entries > t.Tombstones { // tables of tombstones compress unlike data
-			size, raw = size+t.Size-t.SharedGarbage, raw+t.RawSize
+			size = size + t.Size - t.SharedGarbage
+			raw += t.RawSize
 		}
 	}
 	// Only so much of the content can be in tables; the rest is in the log.
@@ -92,8 +93,8 @@ func (c Content) GarbageBeside(tables []Table, unflushed int64) int64 {
 	return max(Size(tables)+unflushed-live, 0)
 }
 
-// EvidentGarbage is the garbage that the tables' properties show. It misses
-// overwritten versions and what range deletes cover.
+// EvidentGarbage estimates the garbage from the tables' properties. It misses overwritten
+// versions and the keys under range deletes.
 func EvidentGarbage(tables []Table) int64 {
 	var garbage, dataSize, dataKeys, tombstones float64
 	for _, t := range tables {
@@ -115,8 +116,8 @@ func EvidentGarbage(tables []Table) int64 {
 	return int64(garbage)
 }
 
-// DeadTables is the size of the tables in whose span no key is live, which is
-// how a range delete shows without a scan.
+// DeadTables returns the size of the tables in whose range no key is live. That finds the
+// effect of range deletes without a full scan.
 func DeadTables(ctx context.Context, db DB, tables []Table) (size int64, err error) {
 	iter, err := db.NewIterator(true)
 	if err != nil {

@@ -15,26 +15,32 @@ type Step struct {
 	first, last int
 }
 
-// limit is how large a step may grow. One cell is always allowed.
+// limit is the largest size of a step, in all bytes and in live bytes. A step of one cell
+// may exceed it.
 type limit struct{ bytes, live int64 }
 
-// queue hands out the chosen cells, the most profitable first.
+// queue hands out the chosen cells as steps, beginning with the cells that have the
+// largest share of garbage.
 type queue struct {
 	cells   []Cell
 	pending []bool
-	// offsets are the bytes before each cell, and after the last.
+	// offsets[i] is the total size of the cells before cell i. The last entry is the size
+	// of all cells.
 	offsets []int64
 }
 
+// newQueue returns a queue in which the chosen cells are pending.
 func newQueue(cells []Cell) *queue {
 	q := &queue{cells: cells, pending: make([]bool, len(cells)), offsets: make([]int64, len(cells)+1)}
 	for i, c := range cells {
-		q.pending[i], q.offsets[i+1] = c.Chosen, q.offsets[i]+c.Size
+		q.pending[i] = c.Chosen
+		q.offsets[i+1] = q.offsets[i] + c.Size
 	}
 	return q
 }
 
-// profit ranks cells coarsely, so that equals go in key order.
+// profit ranks a cell by its share of garbage, from 0 to 3. The scale is coarse so that
+// similar cells are compacted in key order.
 func (q *queue) profit(i int) int {
 	return int(math.Round(3 * float64(q.cells[i].Dead) / float64(max(q.cells[i].Size, 1))))
 }
@@ -48,13 +54,15 @@ func (q *queue) next(most limit, running []Step, gap int64) (Step, bool) {
 			return q.offsets[i] < q.offsets[s.last+1]+gap && q.offsets[i+1] > q.offsets[s.first]-gap
 		})
 	}
-	seed, seedApart := -1, false
+	seed := -1
+	seedApart := false
 	for i, pending := range q.pending {
 		if !pending || seed >= 0 && seedApart && q.profit(i) <= q.profit(seed) {
 			continue
 		}
 		if isApart := apart(i); seed < 0 || isApart && !seedApart || isApart == seedApart && q.profit(i) > q.profit(seed) {
-			seed, seedApart = i, isApart
+			seed = i
+			seedApart = isApart
 		}
 	}
 	if seed < 0 {
@@ -66,7 +74,8 @@ func (q *queue) next(most limit, running []Step, gap int64) (Step, bool) {
 			step.Bytes+q.cells[i].Size > most.bytes || step.Live+q.cells[i].live() > most.live {
 			return false
 		}
-		step.Bytes, step.Live = step.Bytes+q.cells[i].Size, step.Live+q.cells[i].live()
+		step.Bytes += q.cells[i].Size
+		step.Live += q.cells[i].live()
 		return true
 	}
 	for grow(step.last + 1) {
@@ -82,14 +91,17 @@ func (q *queue) next(most limit, running []Step, gap int64) (Step, bool) {
 	return step, true
 }
 
+// take removes a step's cells from the queue.
 func (q *queue) take(step Step) {
 	clear(q.pending[step.first : step.last+1])
 }
 
-// dropDone takes out the cells that have nothing left to do: no table to force,
-// and none above the bottom that is older than horizon. It returns their sizes.
+// dropDone removes the cells that need no more work, and returns their size and their
+// garbage. Such a cell has no table to force, and no table above the bottom with writes
+// from before the job's start.
 func (o Order) dropDone(q *queue, tables []Table, startSeq uint64) (bytes, dead int64) {
-	live, needed := ids(tables), make([]bool, len(q.cells))
+	live := ids(tables)
+	needed := make([]bool, len(q.cells))
 	for _, t := range tables {
 		if t.Level != Bottom && t.OldestSeq <= startSeq {
 			for first, last := o.cellsOf(q.cells, t); first <= last; first++ {
@@ -99,12 +111,15 @@ func (o Order) dropDone(q *queue, tables []Table, startSeq uint64) (bytes, dead 
 	}
 	for i, c := range q.cells {
 		if q.pending[i] && !needed[i] && !slices.ContainsFunc(c.Force, func(t Table) bool { return live[t.ID] }) {
-			q.pending[i], bytes, dead = false, bytes+c.Size, dead+c.Dead
+			q.pending[i] = false
+			bytes += c.Size
+			dead += c.Dead
 		}
 	}
 	return bytes, dead
 }
 
+// left returns the live bytes of the pending cells.
 func (q *queue) left() (live int64) {
 	for i, pending := range q.pending {
 		if pending {
@@ -114,18 +129,20 @@ func (q *queue) left() (live int64) {
 	return live
 }
 
-// Cut is the most bottom data under one new table of the level above: Pebble
-// ends a table once it spans ten times its target size two levels down.
+// Cut returns the most bottom data that can lie under one new table of the level above.
+// Pebble ends a table once it overlaps ten times its target size two levels down.
 func (s Shape) Cut(tables []Table) int64 {
 	return 10 * s.TableSizes[max(Bottom-s.BaseLevel(tables), 1)]
 }
 
-// BaseLevel is the level that level 0 merges into, as Pebble reckons it.
+// BaseLevel returns the level that level 0 merges into, computed as Pebble does.
 func (s Shape) BaseLevel(tables []Table) int {
-	base, size := Bottom, int64(0)
+	base := Bottom
+	size := int64(0)
 	for _, t := range tables {
 		if t.Level > 0 {
-			base, size = min(base, t.Level), size+t.Size
+			base = min(base, t.Level)
+			size += t.Size
 		}
 	}
 	size -= size / 10
@@ -138,7 +155,7 @@ func (s Shape) BaseLevel(tables []Table) int {
 	return base
 }
 
-// stepInputs is what compacting one span takes in.
+// stepInputs describes what Pebble rewrites when it compacts one span.
 type stepInputs struct {
 	// first and last are the cells whose bottom tables it rewrites.
 	first, last int
@@ -146,22 +163,28 @@ type stepInputs struct {
 	above int64
 }
 
+// inputsOf predicts what Pebble rewrites when it compacts span.
 func (o Order) inputsOf(shape Shape, tables []Table, cells []Cell, span Span) (d stepInputs) {
-	base, reach := shape.BaseLevel(tables), span
+	base := shape.BaseLevel(tables)
+	reach := span
 	for level := range Bottom - 1 {
 		drawn := o.drawn(tables, level, span)
-		extent, into := o.widen(span, drawn), max(level+1, base)
-		if reach = o.join(reach, extent); len(drawn) > 0 && into < Bottom {
+		extent := o.widen(span, drawn)
+		into := max(level+1, base)
+		reach = o.join(reach, extent)
+		if len(drawn) > 0 && into < Bottom {
 			d.above = max(d.above, Size(drawn)+Size(o.drawn(tables, into, extent)))
 		}
 	}
 	if base == Bottom {
-		d.first, d.last = o.cellOf(cells, reach.Start), o.cellOf(cells, reach.End)
+		d.first = o.cellOf(cells, reach.Start)
+		d.last = o.cellOf(cells, reach.End)
 		return d
 	}
 	// Higher tables are cut on their way down, but a piece may stick out on either side.
 	within := o.widen(span, o.drawn(tables, Bottom-1, span))
-	d.first, d.last = o.cellOf(cells, within.Start), o.cellOf(cells, within.End)
+	d.first = o.cellOf(cells, within.Start)
+	d.last = o.cellOf(cells, within.End)
 	for left, edge := shape.Cut(tables), o.cellOf(cells, reach.Start); left > 0 && d.first > edge; left -= cells[d.first].Size {
 		d.first--
 	}
@@ -171,8 +194,8 @@ func (o Order) inputsOf(shape Shape, tables []Table, cells []Cell, span Span) (d
 	return d
 }
 
-// need is about the most that compacting span writes before it frees anything.
-// That is its largest single compaction, since each frees its inputs.
+// need estimates the most that compacting span writes before it frees anything. That is
+// the output of its largest single compaction, since each one frees its inputs.
 func (o Order) need(shape Shape, tables []Table, cells []Cell, span Span) int64 {
 	d := o.inputsOf(shape, tables, cells, span)
 	var live int64
@@ -191,8 +214,8 @@ func (o Order) tooWide(tables []Table, q *queue, most int64) []Table {
 	})
 }
 
-// Scratch is about the least free space that the plan can work in, where tables
-// are cut as the options say.
+// Scratch estimates the least free space that the plan needs if tables are cut as the
+// options say. It looks at a sample of the chosen cells.
 func (p Plan) Scratch(db DB) (need int64) {
 	const samples = 32
 	chosen := slices.DeleteFunc(slices.Clone(p.Cells), func(c Cell) bool { return !c.Chosen })

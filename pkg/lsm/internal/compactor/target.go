@@ -12,13 +12,14 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// FlatIndexSize as an index block size keeps every index flat.
+// FlatIndexSize is an index block size so large that Pebble never partitions an index.
 const FlatIndexSize = math.MaxInt32
 
-// CustomFilter as LevelLayout.BloomBits is a filter whose size cannot be judged.
+// CustomFilter is the value of LevelLayout.BloomBits for a filter whose size tamp cannot
+// check.
 const CustomFilter = -2
 
-// LevelLayout is how a database writes one level's tables.
+// LevelLayout describes how a database writes the tables of one level.
 type LevelLayout struct {
 	Compression store.Compression
 	// BloomBits is bits per key, store.NoBloom or CustomFilter.
@@ -29,6 +30,7 @@ type LevelLayout struct {
 	FullBlock, Oversize int
 }
 
+// index returns the kind of index that the level's large tables get.
 func (l LevelLayout) index() store.Index {
 	if l.IndexBlockSize >= FlatIndexSize/2 {
 		return store.FlatIndex
@@ -36,23 +38,28 @@ func (l LevelLayout) index() store.Index {
 	return store.PartitionedIndex
 }
 
-// Target is the layout that a migration leaves: that of the database's options.
+// Target is the layout that a migration produces, which is the one in the database's
+// options.
 type Target struct {
 	shape Shape
 	// fits remembers the tables that have been read.
 	fits map[tableOnLevel]bool
 }
 
+// tableOnLevel identifies a table together with its level. A table keeps its ID when it
+// moves down, where another layout may apply.
 type tableOnLevel struct {
 	id    uint64
 	level int
 }
 
-// ErrNoMinLZ refuses a migration that could never end.
+// ErrNoMinLZ refuses a migration to MinLZ in a table format that cannot hold it. No
+// rewrite would ever match such a target.
 var ErrNoMinLZ = store.Errorf(store.CodeUnsupported, "the store's table format cannot hold minlz, and Pebble would "+
 	"write snappy instead; choose zstd or snappy, or have the owner raise the format")
 
-// NewTarget fails unless a database of this shape writes the layout asked for.
+// NewTarget returns the target of a migration. It fails unless a database of this shape
+// writes the wanted layout on every level.
 func NewTarget(shape Shape, want store.Layout) (*Target, error) {
 	if want.Compression == store.MinLZ && !shape.MinLZ {
 		return nil, ErrNoMinLZ
@@ -69,15 +76,17 @@ func NewTarget(shape Shape, want store.Layout) (*Target, error) {
 	return &Target{shape: shape, fits: map[tableOnLevel]bool{}}, nil
 }
 
+// differs reports whether want is set and have is something else.
 func differs[T comparable](want, have T) bool { return want != *new(T) && want != have }
 
-// Mismatched lists the tables whose layout is not their level's.
+// Mismatched lists the tables whose layout differs from the target for their level.
 func (t *Target) Mismatched(ctx context.Context, tables []Table) (mismatched []Table, err error) {
 	for _, table := range tables {
 		key := tableOnLevel{table.ID, table.Level}
 		fits, known := t.fits[key]
 		if !known {
-			if fits, err = t.matches(table); errors.Is(err, fs.ErrNotExist) {
+			fits, err = t.matches(table)
+			if errors.Is(err, fs.ErrNotExist) {
 				continue // an automatic compaction has replaced it
 			}
 			if err := errors.Join(err, ctx.Err()); err != nil {
@@ -92,6 +101,7 @@ func (t *Target) Mismatched(ctx context.Context, tables []Table) (mismatched []T
 	return mismatched, nil
 }
 
+// matches reports whether a table has the target layout of its level.
 func (t *Target) matches(table Table) (bool, error) {
 	want := t.shape.Layouts[table.Level]
 	switch {
@@ -107,6 +117,8 @@ func (t *Target) matches(table Table) (bool, error) {
 	return blocksFit(table, want)
 }
 
+// filterFits reports whether the table's filter, or its lack of one, is what want would
+// produce.
 func (t *Target) filterFits(table Table, want LevelLayout) bool {
 	if (table.FilterSize > 0) != (want.BloomBits != store.NoBloom) {
 		return false
@@ -119,8 +131,9 @@ func (t *Target) filterFits(table Table, want LevelLayout) bool {
 	return bits == want.BloomBits || bits < want.BloomBits && !t.shape.WholeKeys
 }
 
-// indexFits allows a small index to be flat under any options: Pebble splits
-// only one that outgrows its block.
+// indexFits reports whether the table's index is what want would produce. A small index
+// may be flat under any options, because Pebble partitions only one that outgrows its
+// block.
 func indexFits(table Table, want LevelLayout) bool {
 	if want.index() == store.FlatIndex {
 		return !table.Partitioned
@@ -129,9 +142,10 @@ func indexFits(table Table, want LevelLayout) bool {
 	return table.Partitioned || table.DataBlocks < fewBlocks || table.IndexSize <= 2*int64(want.IndexBlockSize)+2*table.IndexSize/table.DataBlocks
 }
 
-// blocksFit goes by the first block, since no table records its block size.
-// Pebble ends a block once it is nearly full, so only its last entry can take it
-// over the size, and only the table's last block can fall short.
+// blocksFit reports whether the table was written with the wanted block size. No table
+// records that, so it measures the first block. Pebble ends a block once it is nearly
+// full, so only a block's last entry can take it over the size, and only a table's last
+// block can fall short.
 func blocksFit(table Table, want LevelLayout) (fits bool, err error) {
 	const slack = 128 // for headers and restart points
 	file, err := table.Open()
@@ -151,16 +165,19 @@ func blocksFit(table Table, want LevelLayout) (fits bool, err error) {
 		return len(blocks) == 1 || size+slack >= want.FullBlock, nil
 	default:
 		// Reading on past the block only finds a larger entry, and so errs to "fits".
-		largest, read := 0, 0
+		largest := 0
+		read := 0
 		err := file.EachPoint(func(w pebbledir.Write) bool {
-			largest, read = max(largest, len(w.Key)+TrailerSize+w.ValueLen), read+1+w.ValueLen
+			largest = max(largest, len(w.Key)+TrailerSize+w.ValueLen)
+			read = read + 1 + w.ValueLen
 			return read < 3*size
 		})
 		return size <= limit+largest, err
 	}
 }
 
-// uncompressedSize reads the length that every algorithm puts first.
+// uncompressedSize returns a block's size before compression, which every algorithm stores
+// at the start of the block.
 func uncompressedSize(file TableFile, block Block) (int, error) {
 	const uncompressed, minLZ = 0, 8 // in the block's trailer
 	var algorithm [1]byte

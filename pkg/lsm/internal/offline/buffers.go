@@ -19,7 +19,8 @@ const (
 	writebackSize = 1 << 20
 )
 
-// readAhead serves ascending reads of a file that does not change, to one goroutine.
+// readAhead buffers the ascending reads of a file that does not change. It is not safe for
+// concurrent use.
 type readAhead struct {
 	file   io.ReaderAt
 	window []byte
@@ -33,7 +34,8 @@ func (r *readAhead) ReadAt(p []byte, offset int64) (int, error) {
 			r.window = make([]byte, readSize)
 		}
 		n, _ := r.file.ReadAt(r.window[:readSize], offset) // an error that concerns p comes again below
-		r.start, r.window = offset, r.window[:n]
+		r.start = offset
+		r.window = r.window[:n]
 	}
 	if !holds() {
 		return r.file.ReadAt(p, offset)
@@ -41,8 +43,8 @@ func (r *readAhead) ReadAt(p []byte, offset int64) (int, error) {
 	return copy(p, r.window[offset-r.start:]), nil
 }
 
-// tableWriter writes a table or blob file. Until the MANIFEST names it, that is no
-// part of the store.
+// tableWriter writes a table or blob file, within the Disk's limits. Such a file is not
+// part of the store until the MANIFEST names it.
 type tableWriter struct {
 	file      *os.File
 	disk      *Disk

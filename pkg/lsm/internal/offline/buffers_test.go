@@ -35,14 +35,16 @@ func TestReadingAheadChangesNoAnswer(t *testing.T) {
 	content := make([]byte, 3*readSize+17)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(content)
 	random := rand.New(rand.NewPCG(1, 0))
-	plain, ahead := &badSector{Reader: bytes.NewReader(content)}, &readAhead{file: &badSector{Reader: bytes.NewReader(content)}}
+	plain := &badSector{Reader: bytes.NewReader(content)}
+	ahead := &readAhead{file: &badSector{Reader: bytes.NewReader(content)}}
 	offset := 0
 	for range 5000 {
 		size := 1 + random.IntN(1<<random.IntN(18))
 		if offset > len(content) || random.IntN(8) == 0 {
 			offset = random.IntN(len(content) + 100)
 		}
-		want, got := make([]byte, size), make([]byte, size)
+		want := make([]byte, size)
+		got := make([]byte, size)
 		wantN, wantErr := plain.ReadAt(want, int64(offset))
 		if n, err := ahead.ReadAt(got, int64(offset)); n != wantN || !errors.Is(err, wantErr) || !bytes.Equal(got, want) {
 			t.Fatalf("%d bytes at %d: got %d, %v; want %d, %v and the same bytes", size, offset, n, err, wantN, wantErr)
@@ -52,7 +54,8 @@ func TestReadingAheadChangesNoAnswer(t *testing.T) {
 }
 
 func TestReadingAheadSavesReads(t *testing.T) {
-	file, block := &badSector{Reader: bytes.NewReader(make([]byte, 4*readSize))}, make([]byte, 4096)
+	file := &badSector{Reader: bytes.NewReader(make([]byte, 4*readSize))}
+	block := make([]byte, 4096)
 	ahead := &readAhead{file: file}
 	for offset := int64(0); offset < file.Size(); offset += int64(len(block)) {
 		if _, err := ahead.ReadAt(block, offset); err != nil {
@@ -72,10 +75,15 @@ func TestSyncAnswersForBufferedWrites(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			d, path := &Disk{ctx: t.Context(), dir: pebbledir.Dir{Path: dir}, access: disk.Access{Owner: disk.OwnerOf(info)}}, filepath.Join(dir, "000007.sst")
-			want, wantErr := "block", error(nil)
+			d := &Disk{ctx: t.Context(), dir: pebbledir.Dir{Path: dir}, access: disk.Access{Owner: disk.OwnerOf(info)}}
+			path := filepath.Join(dir, "000007.sst")
+			want := "block"
+			wantErr := error(nil)
 			if full {
-				d.reserve, d.full, want, wantErr = 1<<62, true, "", store.CodeNoSpace
+				d.reserve = 1 << 62
+				d.full = true
+				want = ""
+				wantErr = store.CodeNoSpace
 			}
 			file, err := d.Create(path)
 			if err != nil {

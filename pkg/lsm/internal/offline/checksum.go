@@ -11,9 +11,9 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
-// ChecksumsMatch checks a table's blocks against their CRCs in one pass, several
-// times as fast as Pebble, which also decompresses them. False may only mean
-// another kind of checksum, so Pebble has the last word then.
+// ChecksumsMatch checks a table's blocks against their CRCs in one pass. That is several
+// times as fast as Pebble's check, which also decompresses them. A table with another kind
+// of checksum fails too, so after false the caller must ask Pebble.
 func ChecksumsMatch(file io.ReaderAt, blocks []compactor.Block) bool {
 	const trailer, window = 5, 256 << 10 // the compression byte is checksummed too
 	slices.SortFunc(blocks, func(a, b compactor.Block) int { return cmp.Compare(a.Offset, b.Offset) })

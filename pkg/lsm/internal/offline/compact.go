@@ -19,7 +19,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// compaction is one call of Compact.
+// compaction holds the state of one call of Compact.
 type compaction struct {
 	*storeHandle
 	req   store.Request
@@ -33,8 +33,7 @@ type compaction struct {
 	result    store.Result
 }
 
-// Compact rewrites the store. Whatever it refuses, it refuses before its first
-// write.
+// Compact rewrites the store. It makes every refusal before its first write.
 func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, error) {
 	start := time.Now()
 	req, err := req.Normalize()
@@ -56,7 +55,8 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 	}
 	job := &compaction{storeHandle: s, req: req, meter: progress.StartPoller(req.OnProgress)}
 	defer job.meter.Stop()
-	job.result.Before, job.result.After = s.size, s.size
+	job.result.Before = s.size
+	job.result.After = s.size
 	if err := s.read(ctx, func(db DB, d *Disk) error { return job.prepare(ctx, db, d) }); err != nil {
 		return store.Result{}, err
 	}
@@ -73,7 +73,7 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 	return job.result, nil
 }
 
-// prepare decides, and looks for damage, while the store is still read-only.
+// prepare plans the job and looks for damage, while the store is still open read-only.
 func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	if c.found, err = c.takeInventory(db, d); err != nil {
 		return err
@@ -119,7 +119,8 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	return nil
 }
 
-// checkBlocks reads every table that the job means to rewrite, dead blocks included.
+// checkBlocks verifies the checksums of every table that the job will rewrite, including
+// the blocks that hold only garbage.
 func (c *compaction) checkBlocks(ctx context.Context, db DB) error {
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(min(runtime.GOMAXPROCS(0), maxConcurrency))
@@ -157,7 +158,8 @@ func (c *compaction) write(ctx context.Context) error {
 		return err
 	}
 	d := c.newDisk(ctx, false)
-	d.pacer, d.reserve = ratelimit.New(c.req.Rate), c.found.reserve()/2
+	d.pacer = ratelimit.New(c.req.Rate)
+	d.reserve = c.found.reserve() / 2
 	job := compactor.Job{Plan: c.plan.Plan, Meter: c.meter, Rate: c.req.Rate, Paced: true, Guarded: true}
 	config := c.ownersConfig(c.found.tables)
 	config.Disk = d
@@ -185,7 +187,8 @@ func (c *compaction) write(ctx context.Context) error {
 		} else {
 			c.meter.BeginPolling(store.PhaseCompact, c.plan.Bytes, d.read.Load, c.plan.Bytes)
 		}
-		job.DB, job.Runner = db, stepRunner{db: db, disk: d, reserve: c.found.reserve()}
+		job.DB = db
+		job.Runner = stepRunner{db: db, disk: d, reserve: c.found.reserve()}
 		if notes, err = job.Run(ctx); err == nil {
 			c.meter.Reach(c.plan.Bytes)
 		}
@@ -194,7 +197,8 @@ func (c *compaction) write(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	c.result.Notes, c.result.Written = notes, d.written.Load()
+	c.result.Notes = notes
+	c.result.Written = d.written.Load()
 	if c.req.Mode == store.Migrate && c.req.Layout != (store.Layout{PageSize: c.req.Layout.PageSize}) {
 		c.result.Notes = append(c.result.Notes, "give the owner the same layout, or its new tables will have the old one")
 	}
@@ -207,7 +211,8 @@ func (c *compaction) write(ctx context.Context) error {
 	return c.measureAfter()
 }
 
-// measureAfter counts the replaced files that links keep on a disk as still there.
+// measureAfter sets the result's final size. That includes the replaced files which links
+// keep on the disk.
 func (c *compaction) measureAfter() error {
 	size, err := c.dir.Size(c.wal.Dirs())
 	if err != nil {
@@ -225,7 +230,8 @@ func (c *compaction) measureAfter() error {
 	return nil
 }
 
-// verify reads the store back from its files, as its owner will.
+// verify opens the store again, as its owner will, and compares its digest with the one
+// from before the job. It does nothing unless the request asks for it.
 func (c *compaction) verify(ctx context.Context) error {
 	if !c.req.Verify {
 		return nil

@@ -22,10 +22,10 @@ import (
 )
 
 const (
-	// tempFileName is where a file gets its owner before it gets its name. Pebble
-	// removes such a file when it opens a store.
+	// tempFileName is the name of a new file until it has the store's owner. Pebble
+	// removes a file of this name when it opens a store.
 	tempFileName = "temporary.000000.dbtmp"
-	// maxAllowance is how much may be written between looks at the free space.
+	// maxAllowance is how many bytes may be written between two checks of the free space.
 	maxAllowance = 4 << 20
 	// spaceTimeout is how long a write waits for room. Pebble deletes the tables
 	// that the last step replaced in the background.
@@ -49,24 +49,26 @@ type Disk struct {
 	// reserve is the free space that tables leave for the MANIFEST.
 	reserve int64
 
-	// flushing is set while Pebble may flush. It retries a failed flush for ever,
-	// so none is failed on purpose.
+	// flushing is set while Pebble may flush. Pebble retries a failed flush for ever, so
+	// the Disk refuses no write during that time.
 	flushing      atomic.Bool
 	read, written atomic.Int64
 
-	// changing is held for each change, so that none outlasts abandon.
+	// changing is held during each change, so that no change is in progress once abandon
+	// returns.
 	changing  sync.Mutex
 	abandoned chan struct{}
 	cause     error // why, once abandoned is closed
 
 	mu        sync.Mutex
 	allowance int64
-	full      bool            // patience has run out once
+	full      bool            // set once a wait for space has timed out
 	replayed  map[string]bool // the logs that Pebble has read
 }
 
-// Fatalf is Pebble's last word. If it returned, Pebble would carry on as though
-// the failed write had succeeded, so it parks the caller for good.
+// Fatalf abandons the store and blocks its caller for ever. Pebble calls it after an error
+// that it cannot handle. If it returned, Pebble would carry on as though the failed write
+// had succeeded.
 func (d *Disk) Fatalf(format string, args ...any) {
 	err := fmt.Errorf(format, args...)
 	code := store.CodeInternal
@@ -93,7 +95,7 @@ func (d *Disk) BackgroundError(err error) {
 	}
 }
 
-// abandon leaves the store as a crash would.
+// abandon refuses all further changes, which leaves the store as a crash would.
 func (d *Disk) abandon(cause error) {
 	d.changing.Lock()
 	defer d.changing.Unlock()
@@ -103,6 +105,7 @@ func (d *Disk) abandon(cause error) {
 	}
 }
 
+// change runs apply, unless the Disk is read-only or abandoned.
 func (d *Disk) change(apply func() error) error {
 	d.changing.Lock()
 	defer d.changing.Unlock()
@@ -112,12 +115,12 @@ func (d *Disk) change(apply func() error) error {
 	return apply()
 }
 
-// outside reports whether path is in a separate WAL directory. A copied store
-// shares that with its original, so tamp only ever reads there.
+// outside reports whether path is in a separate WAL directory. A copied store shares that
+// directory with its original, so tamp only reads there.
 func (d *Disk) outside(path string) bool { return filepath.Dir(path) != d.dir.Path }
 
-// Open opens a file for reading. Pebble asks for a sequential one on behalf of one
-// iterator.
+// Open opens a file for reading. Pebble sets sequential for a file that only one iterator
+// will read, which can then be buffered.
 func (d *Disk) Open(path string, sequential bool) (*File, error) {
 	f, err := os.Open(path)
 	if err != nil {
@@ -136,7 +139,7 @@ func (d *Disk) Open(path string, sequential bool) (*File, error) {
 	return file, nil
 }
 
-// Create makes a file, in place of any of that name.
+// Create creates a file with the store's owner, replacing any file of that name.
 func (d *Disk) Create(path string) (*File, error) {
 	kind := pebbledir.Classify(filepath.Base(path)).Kind
 	file := &File{disk: d, data: holdsData(kind), discard: d.outside(path)}
@@ -148,7 +151,8 @@ func (d *Disk) Create(path string) (*File, error) {
 		}
 		return err
 	})
-	if file.reader = file.file; file.data {
+	file.reader = file.file
+	if file.data {
 		size := writeSize
 		// A rate is kept block by block, and MayRefuse goes by the size of Pebble's own writes.
 		if d.pacer != nil || kind == pebbledir.BlobFile {
@@ -159,6 +163,8 @@ func (d *Disk) Create(path string) (*File, error) {
 	return file, err
 }
 
+// createOwned creates a file under a temporary name, gives it the access rules, and
+// renames it. A crash therefore leaves no file that the owner cannot open.
 func createOwned(path string, access disk.Access) (*os.File, error) {
 	temp := filepath.Join(filepath.Dir(path), tempFileName)
 	if err := os.Remove(temp); err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -179,7 +185,7 @@ func createOwned(path string, access disk.Access) (*os.File, error) {
 	return f, nil
 }
 
-// Remove deletes a file.
+// Remove deletes a file, unless it is outside the store's directory.
 func (d *Disk) Remove(path string) error {
 	if d.outside(path) {
 		return nil
@@ -205,7 +211,8 @@ func (d *Disk) Rename(from, to string) error {
 	})
 }
 
-// admit holds n bytes of a table to the rate, the free space and the context.
+// admit waits until the rate allows n more bytes of a table. It fails if the job is
+// cancelled or the disk stays too full, except during a flush.
 func (d *Disk) admit(n int) error {
 	err := d.pacer.Wait(d.ctx, n)
 	if d.flushing.Load() {
@@ -216,7 +223,8 @@ func (d *Disk) admit(n int) error {
 	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.allowance -= int64(n); d.allowance >= 0 {
+	d.allowance -= int64(n)
+	if d.allowance >= 0 {
 		return nil
 	}
 	need := d.reserve + int64(n)
@@ -244,6 +252,7 @@ func (d *Disk) replayedLogs() []string {
 	return slices.Collect(maps.Keys(d.replayed))
 }
 
+// holdsData reports whether files of this kind are tables or blob files.
 func holdsData(kind pebbledir.Kind) bool {
 	return kind == pebbledir.TableFile || kind == pebbledir.BlobFile
 }

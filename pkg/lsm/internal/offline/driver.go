@@ -23,9 +23,10 @@ const (
 	NoStall = 1 << 20
 )
 
-// Driver is one major version of Pebble.
+// Driver opens stores with one major version of Pebble. Its two values are in
+// pkg/lsm/open.go and pkg/lsm/lsmv1/open.go.
 type Driver struct {
-	// Accept refuses the formats that are the other driver's.
+	// Accept fails for a store that needs the other driver.
 	Accept func(dir pebbledir.Dir) error
 	// NoZstd is why this build cannot use zstd, or nil.
 	NoZstd error
@@ -57,7 +58,7 @@ type DB interface {
 	compactor.DB
 	// CheckTable verifies the checksum of every block in a table file.
 	CheckTable(path string) error
-	// Write applies the markers atomically and flushes them.
+	// Write applies the no-op writes atomically and flushes them.
 	Write(writes []NoOpWrite) error
 	Close() error
 }

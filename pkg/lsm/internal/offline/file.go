@@ -8,8 +8,8 @@ import (
 	"os"
 )
 
-// File is a file of a Disk. It has the methods of Pebble's vfs.File, but for
-// v2's Stat.
+// File is a file that a Disk has opened. It has the methods of Pebble's vfs.File, except
+// that v2's Stat has another result type.
 type File struct {
 	file *os.File
 	disk *Disk
@@ -24,9 +24,9 @@ type File struct {
 
 func (f *File) Read(p []byte) (int, error) { return f.file.Read(p) }
 
-// ReadAt stops a cancelled scan even amid tombstones, which an iterator passes
-// without returning. It never fails a compaction's reads: a write error is the
-// better trodden way out of one.
+// ReadAt reads from the file. On a read-only Disk it fails after a cancel, which stops a
+// scan even among tombstones that an iterator passes without returning. It never fails the
+// reads of a compaction, because Pebble's handling of write errors is better tested.
 func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	if f.data {
 		if err := f.disk.ctx.Err(); err != nil && f.disk.readOnly {
@@ -48,7 +48,7 @@ func (f *File) Write(p []byte) (n int, err error) {
 	return n, err
 }
 
-// WriteAt is used only by Pebble's cache of remote storage.
+// WriteAt always fails. Only Pebble's cache of remote storage uses it.
 func (f *File) WriteAt([]byte, int64) (int, error) { return 0, errReadOnly }
 
 // Sync makes the file durable.
@@ -69,22 +69,22 @@ func (f *File) flush() error {
 	return f.writer.Flush()
 }
 
-// SyncData is Sync.
+// SyncData does the same as Sync.
 func (f *File) SyncData() error { return f.Sync() }
 
-// SyncTo is a hint, and says that it made nothing durable.
+// SyncTo does nothing, and reports that it made nothing durable.
 func (*File) SyncTo(int64) (fullSync bool, err error) { return false, nil }
 
-// Preallocate takes no space: the disk may have none to spare.
+// Preallocate does nothing, because the disk may have no space to spare.
 func (*File) Preallocate(_, _ int64) error { return nil }
 
-// Prefetch is a hint.
+// Prefetch does nothing, since it is only a hint.
 func (*File) Prefetch(_, _ int64) error { return nil }
 
 // Stat describes the file.
 func (f *File) Stat() (fs.FileInfo, error) { return f.file.Stat() }
 
-// Fd is the file's descriptor.
+// Fd returns the file's descriptor.
 func (f *File) Fd() uintptr { return f.file.Fd() }
 
 // Close closes the file.

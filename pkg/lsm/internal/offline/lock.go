@@ -13,7 +13,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// lockTimeout outlasts a holder that is just exiting.
+// lockTimeout is how long to wait for the lock. It is long enough for a holder that is
+// just exiting.
 const lockTimeout = 300 * time.Millisecond
 
 var errLocked = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is open in another process, or elsewhere in this one; "+

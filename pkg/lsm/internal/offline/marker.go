@@ -10,15 +10,16 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
-// NoOpWrite is a write that changes no content: a delete of Key, followed by a set
-// to Value if the key is Live. It is safe only while nobody else writes, and
-// only under the bytewise comparer.
+// NoOpWrite is a write that changes no content, but makes Pebble rewrite the table under
+// it. It deletes Key, and then sets it to Value again if the key is Live. It is safe only
+// while nobody else writes, and only under the bytewise comparer.
 type NoOpWrite struct {
 	Key, Value []byte
 	Live       bool
 }
 
-// stepRunner is compactor.StepRunner for a closed store, whose Disk does the pacing and guarding.
+// stepRunner implements compactor.StepRunner for a closed store. Its Disk keeps the rate
+// and watches the free space.
 type stepRunner struct {
 	db      DB
 	disk    *Disk
@@ -36,6 +37,7 @@ func (r stepRunner) Compact(ctx context.Context, span compactor.Span, _ int64) e
 	return r.db.Compact(ctx, span)
 }
 
+// Force makes one no-op write into each table, and flushes them.
 func (r stepRunner) Force(_ context.Context, tables []compactor.Table) (compactor.Span, error) {
 	iter, err := r.db.NewIterator(false)
 	if err != nil {
@@ -57,8 +59,9 @@ func (r stepRunner) Force(_ context.Context, tables []compactor.Table) (compacto
 	return compactor.Span{Start: writes[0].Key, End: writes[len(writes)-1].Key}, r.db.Write(writes)
 }
 
-// noOpWriteFor prefers a key that does not exist: a second version of a live key,
-// if a kill left it there, could outlive the owner's SingleDelete.
+// noOpWriteFor returns a no-op write within the table's range. It prefers a key that does
+// not exist: if a kill left a second version of a live key behind, that version could
+// outlive the owner's SingleDelete.
 func noOpWriteFor(iter compactor.Iterator, t compactor.Table) (NoOpWrite, error) {
 	for key := successor(t.Start); bytes.Compare(key, t.End) < 0; key = successor(key) {
 		if write, err := noOpWriteAt(iter, key); err != nil || !write.Live {
@@ -68,6 +71,7 @@ func noOpWriteFor(iter compactor.Iterator, t compactor.Table) (NoOpWrite, error)
 	return noOpWriteAt(iter, t.Start)
 }
 
+// noOpWriteAt returns the write that leaves key as it is now.
 func noOpWriteAt(iter compactor.Iterator, key []byte) (NoOpWrite, error) {
 	iter.SetBounds(key, successor(key))
 	if !iter.First() {
@@ -77,7 +81,7 @@ func noOpWriteAt(iter compactor.Iterator, key []byte) (NoOpWrite, error) {
 	return NoOpWrite{Key: key, Value: bytes.Clone(value), Live: true}, err
 }
 
-// successor is the next key in bytewise order.
+// successor returns the next key in bytewise order.
 func successor(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 // Batch is either version's *pebble.Batch, whose write options are O.
@@ -86,7 +90,7 @@ type Batch[O any] interface {
 	Set(key, value []byte, _ *O) error
 }
 
-// Fill adds markers to a batch.
+// Fill adds the no-op writes to a batch.
 func Fill[O any](batch Batch[O], writes []NoOpWrite) error {
 	for _, write := range writes {
 		err := batch.Delete(write.Key, nil)

@@ -7,18 +7,20 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// compressionNames are those of an OPTIONS file.
+// compressionNames maps each compression to its name in an OPTIONS file.
 var compressionNames = map[store.Compression]string{
 	store.NoCompression: "NoCompression", store.Snappy: "Snappy", store.Zstd: "ZSTD", store.MinLZ: "MinLZ",
 }
 
-// applyTargetLayout makes a migration's target the store's options, from which all else
-// follows. They also replace the OPTIONS file, or the next job would undo this one.
+// applyTargetLayout puts a migration's layout into the options that the store will be
+// opened with. Those also replace the OPTIONS file, because the next job would otherwise
+// undo the migration. It does nothing in other modes.
 func (s *storeHandle) applyTargetLayout(req store.Request) error {
 	if req.Mode != store.Migrate {
 		return nil
 	}
-	want, options := req.Layout, s.dir.Options
+	want := req.Layout
+	options := s.dir.Options
 	if want.Compression == store.MinLZ && s.dir.NeedsV1() {
 		return compactor.ErrNoMinLZ
 	}
@@ -29,7 +31,8 @@ func (s *storeHandle) applyTargetLayout(req store.Request) error {
 	case want.BloomBits == store.NoBloom:
 		options = options.WithLevels("filter_policy", "none")
 	case want.BloomBits > 0:
-		options, s.bloomBits = options.WithLevels("filter_policy", bloomPolicy), want.BloomBits
+		options = options.WithLevels("filter_policy", bloomPolicy)
+		s.bloomBits = want.BloomBits
 	}
 	if want.BlockSize > 0 {
 		options = options.WithLevels("block_size", strconv.Itoa(want.BlockSize))
@@ -46,8 +49,8 @@ func (s *storeHandle) applyTargetLayout(req store.Request) error {
 	return checkOptions(s.dir, s.driver.NoZstd)
 }
 
-// targetOf leaves the size of filters alone unless it is asked for, since the
-// owner's own choice is not recorded.
+// targetOf returns the target of a migration. Unless want sets the size of filters, any
+// size matches, because the owner's choice is not recorded.
 func targetOf(shape compactor.Shape, want store.Layout) (*compactor.Target, error) {
 	for i, level := range shape.Layouts {
 		if want.BloomBits == 0 && level.BloomBits > 0 {

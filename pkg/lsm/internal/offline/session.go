@@ -14,10 +14,11 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// storeHandle is one call's hold on a store that tamp understands.
+// storeHandle holds a store's lock, and what is known about the store, for the length of
+// one call.
 type storeHandle struct {
 	driver Driver
-	// lock is nil for a store without a LOCK file, until claim.
+	// lock is nil for a store without a LOCK file, until createLock makes one.
 	lock *os.File
 
 	// These are as found under the lock. dir.Path is free of links.
@@ -25,7 +26,7 @@ type storeHandle struct {
 	wal   pebbledir.WAL
 	files []pebbledir.File
 	size  int64
-	// access is that of the MANIFEST, which every new file gets.
+	// access holds the MANIFEST's owner and permissions, which every new file gets.
 	access disk.Access
 	// refusal is why the store may be read but not compacted, or nil.
 	refusal error
@@ -35,7 +36,7 @@ type storeHandle struct {
 	optionsChanged bool
 }
 
-// purpose is what a session is for.
+// purpose says what a handle is for, which decides how the store is locked.
 type purpose int
 
 const (
@@ -43,18 +44,18 @@ const (
 	toRead purpose = iota
 	// toReadUnlocked takes no lock, so the owner may change the files meanwhile.
 	toReadUnlocked
-	// toCompact takes the lock alone.
+	// toCompact takes the lock exclusively.
 	toCompact
 )
 
-// openHandle locks the store and makes the checks that need no Pebble. It changes
-// nothing.
+// openHandle locks the store and makes the checks that do not need Pebble. It changes
+// nothing. The caller must call end.
 func openHandle(ctx context.Context, driver Driver, path string, purpose purpose) (_ *storeHandle, err error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
 	// Another engine's LOCK is not ours to take, so look first. A running owner's
-	// files can seem damaged for an instant, so that verdict waits for the lock.
+	// files can seem damaged for an instant, so damage is reported only under the lock.
 	if _, err := pebbledir.Identify(path); err != nil && !errors.Is(err, store.CodeDamaged) {
 		return nil, err
 	}
@@ -83,6 +84,8 @@ func openHandle(ctx context.Context, driver Driver, path string, purpose purpose
 	return s, nil
 }
 
+// examine fills in the handle from the store's files. It fails for a store that tamp
+// cannot read, and sets refusal for one that tamp must not write.
 func (s *storeHandle) examine(path string) (err error) {
 	if s.dir, err = pebbledir.Identify(path); err != nil {
 		return err
@@ -115,18 +118,19 @@ func (s *storeHandle) examine(path string) (err error) {
 	return nil
 }
 
+// end releases the lock.
 func (s *storeHandle) end() {
 	if s.lock != nil {
 		unlock(s.lock)
 	}
 }
 
-// createLock makes the LOCK file that a copied store may lack, and takes it.
+// createLock creates and takes the LOCK file if the store has none, as a copy may not.
 func (s *storeHandle) createLock(ctx context.Context) error {
 	if s.lock != nil {
 		return nil
 	}
-	// Any owner that has come since begin has made the file itself.
+	// Any owner that has started since openHandle has made the file itself.
 	f, err := os.OpenFile(filepath.Join(s.dir.Path, "LOCK"), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o600)
 	if errors.Is(err, fs.ErrExist) {
 		return errLocked
@@ -140,6 +144,7 @@ func (s *storeHandle) createLock(ctx context.Context) error {
 	return err
 }
 
+// newDisk returns a Disk for one opening of the store.
 func (s *storeHandle) newDisk(ctx context.Context, readOnly bool) *Disk {
 	return &Disk{
 		ctx: ctx, dir: s.dir, access: s.access, readOnly: readOnly,
@@ -147,11 +152,12 @@ func (s *storeHandle) newDisk(ctx context.Context, readOnly bool) *Disk {
 	}
 }
 
-// read runs use on the store opened read-only. What fails there for no reason of
-// the system's is damage.
+// read opens the store read-only and calls use. An error that neither the operating system
+// nor a cancel explains is reported as damage.
 func (s *storeHandle) read(ctx context.Context, use func(DB, *Disk) error) error {
 	config := s.ownersConfig(nil)
-	config.ReadOnly, config.Disk = true, s.newDisk(ctx, true)
+	config.ReadOnly = true
+	config.Disk = s.newDisk(ctx, true)
 	err := s.open(config, func(db DB) error { return use(db, config.Disk) })
 	errno, _ := errors.AsType[syscall.Errno](err)
 	switch code := store.CodeOf(err); {
@@ -163,8 +169,9 @@ func (s *storeHandle) read(ctx context.Context, use func(DB, *Disk) error) error
 	return err
 }
 
-// open runs use on the open store, and closes it. If Pebble panics or gives up,
-// the database cannot be closed; it is cut off from the disk and left behind.
+// open opens the store, calls use, and closes the store. If Pebble panics or calls Fatalf,
+// the database cannot be closed. Its Disk is then abandoned, and its goroutines are left
+// behind.
 func (s *storeHandle) open(config Config, use func(DB) error) error {
 	d := config.Disk
 	done := make(chan error, 1)

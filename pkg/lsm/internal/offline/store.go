@@ -14,7 +14,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// smallStore is the size up to which a scan is too quick to be worth avoiding.
+// smallStore is the size up to which Inspect always scans, because that is quick.
 const smallStore = 32 << 20
 
 // Store is a closed Pebble store. It is open only for the length of a call.
@@ -24,7 +24,7 @@ type Store struct {
 	compacting atomic.Bool
 }
 
-// New does no I/O.
+// New returns the store at path. It does no I/O.
 func New(driver Driver, path string) *Store { return &Store{driver: driver, path: path} }
 
 // Check makes every quick refusal that Compact would, and changes nothing.
@@ -48,6 +48,7 @@ func (c *Store) Preflight(ctx context.Context, req store.Request) error {
 	return err
 }
 
+// check opens the store read-only, and returns the error with which req would be refused.
 func (c *Store) check(ctx context.Context, purpose purpose, req store.Request) error {
 	s, err := openHandle(ctx, c.driver, c.path, purpose)
 	if err != nil {
@@ -133,7 +134,8 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	}
 	err = c.inspectTables(ctx, exact, &info)
 	if !exact && (errors.Is(err, store.CodeLocked) || errors.Is(err, store.CodeUnsupported)) {
-		info.Notes, err = append(info.Notes, "levels and garbage are unknown: "+err.Error()), nil
+		info.Notes = append(info.Notes, "levels and garbage are unknown: "+err.Error())
+		err = nil
 	}
 	if err != nil {
 		return store.Info{}, err
@@ -141,6 +143,7 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	return info, nil
 }
 
+// inspectTables adds the levels, their layouts and the garbage to info.
 func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info) error {
 	s, err := openHandle(ctx, c.driver, c.path, toRead)
 	if err != nil {
@@ -156,7 +159,8 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 		if err != nil {
 			return err
 		}
-		info.Reclaimable, info.Exact = min(dead.bytes+found.obsolete, info.Size), dead.exact
+		info.Reclaimable = min(dead.bytes+found.obsolete, info.Size)
+		info.Exact = dead.exact
 		if !dead.exact {
 			info.Notes = append(info.Notes, "overwritten versions are not counted; an exact inspection finds them")
 		}
@@ -179,7 +183,7 @@ func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info)
 	})
 }
 
-// discountLinks takes from the reclaimable bytes what links would keep on the disk
+// discountLinks subtracts from the reclaimable bytes what links would keep on the disk
 // after a rewrite.
 func (s *storeHandle) discountLinks(ctx context.Context, db DB, found inventory, info *store.Info) error {
 	if !slices.ContainsFunc(found.tables, func(t compactor.Table) bool { return t.Linked }) {
@@ -197,7 +201,7 @@ func (s *storeHandle) discountLinks(ctx context.Context, db DB, found inventory,
 	return err
 }
 
-// garbage is dead bytes in tables and unflushed logs.
+// garbage is the size of the dead data in tables and unflushed logs.
 type garbage struct {
 	bytes int64
 	// exact is set when a scan found it; otherwise there may be much more.

@@ -7,17 +7,18 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 )
 
-// inventory is what a read-only opening shows.
+// inventory lists what a store holds, as found by opening it read-only.
 type inventory struct {
 	tables []compactor.Table
-	// logs are the paths of those with writes that are in no table.
+	// logs holds the paths of the logs whose writes are in no table yet.
 	logs []string
-	// unflushed is the bytes of the writes that are only in logs, and obsolete
-	// those that Pebble deletes on opening.
+	// unflushed is the size of the writes that are only in logs. obsolete is the size of
+	// what Pebble deletes when it opens the store.
 	unflushed, obsolete int64
 }
 
-// inventory lists the tables, and refuses those that tamp does not understand.
+// takeInventory lists the store's tables, logs and obsolete files. It fails if tamp could
+// not reproduce a table.
 func (s *storeHandle) takeInventory(db DB, d *Disk) (found inventory, err error) {
 	if found.tables, err = db.Tables(); err != nil {
 		return inventory{}, err
@@ -53,7 +54,7 @@ func (s *storeHandle) takeInventory(db DB, d *Disk) (found inventory, err error)
 	return found, checkFilters(db, found.tables)
 }
 
-// onDisk is a DB whose tables count what their files take.
+// onDisk is a DB whose tables' sizes include the dead parts of their files.
 type onDisk struct {
 	DB
 	files []pebbledir.File

@@ -17,9 +17,10 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// locking makes looking for a LOCK file's descriptor and opening it one act.
+// locking is held from the search for a LOCK file's descriptor until the file is opened.
 var locking sync.Mutex
 
+// tryLock takes a lock that conflicts with Pebble's, or fails at once with errLocked.
 func tryLock(path string, exclusive bool) (*os.File, error) {
 	locking.Lock()
 	defer locking.Unlock()
@@ -28,9 +29,11 @@ func tryLock(path string, exclusive bool) (*os.File, error) {
 	if openHere(path) {
 		return nil, errLocked
 	}
-	flag, request := os.O_RDONLY, unix.Flock_t{Type: unix.F_RDLCK}
+	flag := os.O_RDONLY
+	request := unix.Flock_t{Type: unix.F_RDLCK}
 	if exclusive {
-		flag, request.Type = os.O_RDWR, unix.F_WRLCK
+		flag = os.O_RDWR
+		request.Type = unix.F_WRLCK
 	}
 	f, err := os.OpenFile(path, flag|unix.O_NONBLOCK, 0)
 	if err != nil {
@@ -46,6 +49,7 @@ func tryLock(path string, exclusive bool) (*os.File, error) {
 	return f, nil
 }
 
+// openHere reports whether this process has the file at path open.
 func openHere(path string) bool {
 	var file, open unix.Stat_t
 	if unix.Stat(path, &file) != nil {
@@ -85,8 +89,9 @@ func checkWritable(dir string, owner disk.Owner) error {
 // renameOpen gives an open file a new name.
 func renameOpen(f *os.File, path string) (*os.File, error) { return f, os.Rename(f.Name(), path) }
 
-// unlock does not leave it to the close: a child that this process is just
-// starting shares the descriptor for a moment, and would keep the lock.
+// unlock releases the lock and closes the file. Closing alone is not enough: a child that
+// this process is just starting shares the descriptor for a moment, and would keep the
+// lock.
 func unlock(f *os.File) {
 	_ = unix.FcntlFlock(f.Fd(), setLock, &unix.Flock_t{Type: unix.F_UNLCK})
 	_ = f.Close() // nothing was written to it

@@ -26,7 +26,8 @@ func tryLock(path string, _ bool) (*os.File, error) {
 	return os.NewFile(uintptr(handle), path), nil
 }
 
-// checkWritable leaves it to the first write: files inherit their access rules.
+// checkWritable checks nothing on Windows, where new files inherit their access rules. The
+// first write reports any lack of access.
 func checkWritable(string, disk.Owner) error { return nil }
 
 // renameOpen gives an open file a new name, for which Windows needs it closed.

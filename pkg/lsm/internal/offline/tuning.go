@@ -12,11 +12,12 @@ import (
 
 const (
 	maxConcurrency = 4
-	// minTableSize keeps a full disk from breeding thousands of tiny tables.
+	// minTableSize keeps a job on a full disk from writing thousands of tiny tables.
 	minTableSize = 32 << 10
 )
 
-// ownersConfig is the owner's options, with the filters that tables show.
+// ownersConfig returns the owner's options as a Config. The size of filters is inferred
+// from tables, since the options do not record it.
 func (s *storeHandle) ownersConfig(tables []compactor.Table) Config {
 	dir := s.dir
 	config := Config{Dir: dir, WAL: s.wal, Concurrency: min(runtime.GOMAXPROCS(0), maxConcurrency)}
@@ -31,9 +32,10 @@ func (s *storeHandle) ownersConfig(tables []compactor.Table) Config {
 	return config
 }
 
-// fitIntoRoom sends tables down through every level and has them cut small on the way.
-// Pebble ends a table once it spans ten times the target size of data two levels
-// down, and that bounds the step which merges it into the bottom.
+// fitIntoRoom makes steps small enough for room bytes of free space. It sends tables down
+// through every level, and has them cut small on the way. Pebble ends a table once it
+// overlaps ten times its target size two levels down, which bounds the step that merges it
+// into the bottom.
 func (c *Config) fitIntoRoom(storeSize, room int64) {
 	// Pebble counts target sizes from the base level, which follows the store's
 	// size. Bottom tables keep the size they would have had.
@@ -46,12 +48,13 @@ func (c *Config) fitIntoRoom(storeSize, room int64) {
 	for level := 1; level < compactor.Bottom; level++ {
 		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), minTableSize)
 	}
-	c.BaseLevelSize, c.Concurrency = 1, 1
+	c.BaseLevelSize = 1
+	c.Concurrency = 1
 }
 
-// addIntermediateLevel keeps level 0 from merging straight into the bottom, as it does in a small
-// store. One wide table would make that a single step, which rewrites
-// everything, and which a cancel undoes.
+// addIntermediateLevel keeps level 0 from merging straight into the bottom, as it does in
+// a small store. One wide table would make that a single step, which rewrites everything
+// and is lost on a cancel.
 func (c *Config) addIntermediateLevel(storeSize int64) {
 	const steps = 16
 	c.BaseLevelSize = storeSize / 2
@@ -59,14 +62,14 @@ func (c *Config) addIntermediateLevel(storeSize int64) {
 	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, storeSize/steps/10), minTableSize)
 }
 
-// narrowTables has level 0 cut into pieces that each lie over about one bottom table,
-// so that garbage in one place takes few clean neighbours along. In a larger
-// store than this is for, they would not matter.
+// narrowTables has level 0 cut into pieces that each lie over about one bottom table, so
+// that few clean tables are rewritten along with the garbage. It is meant for stores with
+// one level above the bottom; in larger ones those tables do not matter.
 func (c *Config) narrowTables() {
 	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, c.Levels[2].TableSize/10), minTableSize)
 }
 
-// optionsLayout is what the OPTIONS file says of a level's layout.
+// optionsLayout returns what the OPTIONS file says about a level's layout.
 func optionsLayout(options pebbledir.Options, level int) store.Layout {
 	compression, _ := options.Level(level, "compression")
 	blockSize, _ := options.Level(level, "block_size")

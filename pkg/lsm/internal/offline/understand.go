@@ -17,6 +17,7 @@ const (
 	filterProbes = 16
 )
 
+// needsOwner returns the error for a store that depends on code which only its owner has.
 func needsOwner(what, name string) error {
 	return store.Errorf(store.CodeUnsupported, "the store uses the %s %q, which only its owner's code has; "+
 		"compact it online by embedding tamp in the owner with lsm.Attach", what, name)
@@ -72,9 +73,10 @@ func checkTables(tables []compactor.Table, noZstd error) error {
 	return nil
 }
 
-// checkFilters finds an owner who kept the default comparer's name but gave it a
-// Split. Its filters hold prefixes; tamp's would hold whole keys, and hide them
-// from the owner's prefix seeks. Such filters deny keys that exist.
+// checkFilters refuses a store whose owner kept the default comparer's name but gave it a
+// Split function. The owner's filters hold prefixes. tamp's would hold whole keys, which
+// the owner's prefix seeks would then miss. Such a store is recognised by a filter that
+// denies a key which exists.
 func checkFilters(db compactor.DB, tables []compactor.Table) (err error) {
 	filtered := compactor.Select(tables, func(t compactor.Table) bool { return t.FilterSize > 0 })
 	iter, err := db.NewIterator(false)

@@ -123,6 +123,7 @@ func (g CloseGuard) beginHold() {
 	}()
 }
 
+// release ends one use of the hold. After the last, it waits until Close may go on.
 func (g CloseGuard) release(h *hold) {
 	g.validated.L.Lock()
 	h.users--

@@ -11,7 +11,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// compaction is one call of Compact.
+// compaction holds the state of one call of Compact.
 type compaction struct {
 	*Shard
 	req    store.Request
@@ -19,7 +19,8 @@ type compaction struct {
 	result store.Result
 }
 
-// run does the job. openCtx is cancelled when the database's Close begins.
+// run flushes, plans, compacts, and fills in the result. openCtx is cancelled when the
+// database's Close begins.
 func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 	// These come before the flush, so that a refusal changes nothing.
 	if _, err := c.goal(c.req); err != nil {
@@ -55,7 +56,8 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 		return err
 	}
 	after, pinned, err := measureSettled(ctx, c.db)
-	c.result.After, c.result.Pinned = after.size, min(pinned+plan.Pinned+c.result.Pinned, after.size)
+	c.result.After = after.size
+	c.result.Pinned = min(pinned+plan.Pinned+c.result.Pinned, after.size)
 	if err != nil {
 		return err
 	}
@@ -79,6 +81,8 @@ func (c *compaction) run(ctx, openCtx context.Context) (err error) {
 
 func (c *compaction) note(text string) { c.result.Notes = append(c.result.Notes, text) }
 
+// rewrite runs the plan. If the job is skipped, it only adds notes on what could not be
+// done.
 func (c *compaction) rewrite(ctx context.Context, runner *stepRunner, plan compactor.Plan) error {
 	if c.result.Skipped != "" {
 		switch {
@@ -98,14 +102,16 @@ func (c *compaction) rewrite(ctx context.Context, runner *stepRunner, plan compa
 		return err
 	}
 	c.meter.Reach(plan.Bytes)
-	c.result.Notes, c.result.Written = notes, runner.compacted()
+	c.result.Notes = notes
+	c.result.Written = runner.compacted()
 	if plan.Snapshot != 0 {
 		c.result.Pinned, err = c.keptForSnapshots(plan)
 	}
 	return err
 }
 
-// keptForSnapshots is the garbage that the job's own tables had to keep.
+// keptForSnapshots returns the size of the garbage that the job's new tables had to keep
+// for open snapshots.
 func (c *compaction) keptForSnapshots(plan compactor.Plan) (int64, error) {
 	tables, err := c.db.Tables()
 	var newest uint64
@@ -121,9 +127,9 @@ func (c *compaction) keptForSnapshots(plan compactor.Plan) (int64, error) {
 	return int64(pinned), err
 }
 
-// verified reads one snapshot before and after rewrite, if the request asks for
-// it. The owner's writes meanwhile are newer than the snapshot, and leave it
-// be, but for an Excise.
+// verified calls rewrite. If the request asks for verification, it compares the digests of
+// one snapshot before and after. The owner's writes in between are newer than the snapshot
+// and do not change it, except for an Excise.
 func (c *compaction) verified(ctx context.Context, rewrite func() error) (err error) {
 	if !c.req.Verify {
 		return rewrite()

@@ -17,7 +17,8 @@ import (
 // MinSlots is the least number of compactions that prepared options allow at once.
 const MinSlots = 2
 
-// Also is an event handler that calls the owner's, if there is one, and then ours.
+// Also returns an event handler that calls the owner's handler, if there is one, and then
+// ours.
 func Also[Info any](owners, ours func(Info)) func(Info) {
 	return func(info Info) {
 		if owners != nil {
@@ -27,16 +28,16 @@ func Also[Info any](owners, ours func(Info)) func(Info) {
 	}
 }
 
-// Gates are those of all databases that share one prepared Options value.
+// Gates holds the gates of all databases that were opened with one prepared Options value.
 type Gates struct {
 	mu    sync.Mutex
 	byDir map[string]*Gate
-	// running counts the compactions under each job number. Databases number
-	// theirs apart, and events do not say whose they are.
+	// running counts the compactions that have each job number. Every database numbers its
+	// own jobs, and events do not say which database they come from.
 	running map[int]int
 }
 
-// For is the gate of the database in dir.
+// For returns the gate of the database in dir.
 func (g *Gates) For(dir string) *Gate {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -49,10 +50,10 @@ func (g *Gates) For(dir string) *Gate {
 	return g.byDir[dir]
 }
 
-// Began hears that a compaction has started.
+// Began records that a compaction has started.
 func (g *Gates) Began(job int) { g.count(job, 1) }
 
-// Ended hears that a compaction has ended.
+// Ended records that a compaction has ended.
 func (g *Gates) Ended(job int) { g.count(job, -1) }
 
 func (g *Gates) count(job, change int) {
@@ -61,33 +62,37 @@ func (g *Gates) count(job, change int) {
 	if g.running == nil {
 		g.running = map[int]int{}
 	}
-	if g.running[job] += change; g.running[job] <= 0 {
+	g.running[job] += change
+	if g.running[job] <= 0 {
 		delete(g.running, job)
 	}
 }
 
+// jobs returns the numbers of the running compactions.
 func (g *Gates) jobs() []int {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return slices.Collect(maps.Keys(g.running))
 }
 
-// Gate stands before every write of one database's compactions. It lets all pass
-// unless a job is running. Flushes and the log never meet it.
+// Gate paces and stops the writes of one database's compactions while a job is running. At
+// other times it lets every write through. Flushes and log writes do not pass through it.
 type Gate struct {
 	gates *Gates
 	job   atomic.Pointer[gateJob]
-	// unpaced lifts the rate.
+	// unpaced suspends the rate while the owner's writes are close to stalling.
 	unpaced atomic.Bool
 }
 
+// gateJob holds the context and the rate of the running job.
 type gateJob struct {
 	ctx   context.Context
 	pacer *ratelimit.Pacer
-	// slice is the most bytes in one wait, so that hurry soon takes effect.
+	// slice is the most bytes to wait for at once, so that unpaced soon takes effect.
 	slice int
 }
 
+// open subjects the compactions' writes to ctx and to the rate, until close is called.
 func (g *Gate) open(ctx context.Context, rate int64) {
 	g.unpaced.Store(false)
 	g.job.Store(&gateJob{ctx: ctx, pacer: ratelimit.New(rate), slice: int(min(max(cmp.Or(rate, math.MaxInt32)/50, 1), 1<<20))})
@@ -113,8 +118,8 @@ func (g *Gate) Write(file File, writeback *disk.Writeback, p []byte) (int, error
 	return n, err
 }
 
-// Admit holds a write of n bytes to the job's rate, and refuses it once the job
-// is cancelled. Pebble starts an automatic compaction that was refused again.
+// Admit waits until the job's rate allows a write of n bytes. It returns false once the
+// job is cancelled. If that stops an automatic compaction, Pebble starts it again.
 func (g *Gate) Admit(n int) bool {
 	for n > 0 {
 		job := g.job.Load()
@@ -145,7 +150,8 @@ func (g *Gate) quiesce(db DB) {
 			return
 		case active > len(running): // one has yet to announce its start, or is clearing up
 		case !listed:
-			cancelledJobs, listed = running, true
+			cancelledJobs = running
+			listed = true
 		case !slices.ContainsFunc(cancelledJobs, func(job int) bool { return slices.Contains(running, job) }):
 			return
 		}

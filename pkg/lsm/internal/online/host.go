@@ -15,7 +15,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// stepRunner is compactor.StepRunner for an open database.
+// stepRunner implements compactor.StepRunner for a database that its owner is using.
 type stepRunner struct {
 	// openCtx is cancelled when the database's Close begins.
 	openCtx context.Context
@@ -26,9 +26,11 @@ type stepRunner struct {
 	// gate is nil unless the options were prepared.
 	gate *Gate
 
-	start        int64 // Stats.Compacted
-	received     int64 // Stats.Received at the last look
-	lastSeen     time.Time
+	start    int64 // Stats.Compacted
+	received int64 // Stats.Received at the last look
+	// lastSeen is when a write by the owner was last noticed.
+	lastSeen time.Time
+	// yieldToOwner makes each step wait briefly for Pebble's own compactions.
 	yieldToOwner atomic.Bool
 }
 
@@ -37,8 +39,9 @@ func newStepRunner(openCtx context.Context, db DB, rate int64) *stepRunner {
 	return &stepRunner{openCtx: openCtx, db: db, rate: rate, pacer: ratelimit.New(rate), start: stats.Compacted, received: stats.Received}
 }
 
-// attach puts the database's compactions under the job's rate and context, as far
-// as the options allow.
+// attach subjects the database's compactions to the job's rate and context until detach is
+// called. It also cancels the returned context if the disk gets too full. Without prepared
+// options it can do neither.
 func (r *stepRunner) attach(ctx context.Context, gates *Gates) (_ context.Context, detach func()) {
 	r.start = r.db.Stats().Compacted
 	if gates == nil {
@@ -67,7 +70,7 @@ func (r *stepRunner) attach(ctx context.Context, gates *Gates) (_ context.Contex
 	}
 }
 
-// compacted is what compactions have written since the job began.
+// compacted returns the bytes that compactions have written since the job began.
 func (r *stepRunner) compacted() (n int64) {
 	_ = compactor.CatchPanic(func() error { // the meter calls this from its own goroutine
 		n = max(r.db.Stats().Compacted-r.start, 0)
@@ -76,8 +79,8 @@ func (r *stepRunner) compacted() (n int64) {
 	return n
 }
 
-// progress is compacted, spread over the pauses in which a job without a gate
-// pays for its steps.
+// progress returns the counter for the job's meter. Without a gate a job keeps its rate by
+// pausing after each step, so the counter then rises no faster than the rate.
 func (r *stepRunner) progress() func() int64 {
 	if r.gate != nil || r.rate == 0 {
 		return r.compacted
@@ -86,7 +89,8 @@ func (r *stepRunner) progress() func() int64 {
 	return func() int64 { return min(r.compacted(), int64(time.Since(start).Seconds()*float64(r.rate))) }
 }
 
-// flush does not wait for a flush that keeps failing, which Pebble repeats for ever.
+// flush writes the memtables to tables. It gives up on a flush that keeps failing, which
+// Pebble would repeat for ever.
 func (r *stepRunner) flush(ctx context.Context) error {
 	free, _, err := r.Free()
 	if err != nil {
@@ -116,7 +120,8 @@ func (r *stepRunner) flush(ctx context.Context) error {
 	return err
 }
 
-// Force uses range keys, since any point write could race with the owner's.
+// Force makes one no-op write into each table, and flushes them. It uses range keys,
+// because any point write could race with the owner's.
 func (r *stepRunner) Force(ctx context.Context, tables []compactor.Table) (compactor.Span, error) {
 	keys := make([][]byte, len(tables))
 	for i, t := range tables {
@@ -126,7 +131,7 @@ func (r *stepRunner) Force(ctx context.Context, tables []compactor.Table) (compa
 		return compactor.Span{}, err
 	}
 	err := r.flush(ctx)
-	r.received = r.db.Stats().Received // not the owner's
+	r.received = r.db.Stats().Received // Writing must not count these writes as the owner's.
 	return compactor.Span{Start: keys[0], End: keys[len(keys)-1]}, err
 }
 
@@ -137,8 +142,9 @@ func (r *stepRunner) Free() (free, kept int64, err error) {
 
 func (r *stepRunner) Pressure() string { return pressure(r.db.Stats()) }
 
-// pressure holds a job back only while Pebble itself is working on the cause.
-// With automatic compactions off, the job is the cure.
+// pressure returns why a job should wait, or the empty string. A job waits only while
+// Pebble itself is working on the cause. With automatic compactions off, nothing but the
+// job would remove it.
 func pressure(s Stats) string {
 	switch {
 	case s.Flushes > 0 && s.MemTables >= s.MemTableStop+s.MemTableSize:
@@ -149,16 +155,20 @@ func pressure(s Stats) string {
 	return ""
 }
 
+// Writing reports whether the owner has written within about the last second.
 func (r *stepRunner) Writing() bool {
 	const recentPeriod = time.Second // two steps may end at the same instant
 	if received := r.db.Stats().Received; received != r.received {
-		r.received, r.lastSeen = received, time.Now()
+		r.received = received
+		r.lastSeen = time.Now()
 	}
 	writing := time.Since(r.lastSeen) < recentPeriod
 	r.yieldToOwner.Store(writing && r.pacer == nil)
 	return writing
 }
 
+// Compact runs one step, and then waits as long as the rate and the owner's compactions
+// require.
 func (r *stepRunner) Compact(ctx context.Context, span compactor.Span, need int64) error {
 	before := r.compacted()
 	err := r.compactInPebble(ctx, span)
@@ -169,8 +179,8 @@ func (r *stepRunner) Compact(ctx context.Context, span compactor.Span, need int6
 	case err != nil:
 		return err
 	case r.gate == nil:
-		// Without a gate the step is paid for afterwards. The cap keeps the job from
-		// paying for the owner's own compactions.
+		// Without a gate the rate is kept by pausing after the step. The cap keeps the
+		// owner's own compactions from lengthening the pause.
 		err = r.pacer.Wait(ctx, int(min(r.compacted()-before, 2*need+1<<20)))
 	}
 	// Pebble's own compactions may be doing the next step's work. Queued behind

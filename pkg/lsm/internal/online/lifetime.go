@@ -37,6 +37,7 @@ func (l *lifetime) Close() {
 	l.running.Wait()
 }
 
+// enter counts a new call as running, or fails if the shard is closed.
 func (l *lifetime) enter() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -102,7 +103,8 @@ type reporter struct {
 	err error
 }
 
-// report must not be called concurrently.
+// report calls the callback, and waits until it returns or attachedCtx ends. It must not
+// be called concurrently.
 func (r *reporter) report(attachedCtx context.Context, progress store.Progress) {
 	if attachedCtx.Err() != nil || r.err != nil {
 		return

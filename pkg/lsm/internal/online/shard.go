@@ -14,7 +14,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// DB is an owner's open database.
+// DB is an owner's open database. It is implemented in pkg/lsm/attach.go and
+// pkg/lsm/lsmv1/attach.go.
 type DB interface {
 	compactor.DB
 	// Ready fails if the database is closed or read-only.
@@ -22,9 +23,10 @@ type DB interface {
 	Stats() Stats
 	// StartFlush gives a channel that is closed when the memtables are in tables.
 	StartFlush() (<-chan struct{}, error)
-	// WhyNoForce is why Mark must not be called, or empty.
+	// WhyNoForce returns why WriteNoOps must not be called, or the empty string.
 	WhyNoForce(tables []compactor.Table) string
-	// WriteNoOps unsets a range key that nobody sets, from each key to the next possible.
+	// WriteNoOps unsets a range key that nobody sets, from each key to the next possible
+	// key.
 	WriteNoOps(keys [][]byte) error
 	// Snapshot keeps the present content readable until release.
 	Snapshot() (content compactor.Source, release func() error)
@@ -33,7 +35,7 @@ type DB interface {
 	Dir() string
 }
 
-// Stats is what the engine needs of Pebble's metrics and options.
+// Stats holds what a job needs of Pebble's metrics and options.
 type Stats struct {
 	// Compacted counts the bytes that compactions have written, running ones too.
 	Compacted int64
@@ -68,8 +70,8 @@ type Shard struct {
 	compacting atomic.Bool
 }
 
-// New fails if the database's tables are not in the order of its comparer, as
-// when it was attached with other options than opened it.
+// New returns the shard of db. It fails if a table cannot be read with the comparer and
+// the merger in the options, as when those are not the options that opened the database.
 func New(db DB, comparer string, gates *Gates, guard CloseGuard) (*Shard, error) {
 	s := &Shard{lifetime: lifetime{guard: guard}, db: db, gates: gates}
 	s.shardCtx, s.cancel = context.WithCancel(context.Background())
@@ -134,7 +136,8 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 		}
 		stats := s.db.Stats()
 		if req.Mode != store.Migrate {
-			input.Effort, input.UnlistedWrites = compactor.ScanFully, stats.Unflushed && compactor.Size(input.Tables) <= mostToScan
+			input.Effort = compactor.ScanFully
+			input.UnlistedWrites = stats.Unflushed && compactor.Size(input.Tables) <= mostToScan
 		}
 		plan, err := input.Plan(c.ctx)
 		estimate = store.Estimate{
@@ -145,7 +148,8 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 			estimate.FreeDisk, err = s.db.Files().Free(s.db.Dir())
 		}
 		if err == nil && plan.Skipped(req, usage.size, 0) == "" {
-			estimate.Freed, estimate.Written = plan.Freed-plan.Linked, plan.Written()
+			estimate.Freed = plan.Freed - plan.Linked
+			estimate.Written = plan.Written()
 			estimate.Scratch = plan.Scratch(s.db) + plan.LinkedCost + reserve(stats)
 		}
 		return err
@@ -153,6 +157,8 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 	return estimate, err
 }
 
+// goal returns the goal of a request. It fails for a migration to a layout that the
+// database does not write.
 func (s *Shard) goal(req store.Request) (goal compactor.Goal, err error) {
 	goal = compactor.Goal{Mode: req.Mode, Snapshot: s.db.Stats().Snapshot}
 	if req.Mode == store.Migrate {
@@ -161,6 +167,7 @@ func (s *Shard) goal(req store.Request) (goal compactor.Goal, err error) {
 	return goal, err
 }
 
+// planInput collects what the planner needs, and measures the database's files.
 func (s *Shard) planInput(req store.Request) (input compactor.PlanInput, _ usage, err error) {
 	input = compactor.PlanInput{DB: s.db, Effort: compactor.EffortFor(req)}
 	if input.Goal, err = s.goal(req); err != nil {

@@ -26,7 +26,8 @@ type Files interface {
 	LogsApart() bool
 }
 
-// TrialTable is the name for Files.TryTable. Pebble ignores it, having no number.
+// TrialTable is the name of the file that Files.TryTable writes. Pebble ignores it,
+// because the name has no number.
 const TrialTable = "tamp-trial.sst"
 
 // Try is the part of Files.TryTable that both versions share.
@@ -38,15 +39,17 @@ func Try(file interface {
 	return errors.Join(err, file.Sync(), file.Close(), remove())
 }
 
-// usage is what a database's own files take.
+// usage holds the size of a database's own files.
 type usage struct {
 	size int64
-	// files are those of its own directory.
+	// files lists the files in the database's directory.
 	files []pebbledir.File
 }
 
+// measure sums the sizes of the database's files, including logs in a separate directory.
 func measure(db DB) (used usage, err error) {
-	dir, fileSystem := db.Dir(), db.Files()
+	dir := db.Dir()
+	fileSystem := db.Files()
 	if used.files, err = list(fileSystem, dir); err != nil {
 		return usage{}, err
 	}
@@ -61,6 +64,7 @@ func measure(db DB) (used usage, err error) {
 	return used, nil
 }
 
+// list returns Pebble's own files in dir. It leaves out any that are deleted meanwhile.
 func list(fileSystem Files, dir string) ([]pebbledir.File, error) {
 	names, err := fileSystem.List(dir)
 	if err != nil {
@@ -84,9 +88,9 @@ func list(fileSystem Files, dir string) ([]pebbledir.File, error) {
 	return files, nil
 }
 
-// measureSettled waits a moment for Pebble to delete the tables that the job has
-// replaced. What then remains of them is pinned: an iterator holds it, or the
-// owner paces deletions.
+// measureSettled measures the database after waiting briefly for Pebble to delete the
+// tables that the job has replaced. What remains of those counts as pinned: an iterator
+// holds it, or the owner paces deletions.
 func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err error) {
 	const deletionTimeout = 2 * time.Second
 	for start := time.Now(); ; {
@@ -116,7 +120,7 @@ func measureSettled(ctx context.Context, db DB) (used usage, pinned int64, err e
 	}
 }
 
-// replaced is the size of the table files that are not live.
+// replaced returns the size of the table files that are not live.
 func replaced(files []pebbledir.File, tables []compactor.Table) (size int64) {
 	live := make(map[uint64]bool, len(tables))
 	for _, t := range tables {
@@ -130,6 +134,6 @@ func replaced(files []pebbledir.File, tables []compactor.Table) (size int64) {
 	return size
 }
 
-// reserve is the free space that is left for the owner's next log and flush.
-// Pebble ends the process when it cannot write its log.
+// reserve returns the space to keep free for the owner's next log and flush. Pebble ends
+// the process when it cannot write its log.
 func reserve(stats Stats) int64 { return stats.MemTableSize + 1<<20 }
