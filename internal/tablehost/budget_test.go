@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
@@ -27,10 +28,7 @@ func newTermsWithBudget(t *testing.T, count int) []*term {
 	s := &session{budget: budget{limit: testLimit}, buckets: map[catalog.Bucket]*bucket{}}
 	all := make([]*term, count)
 	for i := range all {
-		tree, err := mergetree.Open(t.TempDir(), mergetree.Config{})
-		if err != nil {
-			t.Fatal(err)
-		}
+		tree := testutil.Value(mergetree.Open(t.TempDir(), mergetree.Config{}))(t)
 		b := &bucket{session: s, table: messages.Table{CreateTableRequest: messages.CreateTableRequest{Buckets: 1}}}
 		each := &term{session: s, bucket: b, tree: tree, ctx: t.Context(), commitNow: wait.NewSignal()}
 		each.codec = catalog.NewCodec(&each.options.Options)
@@ -52,9 +50,7 @@ func (t *term) addBatch(n int) error {
 func fill(t *testing.T, writers, all []*term) {
 	t.Helper()
 	for n := range 4 * testLimit / testBatch {
-		if err := writers[n%len(writers)].addBatch(n); err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, writers[n%len(writers)].addBatch(n))
 		var total int64
 		for _, each := range all {
 			total += each.tree.Writer().Buffered()
@@ -79,9 +75,7 @@ func TestABucketThatCannotFlushHoldsUpOnlyItself(t *testing.T) {
 	compacting := make(chan struct{})
 	resume := make(chan struct{})
 	defer close(resume)
-	if err := stuck.addBatch(0); err != nil {
-		t.Fatal(err)
-	}
+	testutil.Must(t, stuck.addBatch(0))
 	hold := sync.OnceFunc(func() { close(compacting); <-resume })
 	stuck.users.Go(func() {
 		_, _ = stuck.tree.Compact(t.Context(), store.Request{Mode: store.Migrate, Layout: store.Layout{Compression: store.Zstd}, OnProgress: func(p store.Progress) {

@@ -134,7 +134,7 @@ func (p *pins) expire(now time.Time) {
 	}
 }
 
-// sizes gives the bytes of a commit, and those that only readers at work hold.
+// sizes returns the bytes of a commit, and those that only readers at work hold.
 // The changelog's files do not count: they go once they are published.
 func (p *pins) sizes(of *mergetree.Commit) (live, pinned int64) {
 	p.mu.Lock()

@@ -136,8 +136,8 @@ func (t *term) base(ctx, waitCtx context.Context, q catalog.Query, a *catalog.An
 	}
 	commit, id, _, err := t.pins.hold(q.ID, q.Snapshot, false)
 	if err == nil {
-		_, a.Told = commit.Snapshot.Changelog()
-		err = t.awaitPublished(waitCtx, a.Told)
+		_, a.ChangelogRows = commit.Snapshot.Changelog()
+		err = t.awaitPublished(waitCtx, a.ChangelogRows)
 	}
 	if err == nil {
 		err = t.fillPage(a, q, commit.Base(ctx, successor(q.Key)))

@@ -21,17 +21,18 @@ import (
 )
 
 const (
-	// startPatience is how long to wait where there is no sign of a planner.
-	startPatience = 2 * time.Second
-	// failoverPatience covers a NATS election and then a planner's lease.
-	failoverPatience = 45 * time.Second
-	replyTimeout     = 10 * time.Second
-	// pingEvery is how often a request that has no reply yet asks who leads.
-	pingEvery   = 250 * time.Millisecond
-	pingTimeout = time.Second
+	// startTimeout is how long to wait where there is no sign of a planner.
+	startTimeout = 2 * time.Second
+	// failoverTimeout covers a NATS election and then a planner's lease.
+	failoverTimeout = 45 * time.Second
+	replyTimeout    = 10 * time.Second
+	// pingInterval is how often a request that has no reply yet asks who leads.
+	pingInterval = 250 * time.Millisecond
+	pingTimeout  = time.Second
 )
 
-// call asks until a planner answers. Every request of the API may be repeated.
+// call sends a request to the planner, which answers it in services/planner/endpoint.go, and
+// repeats it until a planner answers. Every request of the API may be repeated.
 func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Req) (Reply, error) {
 	var reply Reply
 	msg := nats.NewMsg(subject)
@@ -45,7 +46,8 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 	outcomes := make(chan outcome)
 	start := time.Now()
 	plannerSeen := start
-	for delay := time.Millisecond; ; delay = min(2*delay, 250*time.Millisecond) {
+	backoff := wait.Backoff{First: time.Millisecond, Max: 250 * time.Millisecond}
+	for {
 		body, err := c.request(ctx, msg, outcomes)
 		if err == nil {
 			return reply, json.Unmarshal(body, &reply)
@@ -53,14 +55,14 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 		if ctx.Err() != nil {
 			return reply, ctx.Err()
 		}
-		if !errors.Is(err, errNoPlanner) || time.Since(start) > startPatience/4 && c.plannerExpected(ctx) {
+		if !errors.Is(err, errNoPlanner) || time.Since(start) > startTimeout/4 && c.plannerExpected(ctx) {
 			plannerSeen = time.Now()
 		}
 		if !errors.Is(err, store.CodeUnavailable) || c.js.Conn().IsClosed() ||
-			time.Since(plannerSeen) > startPatience || time.Since(start) > failoverPatience {
+			time.Since(plannerSeen) > startTimeout || time.Since(start) > failoverTimeout {
 			return reply, err
 		}
-		if err := wait.Sleep(ctx, delay); err != nil {
+		if err := backoff.Sleep(ctx); err != nil {
 			return reply, err
 		}
 	}
@@ -78,14 +80,14 @@ type outcome struct {
 
 // request makes one attempt, and takes a late reply to an earlier one too: a planner that
 // needs longer than replyTimeout, as for the largest plans, would otherwise never be heard.
-func (c *Client) request(calling context.Context, msg *nats.Msg, outcomes chan outcome) ([]byte, error) {
+func (c *Client) request(callCtx context.Context, msg *nats.Msg, outcomes chan outcome) ([]byte, error) {
 	if err := provision.CheckVersion(c.js.Conn()); err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(calling, replyTimeout)
+	ctx, cancel := context.WithTimeout(callCtx, replyTimeout)
 	defer cancel()
 	refused := c.refusals()
-	defer time.AfterFunc(pingEvery, func() {
+	defer time.AfterFunc(pingInterval, func() {
 		// The flush returns after any refusal of the request has arrived.
 		_ = c.js.Conn().FlushTimeout(pingTimeout)
 		if refused.of(msg.Subject) == nil {
@@ -94,10 +96,10 @@ func (c *Client) request(calling context.Context, msg *nats.Msg, outcomes chan o
 		cancel()
 	}).Stop()
 	go func() {
-		reply, err := c.js.Conn().RequestMsgWithContext(calling, msg)
+		reply, err := c.js.Conn().RequestMsgWithContext(callCtx, msg)
 		select {
 		case outcomes <- outcome{reply, err}:
-		case <-calling.Done():
+		case <-callCtx.Done():
 		}
 	}()
 	var got outcome
@@ -106,7 +108,8 @@ func (c *Client) request(calling context.Context, msg *nats.Msg, outcomes chan o
 	case <-ctx.Done():
 		got.err = ctx.Err()
 	}
-	reply, err := got.reply, got.err
+	reply := got.reply
+	err := got.err
 	switch refusal := refused.of(msg.Subject); {
 	case err != nil && refusal != nil:
 		return nil, refusal
@@ -131,14 +134,14 @@ func (c *Client) request(calling context.Context, msg *nats.Msg, outcomes chan o
 // planner swallows. One that is only slow still answers pings.
 func (c *Client) awaitNewPlanner(ctx context.Context) {
 	first := c.ping(ctx)
-	for wait.Sleep(ctx, pingEvery) == nil {
+	for wait.Sleep(ctx, pingInterval) == nil {
 		if id := c.ping(ctx); id != "" && id != first {
 			return
 		}
 	}
 }
 
-// ping gives an id of the leading planner's term, or "" if none answers.
+// ping returns an id of the leading planner's term, or "" if none answers.
 func (c *Client) ping(ctx context.Context) string {
 	ctx, cancel := context.WithTimeout(ctx, pingTimeout)
 	defer cancel()

@@ -10,6 +10,7 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -39,14 +40,11 @@ func TestALateReplyCounts(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
-	c, err := New(nc)
-	if err != nil {
-		t.Fatal(err)
-	}
+	c := testutil.Value(New(nc))(t)
 	ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
 	defer cancel()
 	if err := c.Forget(ctx, "caf\xe9"); !errors.Is(err, store.CodeInvalid) {
-		t.Errorf("a name that is not UTF-8 gives %v", err)
+		t.Errorf("a name that is not UTF-8 gives %v, want an invalid error", err)
 	}
 	if err := c.Forget(ctx, "gone"); err != nil {
 		t.Error(err)

@@ -15,7 +15,7 @@ func (c *Client) CreateTable(ctx context.Context, req messages.CreateTableReques
 	return call[messages.Table](ctx, c, messages.SubjectTableCreate, req)
 }
 
-// Tables gives the hosted tables, in the order of their names. An error ends the sequence.
+// Tables returns the hosted tables, in the order of their names. An error ends the sequence.
 func (c *Client) Tables(ctx context.Context) iter.Seq2[messages.Table, error] {
 	return paged(func(from messages.TableName) ([]messages.Table, messages.TableName, error) {
 		reply, err := call[messages.ListTablesReply](ctx, c, messages.SubjectTableList, messages.ListTablesRequest{From: from})
@@ -23,13 +23,14 @@ func (c *Client) Tables(ctx context.Context) iter.Seq2[messages.Table, error] {
 	})
 }
 
-// DescribeTable gives a table with all of its buckets.
+// DescribeTable returns a table with all of its buckets.
 func (c *Client) DescribeTable(ctx context.Context, name messages.TableName) (messages.TableStatus, error) {
 	hosted := []messages.HostedStatus{}
 	for from := 0; ; {
 		status, err := call[messages.TableStatus](ctx, c, messages.SubjectTableDescribe, messages.DescribeTableRequest{TableName: name, From: from})
 		hosted = append(hosted, status.Hosted...)
-		if from = status.Next; err != nil || from == 0 {
+		from = status.Next
+		if err != nil || from == 0 {
 			status.Hosted = hosted
 			return status, err
 		}
@@ -49,7 +50,7 @@ func (c *Client) DropTable(ctx context.Context, name messages.TableName) error {
 	if err != nil && store.CodeOf(err) != store.CodeNotFound {
 		return err
 	}
-	for start := time.Now(); time.Since(start) < failoverPatience; {
+	for start := time.Now(); time.Since(start) < failoverTimeout; {
 		if _, now, err := c.lookUp(ctx, name); store.CodeOf(err) == store.CodeNotFound || err == nil && now.ID != table.ID {
 			return nil
 		}

@@ -37,7 +37,7 @@ type ChangelogOptions struct {
 	Follow bool
 }
 
-// Changelog gives a table's changes, with no gap or repeat, and in order for each key.
+// Changelog returns a table's changes, with no gap or repeat, and in order for each key.
 // The rows that stand for the snapshots have no Position but the last: a reader that
 // stops before that one has to start again. If rows that it needs have aged out, it fails
 // with store.CodeNotFound. An error ends the sequence.
@@ -45,8 +45,9 @@ func (t *Table) Changelog(ctx context.Context, opts ChangelogOptions) iter.Seq2[
 	return func(yield func(messages.Row, error) bool) {
 		wanted := true
 		r := &changelogReader{Table: t, opts: opts, yield: func(each messages.Row) error {
-			if wanted = yield(each, nil); !wanted {
-				return errEnough
+			wanted = yield(each, nil)
+			if !wanted {
+				return errStopped
 			}
 			return nil
 		}}
@@ -56,9 +57,9 @@ func (t *Table) Changelog(ctx context.Context, opts ChangelogOptions) iter.Seq2[
 	}
 }
 
-// These have a kind, so that they are not retried.
+// These errors end a read. They have a code, so that they are not retried.
 var (
-	errEnough   = store.Errorf(store.CodeCancelled, "the reader has had enough")
+	errStopped  = store.Errorf(store.CodeCancelled, "the reader has had enough")
 	errCaughtUp = store.Errorf(store.CodeCancelled, "the reader has caught up")
 )
 
@@ -69,6 +70,8 @@ type position struct {
 	row      int
 }
 
+// changelogReader is the state of one call of Changelog. It reads the stream that
+// internal/tablehost/changelog.go publishes.
 type changelogReader struct {
 	*Table
 	opts   ChangelogOptions
@@ -77,27 +80,31 @@ type changelogReader struct {
 	at     position
 	// seeking is set while the oldest row will do, whichever that is by the time it comes.
 	seeking bool
-	// told is how many rows of each subject its snapshot has given.
-	told map[string]uint64
-	// held is the latest row of the start, which gets a position if it is the last.
-	held *messages.Row
+	// baseRows is how many changelog rows of each subject the snapshots already include.
+	baseRows map[string]uint64
+	// pending is the latest row from the snapshots. It is held back because the last one gets
+	// a position.
+	pending *messages.Row
 }
 
+// read finds the starting position, and yields rows from there on.
 func (r *changelogReader) read(ctx context.Context) error {
 	if r.opts.FromStart && r.opts.After != "" {
 		return store.Errorf(store.CodeInvalid, "a changelog is read either from its start or after a position")
 	}
 	var end uint64
-	err := r.patiently(ctx, func(ctx context.Context) (err error) {
+	err := r.retryRequest(ctx, func(ctx context.Context) (err error) {
 		if r.stream, err = r.client.js.Stream(ctx, streams.Changelog(r.definition.ID)); err != nil {
 			return err
 		}
 		end, err = r.end(ctx)
 		return err
 	})
-	// After the end is known, so that a partition made meanwhile has all its rows beyond it.
+	// The partitions are listed after the end is known, so that
+	// a partition made meanwhile has all its rows beyond it.
 	var partitions []string
-	if r.at.sequence = end; err == nil {
+	r.at.sequence = end
+	if err == nil {
 		partitions, err = r.partitions(ctx)
 	}
 	switch {
@@ -105,7 +112,8 @@ func (r *changelogReader) read(ctx context.Context) error {
 	case r.opts.After != "":
 		err = r.resume(end)
 	case r.opts.FromStart:
-		r.at.sequence, r.seeking = 1, true
+		r.at.sequence = 1
+		r.seeking = true
 	default:
 		err = r.startFromSnapshots(ctx, partitions)
 	}
@@ -118,7 +126,8 @@ func (r *changelogReader) read(ctx context.Context) error {
 	return r.readUntil(ctx, end, r.yield)
 }
 
-// partitions gives none for one that a follower has to wait for.
+// partitions returns the partitions to read, or none if a follower has to wait for its
+// partition.
 func (r *changelogReader) partitions(ctx context.Context) ([]string, error) {
 	if r.opts.Follow && !r.opts.Unnamed {
 		if exists, err := r.hasPartition(ctx, r.opts.Partition); !exists {
@@ -128,18 +137,20 @@ func (r *changelogReader) partitions(ctx context.Context) ([]string, error) {
 	return r.partitionsOf(ctx, r.opts.Partition, r.opts.Unnamed)
 }
 
-// patiently makes short JetStream requests.
-func (r *changelogReader) patiently(ctx context.Context, ask func(context.Context) error) error {
-	return r.client.persist(ctx, func() error {
-		attempt, cancel := context.WithTimeout(ctx, 3*time.Second)
+// retryRequest runs short JetStream requests with a timeout, and retries them.
+func (r *changelogReader) retryRequest(ctx context.Context, ask func(context.Context) error) error {
+	return r.client.retry(ctx, func() error {
+		attemptCtx, cancel := context.WithTimeout(ctx, 3*time.Second)
 		defer cancel()
-		return r.unlessDropped(ctx, ask(attempt))
+		return r.unlessDropped(ctx, ask(attemptCtx))
 	})
 }
 
+// unlessDropped returns err, unless err has no code and the table has been dropped. Then
+// it reports the drop.
 func (r *changelogReader) unlessDropped(ctx context.Context, err error) error {
 	if _, coded := errors.AsType[store.Code](err); err != nil && !coded {
-		if dropped := r.checkAlive(ctx); dropped != nil {
+		if dropped := r.checkNotDropped(ctx); dropped != nil {
 			return dropped
 		}
 	}
@@ -152,10 +163,12 @@ func (r *changelogReader) end(ctx context.Context) (uint64, error) {
 	return last.Revision + 1, err
 }
 
+// format returns a position as users see it.
 func (r *changelogReader) format(p position) string {
 	return fmt.Sprintf("%s-%d-%d", r.definition.ID, p.sequence, p.row)
 }
 
+// resume parses the option After into the reader's position, which must not be beyond end.
 func (r *changelogReader) resume(end uint64) error {
 	given := strings.ToUpper(strings.TrimSpace(r.opts.After))
 	id, rest, _ := strings.Cut(given, "-")
@@ -175,38 +188,43 @@ func (r *changelogReader) noPosition() error {
 	return store.Errorf(store.CodeInvalid, "%.60q is not a position; give the field `position` of a changelog row", r.opts.After)
 }
 
-// startFromSnapshots gives each bucket's base, and then the rows that bring all buckets
+// startFromSnapshots returns each bucket's base, and then the rows that bring all buckets
 // to one place in the stream, from which a single position can tell the rest.
 func (r *changelogReader) startFromSnapshots(ctx context.Context, partitions []string) (err error) {
-	joined, query := r.at.sequence, catalog.Query{Verb: catalog.Base, ID: rand.Text(), Snapshot: catalog.Latest, Room: pageSize}
-	r.told = map[string]uint64{}
+	joined := r.at.sequence
+	query := catalog.Query{Verb: catalog.Base, ID: rand.Text(), Snapshot: catalog.Latest, Room: pageSize}
+	r.baseRows = map[string]uint64{}
 	for _, b := range catalog.Buckets(r.definition, partitions...) {
 		p := pager{table: r.Table, bucket: b, query: query}
 		for err = p.fetch(ctx); err == nil && len(p.rows) > 0; {
-			if err = r.hold(p.row()); err == nil {
+			if err = r.emitDelayed(p.row()); err == nil {
 				err = p.advance(ctx)
 			}
 		}
 		if err != nil {
 			return err
 		}
-		r.told[b.ChangelogSubject()], joined = p.answer.Told, max(joined, p.answer.Published+1)
+		r.baseRows[b.ChangelogSubject()], joined = p.answer.ChangelogRows, max(joined, p.answer.Published+1)
 	}
-	if err := r.readUntil(ctx, joined, r.hold); err != nil || r.held == nil {
+	if err := r.readUntil(ctx, joined, r.emitDelayed); err != nil || r.pending == nil {
 		return err
 	}
-	r.held.Position = r.format(r.at)
-	return r.yield(*r.held)
+	r.pending.Position = r.format(r.at)
+	return r.yield(*r.pending)
 }
 
-func (r *changelogReader) hold(next messages.Row) error {
-	previous := r.held
-	if next.Position, r.held = "", &next; previous == nil {
+// emitDelayed yields the pending row, and makes next the pending row without its position.
+func (r *changelogReader) emitDelayed(next messages.Row) error {
+	previous := r.pending
+	next.Position = ""
+	r.pending = &next
+	if previous == nil {
 		return nil
 	}
 	return r.yield(*previous)
 }
 
+// readUntil emits the stream's rows from the reader's position up to the sequence end.
 func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(messages.Row) error) error {
 	source := feed.Feed{
 		Stream:      streams.Changelog(r.definition.ID),
@@ -214,22 +232,24 @@ func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(m
 		IdleTimeout: 30 * time.Second,
 	}
 	for r.at.sequence < end {
-		if err := r.patiently(ctx, r.checkRetained); err != nil {
+		if err := r.retryRequest(ctx, r.checkRetained); err != nil {
 			return err
 		}
-		if source.Next = r.at.sequence; source.Next >= end {
+		source.Next = r.at.sequence
+		if source.Next >= end {
 			break
 		}
-		err := r.client.persist(ctx, func() error {
-			began, from := time.Now(), source.Next
+		err := r.client.retry(ctx, func() error {
+			began := time.Now()
+			from := source.Next
 			err := source.Follow(ctx, r.client.js, func(msg jetstream.Msg, sequence uint64) error {
-				if err := r.take(msg, sequence, emit); err != nil || r.at.sequence < end {
+				if err := r.emitMessage(msg, sequence, emit); err != nil || r.at.sequence < end {
 					return err
 				}
 				return errCaughtUp
 			})
 			if errors.Is(err, feed.ErrInterrupted) && (source.Next > from || time.Since(began) > 5*time.Second) {
-				return nil // it has worked, so patience starts afresh
+				return nil // it has worked, so the retries start afresh
 			}
 			return r.unlessDropped(ctx, err)
 		})
@@ -240,6 +260,7 @@ func (r *changelogReader) readUntil(ctx context.Context, end uint64, emit func(m
 	return nil
 }
 
+// checkRetained fails if the message at the reader's position has aged out.
 func (r *changelogReader) checkRetained(ctx context.Context) error {
 	end, err := r.end(ctx)
 	if err != nil || r.at.sequence >= end {
@@ -248,11 +269,14 @@ func (r *changelogReader) checkRetained(ctx context.Context) error {
 	if r.seeking {
 		_, err = r.stream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(catalog.AllChangelog(r.definition.ID)))
 		if errors.Is(err, jetstream.ErrMsgNotFound) {
-			r.at.sequence, r.seeking, err = end, false, nil
+			r.at.sequence = end
+			r.seeking = false
+			err = nil
 		}
 		return err
 	}
-	if _, err = r.stream.GetMsg(ctx, r.at.sequence); errors.Is(err, jetstream.ErrMsgNotFound) {
+	_, err = r.stream.GetMsg(ctx, r.at.sequence)
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
 		return r.agedOut()
 	}
 	return err
@@ -263,9 +287,11 @@ func (r *changelogReader) agedOut() error {
 		"start without a position, from the latest snapshot", r.format(r.at))
 }
 
-func (r *changelogReader) take(msg jetstream.Msg, sequence uint64, emit func(messages.Row) error) error {
+// emitMessage emits the wanted rows of one message, and moves the position past it.
+func (r *changelogReader) emitMessage(msg jetstream.Msg, sequence uint64, emit func(messages.Row) error) error {
 	if r.seeking {
-		r.at.sequence, r.seeking = sequence, false
+		r.at.sequence = sequence
+		r.seeking = false
 	}
 	if sequence != r.at.sequence {
 		return r.agedOut()
@@ -287,10 +313,11 @@ func (r *changelogReader) take(msg jetstream.Msg, sequence uint64, emit func(mes
 		if err := json.Unmarshal(lines[i], &each); err != nil {
 			return store.Errorf(store.CodeDamaged, "message %d of the changelog is unreadable: %s", sequence, err.Error())
 		}
-		if first+uint64(i) < r.told[msg.Subject()] || (r.opts.Partition != "" || r.opts.Unnamed) && r.opts.Partition != each.Partition {
+		if first+uint64(i) < r.baseRows[msg.Subject()] || (r.opts.Partition != "" || r.opts.Unnamed) && r.opts.Partition != each.Partition {
 			continue
 		}
-		if each.Position = r.format(position{sequence, i + 1}); i == len(lines)-1 {
+		each.Position = r.format(position{sequence, i + 1})
+		if i == len(lines)-1 {
 			each.Position = r.format(after)
 		}
 		if err := emit(each); err != nil {

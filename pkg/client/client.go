@@ -1,11 +1,3 @@
-// Package client starts, follows and steers tamp's operations over NATS. It also
-// keeps their policies, and reads and writes hosted tables.
-//
-// A refusal is a *messages.Error, and errors.Is matches it with its store.Code.
-// Every call passes on the trace of its context.
-//
-// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package client
 
 import (
@@ -19,7 +11,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Client is safe for concurrent use.
+// Client sends requests to a tamp cluster. It is safe for concurrent use.
 type Client struct {
 	js jetstream.JetStream
 }
@@ -71,8 +63,8 @@ func (c *Client) Forget(ctx context.Context, executor string) error {
 	return err
 }
 
-// List gives the operations within or around scope, newest first. The zero
-// scope gives all. An error ends the sequence.
+// List returns the operations within or around scope, newest first. The zero
+// scope returns all. An error ends the sequence.
 func (c *Client) List(ctx context.Context, scope messages.Scope) iter.Seq2[messages.Operation, error] {
 	return paged(func(before messages.OperationID) ([]messages.Operation, messages.OperationID, error) {
 		reply, err := call[messages.ListReply](ctx, c, messages.SubjectList, messages.ListRequest{Scope: scope, Before: before})
@@ -80,7 +72,7 @@ func (c *Client) List(ctx context.Context, scope messages.Scope) iter.Seq2[messa
 	})
 }
 
-// Buckets gives every bucket of an operation, in the order of its plan. An
+// Buckets returns every bucket of an operation, in the order of its plan. An
 // error ends the sequence.
 func (c *Client) Buckets(ctx context.Context, id messages.OperationID) iter.Seq2[messages.BucketStatus, error] {
 	return paged(func(from int) ([]messages.BucketStatus, int, error) {
@@ -89,20 +81,22 @@ func (c *Client) Buckets(ctx context.Context, id messages.OperationID) iter.Seq2
 	})
 }
 
-// Status gives the cluster's services and all of its executors.
+// Status returns the cluster's services and all of its executors.
 func (c *Client) Status(ctx context.Context) (messages.Status, error) {
 	executors := []messages.ExecutorStatus{}
 	for after := ""; ; {
 		status, err := call[messages.Status](ctx, c, messages.SubjectStatus, messages.StatusRequest{After: after})
 		executors = append(executors, status.Executors...)
-		if after = status.Next; err != nil || after == "" {
+		after = status.Next
+		if err != nil || after == "" {
 			status.Executors = executors
 			return status, err
 		}
 	}
 }
 
-// paged joins pages. The zero cursor stands before the first and after the last.
+// paged turns a function that fetches one page into an iterator over all items. The zero
+// cursor asks for the first page, and is returned with the last.
 func paged[Item any, Cursor comparable](fetch func(Cursor) ([]Item, Cursor, error)) iter.Seq2[Item, error] {
 	return func(yield func(Item, error) bool) {
 		var edge Cursor
@@ -117,7 +111,8 @@ func paged[Item any, Cursor comparable](fetch func(Cursor) ([]Item, Cursor, erro
 					return
 				}
 			}
-			if cursor = next; cursor == edge {
+			cursor = next
+			if cursor == edge {
 				return
 			}
 		}

@@ -6,12 +6,12 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// Grid gives the states of all of an operation's buckets, in one request.
+// Grid returns the states of all of an operation's buckets, in one request.
 func (c *Client) Grid(ctx context.Context, id messages.OperationID) (messages.Grid, error) {
 	return call[messages.Grid](ctx, c, messages.SubjectGrid, messages.OperationRequest{ID: id})
 }
 
-// BucketPage gives one page of an operation's buckets, such as those of a cell of its Grid.
+// BucketPage returns one page of an operation's buckets, such as those of a cell of its Grid.
 func (c *Client) BucketPage(ctx context.Context, req messages.BucketsRequest) (messages.BucketsReply, error) {
 	return call[messages.BucketsReply](ctx, c, messages.SubjectBuckets, req)
 }

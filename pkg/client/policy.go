@@ -18,7 +18,7 @@ func (c *Client) DeletePolicy(ctx context.Context, name string) error {
 	return err
 }
 
-// Policies gives the policies, in the order of their names. An error ends the sequence.
+// Policies returns the policies, in the order of their names. An error ends the sequence.
 func (c *Client) Policies(ctx context.Context) iter.Seq2[messages.PolicyStatus, error] {
 	return paged(func(from string) ([]messages.PolicyStatus, string, error) {
 		reply, err := call[messages.ListPoliciesReply](ctx, c, messages.SubjectPolicyList, messages.ListPoliciesRequest{From: from})

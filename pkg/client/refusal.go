@@ -20,7 +20,7 @@ type refusals struct {
 
 func (c *Client) refusals() refusals { return refusals{c.js.Conn(), c.js.Conn().LastError()} }
 
-// of gives an error of kind permission if NATS has refused the inbox, or a message
+// of returns an error with CodePermission if NATS has refused the inbox, or a message
 // whose subject starts with one of the prefixes.
 func (r refusals) of(prefixes ...string) error {
 	last := r.nc.LastError()

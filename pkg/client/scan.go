@@ -30,7 +30,7 @@ type ScanOptions struct {
 	PageRows int
 }
 
-// Scan gives the table's rows by partition and key, each as an insert. It sees every write
+// Scan returns the table's rows by partition and key, each as an insert. It sees every write
 // that was acknowledged before it began, and may see later ones: each page is read anew.
 // An error ends the sequence.
 func (t *Table) Scan(ctx context.Context, opts ScanOptions) iter.Seq2[messages.Row, error] {
@@ -51,6 +51,8 @@ func (t *Table) Scan(ctx context.Context, opts ScanOptions) iter.Seq2[messages.R
 	}
 }
 
+// scanPartition merges the rows of a partition's buckets by key. It returns false once
+// yield does.
 func (t *Table) scanPartition(ctx context.Context, partition string, query catalog.Query, yield func(messages.Row) bool) (more bool, err error) {
 	var all pagers
 	for _, b := range catalog.Buckets(t.definition, partition) {
@@ -85,22 +87,28 @@ type pager struct {
 	rows   []row.Row
 }
 
+// fetch reads the next page.
 func (p *pager) fetch(ctx context.Context) (err error) {
 	if p.answer, err = p.table.ask(ctx, p.bucket, p.query); err != nil {
 		return err
 	}
-	if p.rows, err = p.answer.Rows.Rows(nil); len(p.rows) > 0 {
-		p.query.Key, p.query.Snapshot = p.rows[len(p.rows)-1].Key, p.answer.Snapshot
+	p.rows, err = p.answer.Rows.Rows(nil)
+	if len(p.rows) > 0 {
+		p.query.Key = p.rows[len(p.rows)-1].Key
+		p.query.Snapshot = p.answer.Snapshot
 	}
 	return err
 }
 
+// row returns the current row.
 func (p *pager) row() messages.Row {
 	return messages.Row{Key: string(p.rows[0].Key), Value: p.rows[0].Value, Partition: p.bucket.Partition}
 }
 
+// advance moves to the next row, and fetches a page if necessary.
 func (p *pager) advance(ctx context.Context) error {
-	if p.rows = p.rows[1:]; len(p.rows) == 0 && p.answer.More {
+	p.rows = p.rows[1:]
+	if len(p.rows) == 0 && p.answer.More {
 		return p.fetch(ctx)
 	}
 	return nil

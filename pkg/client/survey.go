@@ -25,7 +25,7 @@ func (c *Client) DryRun(ctx context.Context, req messages.CompactRequest, onProg
 	return op, err
 }
 
-// Fleet gives the sizes that the executors remember of their stores.
+// Fleet returns the sizes that the executors remember of their stores.
 func (c *Client) Fleet(ctx context.Context) (messages.Fleet, error) {
 	return call[messages.Fleet](ctx, c, messages.SubjectFleet, struct{}{})
 }

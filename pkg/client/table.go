@@ -24,8 +24,8 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// bucketsAtOnce is how many buckets one call works on at a time.
-const bucketsAtOnce = 32
+// maxParallelBuckets is how many buckets one call works on at a time.
+const maxParallelBuckets = 32
 
 // tableSubjects are the beginnings of all that a table's calls publish to.
 var tableSubjects = []string{"tamp.log.", "tamp.bucket.", "$KV." + streams.Tables, "$JS.API.STREAM.", "$JS.API.CONSUMER.CREATE." + streams.Changelog("")}
@@ -61,11 +61,12 @@ func (c *Client) Table(ctx context.Context, name messages.TableName) (*Table, er
 	return t, nil
 }
 
+// lookUp opens the catalog and reads a table's definition.
 func (c *Client) lookUp(ctx context.Context, name messages.TableName) (tableCatalog catalog.Catalog, table messages.Table, err error) {
 	if err := name.Validate(); err != nil {
 		return tableCatalog, table, err
 	}
-	err = c.persist(ctx, func() (err error) {
+	err = c.retry(ctx, func() (err error) {
 		if tableCatalog, err = catalog.OpenCatalog(ctx, c.js); err == nil {
 			table, _, err = tableCatalog.Table(ctx, name)
 		}
@@ -77,11 +78,12 @@ func (c *Client) lookUp(ctx context.Context, name messages.TableName) (tableCata
 	return tableCatalog, table, err
 }
 
-// persist repeats an attempt through a failover, and for as long as it is told that the
-// other side is busy. Any other kind of error but unavailable is final.
-func (c *Client) persist(ctx context.Context, attempt func() error) error {
+// retry repeats an attempt through a failover, and for as long as the other side answers
+// that it is busy. An error with any other code than CodeUnavailable is final.
+func (c *Client) retry(ctx context.Context, attempt func() error) error {
 	since := time.Now()
-	for delay := time.Millisecond; ; delay = min(2*delay, 200*time.Millisecond) {
+	backoff := wait.Backoff{First: time.Millisecond, Max: 200 * time.Millisecond}
+	for {
 		if err := provision.CheckVersion(c.js.Conn()); err != nil {
 			return err
 		}
@@ -101,10 +103,10 @@ func (c *Client) persist(ctx context.Context, attempt func() error) error {
 			return err
 		case refusal != nil:
 			return refusal
-		case time.Since(since) > failoverPatience || c.js.Conn().IsClosed() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
+		case time.Since(since) > failoverTimeout || c.js.Conn().IsClosed() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 			return store.Errorf(store.CodeUnavailable, "%w", err)
 		}
-		if err := wait.Sleep(ctx, delay); err != nil {
+		if err := backoff.Sleep(ctx); err != nil {
 			return err
 		}
 	}
@@ -113,8 +115,8 @@ func (c *Client) persist(ctx context.Context, attempt func() error) error {
 // Definition is the table as it was created.
 func (t *Table) Definition() messages.Table { return t.definition }
 
-// checkAlive fails if the table is known to have been dropped.
-func (t *Table) checkAlive(ctx context.Context) error {
+// checkNotDropped fails if the table is known to have been dropped.
+func (t *Table) checkNotDropped(ctx context.Context) error {
 	now, _, err := t.tableCatalog.Table(ctx, t.definition.TableName)
 	if err == nil && (now.ID != t.definition.ID || now.State == messages.TableDropping) {
 		return catalog.Dropped(t.definition.TableName)
@@ -122,28 +124,30 @@ func (t *Table) checkAlive(ctx context.Context) error {
 	return nil
 }
 
+// hasPartition reports whether a partition exists, and remembers those that do.
 func (t *Table) hasPartition(ctx context.Context, name string) (exists bool, err error) {
-	if _, exists = t.partitions.Load(name); exists {
+	_, exists = t.partitions.Load(name)
+	if exists {
 		return true, nil
 	}
 	if err := (messages.Partition{TableName: t.definition.TableName, Partition: name}).Validate(); err != nil {
 		return false, err
 	}
-	err = t.client.persist(ctx, func() (err error) {
+	err = t.client.retry(ctx, func() (err error) {
 		exists, err = t.tableCatalog.HasPartition(ctx, t.definition.ID, name)
 		return err
 	})
 	if exists {
 		t.partitions.Store(name, true)
 	} else if err == nil {
-		err = t.checkAlive(ctx)
+		err = t.checkNotDropped(ctx)
 	}
 	return exists, err
 }
 
 var errTwoPartitions = store.Errorf(store.CodeInvalid, "ask for a named partition or for the unnamed one, not both")
 
-// partitionsOf gives the named partition, or the unnamed one, or else all of them.
+// partitionsOf returns the named partition, or the unnamed one, or else all of them.
 func (t *Table) partitionsOf(ctx context.Context, name string, unnamed bool) (names []string, err error) {
 	if name != "" && unnamed {
 		return nil, errTwoPartitions
@@ -156,8 +160,9 @@ func (t *Table) partitionsOf(ctx context.Context, name string, unnamed bool) (na
 		}
 		return []string{name}, err
 	}
-	err = t.client.persist(ctx, func() (err error) {
-		if names, err = t.tableCatalog.Partitions(ctx, t.definition.ID); err == nil && len(names) == 0 {
+	err = t.client.retry(ctx, func() (err error) {
+		names, err = t.tableCatalog.Partitions(ctx, t.definition.ID)
+		if err == nil && len(names) == 0 {
 			return catalog.Dropped(t.definition.TableName)
 		}
 		return err
@@ -165,26 +170,29 @@ func (t *Table) partitionsOf(ctx context.Context, name string, unnamed bool) (na
 	return names, err
 }
 
+// bucketOf returns the bucket that holds a key.
 func (t *Table) bucketOf(partition string, key []byte) catalog.Bucket {
 	return catalog.Bucket{Table: t.definition.ID, Partition: partition, Index: catalog.IndexOf(key, t.definition.Buckets)}
 }
 
-// ask repeats a query until the bucket's leader answers it.
+// ask sends a query to the bucket's leader, which handles it in
+// internal/tablehost/query.go, and repeats it until it is answered.
 func (t *Table) ask(ctx context.Context, b catalog.Bucket, query catalog.Query) (answer catalog.Answer, err error) {
 	data, err := catalog.Encode(query)
 	if err != nil {
 		return answer, err
 	}
 	// A frozen leader shows only as silence, and a page can be slow to read.
-	timeout, longest := 1500*time.Millisecond, 2*time.Second
+	timeout := 1500 * time.Millisecond
+	longest := 2 * time.Second
 	if query.Room > 0 {
 		longest = 20 * time.Second
 	}
 	start := time.Now()
-	err = t.client.persist(ctx, func() error {
-		attempt, cancel := context.WithTimeout(ctx, timeout)
+	err = t.client.retry(ctx, func() error {
+		attemptCtx, cancel := context.WithTimeout(ctx, timeout)
 		defer cancel()
-		reply, err := t.client.js.Conn().RequestWithContext(attempt, b.LeaderSubject(), data)
+		reply, err := t.client.js.Conn().RequestWithContext(attemptCtx, b.LeaderSubject(), data)
 		if !errors.Is(err, nats.ErrNoResponders) && err != nil {
 			timeout = min(timeout*5/4, longest)
 		}
@@ -192,9 +200,10 @@ func (t *Table) ask(ctx context.Context, b catalog.Bucket, query catalog.Query) 
 			return store.Errorf(store.CodeInvalid, "the key is too long: %w", err)
 		}
 		if err != nil {
-			return t.explainSilence(ctx, b, time.Since(start))
+			return t.noAnswerError(ctx, b, time.Since(start))
 		}
-		if answer, err = catalog.Decode[catalog.Answer](reply.Data); err == nil && answer.Error != nil && !answer.Final {
+		answer, err = catalog.Decode[catalog.Answer](reply.Data)
+		if err == nil && answer.Error != nil && !answer.Final {
 			return answer.Error
 		}
 		start = time.Now()
@@ -206,12 +215,13 @@ func (t *Table) ask(ctx context.Context, b catalog.Bucket, query catalog.Query) 
 	return answer, err
 }
 
-func (t *Table) explainSilence(ctx context.Context, b catalog.Bucket, waited time.Duration) error {
-	if err := t.checkAlive(ctx); err != nil {
+// noAnswerError returns the error for a query that has had no answer for the time waited.
+func (t *Table) noAnswerError(ctx context.Context, b catalog.Bucket, waited time.Duration) error {
+	if err := t.checkNotDropped(ctx); err != nil {
 		return err
 	}
 	name := b.Named(t.definition.TableName)
-	if waited > startPatience && !t.hostExpected(ctx, b) {
+	if waited > startTimeout && !t.tableHostExpected(ctx, b) {
 		return store.WithRemedy(store.Errorf(store.CodeNotFound, "no executor hosts tables, so bucket %s cannot be read; start one", name),
 			store.Remedy{Kind: store.RemedyStartExecutor})
 	}
@@ -219,8 +229,9 @@ func (t *Table) explainSilence(ctx context.Context, b catalog.Bucket, waited tim
 		store.Remedy{Kind: store.RemedySeeTable})
 }
 
-// hostExpected is false for a bucket that nobody has ever led, or could.
-func (t *Table) hostExpected(ctx context.Context, b catalog.Bucket) bool {
+// tableHostExpected reports whether the bucket has ever had a leader, or a table host is
+// up that could lead it.
+func (t *Table) tableHostExpected(ctx context.Context, b catalog.Bucket) bool {
 	if head, err := t.tableCatalog.Head(ctx, b); err != nil || head.Leader != "" {
 		return true
 	}
@@ -232,7 +243,7 @@ func (t *Table) hostExpected(ctx context.Context, b catalog.Bucket) bool {
 	return err != nil || len(hosts) > 0
 }
 
-// Get gives a key's value. It sees every write that was acknowledged before it.
+// Get returns a key's value. It sees every write that was acknowledged before it.
 func (t *Table) Get(ctx context.Context, partition, key string) (value json.RawMessage, found bool, err error) {
 	if key == "" || len(key) > row.MaxKeySize {
 		return nil, false, store.Errorf(store.CodeInvalid, "a key has 1 to %d bytes", row.MaxKeySize)
@@ -251,8 +262,9 @@ func (t *Table) Get(ctx context.Context, partition, key string) (value json.RawM
 	return rows[0].Value, true, nil
 }
 
-// Commit has each bucket of a partition, or for no name of the table, confirm a snapshot
-// of all acknowledged writes and publish its changelog. It gives the number of buckets.
+// Commit makes each bucket of a partition confirm a snapshot of all acknowledged writes
+// and publish its changelog. An empty partition means the whole table. A round that is not
+// empty compacts the buckets first. Commit returns the number of buckets.
 func (t *Table) Commit(ctx context.Context, partition string, round messages.Round) (int, error) {
 	if round != "" && round != messages.FullRound && round != messages.MinorRound {
 		return 0, store.Errorf(store.CodeInvalid, "unknown compaction %.20q; use full or minor", round)
@@ -261,19 +273,22 @@ func (t *Table) Commit(ctx context.Context, partition string, round messages.Rou
 	if err != nil {
 		return 0, err
 	}
-	buckets, query := catalog.Buckets(t.definition, partitions...), catalog.Query{Verb: catalog.Commit, ID: rand.Text(), Round: round}
+	buckets := catalog.Buckets(t.definition, partitions...)
+	query := catalog.Query{Verb: catalog.Commit, ID: rand.Text(), Round: round}
 	return len(buckets), inParallel(ctx, buckets, func(ctx context.Context, b catalog.Bucket) error {
 		_, err := t.ask(ctx, b, query)
 		return err
 	})
 }
 
+// inParallel runs work for each item, at most maxParallelBuckets at once, and returns the
+// first error.
 func inParallel[T any](ctx context.Context, items []T, work func(context.Context, T) error) error {
 	if len(items) == 1 {
 		return work(ctx, items[0])
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	group.SetLimit(bucketsAtOnce)
+	group.SetLimit(maxParallelBuckets)
 	for _, item := range items {
 		group.Go(func() error { return work(ctx, item) })
 	}

@@ -15,14 +15,14 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// pollEvery is how soon a silent watcher is overruled. One can stay silent for
-// 20 seconds after a server restart.
-const pollEvery = time.Second
+// pollInterval is how often the record is read in case the watcher has stalled, as it can
+// for 20 seconds after a server restart.
+const pollInterval = time.Second
 
-// stalePatience is how long a record must stay absent to be really so.
-const stalePatience = 5 * time.Second
+// staleTimeout is how long a record must stay absent before that is believed.
+const staleTimeout = 5 * time.Second
 
-// Watch gives an operation's record now and as it changes, and ends after the
+// Watch returns an operation's record now and as it changes, and ends after the
 // terminal one. It may skip revisions, but never goes back. It needs no planner
 // and outlasts NATS outages. An error ends the sequence.
 func (c *Client) Watch(ctx context.Context, id messages.OperationID) iter.Seq2[messages.Operation, error] {
@@ -33,7 +33,7 @@ func (c *Client) Watch(ctx context.Context, id messages.OperationID) iter.Seq2[m
 	}
 }
 
-// Wait gives an operation's terminal record. The error says only that the wait
+// Wait returns an operation's terminal record. The error says only that the wait
 // failed: how the operation ended is in its State.
 func (c *Client) Wait(ctx context.Context, id messages.OperationID) (last messages.Operation, err error) {
 	err = c.watch(ctx, id, func(op messages.Operation) bool {
@@ -43,6 +43,8 @@ func (c *Client) Wait(ctx context.Context, id messages.OperationID) (last messag
 	return last, err
 }
 
+// watch yields each newer record that the KV watcher or a poll finds. The records are
+// written in services/tracker/follow.go.
 func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(messages.Operation) bool) error {
 	id, err := messages.ParseOperationID(string(id))
 	if err != nil {
@@ -51,7 +53,7 @@ func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	latest := make(chan kv.Entry, 1)
-	go c.feed(ctx, messages.OperationKey(id), latest)
+	go c.watchKey(ctx, messages.OperationKey(id), latest)
 
 	poll := time.NewTimer(0)
 	defer poll.Stop()
@@ -69,17 +71,17 @@ func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(
 			if refusal := refused.of("$JS.API.STREAM."); err != nil && refusal != nil {
 				return refusal
 			}
-			if err != nil && ctx.Err() == nil && (c.js.Conn().IsClosed() || seen == 0 && time.Since(start) > failoverPatience) {
+			if err != nil && ctx.Err() == nil && (c.js.Conn().IsClosed() || seen == 0 && time.Since(start) > failoverTimeout) {
 				return store.Errorf(store.CodeUnavailable, "cannot read operation %s: %w", id, err)
 			}
 		}
-		poll.Reset(pollEvery)
+		poll.Reset(pollInterval)
 		if err == nil && entry.Value != nil {
 			lastSeen = time.Now()
 		}
 		// In a cluster, a deposed NATS leader denies new keys for a few seconds.
-		doubtful := entry.Value == nil && c.js.Conn().ConnectedClusterName() != "" && time.Since(lastSeen) < stalePatience
-		if err != nil || doubtful || entry.Value != nil && entry.Revision <= seen {
+		maybeStale := entry.Value == nil && c.js.Conn().ConnectedClusterName() != "" && time.Since(lastSeen) < staleTimeout
+		if err != nil || maybeStale || entry.Value != nil && entry.Revision <= seen {
 			if err != nil {
 				err, lastSeen = nil, time.Now() // an outage proves no absence
 			}
@@ -89,12 +91,14 @@ func (c *Client) watch(ctx context.Context, id messages.OperationID, yield func(
 		if err != nil {
 			return err
 		}
-		if seen = entry.Revision; !yield(op) || op.State.Terminal() {
+		seen = entry.Revision
+		if !yield(op) || op.State.Terminal() {
 			return nil
 		}
 	}
 }
 
+// read reads an operation's entry, which is empty if there is none.
 func (c *Client) read(ctx context.Context, id messages.OperationID) (kv.Entry, error) {
 	ops, err := kv.Open(ctx, c.js, streams.Ops)
 	if errors.Is(err, jetstream.ErrStreamNotFound) {
@@ -106,8 +110,8 @@ func (c *Client) read(ctx context.Context, id messages.OperationID) (kv.Entry, e
 	return ops.Get(ctx, messages.OperationKey(id))
 }
 
-// feed keeps the key's newest value in latest. If it fails, polling remains.
-func (c *Client) feed(ctx context.Context, key string, latest chan kv.Entry) {
+// watchKey keeps the key's newest value in latest. If it fails, the caller still polls.
+func (c *Client) watchKey(ctx context.Context, key string, latest chan kv.Entry) {
 	ops, err := c.js.KeyValue(ctx, streams.Ops)
 	if err != nil {
 		return

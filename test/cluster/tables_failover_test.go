@@ -20,11 +20,13 @@ import (
 	"github.com/tamp/tamp/services/tracker"
 )
 
+// resultsOf waits for an operation in which all buckets must succeed, and returns their
+// results.
 func (r *rig) resultsOf(id messages.OperationID, buckets int) (results []messages.BucketStatus) {
 	r.Helper()
 	op := r.until(id, "the end", func(op messages.Operation) bool { return op.State.Terminal() })
 	if op.Buckets != (messages.Counts{Total: buckets, Succeeded: buckets}) {
-		r.Fatalf("got %+v", op)
+		r.Fatalf("got %+v, want every bucket to succeed", op)
 	}
 	for result, err := range r.client.Buckets(r.Context(), id) {
 		r.check(err)
@@ -46,9 +48,10 @@ func TestMigratedFilesOutliveTheirLeader(t *testing.T) {
 		a.stop()
 		r.hoster("b", tablehost.Config{})
 		for i, second := range r.resultsOf(r.start(migrate), 2) {
-			before, now := first[i].Result, second.Result
+			before := first[i].Result
+			now := second.Result
 			if before.Written == 0 || now.Written != 0 || now.Snapshot != before.Snapshot+1 || second.Executor != "b" || tb.describe()[i].Snapshot != now.Snapshot {
-				r.Errorf("%+v, then %+v on %s", before, now, second.Executor)
+				r.Errorf("%+v, then %+v on %s; want a rewrite, and then only a new snapshot on b", before, now, second.Executor)
 			}
 		}
 		tb.wantScan()
@@ -66,7 +69,8 @@ func TestALeaderThatFreezesBeforeItsCommitChangesNothing(t *testing.T) {
 		tb.write(generation(500, 1)...)
 		tb.commit()
 		tb.write(generation(500, 2)...)
-		frozen, once := make(chan string, 1), sync.Once{}
+		frozen := make(chan string, 1)
+		once := sync.Once{}
 		snapshots.afterPut.Store(new(func(name string) {
 			if strings.HasSuffix(name, ".snapshot") {
 				once.Do(func() { a.Freeze(); frozen <- name })
@@ -77,7 +81,7 @@ func TestALeaderThatFreezesBeforeItsCommitChangesNothing(t *testing.T) {
 		tb.write(generation(400, 3)...)
 		r.hoster("b", snapshots.config())
 		if result := r.resultsOf(id, 1)[0]; result.Executor != "b" || result.Result.Snapshot != 2 {
-			r.Errorf("got %+v, %+v", result, result.Result)
+			r.Errorf("got %+v, %+v; want snapshot 2 from b", result, result.Result)
 		}
 		tb.write(generation(300, 4)...)
 		tb.commit()
@@ -107,7 +111,7 @@ func TestACommitWhoseReplyIsLostCountsOnce(t *testing.T) {
 		a.Cut()
 		a.Heal()
 		if result := r.resultsOf(id, 1)[0].Result; result.Snapshot != 1 {
-			r.Errorf("got %+v", result)
+			r.Errorf("got %+v, want snapshot 1", result)
 		}
 		a.stop()
 		r.hoster("b", snapshots.config())
@@ -124,13 +128,14 @@ func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 		host.stop()
 		path := snapshots.files(c.pattern)[0]
 		whole := testutil.Value(os.ReadFile(path))(r)
-		if r.check(os.Remove(path)); c.words != "lacks" {
+		r.check(os.Remove(path))
+		if c.words != "lacks" {
 			r.check(os.WriteFile(path, append([]byte{^whole[0]}, whole[1:]...), 0o600))
 		}
 		host = r.hoster(fmt.Sprint(i+1), snapshots.config())
 		r.fails(firstError(tb.Scan(r.Context(), client.ScanOptions{})), store.CodeDamaged, c.words)
 		if problem := tb.describe()[0].Problem; !strings.Contains(problem, filepath.Base(path)) {
-			t.Errorf("the problem is %q", problem)
+			t.Errorf("the problem is %q, want it to name the damaged file", problem)
 		}
 		r.check(os.WriteFile(path, whole, 0o600))
 		natstest.Eventually(t, "the restore", func() bool { return firstError(tb.Scan(r.Context(), client.ScanOptions{})) == nil })
@@ -144,11 +149,13 @@ func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
 	tb.write(upsert("k", 1))
 	tb.commit()
 	data := snapshots.files("*.data.sst")
-	later, orphan := filepath.Join(filepath.Dir(data[0]), "e99-later.sst"), filepath.Join(filepath.Dir(data[0]), "e1-orphan.sst")
+	later := filepath.Join(filepath.Dir(data[0]), "e99-later.sst")
+	orphan := filepath.Join(filepath.Dir(data[0]), "e1-orphan.sst")
 	r.check(os.WriteFile(later, nil, 0o600))
 	r.check(os.WriteFile(orphan, nil, 0o600))
-	listed, resume := make(chan struct{}), make(chan struct{})
-	snapshots.listed.Store(new(sync.OnceFunc(func() { close(listed); <-resume })))
+	listed := make(chan struct{})
+	resume := make(chan struct{})
+	snapshots.afterList.Store(new(sync.OnceFunc(func() { close(listed); <-resume })))
 	<-listed
 	for range 3 {
 		testutil.Value(tb.Commit(r.Context(), "", messages.FullRound))(r)
@@ -156,7 +163,7 @@ func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
 	close(resume)
 	natstest.Eventually(t, "the sweep", func() bool { return !slices.Contains(snapshots.files("*"), orphan) })
 	if got := snapshots.files("*.sst"); !slices.Equal(got, append(data, later)) {
-		t.Errorf("got %v", got)
+		t.Errorf("got %v, want the data file and the later leader's file", got)
 	}
 	a.stop()
 	r.hoster("b", snapshots.config())
@@ -168,7 +175,8 @@ func TestADropWaitsForTheCompactionAndFailsIt(t *testing.T) {
 		r.control()
 		tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 		tb.write(generation(500, 1)...)
-		uploading, resume := make(chan struct{}), make(chan struct{})
+		uploading := make(chan struct{})
+		resume := make(chan struct{})
 		hold := sync.OnceFunc(func() { close(uploading); <-resume })
 		snapshots.afterPut.Store(new(func(string) { hold() }))
 		id := r.start(everything)
@@ -178,13 +186,13 @@ func TestADropWaitsForTheCompactionAndFailsIt(t *testing.T) {
 		natstest.Eventually(r.T, "the drop", func() bool { _, err := r.client.Table(r.Context(), orders); return err != nil })
 		<-time.After(time.Second) // in which the host sees it
 		if len(a.files()) == 0 || len(snapshots.files("*")) == 0 {
-			r.Error("files were deleted under the job")
+			r.Error("files were deleted under the job, want them kept until it ends")
 		}
 		close(resume)
 		r.check(<-dropped)
 		op := r.until(id, "the end", func(op messages.Operation) bool { return op.State.Terminal() })
 		if op.State != messages.Failed || !strings.Contains(op.Errors[0].Message, "dropped") || len(a.files())+len(snapshots.files("*")) > 0 {
-			r.Errorf("got %+v, %v and %v", op, a.files(), snapshots.files("*"))
+			r.Errorf("got %+v, %v and %v; want a failure that names the drop, and no files", op, a.files(), snapshots.files("*"))
 		}
 	})
 }

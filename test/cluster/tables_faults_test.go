@@ -38,7 +38,7 @@ func TestACommitThatCannotUploadFailsAndNoLateDeleteHarmsTheNext(t *testing.T) {
 	ctx, cancel := context.WithTimeout(r.Context(), 40*time.Second)
 	defer cancel()
 	if _, err := tb.Commit(ctx, "", ""); !errors.Is(err, store.CodeUnavailable) || !strings.Contains(err.Error(), "the store is down") {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, want unavailable because the store is down", err)
 	}
 	r.lapse(1500 * time.Millisecond) // in which the leader deletes what it has no use for
 	snapshots.refuse.Store(nil)
@@ -60,7 +60,8 @@ func TestACompactionWithoutItsSnapshotDoesNotSucceed(t *testing.T) {
 	tableCatalog := testutil.Value(catalog.OpenCatalog(r.Context(), r.js))(r)
 	move := sync.OnceFunc(func() {
 		head, errRead := tableCatalog.Head(r.Context(), catalog.Bucket{Table: tb.Definition().ID})
-		head.Epoch, head.Assigned = head.Epoch+1, head.Epoch+1
+		head.Epoch++
+		head.Assigned = head.Epoch
 		if _, err := tableCatalog.PutHead(r.Context(), head); errors.Join(errRead, err) != nil {
 			t.Error(errRead, err)
 		}
@@ -75,7 +76,7 @@ func TestACompactionWithoutItsSnapshotDoesNotSucceed(t *testing.T) {
 	before := tb.describe()[0]
 	result := r.resultsOf(r.start(everything), 1)[0].Result
 	if now := tb.describe()[0]; uploads.Load() != 2 || now.LeaderEpoch != before.LeaderEpoch+2 || now.Snapshot != result.Snapshot {
-		t.Errorf("after %d uploads, %+v has become %+v with %+v", uploads.Load(), before, now, result)
+		t.Errorf("after %d uploads, %+v has become %+v with %+v; want 2 uploads, 2 more epochs and the result's snapshot", uploads.Load(), before, now, result)
 	}
 	tb.wantScan()
 }
@@ -135,7 +136,7 @@ func TestAChangelogBatchThatComesLateIsRefused(t *testing.T) {
 		r.check(r.nc.PublishMsg(batch[0]))
 		_, err := r.js.PublishMsg(r.Context(), batch[1])
 		if _, refused := errors.AsType[*jetstream.APIError](err); !refused {
-			r.Errorf("got %v", err)
+			r.Errorf("got %v, want JetStream to refuse the batch", err)
 		}
 		tb.wantChangelog()
 	})
@@ -152,7 +153,7 @@ func TestAReaderMayCancelAndLeave(t *testing.T) {
 	var calls int
 	tb.Changelog(ctx, client.ChangelogOptions{FromStart: true})(func(messages.Row, error) bool { calls++; cancel(); return false })
 	if calls != 1 {
-		t.Errorf("it was called %d times", calls)
+		t.Errorf("it was called %d times, want once", calls)
 	}
 }
 
@@ -177,11 +178,11 @@ func TestTheStartOfAChangelogIsWhateverHasNotAgedOut(t *testing.T) {
 		values = append(values, string(each.Value))
 	}
 	if !slices.Equal(values, []string{"1"}) {
-		t.Errorf("got %v", values)
+		t.Errorf("got %v, want only the value 1", values)
 	}
 }
 
-// tapDialer calls before just ahead of sending some words.
+// tapDialer makes connections that call before just ahead of a write that contains words.
 type tapDialer struct {
 	words  string
 	before func()

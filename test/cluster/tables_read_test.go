@@ -34,8 +34,9 @@ func TestReadersNameAPartitionAndAPositionThatExist(t *testing.T) {
 	go func() {
 		next, stop := iter.Pull2(tb.Changelog(r.Context(), client.ChangelogOptions{Partition: "p", Follow: true}))
 		first, err, _ := next()
-		if stop(); first.Key != "c" {
-			t.Errorf("got %+v", first)
+		stop()
+		if first.Key != "c" {
+			t.Errorf("got %+v, want the key c", first)
 		}
 		followed <- err
 	}()
@@ -52,7 +53,9 @@ func TestACompactionCountsNoChangelogAndNoFinishedReader(t *testing.T) {
 	tb := r.table(2, "changelog-producer=lookup commit.interval=1h")
 	compact := func() (sum store.Result) {
 		for _, b := range r.resultsOf(r.start(messages.CompactRequest{Mode: store.Optimize, Scope: everything.Scope}), 2) {
-			sum.Before, sum.After, sum.Pinned = sum.Before+b.Result.Before, sum.After+b.Result.After, sum.Pinned+b.Result.Pinned
+			sum.Before += b.Result.Before
+			sum.After += b.Result.After
+			sum.Pinned += b.Result.Pinned
 		}
 		return sum
 	}
@@ -61,10 +64,10 @@ func TestACompactionCountsNoChangelogAndNoFinishedReader(t *testing.T) {
 	tb.write(generation(1000, 2)...)
 	first := compact()
 	if first.Pinned != 0 || first.After > first.Before*2/3 {
-		t.Errorf("got %+v", first)
+		t.Errorf("got %+v, want nothing pinned and a third reclaimed", first)
 	}
 	if again := compact(); again.Before != first.After || again.After != first.After || again.Pinned != 0 {
-		t.Errorf("%+v follows %+v", again, first)
+		t.Errorf("%+v follows %+v, want the same size and nothing pinned", again, first)
 	}
 
 	// Enough for a second page, which this reader has yet to ask for.
@@ -78,7 +81,7 @@ func TestACompactionCountsNoChangelogAndNoFinishedReader(t *testing.T) {
 	r.check(err)
 	tb.write(generation(1000, 3)...)
 	if held := compact(); held.Pinned == 0 {
-		t.Errorf("got %+v", held)
+		t.Errorf("got %+v, want pinned bytes", held)
 	}
 }
 

@@ -38,9 +38,12 @@ type hoster struct {
 	host *tablehost.Host
 }
 
+// hoster starts an executor with a table host, and waits until that has its lease.
 func (r *rig) hoster(name string, cfg tablehost.Config) hoster {
 	r.Helper()
-	if cfg.Name, cfg.Logger = name, r.log; cfg.Dir == "" {
+	cfg.Name = name
+	cfg.Logger = r.log
+	if cfg.Dir == "" {
 		cfg.Dir = r.TempDir()
 	}
 	var h *tablehost.Host
@@ -79,6 +82,7 @@ type table struct {
 // rows are values by partition and key.
 type rows map[messages.RowKey]string
 
+// table creates the table orders. The options are name=value pairs between spaces.
 func (r *rig) table(buckets int, options string) *table {
 	r.Helper()
 	req := messages.CreateTableRequest{TableName: orders, Buckets: buckets, Options: map[string]string{}}
@@ -99,7 +103,8 @@ func generation(n, version int) (all []messages.Row) {
 	for i := range n {
 		next := upsert(fmt.Sprintf("key %04d", i), fmt.Sprintf(`{"v":%d,"pad":"%x"}`, version, uint64(i+version<<20)*0x9e3779b97f4a7c15))
 		if (i+version)%7 == 0 {
-			next.Kind, next.Value = row.Delete, nil
+			next.Kind = row.Delete
+			next.Value = nil
 		}
 		all = append(all, next)
 	}
@@ -114,10 +119,11 @@ func (s rows) apply(each messages.Row) {
 	}
 }
 
+// write writes rows, and records them as wanted.
 func (t *table) write(all ...messages.Row) {
 	t.r.Helper()
 	if n := testutil.Value(t.Write(t.r.Context(), all...))(t.r); n != len(all) {
-		t.r.Fatalf("wrote %d of %d rows", n, len(all))
+		t.r.Fatalf("wrote %d of %d rows, want all", n, len(all))
 	}
 	for _, each := range all {
 		t.want.apply(each)
@@ -130,6 +136,7 @@ func (t *table) describe() []messages.HostedStatus {
 	return testutil.Value(t.r.client.DescribeTable(t.r.Context(), orders))(t.r).Hosted
 }
 
+// awaitLeaders waits until each executor leads the wanted number of buckets.
 func (t *table) awaitLeaders(want map[string]int) {
 	t.r.Helper()
 	natstest.Eventually(t.r.T, fmt.Sprint("the leaders ", want), func() bool {
@@ -148,7 +155,7 @@ func (t *table) replay(onto rows, all iter.Seq2[messages.Row, error]) (position 
 		t.r.check(err)
 		old, there := onto[messages.RowKey{Partition: each.Partition, Key: each.Key}]
 		if there != each.Kind.Retracts() || there && old != string(each.Value) {
-			t.r.Fatalf("%s %s %s does not follow %q", each.Kind, each.Key, each.Value, old)
+			t.r.Fatalf("%s %s %s does not follow %q, want an insert of a new key or a retraction of the current value", each.Kind, each.Key, each.Value, old)
 		}
 		onto.apply(each)
 		position = each.Position
@@ -156,10 +163,12 @@ func (t *table) replay(onto rows, all iter.Seq2[messages.Row, error]) (position 
 	return position
 }
 
+// wantAll fails the test unless replaying all gives exactly the acknowledged rows.
 func (t *table) wantAll(what string, all iter.Seq2[messages.Row, error]) {
 	t.r.Helper()
 	got := rows{}
-	if t.replay(got, all); !maps.Equal(got, t.want) {
+	t.replay(got, all)
+	if !maps.Equal(got, t.want) {
 		t.r.Fatalf("%s has %d rows, want %d: %.500v", what, len(got), len(t.want), fmt.Sprint(got))
 	}
 }
@@ -169,7 +178,8 @@ func (t *table) wantScan() {
 	t.wantAll("the scan", t.Scan(t.r.Context(), client.ScanOptions{}))
 }
 
-// wantChangelog needs a producer whose changelog is exact.
+// wantChangelog commits, and checks the changelog both from its start and from the
+// snapshots. It needs a producer whose changelog is exact.
 func (t *table) wantChangelog() {
 	t.r.Helper()
 	t.commit()
@@ -189,10 +199,10 @@ func firstError(all iter.Seq2[messages.Row, error]) error {
 // watchedStore lets a test act just after each Put and List, and make other calls fail.
 type watchedStore struct {
 	blob.Store
-	path     string
-	afterPut atomic.Pointer[func(name string)]
-	listed   atomic.Pointer[func()]
-	refuse   atomic.Pointer[func(call, name string) bool]
+	path      string
+	afterPut  atomic.Pointer[func(name string)]
+	afterList atomic.Pointer[func()]
+	refuse    atomic.Pointer[func(call, name string) bool]
 }
 
 var errRefused = store.Errorf(store.CodeUnavailable, "the store is down")
@@ -242,7 +252,7 @@ func (s *watchedStore) Put(ctx context.Context, name string, content io.Reader, 
 
 func (s *watchedStore) List(ctx context.Context) ([]blob.Object, error) {
 	objects, err := s.Store.List(ctx)
-	if hook := s.listed.Load(); hook != nil {
+	if hook := s.afterList.Load(); hook != nil {
 		(*hook)()
 	}
 	return objects, err

@@ -26,7 +26,7 @@ func TestASnapshotUploadsOnlyNewFiles(t *testing.T) {
 	var uploaded sync.Map
 	snapshots.afterPut.Store(new(func(name string) {
 		if _, again := uploaded.Swap(name, true); again {
-			t.Errorf("%s was uploaded again", name)
+			t.Errorf("%s was uploaded again, want one upload of each file", name)
 		}
 	}))
 	tb := r.table(1, "commit.interval=1h write-only=true")
@@ -43,7 +43,7 @@ func TestASnapshotUploadsOnlyNewFiles(t *testing.T) {
 		count++
 	}
 	if got := tb.describe()[0]; got.Files != 4 || count != 4+6 {
-		t.Errorf("%d uploads for %+v", count, got)
+		t.Errorf("%d uploads for %+v, want 10 uploads and 4 files", count, got)
 	}
 }
 
@@ -87,7 +87,8 @@ func TestLargeRowsAndLongKeysPassASmallMaxPayload(t *testing.T) {
 	tb.write(largest)
 	tb.wantScan()
 	tb.wantChangelog()
-	got, request := rows{}, messages.ScanRequest{Partition: messages.Partition{TableName: orders}}
+	got := rows{}
+	request := messages.ScanRequest{Partition: messages.Partition{TableName: orders}}
 	for more := true; more; more = request.After.Key != "" {
 		var page messages.ScanReply
 		r.check(json.Unmarshal(testutil.Value(r.nc.Request(messages.SubjectTableScan, testutil.Value(json.Marshal(request))(r), 20*time.Second))(r).Data, &page))

@@ -36,8 +36,9 @@ func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
 	r.check(os.Remove(data))
 	a = r.hoster("a", tablehost.Config{Snapshots: snapshots, Dir: a.dir})
 	began := time.Now()
-	if back(data); time.Since(began) > 45*time.Second {
-		t.Error("a start waits for the periodic sweep")
+	back(data)
+	if time.Since(began) > 45*time.Second {
+		t.Error("a start waits for the periodic sweep, want a sweep at once")
 	}
 
 	a.stop()
@@ -51,13 +52,13 @@ func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
 	tb.wantScan()
 }
 
-// heard notes that some words were logged.
-type heard struct {
+// logWatcher is a log destination that records whether some words were logged.
+type logWatcher struct {
 	words string
 	atomic.Bool
 }
 
-func (h *heard) Write(line []byte) (int, error) {
+func (h *logWatcher) Write(line []byte) (int, error) {
 	if strings.Contains(string(line), h.words) {
 		h.Store(true)
 	}
@@ -70,7 +71,8 @@ func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
 	tb.write(generation(100, 1)...)
 	tb.commit()
 
-	warning, log := &heard{words: "same snapshot store"}, r.log
+	warning := &logWatcher{words: "same snapshot store"}
+	log := r.log
 	r.log = slog.New(slog.NewTextHandler(warning, nil))
 	r.hoster("0-odd", tablehost.Config{})
 	r.log = log

@@ -34,16 +34,17 @@ func (r *rig) fails(err error, code store.Code, words string) {
 func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.control()
-		a, b := r.hoster("a", tablehost.Config{}), r.hoster("b", tablehost.Config{})
+		a := r.hoster("a", tablehost.Config{})
+		b := r.hoster("b", tablehost.Config{})
 		// No timed commit: an upload that the drop cuts short may leave a chunk for the sweep.
 		tb := r.table(4, "changelog-producer=full-compaction commit.interval=1h")
 		odd := messages.Row{Key: "k \"\n*.>", Value: json.RawMessage(`{"z":1.50,"a":12345678901234567890123}`), Partition: "2026.01 *"}
 		tb.write(append(generation(500, 1), odd)...)
 		if value, found, err := tb.Get(r.Context(), odd.Partition, odd.Key); err != nil || !found || string(value) != string(odd.Value) {
-			r.Fatalf("got %s, %v, %v", value, found, err)
+			r.Fatalf("got %s, %v, %v; want the written value", value, found, err)
 		}
 		if _, found, err := tb.Get(r.Context(), "other", odd.Key); err != nil || found {
-			r.Fatalf("got %v, %v", found, err)
+			r.Fatalf("got %v, %v; want no row in another partition", found, err)
 		}
 		tb.awaitLeaders(map[string]int{"a": 4, "b": 4})
 		tb.wantAll("a scan in small pages", tb.Scan(r.Context(), client.ScanOptions{PageRows: 30}))
@@ -57,7 +58,8 @@ func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 			position = tb.replay(replica, func(yield func(messages.Row, error) bool) {
 				n := 0
 				for each, err := range tb.Changelog(r.Context(), client.ChangelogOptions{After: position}) {
-					if n++; !yield(each, err) || n > stop {
+					n++
+					if !yield(each, err) || n > stop {
 						return
 					}
 				}
@@ -71,7 +73,7 @@ func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 		r.fails(err, store.CodeNotFound, "dropped")
 		snapshots := testutil.Value(r.js.Stream(r.Context(), "OBJ_"+streams.Snapshots))(r).CachedInfo().State.Msgs
 		if _, err := r.js.Stream(r.Context(), streams.Log(tb.Definition().ID)); !errors.Is(err, jetstream.ErrStreamNotFound) || snapshots > 0 {
-			r.Errorf("the log gives %v, and %d messages of snapshots remain", err, snapshots)
+			r.Errorf("the log gives %v, and %d messages of snapshots remain; want no log and no messages", err, snapshots)
 		}
 		natstest.Eventually(r.T, "no local files", func() bool { return len(a.files())+len(b.files()) == 0 })
 		again := r.table(1, "")
@@ -84,7 +86,8 @@ func TestAChangelogJoinsItsSnapshotsWithoutGapOrRepeat(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.control()
 		r.hoster("a", tablehost.Config{})
-		tb, version := r.table(3, "changelog-producer=lookup"), 1
+		tb := r.table(3, "changelog-producer=lookup")
+		version := 1
 		tb.write(generation(60, version)...)
 		tb.commit()
 		// Each bucket's snapshot is taken after other commits than the one before it.
@@ -92,7 +95,8 @@ func TestAChangelogJoinsItsSnapshotsWithoutGapOrRepeat(t *testing.T) {
 		position := tb.replay(replica, func(yield func(messages.Row, error) bool) {
 			n := 0
 			for each, err := range tb.Changelog(r.Context(), client.ChangelogOptions{}) {
-				if n++; n%15 == 1 && n < 60 {
+				n++
+				if n%15 == 1 && n < 60 {
 					version++
 					tb.write(generation(60, version)...)
 					tb.commit()
@@ -140,10 +144,10 @@ func TestAFullLogHoldsWritersUntilAHostComes(t *testing.T) {
 	for i := range catalog.MaxBacklog {
 		tb.write(upsert(fmt.Sprint(i%100), i))
 	}
-	brief, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)
+	shortCtx, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)
 	defer cancel()
-	if n, err := tb.Write(brief, upsert("refused", 1)); n != 0 || !errors.Is(err, context.DeadlineExceeded) {
-		t.Fatalf("got %d, %v", n, err)
+	if n, err := tb.Write(shortCtx, upsert("refused", 1)); n != 0 || !errors.Is(err, context.DeadlineExceeded) {
+		t.Fatalf("got %d, %v; want no row written before the deadline", n, err)
 	}
 	r.hoster("a", tablehost.Config{})
 	tb.write(upsert("waited", 1))
@@ -164,7 +168,7 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 			_, err := tb.Write(r.Context(), upsert("good", `{"at":1}`), bad)
 			r.fails(err, store.CodeInvalid, words)
 			if named, ok := errors.AsType[*client.RowError](err); !ok || named.Index != 1 {
-				r.Errorf("got %v", err)
+				r.Errorf("got %v, want a RowError with index 1", err)
 			}
 		}
 		subject := catalog.Bucket{Table: tb.Definition().ID}.LogSubject()
@@ -176,7 +180,7 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 		tb.commit()
 		tb.commit()
 		if got := tb.describe()[0]; got.Skipped != 2 || !strings.Contains(got.LastSkipped, "lacks") {
-			r.Errorf("got %+v", got)
+			r.Errorf("got %+v, want 2 skipped records, the last for a missing field", got)
 		}
 	})
 }
@@ -239,9 +243,10 @@ func TestAnIdleBucketCommitsByAgeAndCompactsOnceWhenDue(t *testing.T) {
 		return compacted.Files == 1 && compacted.Records == int64(len(tb.want))
 	})
 	if early := 6*time.Second - compacted.Committed.Sub(before); early > 0 {
-		t.Errorf("it came %v early", early)
+		t.Errorf("it came %v early, want it after the 6s interval", early)
 	}
-	if <-time.After(time.Second); !slices.Equal(tb.describe(), []messages.HostedStatus{compacted}) {
-		t.Errorf("it went on from %+v to %+v", compacted, tb.describe())
+	<-time.After(time.Second)
+	if !slices.Equal(tb.describe(), []messages.HostedStatus{compacted}) {
+		t.Errorf("it went on from %+v to %+v, want no further change", compacted, tb.describe())
 	}
 }

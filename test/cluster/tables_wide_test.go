@@ -24,7 +24,8 @@ func TestAWideTableIsTrimmedWithoutAPurge(t *testing.T) {
 	r.log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	r.control()
 	a := r.hoster("a", tablehost.Config{})
-	n, last := *wideBuckets, time.Now()
+	n := *wideBuckets
+	last := time.Now()
 	lap := func(what string) { t.Log(what, time.Since(last).Round(time.Millisecond)); last = time.Now() }
 	tb := r.table(n, "changelog-producer=lookup commit.interval=1h")
 	name := streams.Log(tb.Definition().ID)
@@ -54,7 +55,7 @@ func TestAWideTableIsTrimmedWithoutAPurge(t *testing.T) {
 		first := testutil.Value(log.GetMsg(r.Context(), 1, jetstream.WithGetMsgSubject(b.BarrierSubject())))(r)
 		last := testutil.Value(log.GetLastMsgForSubject(r.Context(), b.BarrierSubject()))(r)
 		if kept[b.LogSubject()] > 1 || string(first.Data) != string(last.Data) {
-			t.Fatalf("bucket %d keeps %d batches, and markers of the epochs %s to %s", b.Index, kept[b.LogSubject()], first.Data, last.Data)
+			t.Fatalf("bucket %d keeps %d batches, and barriers of the epochs %s to %s; want at most 1 batch and one epoch", b.Index, kept[b.LogSubject()], first.Data, last.Data)
 		}
 	}
 	for range 40 {
@@ -62,10 +63,10 @@ func TestAWideTableIsTrimmedWithoutAPurge(t *testing.T) {
 		r.check(err)
 	}
 	subject := catalog.Bucket{Table: tb.Definition().ID, Index: catalog.IndexOf([]byte("k"), n)}.BarrierSubject()
-	if markers := testutil.Value(log.Info(r.Context(), jetstream.WithSubjectFilter(subject)))(r).State.Subjects[subject]; markers > 17 {
-		t.Errorf("%d markers remain", markers)
+	if barriers := testutil.Value(log.Info(r.Context(), jetstream.WithSubjectFilter(subject)))(r).State.Subjects[subject]; barriers > 17 {
+		t.Errorf("%d barriers remain, want at most 17", barriers)
 	}
 	if count, _, err := purges.Pending(); count > 0 || err != nil {
-		t.Errorf("%d purges, %v", count, err)
+		t.Errorf("%d purges, %v; want none", count, err)
 	}
 }

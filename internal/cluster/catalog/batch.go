@@ -9,7 +9,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// BatchSize is the size to which batches are filled. It is small because a host may
+// BatchSize is the size to which batches are filled. It is small because a table host may
 // hold a few of them for each of hundreds of buckets.
 const BatchSize = 128 << 10
 
@@ -35,8 +35,10 @@ func (b Batch) Fits(r row.Row, limit int) bool {
 	return len(b) == 0 || len(b)+len(r.Key)+len(r.Value)+2*binary.MaxVarintLen32 <= limit
 }
 
-// newestPlausible is below every character of text.
-const newestPlausible = 8
+// maxVersion is the highest byte that counts as a format version. It is below tab and
+// newline, so a stray text message that starts with "tamp" is skipped as invalid and not
+// taken for a newer format.
+const maxVersion = 8
 
 // Rows appends the rows, which share the batch's memory. A batch of a later release
 // fails with store.CodeUnsupported, and must not be skipped.
@@ -48,7 +50,7 @@ func (b Batch) Rows(rows []row.Row) ([]row.Row, error) {
 	switch {
 	case !marked || len(b) == 0:
 		return nil, errNoBatch
-	case b[0] > formatVersion && b[0] <= newestPlausible:
+	case b[0] > formatVersion && b[0] <= maxVersion:
 		return nil, codec.NewerFormat(int(b[0]), formatVersion)
 	case b[0] != formatVersion:
 		return nil, errNoBatch
@@ -61,7 +63,8 @@ func (b Batch) Rows(rows []row.Row) ([]row.Row, error) {
 			if n <= 0 || length > uint64(len(b)-n) {
 				return nil, errNoBatch
 			}
-			*field, b = b[n:][:length:length], b[n+int(length):]
+			*field = b[n:][:length:length]
+			b = b[n+int(length):]
 		}
 		rows = append(rows, r)
 	}

@@ -1,5 +1,7 @@
-// Package catalog is what the planner, the hosts and the client must agree on about
-// hosted tables: names, streams, stored records and the formats between them.
+// Package catalog holds what the planner, the table hosts and the client must agree on
+// about hosted tables: names, streams, stored records and message formats.
+//
+// The catalog itself is a KV bucket with these keys:
 //
 //	TAMP_TABLES  table.<database>.<table>             the definition
 //	             partition.<id>.<partition>           that a partition exists
@@ -72,11 +74,11 @@ func (b Bucket) subject(root, kind string) string {
 // LogSubject takes the bucket's batches.
 func (b Bucket) LogSubject() string { return b.subject("tamp.log.", ".rows.") }
 
-// BarrierSubject takes its leader's markers, in order with the batches.
+// BarrierSubject takes its leader's barriers, in order with the batches.
 func (b Bucket) BarrierSubject() string { return b.subject("tamp.log.", ".barrier.") }
 
-// LogFilter matches both. A consumer with two filters would make the server walk all of
-// the stream's subjects for each message.
+// LogFilter matches both LogSubject and BarrierSubject. A consumer with two filters would
+// make the server walk all of the stream's subjects for each message.
 func (b Bucket) LogFilter() string { return b.subject("tamp.log.", ".*.") }
 
 // ChangelogSubject takes the bucket's changelog.
@@ -91,5 +93,5 @@ func (b Bucket) LeaderSubject() string { return b.subject("tamp.bucket.", ".") }
 // AllChangelog matches the changelog of all of a table's buckets.
 func AllChangelog(id messages.TableID) string { return "tamp.changelog." + string(id) + ".rows.>" }
 
-// AllCursors matches their cursors.
+// AllCursors matches the cursors of all of a table's buckets.
 func AllCursors(id messages.TableID) string { return "tamp.changelog." + string(id) + ".cursor.>" }

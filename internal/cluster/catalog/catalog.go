@@ -17,8 +17,8 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// Head is the truth about a bucket: who leads it, and from which snapshot on the log
-// counts. Every write to it is checked.
+// Head is a bucket's record in the catalog: who leads it, and the snapshot after which its
+// log is replayed. Every write to it is checked against its revision.
 type Head struct {
 	Bucket Bucket `json:"bucket"`
 	// Leader leads while it holds its lease under the epoch Lease.
@@ -70,20 +70,22 @@ func (h Head) Status() messages.HostedStatus {
 	}
 }
 
+// partition is the stored record of a partition.
 type partition struct {
 	Table messages.TableID `json:"table"`
 	Name  string           `json:"name"`
 }
 
-type host struct {
+// hostRecord is the stored record of the snapshot stores that a table host can read.
+type hostRecord struct {
 	Name   string   `json:"name"`
 	Stores []string `json:"stores"`
 }
 
-// Catalog reads and writes the bucket TAMP_TABLES. It is safe for concurrent use.
+// Catalog reads and writes the KV bucket TAMP_TABLES. It is safe for concurrent use.
 type Catalog struct{ kv *kv.Bucket }
 
-// OpenCatalog binds to the bucket, which a service has made.
+// OpenCatalog opens the catalog's KV bucket, which a service must have created.
 func OpenCatalog(ctx context.Context, js jetstream.JetStream) (Catalog, error) {
 	bucket, err := kv.Open(ctx, js, streams.Tables)
 	return Catalog{bucket}, err
@@ -99,6 +101,7 @@ func partitionKey(id messages.TableID, token string) string {
 
 func (b Bucket) key() string { return b.subject("bucket.", ".") }
 
+// decode decodes a catalog entry. An absent entry gives the zero value.
 func decode[T any](key string, entry kv.Entry) (value T, err error) {
 	if entry.Value != nil {
 		if value, err = codec.Unseal[T](formatVersion, entry.Value); err != nil {
@@ -108,6 +111,7 @@ func decode[T any](key string, entry kv.Entry) (value T, err error) {
 	return value, err
 }
 
+// put writes a record if its key is still at revision, and returns the new revision.
 func put[T any](ctx context.Context, c Catalog, key string, value T, revision uint64) (uint64, error) {
 	data, err := codec.Seal(formatVersion, value)
 	if err != nil {
@@ -116,7 +120,7 @@ func put[T any](ctx context.Context, c Catalog, key string, value T, revision ui
 	return c.kv.Commit(ctx, kv.Update(key, data, revision))
 }
 
-// Table reads a definition. One without an ID does not exist.
+// Table reads a table's definition. If the table does not exist, the definition has no ID.
 func (c Catalog) Table(ctx context.Context, name messages.TableName) (_ messages.Table, revision uint64, err error) {
 	entry, err := c.kv.Get(ctx, tableKey(name))
 	if err != nil {
@@ -144,7 +148,7 @@ func (c Catalog) PutTable(ctx context.Context, table messages.Table, revision ui
 }
 
 // RemoveTable deletes all keys of a table. The definition goes last, so that a removal
-// that was cut short is taken up again, and leaves a marker for the Mirrors.
+// that was cut short is taken up again, and leaves a tombstone for the Mirrors.
 func (c Catalog) RemoveTable(ctx context.Context, table messages.Table, revision uint64) error {
 	if err := errors.Join(c.kv.Purge(ctx, partitionKey(table.ID, "*")), c.kv.Purge(ctx, "bucket."+string(table.ID)+".>")); err != nil {
 		return err
@@ -152,7 +156,7 @@ func (c Catalog) RemoveTable(ctx context.Context, table messages.Table, revision
 	return c.kv.DeleteForGood(ctx, tableKey(table.TableName), revision)
 }
 
-// AddPartition makes a partition exist.
+// AddPartition creates a partition, unless it exists.
 func (c Catalog) AddPartition(ctx context.Context, id messages.TableID, name string) error {
 	_, err := put(ctx, c, partitionKey(id, text.Token(name)), partition{id, name}, 0)
 	if errors.Is(err, kv.ErrConflict) {
@@ -166,7 +170,7 @@ func (c Catalog) HasPartition(ctx context.Context, id messages.TableID, name str
 	key := partitionKey(id, text.Token(name))
 	entry, err := c.kv.Get(ctx, key)
 	if err == nil && entry.Value == nil {
-		err = c.prove(ctx, key, entry.Revision)
+		err = c.checkCurrent(ctx, key, entry.Revision)
 	}
 	return entry.Value != nil, err
 }
@@ -179,22 +183,22 @@ func (c Catalog) Partitions(ctx context.Context, id messages.TableID) (names []s
 		return err
 	})
 	if err == nil {
-		err = c.prove(ctx, partitionKey(id, "*"), revision)
+		err = c.checkCurrent(ctx, partitionKey(id, "*"), revision)
 	}
 	slices.Sort(names)
 	return names, err
 }
 
-// prove fails with kv.ErrConflict if a key that matches pattern is newer than revision. A
+// checkCurrent fails with kv.ErrConflict if a key that matches pattern is newer than revision. A
 // deposed NATS leader could otherwise hide a partition, and with it acknowledged writes.
-func (c Catalog) prove(ctx context.Context, pattern string, revision uint64) error {
+func (c Catalog) checkCurrent(ctx context.Context, pattern string, revision uint64) error {
 	_, err := c.kv.Commit(ctx, kv.Write{Key: "proof", Value: []byte{formatVersion}, If: &kv.Check{Key: pattern, Revision: revision}})
 	return err
 }
 
 // PutStores says which values of Snapshot.Store an executor can read.
 func (c Catalog) PutStores(ctx context.Context, executor string, stores []string) error {
-	data, err := codec.Seal(formatVersion, host{executor, stores})
+	data, err := codec.Seal(formatVersion, hostRecord{executor, stores})
 	if err == nil {
 		_, err = c.kv.Commit(ctx, kv.Write{Key: "host." + text.Token(executor), Value: data})
 	}
@@ -208,7 +212,8 @@ func (c Catalog) Head(ctx context.Context, b Bucket) (Head, error) {
 		return Head{}, err
 	}
 	head, err := decode[Head](b.key(), entry)
-	head.Bucket, head.Revision = b, entry.Revision
+	head.Bucket = b
+	head.Revision = entry.Revision
 	return head, err
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
@@ -42,27 +43,22 @@ func onlyTheFirst(msg *jetstream.RawStreamMsg, err error) (*jetstream.RawStreamM
 func TestAStaleReadHidesNoPartition(t *testing.T) {
 	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
 		ctx := t.Context()
-		js, err := jetstream.New(n.Connect(t))
-		if err != nil {
-			t.Fatal(err)
-		}
+		js := testutil.Value(jetstream.New(n.Connect(t)))(t)
 		natstest.Eventually(t, "the streams", func() bool { return streams.Apply(ctx, js, streams.Options{}) == nil })
 		current, errCurrent := catalog.OpenCatalog(ctx, js)
 		stale, errStale := catalog.OpenCatalog(ctx, deposed{js})
-		if err := errors.Join(errCurrent, errStale, current.AddPartition(ctx, "T", ""), current.AddPartition(ctx, "T", "new")); err != nil {
-			t.Fatal(err)
-		}
+		testutil.Must(t, errors.Join(errCurrent, errStale, current.AddPartition(ctx, "T", ""), current.AddPartition(ctx, "T", "new")))
 		if exists, err := stale.HasPartition(ctx, "T", "new"); !errors.Is(err, kv.ErrConflict) {
-			t.Errorf("got %v, %v", exists, err)
+			t.Errorf("got %v, %v; want a conflict", exists, err)
 		}
 		if names, err := stale.Partitions(ctx, "T"); !errors.Is(err, kv.ErrConflict) {
-			t.Errorf("got %q, %v", names, err)
+			t.Errorf("got %q, %v; want a conflict", names, err)
 		}
 		if exists, err := current.HasPartition(ctx, "T", "other"); exists || err != nil {
-			t.Errorf("got %v, %v", exists, err)
+			t.Errorf("got %v, %v; want no such partition", exists, err)
 		}
 		if names, err := current.Partitions(ctx, "T"); err != nil || !slices.Equal(names, []string{"", "new"}) {
-			t.Errorf("got %q, %v", names, err)
+			t.Errorf("got %q, %v; want the unnamed partition and new", names, err)
 		}
 	})
 }

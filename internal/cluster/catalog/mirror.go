@@ -10,8 +10,8 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// Mirror is a copy of the whole catalog. It asks for what is new, where a watcher
-// could fall silent. It is not safe for concurrent use.
+// Mirror is a copy of the whole catalog. It polls for changes, because a watcher can stall
+// without an error. It is not safe for concurrent use.
 type Mirror struct {
 	Tables map[messages.TableID]messages.Table
 	Heads  map[Bucket]Head
@@ -37,7 +37,7 @@ func NewMirror(c Catalog) *Mirror {
 func (m *Mirror) Refresh(ctx context.Context) (err error) {
 	var unreadable error
 	m.Revision, err = m.catalog.kv.Since(ctx, ">", m.Revision, func(key string, entry kv.Entry) error {
-		if err := m.take(key, entry); err != nil {
+		if err := m.apply(key, entry); err != nil {
 			unreadable = err
 		}
 		return nil
@@ -48,7 +48,8 @@ func (m *Mirror) Refresh(ctx context.Context) (err error) {
 	return unreadable
 }
 
-func (m *Mirror) take(key string, entry kv.Entry) error {
+// apply updates the copy with one changed key.
+func (m *Mirror) apply(key string, entry kv.Entry) error {
 	switch kind, _, _ := strings.Cut(key, "."); kind {
 	case "table":
 		table, err := decode[messages.Table](key, entry)
@@ -60,7 +61,9 @@ func (m *Mirror) take(key string, entry kv.Entry) error {
 			delete(m.partitions, old)
 			maps.DeleteFunc(m.Heads, func(b Bucket, _ Head) bool { return b.Table == old })
 		}
-		if m.ids[key], table.Created = table.ID, table.Created.UTC(); table.ID != "" {
+		m.ids[key] = table.ID
+		table.Created = table.Created.UTC()
+		if table.ID != "" {
 			m.Tables[table.ID] = table
 		} else {
 			delete(m.ids, key)
@@ -74,7 +77,7 @@ func (m *Mirror) take(key string, entry kv.Entry) error {
 			m.partitions[p.Table] = slices.Insert(m.partitions[p.Table], at, p.Name)
 		}
 	case "host":
-		h, err := decode[host](key, entry)
+		h, err := decode[hostRecord](key, entry)
 		if err != nil {
 			return err
 		}

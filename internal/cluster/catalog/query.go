@@ -19,7 +19,8 @@ const (
 // Latest as a Query's Snapshot asks for the newest.
 const Latest = -1
 
-// Query may be repeated at any time.
+// Query is a request from pkg/client/table.go to a bucket's leader, which answers it in
+// internal/tablehost/query.go. It may be repeated at any time.
 type Query struct {
 	Verb Verb `json:"verb"`
 	// Key is the one to get, or the one after which a page starts.
@@ -33,7 +34,7 @@ type Query struct {
 	Round    messages.Round `json:"round,omitempty"`
 }
 
-// Answer is a leader's reply. An Error of kind busy says that the leader is at work,
+// Answer is a leader's reply. An Error with CodeBusy says that the leader is at work,
 // and that the query should be repeated.
 type Answer struct {
 	Error *messages.Error `json:"error,omitempty"`
@@ -41,17 +42,17 @@ type Answer struct {
 	Final bool  `json:"final,omitempty"`
 	Rows  Batch `json:"rows,omitempty"`
 	More  bool  `json:"more,omitempty"`
-	// These describe a base: it holds the bucket's first Told changelog rows, and those
+	// These describe a base: it holds the bucket's first ChangelogRows changelog rows, and those
 	// lie in the changelog stream at or before the sequence Published.
-	Snapshot  int64  `json:"snapshot,omitempty"`
-	Told      uint64 `json:"told,omitempty"`
-	Published uint64 `json:"published,omitempty"`
+	Snapshot      int64  `json:"snapshot,omitempty"`
+	ChangelogRows uint64 `json:"told,omitempty"`
+	Published     uint64 `json:"published,omitempty"`
 }
 
-// Encode gives a query or an answer as it travels.
+// Encode returns a query or an answer as it travels.
 func Encode[T Query | Answer](message T) ([]byte, error) { return codec.Seal(formatVersion, message) }
 
-// Decode is safe on any input.
+// Decode decodes a query or an answer. It is safe on any input.
 func Decode[T Query | Answer](data []byte) (T, error) { return codec.Unseal[T](formatVersion, data) }
 
 // The headers of a message of changelog rows.

@@ -12,6 +12,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/messages"
@@ -39,24 +40,26 @@ func sameRow(a, b row.Row) bool {
 
 func TestABatchGivesBackItsRowsAndKeepsItsLimit(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		limit, field := rapid.IntRange(0, 2000).Draw(t, "limit"), rapid.SliceOfN(rapid.Byte(), 0, 300)
+		limit := rapid.IntRange(0, 2000).Draw(t, "limit")
+		field := rapid.SliceOfN(rapid.Byte(), 0, 300)
 		var batch catalog.Batch
 		var want []row.Row
 		for range rapid.IntRange(0, 20).Draw(t, "rows") {
 			r := row.Row{Kind: row.Kind(rapid.IntRange(0, 3).Draw(t, "kind")), Key: field.Draw(t, "key"), Value: field.Draw(t, "value")}
 			if batch.Fits(r, limit) {
-				batch, want = batch.Add(r), append(want, r)
+				batch = batch.Add(r)
+				want = append(want, r)
 			}
 		}
 		if got, err := batch.Rows(nil); err != nil || !slices.EqualFunc(got, want, sameRow) || len(want) > 1 && len(batch) > limit {
-			t.Fatalf("%d bytes give %v, %v", len(batch), got, err)
+			t.Fatalf("%d bytes give %v, %v; want the added rows, within the limit", len(batch), got, err)
 		}
 	})
 }
 
 func TestOnlyALaterBatchStopsABucket(t *testing.T) {
 	if got := (catalog.Batch{}).Add(row.Row{Kind: row.Delete, Key: []byte("k"), Value: []byte("12")}); string(got) != "tamp\x01\x03\x01k\x0212" {
-		t.Errorf("the format has changed to %q", got)
+		t.Errorf("the format has changed to %q, want the released format", got)
 	}
 	for message, want := range map[string]store.Code{
 		"tamp\x02": store.CodeUnsupported, "\x08\x96\x01": store.CodeInvalid, "\x02": store.CodeInvalid, `{"key":"k"}`: store.CodeInvalid,
@@ -89,10 +92,7 @@ func FuzzBatch(f *testing.F) {
 
 func codecOf(t testing.TB, options map[string]string) catalog.Codec {
 	t.Helper()
-	parsed, err := tableopts.ParseHosted(options)
-	if err != nil {
-		t.Fatal(err)
-	}
+	parsed := testutil.Value(tableopts.ParseHosted(options))(t)
 	return catalog.NewCodec(&parsed.Options)
 }
 
@@ -101,7 +101,7 @@ func wantBack(t interface{ Fatalf(string, ...any) }, codec catalog.Codec, stored
 	back, err := codec.FromTree(stored)
 	var got, want bytes.Buffer
 	if err := errors.Join(err, json.Compact(&got, back), json.Compact(&want, given)); err != nil || got.String() != want.String() || bytes.ContainsAny(back, "\r\n") {
-		t.Fatalf("%s came back as %s, %v", given, back, err)
+		t.Fatalf("%s came back as %s, %v; want the same JSON on one line", given, back, err)
 	}
 }
 
@@ -117,7 +117,8 @@ func TestValuesComeBackAsTheyWereWritten(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		members := []string{`"at":1700000000`}
 		for range rapid.IntRange(0, 20).Draw(t, "members") {
-			next, text := name.Draw(t, "name"), value.Draw(t, "value")
+			next := name.Draw(t, "name")
+			text := value.Draw(t, "value")
 			if next == `"at"` {
 				text = "5"
 			}
@@ -125,10 +126,7 @@ func TestValuesComeBackAsTheyWereWritten(t *testing.T) {
 		}
 		given := []byte(space.Draw(t, "space") + "{" + strings.Join(rapid.Permutation(members).Draw(t, "order"), ",") + "}")
 		for _, codec := range codecs {
-			stored, err := codec.ToTree(row.Row{Key: []byte("k"), Value: given})
-			if err != nil {
-				t.Fatal(err)
-			}
+			stored := testutil.Value(codec.ToTree(row.Row{Key: []byte("k"), Value: given}))(t)
 			wantBack(t, codec, stored.Value, given)
 		}
 	})
@@ -141,7 +139,7 @@ func TestAValueTooDeepForAChangelogLineIsRefused(t *testing.T) {
 		`"\"` + nested(600) + `"`: "", `["\\",` + nested(600) + "]": store.CodeInvalid, "[" + strings.Repeat("{},", 600) + "1]": "",
 	} {
 		if _, err := codecOf(t, nil).ToTree(row.Row{Key: []byte("k"), Value: []byte(value)}); store.CodeOf(err) != want {
-			t.Errorf("%.20s of %d bytes gives %v", value, len(value), err)
+			t.Errorf("%.20s of %d bytes gives %v, want the code %q", value, len(value), err, want)
 		}
 	}
 }
@@ -157,7 +155,7 @@ func TestPlacingSettlesEvenlyWithFewMoves(t *testing.T) {
 			hosts := rapid.MapOfN(names, rapid.Uint64Range(1, 2), 1, 5).Draw(t, "hosts")
 			for round := 0; placeOnce(t, heads, hosts); round++ {
 				if round > len(heads) {
-					t.Fatal("it does not settle")
+					t.Fatal("it does not settle, want at most one round for each bucket")
 				}
 			}
 			load := map[string]int{}
@@ -168,21 +166,22 @@ func TestPlacingSettlesEvenlyWithFewMoves(t *testing.T) {
 				load[head.Leader]++
 			}
 			if counts := slices.Collect(maps.Values(load)); slices.Max(counts)-slices.Min(counts) > 1 {
-				t.Fatalf("the load is %v", load)
+				t.Fatalf("the load is %v, want counts that differ by at most 1", load)
 			}
 		}
 		if changed := catalog.Place(heads, nil, catalog.Stores{}.Reads); changed != nil {
-			t.Fatalf("without hosts it changes %v", changed)
+			t.Fatalf("without hosts it changes %v, want no change", changed)
 		}
 	})
 }
 
 func placeOnce(t *rapid.T, heads []catalog.Head, hosts map[string]uint64) (again bool) {
-	changed, moves := catalog.Place(heads, hosts, catalog.Stores{}.Reads), 0
+	changed := catalog.Place(heads, hosts, catalog.Stores{}.Reads)
+	moves := 0
 	for _, next := range changed {
 		old := &heads[next.Bucket.Index]
 		if next.Epoch != old.Epoch+1 || next.Assigned != next.Epoch {
-			t.Fatalf("%+v became %+v", *old, next)
+			t.Fatalf("%+v became %+v, want the next epoch as both Epoch and Assigned", *old, next)
 		}
 		if hosts[old.Leader] != 0 && old.Leader != next.Leader {
 			moves++
@@ -190,7 +189,7 @@ func placeOnce(t *rapid.T, heads []catalog.Head, hosts map[string]uint64) (again
 		*old = next
 	}
 	if moves > 8 || slices.ContainsFunc(heads, func(h catalog.Head) bool { return h.Lease == 0 || h.Lease != hosts[h.Leader] }) {
-		t.Fatalf("%d moves give %+v", moves, heads)
+		t.Fatalf("%d moves give %+v, want at most 8 moves and every leader up", moves, heads)
 	}
 	return len(changed) > 0
 }

@@ -42,7 +42,7 @@ func NewCodec(o *tableopts.Options) Codec {
 // maxPayload is NATS's default. Rows stay within it even where the server allows more.
 const maxPayload = 1 << 20
 
-// Room is how much of a message rows may take.
+// Room returns how many bytes of a message its rows may take.
 func Room(serverMaxPayload int64) int { return int(min(serverMaxPayload, maxPayload)) - 4<<10 }
 
 // CheckSize refuses a row that would not fit into room as a line of JSON.
@@ -65,7 +65,7 @@ func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
 		return r, store.Errorf(store.CodeInvalid, "the row is not UTF-8; encode binary data as text, such as base64")
 	case len(r.Value) == 0 && !r.Kind.Retracts():
 		return r, store.Errorf(store.CodeInvalid, "the row has no value; give one, or the kind -D to delete its key")
-	case tooDeep(r.Value): // first, for the next check recurses
+	case tooDeep(r.Value): // This comes first, because the next check recurses.
 		return r, store.Errorf(store.CodeInvalid, "the value has more than %d levels; flatten it", maxDepth)
 	case len(r.Value) > 0 && !gjson.ValidBytes(r.Value): // several times as fast as json.Valid
 		return r, store.Errorf(store.CodeInvalid, "the value is not JSON")
@@ -90,12 +90,14 @@ func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
 // maxDepth leaves parsers room for the line or the reply around a value.
 const maxDepth = 512
 
-// tooDeep is right for valid JSON, and for as much of other text as a parser would accept.
+// tooDeep reports whether value nests more than maxDepth levels. It is exact for valid
+// JSON, and for as much of other text as a parser would accept.
 func tooDeep(value []byte) bool {
 	if len(value) <= 2*maxDepth || bytes.Count(value, []byte("["))+bytes.Count(value, []byte("{")) <= maxDepth {
 		return false
 	}
-	depth, quoted := 0, false
+	depth := 0
+	quoted := false
 	for i := 0; i < len(value) && depth <= maxDepth; i++ {
 		switch c := value[i]; {
 		case c == '\\':
@@ -112,13 +114,16 @@ func tooDeep(value []byte) bool {
 	return depth > maxDepth
 }
 
-// pack takes valid JSON without spaces. Writing to a bytes.Buffer cannot fail.
+// pack encodes a valid JSON object without spaces as the msgpack map that Codec describes.
+// It ignores the encoders' errors, because writing to a bytes.Buffer cannot fail.
 func (c Codec) pack(object []byte) ([]byte, error) {
 	if object[0] != '{' {
 		return nil, store.Errorf(store.CodeInvalid, "the table's options name fields, so the value must be an object")
 	}
 	var typed, members bytes.Buffer
-	toTyped, toMembers, count := msgpack.NewEncoder(&typed), msgpack.NewEncoder(&members), 0
+	toTyped := msgpack.NewEncoder(&typed)
+	toMembers := msgpack.NewEncoder(&members)
+	count := 0
 	dec := json.NewDecoder(bytes.NewReader(object))
 	_, _ = dec.Token() // the brace
 	for start := int64(1); dec.More(); start = dec.InputOffset() + 1 {
@@ -133,7 +138,8 @@ func (c Codec) pack(object []byte) ([]byte, error) {
 			encodeScalar(toTyped, value)
 			count++
 		}
-		_, _ = toMembers.EncodeString(name), toMembers.EncodeBytes(object[start:dec.InputOffset()])
+		_ = toMembers.EncodeString(name)
+		_ = toMembers.EncodeBytes(object[start:dec.InputOffset()])
 		count++
 	}
 	var all bytes.Buffer
@@ -141,6 +147,7 @@ func (c Codec) pack(object []byte) ([]byte, error) {
 	return slices.Concat(all.Bytes(), typed.Bytes(), members.Bytes()), nil
 }
 
+// encodeScalar encodes a JSON value with its type, so that the tree can compare it.
 func encodeScalar(enc *msgpack.Encoder, value json.RawMessage) {
 	var text string
 	switch value[0] {
@@ -158,6 +165,8 @@ func encodeScalar(enc *msgpack.Encoder, value json.RawMessage) {
 	}
 }
 
+// encodeNumber encodes a JSON number as an integer if it is one that fits, and otherwise
+// as a float.
 func encodeNumber(enc *msgpack.Encoder, number string) {
 	if whole, err := strconv.ParseInt(number, 10, 64); err == nil {
 		_ = enc.EncodeInt(whole)
@@ -169,12 +178,13 @@ func encodeNumber(enc *msgpack.Encoder, number string) {
 	}
 }
 
-// FromTree gives the JSON of a value that ToTree made.
+// FromTree returns the JSON of a value that ToTree made.
 func (c Codec) FromTree(value []byte) ([]byte, error) {
 	if !c.document || len(value) == 0 {
 		return value, nil
 	}
-	object, dec := append(make([]byte, 0, len(value)), '{'), msgpack.GetDecoder()
+	object := append(make([]byte, 0, len(value)), '{')
+	dec := msgpack.GetDecoder()
 	defer msgpack.PutDecoder(dec)
 	dec.Reset(bytes.NewReader(value))
 	count, err := dec.DecodeMapLen()
@@ -187,7 +197,8 @@ func (c Codec) FromTree(value []byte) ([]byte, error) {
 			continue
 		}
 		var member []byte
-		if member, err = dec.DecodeBytes(); len(object) > 1 {
+		member, err = dec.DecodeBytes()
+		if len(object) > 1 {
 			object = append(object, ',')
 		}
 		object = append(object, member...)

@@ -19,7 +19,7 @@ func FuzzValue(f *testing.F) {
 	f.Fuzz(func(t *testing.T, value []byte) {
 		_, err := codec.ToTree(row.Row{Key: []byte("k"), Value: value})
 		if want := json.Valid(value) && utf8.Valid(value) && !tooDeep(value); want != (err == nil) {
-			t.Errorf("%q gives %v", value, err)
+			t.Errorf("%q gives %v, want an error only for a value that readers cannot parse", value, err)
 		}
 	})
 }
@@ -31,6 +31,6 @@ func TestAKeyThatFillsAMessageIsBlamed(t *testing.T) {
 	}
 	r.Key = append(r.Key, 0)
 	if err := CheckSize(r, Room(64<<10)); err == nil || !strings.Contains(err.Error(), "shorten it, to 10239") {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, want advice to shorten the key to 10239 bytes", err)
 	}
 }
