@@ -6,6 +6,8 @@ import (
 	"sync/atomic"
 
 	"github.com/tamp/tamp/pkg/bolt"
+	"github.com/tamp/tamp/pkg/lsm"
+	"github.com/tamp/tamp/pkg/lsm/lsmv1"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -15,6 +17,9 @@ type Store struct {
 	// InPlace has a bbolt file shrunk in place even where its copy would fit. It must be
 	// set before the first call.
 	InPlace bool
+	// Output, if set likewise, is where the compacted store is written. The store itself is
+	// then only read.
+	Output string
 
 	path       string
 	compacting sync.Mutex
@@ -83,15 +88,13 @@ func (s *Store) run(ctx context.Context, t task, onProgress func(store.Progress)
 	if onProgress == nil {
 		onProgress = func(store.Progress) {}
 	}
+	t.InPlace, t.Output = s.InPlace, s.Output
 	found, kind, err := recognize(s.path)
 	switch {
 	case err != nil:
 		return outcome{}, err
 	case kind == store.Pebble: // Pebble ends its process on some I/O errors
 		return s.runInChild(ctx, t, onProgress)
-	}
-	if file, ok := found.(*bolt.ClosedStore); ok && s.InPlace {
-		found = file.InPlace()
 	}
 	return t.run(ctx, found, onProgress)
 }
@@ -133,6 +136,8 @@ type task struct {
 	MinGarbage float64
 	Rate       int64
 	Exact      bool
+	InPlace    bool
+	Output     string
 
 	keepChild bool
 }
@@ -152,6 +157,7 @@ func (t task) run(ctx context.Context, e engine, onProgress func(store.Progress)
 	req := store.Request{
 		Mode: t.Mode, Layout: t.Layout, Verify: t.Verify, MinGarbage: t.MinGarbage, Rate: t.Rate, OnProgress: onProgress,
 	}
+	e = t.withDestination(e)
 	switch t.Verb {
 	case verbCompact:
 		out.Result, err = e.Compact(ctx, req)
@@ -167,4 +173,26 @@ func (t task) run(ctx context.Context, e engine, onProgress func(store.Progress)
 		err = store.Errorf(store.CodeInvalid, "unknown task %q", t.Verb)
 	}
 	return out, err
+}
+
+// withDestination tells the engine where the task wants its result.
+func (t task) withDestination(e engine) engine {
+	switch e := e.(type) {
+	case *bolt.ClosedStore:
+		if t.Output != "" {
+			return e.WithOutput(t.Output)
+		}
+		if t.InPlace {
+			return e.InPlace()
+		}
+	case *lsm.ClosedStore:
+		if t.Output != "" {
+			return e.WithOutput(t.Output)
+		}
+	case *lsmv1.ClosedStore:
+		if t.Output != "" {
+			return e.WithOutput(t.Output)
+		}
+	}
+	return e
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/internal/output"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -15,7 +16,11 @@ const quickScan = 64 << 20
 // holds other data too, is locked, hard-linked or truncated, or this user may not
 // write it. A small file is scanned too. It changes nothing.
 func (s *ClosedStore) Check(ctx context.Context) error {
-	return s.with(ctx, toCheck, func(src *source) (err error) {
+	purpose := toCheck
+	if s.output != "" {
+		purpose = toCheckCopy
+	}
+	return s.with(ctx, purpose, func(src *source) (err error) {
 		if src.tree.Size() <= quickScan {
 			_, err = src.scan(ctx, 0, nil)
 		}
@@ -46,9 +51,22 @@ func (s *ClosedStore) Preflight(ctx context.Context, req store.Request) error {
 		return err
 	}
 	changesPageSize := targetPageSize(req) != 0 && targetPageSize(req) != meta.PageSize
+	if s.output != "" {
+		return s.checkDestination(src)
+	}
 	why, err := src.whyInPlace(s.inPlace)
 	if why != "" && changesPageSize {
 		return errNeedsCopy(why)
+	}
+	return err
+}
+
+// checkDestination says why the result could not be put where it is wanted, whatever its size.
+func (s *ClosedStore) checkDestination(src *source) (err error) {
+	if s.output != "" {
+		_, err = output.Check(s.output, src.path)
+	} else {
+		_, err = src.whyInPlace(s.inPlace)
 	}
 	return err
 }

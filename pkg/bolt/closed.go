@@ -35,6 +35,8 @@ type ClosedStore struct {
 	hook swap.Hook
 	// inPlace is set when the caller has asked for the file to be shrunk in place.
 	inPlace bool
+	// output is where the copy goes, or empty if it replaces the file.
+	output string
 
 	compacting atomic.Bool
 	// turn keeps calls from mistaking each other's lock for an owner's.
@@ -55,7 +57,7 @@ func (s *ClosedStore) with(ctx context.Context, purpose purpose, use func(*sourc
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	if purpose == toCompact {
+	if purpose == toCompact || purpose == toCopy {
 		if !s.compacting.CompareAndSwap(false, true) {
 			return errBusy
 		}
@@ -74,9 +76,8 @@ func (s *ClosedStore) with(ctx context.Context, purpose purpose, use func(*sourc
 		return err
 	}
 	defer src.close()
-	if purpose >= toCheck {
-		_, err := src.whyInPlace(s.inPlace)
-		if err := cmp.Or(src.checkTail(ctx), err); err != nil {
+	if purpose != toInspect {
+		if err := cmp.Or(src.checkTail(ctx), s.checkDestination(src)); err != nil {
 			return err
 		}
 	}
@@ -97,6 +98,10 @@ func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Es
 			return err
 		}
 		size := src.sizes(plan)
+		if s.output != "" {
+			estimate = src.estimateOutput(ctx, s.output, size)
+			return ctx.Err()
+		}
 		method, refusal := src.chooseMethod(req, size, s.inPlace)
 		if skipReason(req, size) != "" { // then the free space does not matter
 			_, refusal = src.whyInPlace(s.inPlace)

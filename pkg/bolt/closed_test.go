@@ -12,6 +12,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/disk/disktest"
 	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/format/bolttest"
@@ -139,7 +140,7 @@ func TestLeftAlone(t *testing.T) {
 	withHole := func(t *testing.T) string {
 		path := dense(t)
 		testutil.Must(t, os.Truncate(path, 4<<20))
-		if info, err := os.Stat(path); err != nil || swap.Allocated(info) >= 4<<20 {
+		if info, err := os.Stat(path); err != nil || disk.Allocated(info) >= 4<<20 {
 			t.Skip("this file system makes no holes")
 		}
 		return path

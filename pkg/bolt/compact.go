@@ -32,8 +32,12 @@ func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Res
 	if err != nil {
 		return store.Result{}, err
 	}
-	j := job{req: req, inPlace: s.inPlace, hook: s.hook, meter: progress.NewThrottled(req.OnProgress)}
-	err = s.with(ctx, toCompact, func(src *source) error {
+	j := job{req: req, inPlace: s.inPlace, output: s.output, hook: s.hook, meter: progress.NewThrottled(req.OnProgress)}
+	purpose := toCompact
+	if s.output != "" {
+		purpose = toCopy
+	}
+	err = s.with(ctx, purpose, func(src *source) error {
 		j.src = src
 		return j.run(ctx)
 	})
@@ -45,6 +49,7 @@ func (s *ClosedStore) Compact(ctx context.Context, req store.Request) (store.Res
 type job struct {
 	req     store.Request
 	inPlace bool
+	output  string
 	hook    swap.Hook
 	meter   *progress.Meter
 	src     *source
@@ -60,6 +65,9 @@ func (j *job) run(ctx context.Context) (err error) {
 		return err
 	}
 	j.meter.Finish()
+	if j.output != "" {
+		return j.writeOutput(ctx)
+	}
 	// Not before the scan: beside a damaged store, an old copy may be precious.
 	// One in a directory that this user cannot write has to stay.
 	if err := swap.RemoveLeftover(j.src.path); err != nil && store.CodeOf(err) != store.CodePermission {

@@ -6,9 +6,9 @@ import (
 
 	"github.com/dustin/go-humanize"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
-	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -30,7 +30,7 @@ func sizesOf(meta page.Meta, info fs.FileInfo, plan pack.Plan) sizes {
 	return sizes{
 		pageSize:    meta.PageSize,
 		length:      info.Size(),
-		occupied:    min(info.Size(), max(meta.Size(), swap.Allocated(info))),
+		occupied:    min(info.Size(), max(meta.Size(), disk.Allocated(info))),
 		packed:      plan.Meta.Size(),
 		inUse:       plan.InUse,
 		interrupted: meta.Shrinking != page.NotShrinking,

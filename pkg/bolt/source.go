@@ -20,14 +20,24 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// purpose is what a file is opened for. Each makes the checks of the one before it.
+// purpose is what a file is opened for.
 type purpose int
 
 const (
-	toInspect purpose = iota // shares the lock with other readers
-	toCheck                  // takes the lock alone, and checks that the file can be compacted
-	toCompact                // also opens it for writing, and in the bbolt library
+	toInspect   purpose = iota // makes no refusal that does not keep the file from being read
+	toCheck                    // makes the refusals of toCompact
+	toCompact                  // opens the file for writing, and in the bbolt library too
+	toCheckCopy                // makes the refusals of toCopy
+	toCopy                     // opens the file in the bbolt library too, to write it elsewhere
 )
+
+// lock is exclusive where the file may be changed. The other purposes share it with readers.
+func (p purpose) lock() disk.LockKind {
+	if p == toCheck || p == toCompact {
+		return disk.Exclusive
+	}
+	return disk.Shared
+}
 
 // source is an open, locked file whose header is sound.
 type source struct {
@@ -35,7 +45,7 @@ type source struct {
 	file    *os.File
 	info    fs.FileInfo
 	tree    *page.Tree
-	library *reader // only toCompact; it owns file
+	library *reader // only toCompact and toCopy; it owns file
 }
 
 var errChanged = store.Errorf(store.CodeBusy, "another process changed the store meanwhile; run again")
@@ -91,13 +101,13 @@ func openFile(path string, purpose purpose) (*source, error) {
 	return &source{path: path, file: file, info: info}, nil
 }
 
-// load locks the file, makes the checks that purpose calls for, and maps its tree.
+// load locks the file, and maps its tree.
 func (s *source) load(ctx context.Context, purpose purpose) error {
 	meta, err := s.lock(ctx, purpose)
 	if err != nil {
 		return err
 	}
-	if purpose != toCompact {
+	if purpose != toCompact && purpose != toCopy {
 		s.tree, err = page.Map(s.file, meta)
 		return err
 	}
@@ -115,11 +125,7 @@ func (s *source) load(ctx context.Context, purpose purpose) error {
 
 // lock takes the lock, and reads what it then protects.
 func (s *source) lock(ctx context.Context, purpose purpose) (page.Meta, error) {
-	kind := disk.Exclusive
-	if purpose == toInspect {
-		kind = disk.Shared
-	}
-	if err := swap.Lock(ctx, s.file, kind); err != nil {
+	if err := swap.Lock(ctx, s.file, purpose.lock()); err != nil {
 		return page.Meta{}, err
 	}
 	if !swap.Names(s.path, s.file) {

@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/objstorage"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 	"github.com/tamp/tamp/pkg/store"
@@ -160,7 +161,7 @@ func (f ownersFiles) Free(dir string) (int64, error) {
 	if errors.Is(err, vfs.ErrUnsupported) {
 		return math.MaxInt64 / 2, nil
 	}
-	return int64(min(usage.AvailBytes, math.MaxInt64/2)), err
+	return int64(min(usage.AvailBytes, math.MaxInt64/2)) + disk.RootReserve(dir), err
 }
 
 func (f ownersFiles) TryTable(dir string) error {

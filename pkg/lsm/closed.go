@@ -16,6 +16,14 @@ var _ store.Store = (*ClosedStore)(nil)
 // Closed returns the store in dir. It does no I/O.
 func Closed(dir string) *ClosedStore { return &ClosedStore{offline.New(driver, dir)} }
 
+// WithOutput returns the same store, whose compacted form Compact writes into a new directory
+// at path, on any disk. The store itself is only read. The output is written however little
+// garbage there is, and appears whole or not at all. A path that exists is refused. Files that
+// are not Pebble's are not copied, and the result's notes name them.
+func (s *ClosedStore) WithOutput(path string) *ClosedStore {
+	return &ClosedStore{s.offline.WithOutput(path)}
+}
+
 // Check makes every refusal that can be found quickly, and changes no byte.
 func (s *ClosedStore) Check(ctx context.Context) error { return s.offline.Check(ctx) }
 

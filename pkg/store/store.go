@@ -66,6 +66,9 @@ type Result struct {
 	Digest string `json:"digest,omitempty"`
 	// Snapshot is the id of the confirmed snapshot that holds a hosted bucket's new files.
 	Snapshot int64 `json:"snapshot,omitempty"`
+	// Output is where the compacted store was written, if that is not in the place of the
+	// original. After is then the size of the output, and nothing has been freed yet.
+	Output string `json:"output,omitempty"`
 	// Skipped is why the store was left alone, or empty if it was rewritten.
 	Skipped string `json:"skipped,omitempty"`
 	// Notes name what the job could not do, and why.

@@ -44,10 +44,9 @@ type follower struct {
 	// unfolded are the events after the record's sequence, without a gap.
 	unfolded []fold.Entry
 	trace    nats.Header // of the last of them
-	// received is the stream sequence of the last event, and delivered its
-	// number in the current feed.
-	received, delivered uint64
-	behind              bool // the server had more to deliver
+	// received is the stream sequence of the last event.
+	received uint64
+	behind   bool // the server had more to deliver
 	// cutoff is the stream's last event when the operation was found due.
 	cutoff *uint64
 
@@ -99,7 +98,6 @@ func (f *follower) consume(ctx context.Context) error {
 		return err
 	}
 	defer feed.stop()
-	f.delivered = 0
 	f.lastHeard = time.Now()
 	ticker := time.NewTicker(tickEvery)
 	defer ticker.Stop()
@@ -147,11 +145,11 @@ func (f *follower) full() bool {
 	return len(f.unfolded) >= maxBatch || indexes >= maxIndexes
 }
 
-// receive adds a message to the unfolded events. It returns errFeedBroken if the feed skipped one.
+// receive adds a message to the unfolded events. It returns errFeedBroken for the message
+// without metadata by which the feed says that it has ended, as after a gap.
 func (f *follower) receive(ctx context.Context, msg jetstream.Msg) error {
 	meta, err := msg.Metadata()
-	f.delivered++
-	if err != nil || meta.Sequence.Consumer != f.delivered {
+	if err != nil {
 		return errFeedBroken
 	}
 	f.behind = meta.NumPending > 0

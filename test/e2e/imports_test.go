@@ -65,6 +65,9 @@ func TestEveryPackageImportsOnlyLowerLayers(t *testing.T) {
 			t.Errorf("%s has no place; move it into one of the parts, or add its part to layers", path)
 			continue
 		}
+		if strings.HasSuffix(path, "test") { // Like tests themselves, their helpers may import anything.
+			continue
+		}
 		for _, imported := range imports {
 			if _, own := packages[imported]; !own {
 				continue

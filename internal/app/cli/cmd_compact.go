@@ -27,6 +27,7 @@ type compactOptions struct {
 	retry   string
 	detach  bool
 	inPlace bool
+	output  string
 	metrics *metricsFile
 }
 
@@ -43,6 +44,7 @@ Every path is checked before any is touched, and Ctrl-C stops cleanly.
 With a scope instead of paths, ask a running cluster to compact its stores.`,
 		Example: `  tamp compact ./chaindata --verify
   tamp compact -r /var/lib/node --exclude snapshots --rate 50MB
+  tamp compact ./chaindata --output /mnt/spare/chaindata
   tamp compact ./chaindata --mode migrate --compression zstd
   tamp compact ./chaindata --stop 'systemctl stop geth' --start 'systemctl start geth'
   tamp compact --database shop --table orders --detach`,
@@ -53,6 +55,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	jobFlags(cmd, &opts.request)
 	flags.BoolVar(&opts.request.DryRun, "dry-run", false, "change nothing; show what would be freed and written")
 	flags.BoolVar(&opts.inPlace, "in-place", false, "shrink bbolt files within their own bytes, as happens by itself when a copy does not fit")
+	nameFlag(flags, &opts.output, "output", "PATH", "write the compacted store at this new path, and change nothing in the source")
 	layoutFlags(cmd, &opts.layout)
 	hookFlags(flags, &opts.hooks)
 	scopeFlags(flags, &opts.request.Scope)
@@ -102,6 +105,9 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	if err := validateHooks(o.hooks, flags, len(o.search.Paths) > 0); err != nil {
 		return err
 	}
+	if err := o.validateOutput(flags); err != nil {
+		return err
+	}
 	if len(o.search.Paths) > 0 {
 		if name, ok := firstGiven(flags, append([]string{"retry", "executor", "parallel", "detach", "server"}, scopeFlagNames...)...); ok {
 			return errors.New(name + " is for a running cluster, and a PATH is compacted here; give one or the other")
@@ -137,6 +143,20 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	}
 	_, err := req.Normalize()
 	return err
+}
+
+// validateOutput rejects what has no meaning beside --output.
+func (o compactOptions) validateOutput(flags *pflag.FlagSet) error {
+	other, conflicts := firstGiven(flags, "recursive", "in-place", "min-garbage", "metrics-file")
+	switch {
+	case o.output == "":
+		return nil
+	case len(o.search.Paths) != 1:
+		return errors.New("--output takes one store; give exactly one PATH")
+	case conflicts:
+		return errors.New("--output writes one whole store elsewhere and frees nothing; leave out " + other)
+	}
+	return nil
 }
 
 // compactScope asks a running cluster to compact a scope, and follows the operation unless

@@ -35,6 +35,7 @@ func compactPaths(ctx context.Context, a *app, opts compactOptions, base string)
 	for _, path := range found.Stores {
 		stores[path] = external.At(path)
 		stores[path].InPlace = opts.inPlace
+		stores[path].Output = opts.output
 	}
 	if opts.hooks.Stop != "" && !opts.request.DryRun {
 		return compactStopped(ctx, a, opts, found, stores, base)

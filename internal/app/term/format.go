@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // Size formats a number of bytes in decimal units, such as "3.8 MB".
@@ -50,6 +52,14 @@ func Count(n int, noun string) string {
 func Either(choices []string) string {
 	last := len(choices) - 1
 	return strings.Join(choices[:last], ", ") + " or " + choices[last]
+}
+
+// outcome says how much space a job freed or took, or how large its output is.
+func outcome(result store.Result) string {
+	if result.Output != "" {
+		return "wrote " + Size(result.After)
+	}
+	return sizeChange(result.Freed())
 }
 
 // sizeChange says how much space a job freed or, for a negative number, how much it took.

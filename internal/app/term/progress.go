@@ -145,7 +145,7 @@ func (l *lines) update(op messages.Operation, meters map[messages.Grant]meter) {
 		switch {
 		case l.finished[b.Index]:
 		case b.Result != nil:
-			l.out.Say("%s: done, %s", l.name(b.Bucket, b.Executor), sizeChange(b.Result.Freed()))
+			l.out.Say("%s: done, %s", l.name(b.Bucket, b.Executor), outcome(*b.Result))
 		default:
 			l.out.Say("%s: %s", l.name(b.Bucket, b.Executor), b.State)
 		}

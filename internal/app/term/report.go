@@ -101,7 +101,11 @@ func (s *Screen) resultTable(r Report, listAll string) {
 		}
 		rows = append(rows, append(row, remark))
 	}
-	addRow([]Cell{Left("STORE"), Right("BEFORE"), Right("AFTER"), Right("FREED"), Right("TIME")}, Right("DOWNTIME"), Left(""))
+	difference := "FREED"
+	if len(r.Results) == 1 && r.Results[0].Result != nil && r.Results[0].Result.Output != "" {
+		difference = "SMALLER BY"
+	}
+	addRow([]Cell{Left("STORE"), Right("BEFORE"), Right("AFTER"), Right(difference), Right("TIME")}, Right("DOWNTIME"), Left(""))
 	var notes []string
 	for _, b := range r.Results {
 		name := r.Name(b.Bucket, b.Executor)

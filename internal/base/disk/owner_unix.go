@@ -23,3 +23,11 @@ func HardLinks(info fs.FileInfo) uint64 {
 	}
 	return 1
 }
+
+// Allocated is the disk space that a file takes, which leaves out its holes.
+func Allocated(info fs.FileInfo) int64 {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		return stat.Blocks * 512
+	}
+	return info.Size()
+}

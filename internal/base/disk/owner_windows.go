@@ -10,3 +10,6 @@ func OwnerOf(info fs.FileInfo) Owner {
 
 // HardLinks is always 1, because Windows tells the number only for an open file.
 func HardLinks(fs.FileInfo) uint64 { return 1 }
+
+// Allocated is the length of a file. Neither engine makes holes on Windows.
+func Allocated(info fs.FileInfo) int64 { return info.Size() }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -67,4 +68,10 @@ func readSized(read func([]byte) (int, error)) ([]byte, error) {
 		return nil, err
 	}
 	return b[:size], nil
+}
+
+// HasACLs reports whether the file system of the open file f can store a Linux ACL.
+func HasACLs(f *os.File) bool {
+	_, err := unix.Fgetxattr(int(f.Fd()), aclAttribute, nil)
+	return runtime.GOOS == "linux" && !errors.Is(err, errors.ErrUnsupported)
 }

@@ -27,6 +27,9 @@ const (
 	kindExcise         = 24
 )
 
+// batchHeaderSize is the length of a batch's sequence number and count.
+const batchHeaderSize = 12
+
 // IsTombstone reports whether a kind of write deletes one key.
 func IsTombstone(kind uint8) bool {
 	return kind == kindDelete || kind == kindSingleDelete || kind == kindDeleteSized
@@ -35,8 +38,7 @@ func IsTombstone(kind uint8) bool {
 // eachWrite visits the writes of a batch. It stops without an error at anything it cannot
 // read, because the writes only guide a plan and Pebble checks the batch itself.
 func eachWrite(batch []byte, visit func(Write)) {
-	const header = 12 // sequence number and count
-	rest := batch[min(header, len(batch)):]
+	rest := batch[min(batchHeaderSize, len(batch)):]
 	field := func() (value []byte, ok bool) {
 		length, n := binary.Uvarint(rest)
 		if n <= 0 || length > uint64(len(rest)-n) {

@@ -62,7 +62,9 @@ type File struct {
 	Name   string
 	Kind   Kind
 	Number uint64
-	Size   int64
+	// Size is the file's length, and Allocated the disk space that it takes. Pebble reserves
+	// space past the end of a log.
+	Size, Allocated int64
 	// Linked is set when removing the file would free no space, because it has
 	// another hard link, as in a checkpoint, or is a symbolic link.
 	Linked bool
@@ -100,6 +102,7 @@ func List(dir string) ([]File, error) {
 				return nil, err
 			case info.Mode().IsRegular():
 				file.Size = info.Size()
+				file.Allocated = disk.Allocated(info)
 				file.Linked = entry.Type()&fs.ModeSymlink != 0 || disk.HardLinks(info) > 1
 			default:
 				file.Kind = OtherFile

@@ -26,7 +26,12 @@ const (
 type Log struct {
 	// Used is the bytes of its writes. Pebble recycles logs, so the file may be far
 	// longer, with an older log's bytes.
-	Used          int64
+	Used int64
+	// Writes is their number.
+	Writes int64
+	// MayIngest is set when a write may refer to a table that the MANIFEST does not name.
+	MayIngest bool
+
 	firstSequence uint64
 }
 
@@ -69,12 +74,17 @@ func ReadLog(path string, visit func(Write)) (Log, error) {
 			case log.Used == 0 && len(batch) >= 8:
 				log.firstSequence = binary.LittleEndian.Uint64(batch)
 			}
-			if visit != nil {
-				// Each family of chunk types counts full, first, middle, last.
-				part := (block[headerSize-1]-1)%lastChunk + 1
-				if part == fullChunk || part == firstChunk {
-					record = record[:0]
-				}
+			// Each family of chunk types counts full, first, middle, last.
+			part := (block[headerSize-1]-1)%lastChunk + 1
+			if part == fullChunk || part == firstChunk {
+				record = record[:0]
+			}
+			if len(record) <= batchHeaderSize {
+				log.countBatch(append(record, batch[:min(len(batch), batchHeaderSize+1)]...))
+			}
+			if visit == nil {
+				record = append(record, batch[:min(len(batch), max(batchHeaderSize+1-len(record), 0))]...)
+			} else {
 				record = append(record, batch...)
 				if part == fullChunk || part == lastChunk {
 					eachWrite(record, visit)
@@ -83,6 +93,15 @@ func ReadLog(path string, visit func(Write)) (Log, error) {
 			log.Used += int64(size)
 			block = block[size:]
 		}
+	}
+}
+
+// countBatch counts a batch, once start holds its header and the kind of its first write.
+func (l *Log) countBatch(start []byte) {
+	if len(start) > batchHeaderSize {
+		l.Writes += int64(binary.LittleEndian.Uint32(start[8:]))
+		// An ingestion is a batch of its own.
+		l.MayIngest = l.MayIngest || start[batchHeaderSize] == kindIngest || start[batchHeaderSize] == kindExcise
 	}
 }
 

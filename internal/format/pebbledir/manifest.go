@@ -180,3 +180,23 @@ func Checksum(data []byte) uint32 {
 	sum := crc32.Checksum(data, castagnoli)
 	return (sum>>15 | sum<<17) + 0xa282ead8
 }
+
+// OldestLog is the number of the oldest log whose writes may be in no table.
+func (d Dir) OldestLog() (uint64, error) {
+	past, err := readManifestState(filepath.Join(d.Path, d.Manifest))
+	return past.oldestLog, err
+}
+
+// UnflushedLogs lists the paths of the logs that Pebble would replay.
+func (d Dir) UnflushedLogs(wal WAL) ([]string, error) {
+	past, err := readManifestState(filepath.Join(d.Path, d.Manifest))
+	if err != nil {
+		return nil, err
+	}
+	logs, err := unflushedLogs(past, cmp.Or(wal.Primary, d.Path), wal.Failover)
+	paths := make([]string, len(logs))
+	for i, log := range logs {
+		paths[i] = log.Name
+	}
+	return paths, err
+}

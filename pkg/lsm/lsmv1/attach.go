@@ -11,6 +11,7 @@ import (
 	"github.com/cockroachdb/pebble/objstorage"
 	"github.com/cockroachdb/pebble/vfs"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/lsm/internal/online"
 	"github.com/tamp/tamp/pkg/store"
@@ -153,7 +154,7 @@ func (f ownersFiles) Free(dir string) (int64, error) {
 	if errors.Is(err, vfs.ErrUnsupported) {
 		return math.MaxInt64 / 2, nil
 	}
-	return int64(min(usage.AvailBytes, math.MaxInt64/2)), err
+	return int64(min(usage.AvailBytes, math.MaxInt64/2)) + disk.RootReserve(dir), err
 }
 
 func (f ownersFiles) TryTable(dir string) error {

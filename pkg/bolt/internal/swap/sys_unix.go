@@ -8,8 +8,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"runtime"
-	"slices"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -25,14 +23,6 @@ func links(f *os.File) (uint64, error) {
 	var stat unix.Stat_t
 	err := unix.Fstat(int(f.Fd()), &stat)
 	return uint64(stat.Nlink), err //nolint:unconvert // the field's type differs by platform
-}
-
-// Allocated is the disk space that a file takes, holes left out.
-func Allocated(info fs.FileInfo) int64 {
-	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
-		return stat.Blocks * 512
-	}
-	return info.Size()
 }
 
 // CheckWritable fails unless this process may write the file at path.
@@ -51,7 +41,7 @@ func CheckWritable(path string) error {
 // with info's owner at path.
 func checkAccess(path string, info fs.FileInfo) error {
 	dir := filepath.Dir(path)
-	if err := unix.Faccessat(unix.AT_FDCWD, dir, unix.R_OK|unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
+	if err := disk.CheckWritableDir(dir); err != nil {
 		return &NoRenameError{
 			Cause: fmt.Sprintf("the copy is made in %s, which this user cannot write (%v)", dir, err),
 			code:  store.CodePermission, advice: "run as that directory's owner, or as root",
@@ -61,14 +51,7 @@ func checkAccess(path string, info fs.FileInfo) error {
 	if err != nil {
 		return err
 	}
-	groups, err := os.Getgroups()
-	if err != nil {
-		return err
-	}
-	owner := disk.OwnerOf(info)
-	inherited := dirInfo.Mode()&fs.ModeSetgid != 0 || inheritsGroup
-	keepsGroup := owner.GID == os.Getegid() || slices.Contains(groups, owner.GID) || inherited && disk.OwnerOf(dirInfo).GID == owner.GID
-	if os.Geteuid() != 0 && (owner.UID != os.Geteuid() || !keepsGroup) {
+	if owner := disk.OwnerOf(info); !disk.CanGive(owner, dirInfo) {
 		return &NoRenameError{
 			Cause: fmt.Sprintf("this user cannot give a copy the file's owner, %d:%d", owner.UID, owner.GID),
 			code:  store.CodePermission, advice: "run as that user and group, or as root",
@@ -76,9 +59,6 @@ func checkAccess(path string, info fs.FileInfo) error {
 	}
 	return nil
 }
-
-// On the BSDs and macOS, a new file always gets its directory's group.
-const inheritsGroup = runtime.GOOS != "linux"
 
 // Duplicate gives a second descriptor of the open file f, which shares its lock.
 func Duplicate(f *os.File, name string) (*os.File, error) {

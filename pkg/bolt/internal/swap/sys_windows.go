@@ -17,9 +17,6 @@ func links(f *os.File) (uint64, error) {
 	return uint64(info.NumberOfLinks), err
 }
 
-// Allocated is the disk space that a file takes. bbolt makes no holes here.
-func Allocated(info fs.FileInfo) int64 { return info.Size() }
-
 // checkAccess foresees nothing on Windows: creating the copy is the test.
 func checkAccess(string, fs.FileInfo) error { return nil }
 

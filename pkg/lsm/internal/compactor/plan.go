@@ -312,19 +312,6 @@ func (p Plan) HasWideTable(order Order) bool {
 	})
 }
 
-// MinScratch estimates the least free space that the plan needs if tables can be cut as
-// small as necessary. That is the live part of the largest table, or of the largest group
-// of overlapping tables on level 0.
-func (p Plan) MinScratch(order Order) (size int64) {
-	for _, t := range p.Tables {
-		size = max(size, t.Size)
-	}
-	for _, group := range order.groups(OnLevel(p.Tables, 0)) {
-		size = max(size, Size(group))
-	}
-	return int64(float64(size) * float64(p.Bytes-p.Freed) / float64(max(p.Bytes, 1)))
-}
-
 // Bytes formats a size for messages.
 func Bytes(n int64) string { return humanize.Bytes(uint64(max(n, 0))) }
 

@@ -11,7 +11,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/ratelimit"
 	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/internal/progress"
@@ -44,33 +43,49 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 		return store.Result{}, store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
 	}
 	defer c.compacting.Store(false)
-	s, err := openHandle(ctx, c.driver, c.path, toCompact)
+	compact := c.compactInPlace
+	if c.output != "" {
+		compact = c.compactToOutput
+	}
+	result, err := compact(ctx, req)
+	if err != nil {
+		return store.Result{}, err
+	}
+	result.Duration = time.Since(start)
+	return result, nil
+}
+
+// compactInPlace is Compact for a store that stays in its own directory.
+func (c *Store) compactInPlace(ctx context.Context, req store.Request) (store.Result, error) {
+	s, err := c.openHandle(ctx, toCompact)
 	if err != nil {
 		return store.Result{}, err
 	}
 	defer s.end()
-
 	if err := s.applyTargetLayout(req); err != nil {
 		return store.Result{}, err
 	}
-	job := &compaction{storeHandle: s, req: req, meter: progress.StartPoller(req.OnProgress)}
+	job := newCompaction(s, req)
 	defer job.meter.Stop()
-	job.result.Before = s.size
-	job.result.After = s.size
 	if err := s.read(ctx, func(db DB, d *Disk) error { return job.prepare(ctx, db, d) }); err != nil {
 		return store.Result{}, err
 	}
 	job.result.Skipped = job.plan.skipped
-	if job.plan.writes() {
-		if err := job.write(ctx); err != nil {
-			return store.Result{}, err
-		}
-		if err := job.verify(ctx); err != nil {
-			return store.Result{}, err
-		}
+	if !job.plan.writes() {
+		return job.result, nil
 	}
-	job.result.Duration = time.Since(start)
-	return job.result, nil
+	if err := job.write(ctx); err != nil {
+		return store.Result{}, err
+	}
+	if err := job.measureAfter(); err != nil {
+		return store.Result{}, err
+	}
+	return job.result, job.verify(ctx)
+}
+
+// newCompaction starts the job's meter, which the caller must stop.
+func newCompaction(s *storeHandle, req store.Request) *compaction {
+	return &compaction{storeHandle: s, req: req, meter: progress.StartPoller(req.OnProgress), result: store.Result{Before: s.size, After: s.size}}
 }
 
 // prepare plans the job and looks for damage, while the store is still open read-only.
@@ -78,11 +93,10 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 	if c.found, err = c.takeInventory(db, d); err != nil {
 		return err
 	}
-	free, err := disk.Free(c.dir.Path)
+	free, err := c.free()
 	if err != nil {
 		return err
 	}
-	c.room = max(free+c.found.obsolete-c.found.reserve()-c.found.unflushed, 0)
 
 	c.baseLevel = db.Shape().BaseLevel(c.found.tables)
 	size := compactor.Size(c.found.tables)
@@ -92,17 +106,10 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 		size *= 2
 	}
 	c.meter.BeginPolling(store.PhaseScan, size, d.read.Load, size)
-	c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.EffortFor(c.req))
-	if err == nil && c.plan.need > free { // the more is dead, the less room it takes
-		c.plan, err = c.decide(ctx, db, c.req, c.found, compactor.ScanFully)
-	}
-	if err != nil {
+	if c.plan, err = c.decideWithin(ctx, db, c.req, c.found, free); err != nil {
 		return err
 	}
-	if c.plan.need > free {
-		return c.plan.noSpace(free)
-	}
-	c.room = max(c.room-c.plan.LinkedCost, 0)
+	c.room = max(free-c.plan.kept, 0)
 	if c.req.Verify || hasBlobs && c.plan.writes() {
 		content, err := compactor.Scan(ctx, db, c.req.Verify)
 		if err != nil {
@@ -157,6 +164,9 @@ func (c *compaction) write(ctx context.Context) error {
 	if err := c.createLock(ctx); err != nil {
 		return err
 	}
+	if err := c.release(c.found.obsoleteFiles); err != nil {
+		return fmt.Errorf("delete the obsolete files: %w", err)
+	}
 	d := c.newDisk(ctx, false)
 	d.pacer = ratelimit.New(c.req.Rate)
 	d.reserve = c.found.reserve() / 2
@@ -167,7 +177,7 @@ func (c *compaction) write(ctx context.Context) error {
 	partial := c.plan.Bytes < bottom/2 && (c.found.unflushed > 0 || c.plan.HasWideTable(bytes.Compare))
 	switch {
 	// One wide table can draw the whole store into a step.
-	case bottom > 0 && compactor.Size(c.plan.Tables) > c.room:
+	case bottom > 0 && compactor.WithMargin(compactor.Size(c.plan.Tables)+c.found.unflushed) > c.room:
 		config.fitIntoRoom(c.size, c.room)
 		job.MaxDraw = max(c.room/4, 1)
 	case bottom > 0 && c.baseLevel == compactor.Bottom && (c.req.Rate > 0 || partial):
@@ -195,6 +205,7 @@ func (c *compaction) write(ctx context.Context) error {
 		return err
 	})
 	if err != nil {
+		c.releaseAfterFailure(ctx, d)
 		return err
 	}
 	c.result.Notes = notes
@@ -202,13 +213,13 @@ func (c *compaction) write(ctx context.Context) error {
 	if c.req.Mode == store.Migrate && c.req.Layout != (store.Layout{PageSize: c.req.Layout.PageSize}) {
 		c.result.Notes = append(c.result.Notes, "give the owner the same layout, or its new tables will have the old one")
 	}
-	if c.plan.removesObsolete {
+	if c.plan.removesObsolete && c.output == nil {
 		c.result.Notes = append(c.result.Notes, "obsolete files were removed")
 	}
 	if len(c.wal.Dirs()) > 0 && c.found.unflushed > 0 {
 		c.result.Notes = append(c.result.Notes, "the logs in the separate WAL directory stay until the owner next opens the store")
 	}
-	return c.measureAfter()
+	return nil
 }
 
 // measureAfter sets the result's final size. That includes the replaced files which links

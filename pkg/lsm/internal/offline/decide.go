@@ -21,6 +21,9 @@ type decision struct {
 	freed, written int64
 	// need is the least free space that the job can work in.
 	need int64
+	// kept is the free space that the job uses for other things than a step's new tables. It is
+	// negative where the obsolete files make up for more than that.
+	kept int64
 }
 
 // writes reports whether the store must be opened for writing.
@@ -45,6 +48,19 @@ func (s inventory) reserve() int64 {
 	return size
 }
 
+// decideWithin is decide with the least effort that serves the request, unless the job would then
+// need more than the free bytes. The more of a store is known to be garbage, the less it needs.
+func (s *storeHandle) decideWithin(ctx context.Context, db DB, req store.Request, found inventory, free int64) (decision, error) {
+	d, err := s.decide(ctx, db, req, found, compactor.EffortFor(req))
+	if err == nil && d.need > free {
+		d, err = s.decide(ctx, db, req, found, compactor.ScanFully)
+	}
+	if err == nil && d.need > free {
+		err = d.noSpace(free)
+	}
+	return d, err
+}
+
 // decide plans a request. The store is open read-only, so the writes in its logs are read
 // from their files.
 func (s *storeHandle) decide(ctx context.Context, db DB, req store.Request, found inventory, effort compactor.Effort) (decision, error) {
@@ -67,18 +83,40 @@ func (s *storeHandle) decide(ctx context.Context, db DB, req store.Request, foun
 	d := newDecision(plan, db.Compare, req, s.size, found)
 	if s.optionsChanged && !d.writes() {
 		d.changesOptions = true
-		d.need = found.reserve() + found.unflushed
+		d.need = max(found.needToOpen(), 0)
+	}
+	if s.output != nil {
+		d.aimAtOutput(db.Compare, s.size, found)
 	}
 	return d, err
 }
 
+// aimAtOutput changes the figures to those of a job that writes the store elsewhere. That
+// disk takes every table that is left, and gains nothing from the obsolete files.
+func (d *decision) aimAtOutput(order compactor.Order, size int64, found inventory) {
+	d.written = compactor.Size(found.tables) + found.unflushed
+	d.kept = found.reserve() + found.flushRoom + d.written
+	d.need = d.kept
+	if d.skipped == "" {
+		d.written = max(d.written-d.Freed, 0)
+		d.kept = found.reserve() + found.flushRoom + d.written + d.Written()/10
+		d.need = d.kept + d.MinScratch(order)
+	}
+	d.freed = size - d.written
+}
+
+// needToOpen is the free space that it takes to open the store, which flushes its logs. The
+// obsolete files are deleted first, so it may be negative.
+func (s inventory) needToOpen() int64 { return s.reserve() + s.flushRoom - s.releasable }
+
 // newDecision works out whether the plan runs, what it frees, and how much free space it
 // needs.
 func newDecision(plan compactor.Plan, order compactor.Order, req store.Request, size int64, found inventory) decision {
-	d := decision{Plan: plan, skipped: plan.Skipped(req, size, found.obsolete), need: found.reserve() + found.unflushed}
+	d := decision{Plan: plan, skipped: plan.Skipped(req, size, found.obsolete), need: max(found.needToOpen(), 0)}
 	switch obsolete := float64(found.obsolete) / float64(max(size, 1)); {
 	case d.skipped == "":
-		d.need += max(plan.MinScratch(order)+plan.LinkedCost-found.obsolete, 0)
+		d.kept = found.needToOpen() + plan.LinkedCost
+		d.need = max(d.kept+plan.MinScratch(order), 0)
 		d.freed = plan.Freed - plan.Linked + found.obsolete
 		d.written = plan.Written()
 	// Opening writes a MANIFEST, which must not cost more than it gains.

@@ -59,6 +59,9 @@ type Disk struct {
 	changing  sync.Mutex
 	abandoned chan struct{}
 	cause     error // why, once abandoned is closed
+	// uncommitted holds the paths of the tables and blob files that were made after the last
+	// write to a MANIFEST. No MANIFEST can name them.
+	uncommitted []string
 
 	mu        sync.Mutex
 	allowance int64
@@ -142,12 +145,15 @@ func (d *Disk) Open(path string, sequential bool) (*File, error) {
 // Create creates a file with the store's owner, replacing any file of that name.
 func (d *Disk) Create(path string) (*File, error) {
 	kind := pebbledir.Classify(filepath.Base(path)).Kind
-	file := &File{disk: d, data: holdsData(kind), discard: d.outside(path)}
+	file := &File{disk: d, data: holdsData(kind), manifest: kind == pebbledir.ManifestFile, discard: d.outside(path)}
 	err := d.change(func() (err error) {
 		if file.discard { // a new log, which stays empty: the WAL is off
 			file.file, err = os.OpenFile(os.DevNull, os.O_WRONLY, 0)
 		} else {
 			file.file, err = createOwned(path, d.access)
+		}
+		if err == nil && file.data {
+			d.uncommitted = append(d.uncommitted, path)
 		}
 		return err
 	})

@@ -14,8 +14,9 @@ type File struct {
 	file *os.File
 	disk *Disk
 	// data is set for table and blob files, which are counted and paced.
-	data    bool
-	discard bool
+	data     bool
+	manifest bool
+	discard  bool
 
 	reader io.ReaderAt
 	// writer is set for a new data file.
@@ -42,6 +43,9 @@ func (f *File) Write(p []byte) (n int, err error) {
 		return f.writer.Write(p)
 	}
 	err = f.disk.change(func() (err error) {
+		if f.manifest {
+			f.disk.uncommitted = nil
+		}
 		n, err = f.file.Write(p)
 		return err
 	})

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/internal/output"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -28,8 +29,13 @@ type storeHandle struct {
 	size  int64
 	// access holds the MANIFEST's owner and permissions, which every new file gets.
 	access disk.Access
-	// refusal is why the store may be read but not compacted, or nil.
-	refusal error
+	// oldestLog is the number of the oldest log whose writes may be in no table.
+	oldestLog uint64
+	// logRefusal is why the store's logs cannot be taken in, and writeRefusal why the result
+	// cannot be written. Either may be nil, and neither keeps the store from being read.
+	logRefusal, writeRefusal error
+	// output is where the result goes, or nil if that is the store's own directory.
+	output *output.Target
 	// bloomBits is a migration's choice, or 0 for what the tables show.
 	bloomBits int
 	// optionsChanged is set when a migration has changed dir.Options.
@@ -50,7 +56,8 @@ const (
 
 // openHandle locks the store and makes the checks that do not need Pebble. It changes
 // nothing. The caller must call end.
-func openHandle(ctx context.Context, driver Driver, path string, purpose purpose) (_ *storeHandle, err error) {
+func (c *Store) openHandle(ctx context.Context, purpose purpose) (_ *storeHandle, err error) {
+	path := c.path
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
@@ -62,7 +69,7 @@ func openHandle(ctx context.Context, driver Driver, path string, purpose purpose
 	if path, err = filepath.EvalSymlinks(path); err != nil {
 		return nil, err
 	}
-	s := &storeHandle{driver: driver}
+	s := &storeHandle{driver: c.driver}
 	if purpose != toReadUnlocked {
 		s.lock, err = lock(ctx, path, purpose == toCompact)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
@@ -70,8 +77,17 @@ func openHandle(ctx context.Context, driver Driver, path string, purpose purpose
 		}
 	}
 	err = s.examine(path)
+	switch {
+	case err != nil:
+	case c.output != "":
+		target, refusal := output.Check(c.output, path)
+		s.output, s.writeRefusal = &target, refusal
+		forgetLinks(s.files)
+	default:
+		s.access, s.writeRefusal = accessForNewFiles(path, s.dir.Manifest, s.access)
+	}
 	if err == nil && purpose == toCompact {
-		err = s.refusal
+		err = s.refusal()
 	}
 	// Files that change under an unlocked reader do not show damage.
 	if err == nil && purpose != toReadUnlocked {
@@ -85,7 +101,7 @@ func openHandle(ctx context.Context, driver Driver, path string, purpose purpose
 }
 
 // examine fills in the handle from the store's files. It fails for a store that tamp
-// cannot read, and sets refusal for one that tamp must not write.
+// cannot read, and sets logRefusal for one whose logs it must not take in.
 func (s *storeHandle) examine(path string) (err error) {
 	if s.dir, err = pebbledir.Identify(path); err != nil {
 		return err
@@ -97,7 +113,10 @@ func (s *storeHandle) examine(path string) (err error) {
 		return err
 	}
 	// Without its separate logs a store can still be measured, from its own directory.
-	s.wal, s.refusal = s.dir.FindWAL()
+	s.wal, s.logRefusal = s.dir.FindWAL()
+	if s.oldestLog, err = s.dir.OldestLog(); err != nil {
+		return err
+	}
 	if s.files, err = pebbledir.List(path); err != nil {
 		return err
 	}
@@ -114,8 +133,18 @@ func (s *storeHandle) examine(path string) (err error) {
 		return err
 	}
 	s.access = access.ForOtherFiles()
-	s.refusal = cmp.Or(s.refusal, checkWritable(path, s.access.Owner))
 	return nil
+}
+
+// refusal is why the store may be read but not compacted, or nil.
+func (s *storeHandle) refusal() error { return cmp.Or(s.logRefusal, s.writeRefusal) }
+
+// free is the free space on the disk that the result goes to.
+func (s *storeHandle) free() (int64, error) {
+	if s.output != nil {
+		return s.output.Free, nil
+	}
+	return disk.Free(s.dir.Path)
 }
 
 // end releases the lock.

@@ -8,7 +8,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
@@ -19,8 +18,10 @@ const smallStore = 32 << 20
 
 // Store is a closed Pebble store. It is open only for the length of a call.
 type Store struct {
-	driver     Driver
-	path       string
+	driver Driver
+	path   string
+	// output is where the compacted store is written, or empty for in its own directory.
+	output     string
 	compacting atomic.Bool
 }
 
@@ -28,7 +29,7 @@ type Store struct {
 func New(driver Driver, path string) *Store { return &Store{driver: driver, path: path} }
 
 // Check makes every quick refusal that Compact would, and changes nothing.
-func (c *Store) Check(ctx context.Context) error { return c.check(ctx, toRead, store.Request{}) }
+func (c *Store) Check(ctx context.Context) error { return c.check(ctx, toRead, nil) }
 
 // Preflight makes the refusals of req that would stand once a running owner has
 // stopped, and changes nothing.
@@ -37,31 +38,44 @@ func (c *Store) Preflight(ctx context.Context, req store.Request) error {
 	if err != nil {
 		return err
 	}
-	if err := c.check(ctx, toRead, req); !errors.Is(err, store.CodeLocked) {
+	if err := c.check(ctx, toRead, &req); !errors.Is(err, store.CodeLocked) {
 		return err
 	}
 	// Files come and go under the owner, which can look like damage.
-	err = c.check(ctx, toReadUnlocked, req)
+	err = c.check(ctx, toReadUnlocked, &req)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, store.CodeDamaged) || store.CodeOf(err) == store.CodeInternal {
 		return nil
 	}
 	return err
 }
 
-// check opens the store read-only, and returns the error with which req would be refused.
-func (c *Store) check(ctx context.Context, purpose purpose, req store.Request) error {
-	s, err := openHandle(ctx, c.driver, c.path, purpose)
+// check opens the store read-only, and returns the error with which a job would be refused.
+// If req is not nil it also plans that job, to see whether it fits on the disk.
+func (c *Store) check(ctx context.Context, purpose purpose, req *store.Request) error {
+	s, err := c.openHandle(ctx, purpose)
 	if err != nil {
 		return err
 	}
 	defer s.end()
-	if err := s.applyTargetLayout(req); err != nil {
-		return err
+	if req != nil {
+		if err := s.applyTargetLayout(*req); err != nil {
+			return err
+		}
 	}
 	err = s.read(ctx, func(db DB, d *Disk) error {
-		_, err := s.takeInventory(db, d)
-		if err == nil && req.Mode == store.Migrate {
-			_, err = targetOf(db.Shape(), req.Layout)
+		found, err := s.takeInventory(db, d)
+		if err != nil || req == nil {
+			return err
+		}
+		if req.Mode == store.Migrate {
+			if _, err := targetOf(db.Shape(), req.Layout); err != nil {
+				return err
+			}
+		}
+		free, err := s.free()
+		// With room for all of the store twice over, there is no need to read any of it.
+		if err == nil && free < found.reserve()+2*(found.flushRoom+s.size) {
+			_, err = s.decideWithin(ctx, db, *req, found, free)
 		}
 		return err
 	})
@@ -69,7 +83,7 @@ func (c *Store) check(ctx context.Context, purpose purpose, req store.Request) e
 	if errors.Is(err, store.CodeUnsupported) {
 		return err
 	}
-	return cmp.Or(s.refusal, err)
+	return cmp.Or(s.refusal(), err)
 }
 
 // Estimate predicts what Compact would do, or why it would be refused. It changes
@@ -79,7 +93,7 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 	if err != nil {
 		return store.Estimate{}, err
 	}
-	s, err := openHandle(ctx, c.driver, c.path, toRead)
+	s, err := c.openHandle(ctx, toRead)
 	if err != nil {
 		return store.Estimate{}, err
 	}
@@ -94,14 +108,14 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 			return err
 		}
 		plan, err := s.decide(ctx, db, req, found, compactor.ScanFully)
-		free, errFree := disk.Free(s.dir.Path)
+		free, errFree := s.free()
 		estimate = store.Estimate{
 			Before: s.size, Live: max(s.size-plan.Garbage-found.obsolete, 0),
 			Freed: plan.freed, Written: plan.written, Scratch: plan.need, FreeDisk: free, Linked: plan.Linked,
 		}
 		switch {
-		case s.refusal != nil:
-			estimate.Refusal = s.refusal.Error()
+		case s.refusal() != nil:
+			estimate.Refusal = s.refusal().Error()
 		case plan.need > free:
 			estimate.Refusal = plan.noSpace(free).Error()
 		}
@@ -145,7 +159,7 @@ func (c *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 
 // inspectTables adds the levels, their layouts and the garbage to info.
 func (c *Store) inspectTables(ctx context.Context, exact bool, info *store.Info) error {
-	s, err := openHandle(ctx, c.driver, c.path, toRead)
+	s, err := c.openHandle(ctx, toRead)
 	if err != nil {
 		return err
 	}

@@ -12,9 +12,14 @@ type inventory struct {
 	tables []compactor.Table
 	// logs holds the paths of the logs whose writes are in no table yet.
 	logs []string
-	// unflushed is the size of the writes that are only in logs. obsolete is the size of
-	// what Pebble deletes when it opens the store.
-	unflushed, obsolete int64
+	// unflushed is the size of the writes that are only in logs, and flushRoom the most that
+	// their tables take.
+	unflushed, flushRoom int64
+	// obsolete is the size of all that is gone once Pebble has opened the store.
+	obsolete int64
+	// obsoleteFiles can be deleted before that, which frees releasable bytes.
+	obsoleteFiles []pebbledir.File
+	releasable    int64
 }
 
 // takeInventory lists the store's tables, logs and obsolete files. It fails if tamp could
@@ -26,7 +31,7 @@ func (s *storeHandle) takeInventory(db DB, d *Disk) (found inventory, err error)
 	if err := checkTables(found.tables, s.driver.NoZstd); err != nil {
 		return inventory{}, err
 	}
-	used := map[string]int64{}
+	used, replayed, logsIngest := map[string]int64{}, map[string]bool{}, false
 	found.logs = d.replayedLogs()
 	for _, path := range found.logs {
 		log, err := pebbledir.ReadLog(path, nil)
@@ -34,20 +39,29 @@ func (s *storeHandle) takeInventory(db DB, d *Disk) (found inventory, err error)
 			return inventory{}, err
 		}
 		found.unflushed += log.Used
+		// A table adds a sequence number to each write, and an entry in its filter.
+		found.flushRoom += compactor.WithMargin(log.Used) + 10*log.Writes
 		used[filepath.Base(path)] = log.Used
+		replayed[filepath.Base(path)] = true
+		logsIngest = logsIngest || log.MayIngest
 	}
 	live := make(map[uint64]bool, len(found.tables))
 	for _, t := range found.tables {
 		live[t.File] = true
 	}
 	for _, f := range s.files {
-		if f.Linked { // removing it would free nothing
-			continue
+		obsolete := s.isObsolete(f, replayed, live, logsIngest)
+		if obsolete {
+			found.obsoleteFiles = append(found.obsoleteFiles, f)
 		}
-		if f.Kind == pebbledir.TempFile || f.Kind == pebbledir.TableFile && !live[f.Number] {
-			found.obsolete += f.Size
-		}
-		if f.Kind == pebbledir.WALFile {
+		switch {
+		case f.Linked: // removing it would free nothing
+		case obsolete:
+			found.releasable += f.Allocated
+			if f.Kind != pebbledir.ManifestFile { // Pebble keeps an old one of those
+				found.obsolete += f.Size
+			}
+		case replayed[f.Name]:
 			found.obsolete += f.Size - used[f.Name]
 		}
 	}

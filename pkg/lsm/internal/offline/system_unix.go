@@ -62,26 +62,42 @@ func openHere(path string) bool {
 	})
 }
 
-// checkWritable fails unless this process can make files in dir for owner.
-func checkWritable(dir string, owner disk.Owner) error {
+// syncFlag is how a file must be opened to be synced.
+const syncFlag = os.O_RDONLY
+
+// accessForNewFiles gives the access rules for the files that this process makes in the store:
+// those of the old files or, where it cannot give their owner, others under which nobody loses
+// access. It fails if there are none, or if this process may not change the store.
+func accessForNewFiles(dir, manifest string, old disk.Access) (disk.Access, error) {
+	if err := checkWritable(dir); err != nil {
+		return old, err
+	}
+	info, err := os.Stat(dir)
+	if err != nil || disk.CanGive(old.Owner, info) {
+		return old, err
+	}
+	f, err := os.Open(filepath.Join(dir, manifest))
+	if err != nil {
+		return old, err
+	}
+	defer f.Close() //nolint:errcheck // only read
+	access, ok := old.ForThisUser(info, disk.HasACLs(f))
+	mayRemove := info.Mode()&fs.ModeSticky == 0 || disk.IsOwn(info)
+	if !ok || !mayRemove {
+		return old, store.Errorf(store.CodePermission, "the store's files belong to %d:%d, and this user cannot replace them by files "+
+			"that their owner can still use; run as that user and group, or as root, or make the files writable for a group that both are in",
+			old.UID, old.GID)
+	}
+	return access, nil
+}
+
+// checkWritable fails unless this process can make files in dir, and lock the store.
+func checkWritable(dir string) error {
 	if err := unix.Access(dir, unix.W_OK|unix.X_OK); err != nil {
 		return store.Errorf(store.CodePermission, "cannot write in the store's directory: %w", withAccessAdvice(err, "run as its owner"))
 	}
 	if err := unix.Access(filepath.Join(dir, "LOCK"), unix.W_OK); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return store.Errorf(store.CodePermission, "cannot write the store's LOCK file: %w", withAccessAdvice(err, "run as its owner, or as root"))
-	}
-	info, err := os.Stat(dir)
-	if err != nil {
-		return err
-	}
-	groups, _ := os.Getgroups()
-	groups = append(groups, os.Getegid())
-	if info.Mode()&fs.ModeSetgid != 0 {
-		groups = append(groups, disk.OwnerOf(info).GID)
-	}
-	if user := os.Geteuid(); user != 0 && (user != owner.UID || !slices.Contains(groups, owner.GID)) {
-		return store.Errorf(store.CodePermission, "the store's files belong to %d:%d, and new ones must too; "+
-			"run as that user and group, or as root", owner.UID, owner.GID)
 	}
 	return nil
 }

@@ -26,9 +26,11 @@ func tryLock(path string, _ bool) (*os.File, error) {
 	return os.NewFile(uintptr(handle), path), nil
 }
 
-// checkWritable checks nothing on Windows, where new files inherit their access rules. The
-// first write reports any lack of access.
-func checkWritable(string, disk.Owner) error { return nil }
+// syncFlag is how a file must be opened to be synced.
+const syncFlag = os.O_RDWR
+
+// accessForNewFiles foresees no refusal, because new files inherit their access rules.
+func accessForNewFiles(_, _ string, old disk.Access) (disk.Access, error) { return old, nil }
 
 // renameOpen gives an open file a new name, for which Windows needs it closed.
 func renameOpen(f *os.File, path string) (*os.File, error) {

@@ -10,11 +10,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const (
-	maxConcurrency = 4
-	// minTableSize keeps a job on a full disk from writing thousands of tiny tables.
-	minTableSize = 32 << 10
-)
+const maxConcurrency = 4
 
 // ownersConfig returns the owner's options as a Config. The size of filters is inferred
 // from tables, since the options do not record it.
@@ -44,9 +40,9 @@ func (c *Config) fitIntoRoom(storeSize, room int64) {
 	for size := storeSize * 9 / 10; depth < compactor.Bottom && size > baseSize; size /= 10 {
 		depth++
 	}
-	c.Levels[compactor.Bottom].TableSize = max(min(c.Levels[depth].TableSize, room/4), minTableSize)
+	c.Levels[compactor.Bottom].TableSize = max(min(c.Levels[depth].TableSize, room/4), compactor.MinTableSize)
 	for level := 1; level < compactor.Bottom; level++ {
-		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), minTableSize)
+		c.Levels[level].TableSize = max(min(c.Levels[level].TableSize, room/80), compactor.MinTableSize)
 	}
 	c.BaseLevelSize = 1
 	c.Concurrency = 1
@@ -59,14 +55,14 @@ func (c *Config) addIntermediateLevel(storeSize int64) {
 	const steps = 16
 	c.BaseLevelSize = storeSize / 2
 	c.Levels[2].TableSize = c.Levels[1].TableSize
-	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, storeSize/steps/10), minTableSize)
+	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, storeSize/steps/10), compactor.MinTableSize)
 }
 
 // narrowTables has level 0 cut into pieces that each lie over about one bottom table, so
 // that few clean tables are rewritten along with the garbage. It is meant for stores with
 // one level above the bottom; in larger ones those tables do not matter.
 func (c *Config) narrowTables() {
-	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, c.Levels[2].TableSize/10), minTableSize)
+	c.Levels[1].TableSize = max(min(c.Levels[1].TableSize, c.Levels[2].TableSize/10), compactor.MinTableSize)
 }
 
 // optionsLayout returns what the OPTIONS file says about a level's layout.

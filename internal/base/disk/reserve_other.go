@@ -1,0 +1,6 @@
+//go:build !linux
+
+package disk
+
+// RootReserve knows of no space that only root may use on this system.
+func RootReserve(string) int64 { return 0 }
