@@ -16,17 +16,11 @@ import (
 const maxBatch = 512
 
 // eventFeed delivers an operation's events in order, on a channel so that the follower can
-// wait for its ticker too. If the feed breaks, its last message is an endOfFeed.
+// wait for its ticker too. If the feed breaks, the channel is closed.
 type eventFeed struct {
 	events chan jetstream.Msg
 	stop   func()
 }
-
-// endOfFeed is the message after which a broken feed delivers nothing more.
-type endOfFeed struct{ jetstream.Msg }
-
-// Metadata fails, which makes the follower open a new feed.
-func (endOfFeed) Metadata() (*jetstream.MsgMetadata, error) { return nil, errFeedBroken }
 
 // openFeed starts to deliver the events of operation id that follow the stream sequence after.
 func (t *tracker) openFeed(ctx context.Context, id messages.OperationID, after uint64) (*eventFeed, error) {
@@ -60,9 +54,7 @@ func (t *tracker) openFeed(ctx context.Context, id messages.OperationID, after u
 		defer consumer.Close(readCtx)
 		// Whatever has ended the read, the remedy is a new feed.
 		_ = consumer.Read(readCtx, deliver)
-		if readCtx.Err() == nil {
-			_ = deliver(endOfFeed{}, 0)
-		}
+		close(events)
 	})
 	return &eventFeed{events: events, stop: func() {
 		cancel()

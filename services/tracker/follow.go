@@ -145,9 +145,12 @@ func (f *follower) full() bool {
 	return len(f.unfolded) >= maxBatch || indexes >= maxIndexes
 }
 
-// receive adds a message to the unfolded events. It returns errFeedBroken for the message
-// without metadata by which the feed says that it has ended, as after a gap.
+// receive adds a message to the unfolded events. It returns errFeedBroken for nil, which
+// is what the closed channel of a feed gives, as after a gap.
 func (f *follower) receive(ctx context.Context, msg jetstream.Msg) error {
+	if msg == nil {
+		return errFeedBroken
+	}
 	meta, err := msg.Metadata()
 	if err != nil {
 		return errFeedBroken
