@@ -4,6 +4,7 @@
 package config
 
 import (
+	"bytes"
 	"cmp"
 	"errors"
 	"fmt"
@@ -57,17 +58,21 @@ func Read(path string) (Value, error) {
 	if err != nil {
 		return Value{}, err
 	}
-	source := decode(content)
+	source, err := decode(content)
+	if err != nil {
+		return Value{}, fmt.Errorf("decode %s: %w", path, err)
+	}
 	return (&file{name: path, dir: dir, lines: strings.Split(source, "\n")}).parse(source)
 }
 
 // decode returns content as UTF-8, with plain line ends and no byte order mark.
-func decode(content []byte) string {
-	if order := text.UTF16Order(content); order != nil {
-		content, _ = text.AppendUTF16(nil, content, order, true)
+func decode(content []byte) (string, error) {
+	content, err := io.ReadAll(text.NewReader(bytes.NewReader(content)))
+	if err != nil {
+		return "", err
 	}
 	source := strings.NewReplacer("\r\n", "\n", "\r", "\n", "\ufeff", "").Replace(string(content))
-	return beforeValue.ReplaceAllStringFunc(source, strings.NewReplacer("\u00a0", " ").Replace)
+	return beforeValue.ReplaceAllStringFunc(source, strings.NewReplacer("\u00a0", " ").Replace), nil
 }
 
 // beforeValue is a line's indentation and key, where text from a web page has no-break spaces.

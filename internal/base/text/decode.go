@@ -1,7 +1,6 @@
 package text
 
 import (
-	"bytes"
 	"encoding/binary"
 	"io"
 	"unicode/utf16"
@@ -33,7 +32,7 @@ func (d *strictDecoder) Transform(dst, src []byte, atEOF bool) (written, read in
 	units := src[:read]
 	if !d.started && read > 0 {
 		d.started = true
-		d.isUTF16 = UTF16Order(units) != nil
+		d.isUTF16 = utf16Order(units) != nil
 		units = units[min(2, read):]
 	}
 	if !d.isUTF16 {
@@ -49,9 +48,9 @@ func (d *strictDecoder) Transform(dst, src []byte, atEOF bool) (written, read in
 	return written, read, err
 }
 
-// UTF16Order returns the byte order of text that starts with a UTF-16 byte order mark,
+// utf16Order returns the byte order of text that starts with a UTF-16 byte order mark,
 // and nil for any other text.
-func UTF16Order(start []byte) binary.ByteOrder {
+func utf16Order(start []byte) binary.ByteOrder {
 	switch string(start[:min(len(start), 2)]) {
 	case "\xff\xfe":
 		return binary.LittleEndian
@@ -59,11 +58,4 @@ func UTF16Order(start []byte) binary.ByteOrder {
 		return binary.BigEndian
 	}
 	return nil
-}
-
-// AppendUTF16 appends what NewReader makes of src, which is a whole text with its byte
-// order mark. It always uses all of src, and takes the byte order from the mark.
-func AppendUTF16(dst, src []byte, _ binary.ByteOrder, _ bool) (_ []byte, used int) {
-	decoded, _ := io.ReadAll(NewReader(bytes.NewReader(src))) // Reading from memory cannot fail.
-	return append(dst, decoded...), len(src)
 }
