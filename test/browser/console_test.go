@@ -172,7 +172,7 @@ func TestPagePicturesRealStoresAndOutlastsOutages(t *testing.T) {
 	b.shows("alerts", "NATS is down")
 	r.stopPlanner()
 	r.link.Heal()
-	b.shows("alerts", "The planner does not answer", "No planner answers on this NATS server; start one")
+	b.shows("alerts", "The planner does not answer", "No planner answers on this NATS server; start one with tamp serve planner")
 	r.startPlanner()
 	b.waitFor(`document.getElementById("alerts").innerText === ""`)
 

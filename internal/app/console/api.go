@@ -5,11 +5,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 	"net/http"
 	"strconv"
 	"time"
 
+	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -46,6 +48,13 @@ type api struct {
 	client *client.Client
 	cache  cache
 }
+
+// advice words the remedy of an error as the command line does, and prints nothing. Its
+// commands name no server, because the console does not know how a viewer reaches NATS.
+var advice = term.NewPrinter(io.Discard, io.Discard, func() string { return "" })
+
+// messageOf returns the text of err with its remedy worded.
+func messageOf(err error) string { return advice.Advise(err.Error(), store.RemedyOf(err)) }
 
 // query asks the cluster for something, and returns the reply and how long it may be
 // cached.
@@ -86,6 +95,7 @@ func (a *api) history(ctx context.Context) (any, time.Duration, error) {
 		op := &operations[i]
 		op.Jobs = nil
 		op.Errors = op.Errors[:min(len(op.Errors), 1)]
+		*op = advice.AdvisedOperation(*op)
 	}
 	return operations, keepList, err
 }
@@ -113,10 +123,10 @@ func (a *api) serveOperation(w http.ResponseWriter, r *http.Request) {
 		}
 		// The grid is read after the record, so that it is final if the record has ended.
 		grid, err := a.client.Grid(ctx, id)
-		view := operationView{Operation: op, Grid: grid}
+		view := operationView{Operation: advice.AdvisedOperation(op), Grid: grid}
 		keep := keepLive
 		if err != nil {
-			view.GridError = err.Error()
+			view.GridError = messageOf(err)
 		} else if op.State.Terminal() {
 			keep = keepEnded
 		}
@@ -137,6 +147,11 @@ func (a *api) serveBuckets(w http.ResponseWriter, r *http.Request) {
 	}
 	a.serve(w, r, fmt.Sprint(id, "/", from), queryTimeout, func(ctx context.Context) (any, time.Duration, error) {
 		page, err := a.client.BucketPage(ctx, messages.BucketsRequest{ID: id, From: from, Limit: bucketsPerPage})
+		for i, bucket := range page.Buckets {
+			if bucket.Error != nil {
+				page.Buckets[i].Error = advice.ErrorOf(bucket.Error)
+			}
+		}
 		return page, keepLive, err
 	})
 }
@@ -168,18 +183,18 @@ func (a *api) serve(w http.ResponseWriter, r *http.Request, key string, timeout 
 func (a *api) failure(err error) answer {
 	switch {
 	case errors.Is(err, store.CodeInvalid):
-		return errorAnswer(http.StatusBadRequest, store.CodeInvalid, err.Error())
+		return errorAnswer(http.StatusBadRequest, store.CodeInvalid, messageOf(err))
 	case errors.Is(err, store.CodeNotFound):
-		return errorAnswer(http.StatusNotFound, store.CodeNotFound, err.Error())
+		return errorAnswer(http.StatusNotFound, store.CodeNotFound, messageOf(err))
 	case !a.client.Connected():
 		return errorAnswer(http.StatusServiceUnavailable, natsDown, "the console has lost its connection to NATS, and keeps trying")
 	case errors.Is(err, context.DeadlineExceeded):
 		return errorAnswer(http.StatusServiceUnavailable, store.CodeUnavailable,
 			"it is down or overloaded; a standby takes over within 15 seconds, or start another planner")
 	case errors.Is(err, store.CodeUnavailable):
-		return errorAnswer(http.StatusServiceUnavailable, store.CodeUnavailable, err.Error())
+		return errorAnswer(http.StatusServiceUnavailable, store.CodeUnavailable, messageOf(err))
 	}
-	return errorAnswer(http.StatusBadGateway, store.CodeOf(err), err.Error())
+	return errorAnswer(http.StatusBadGateway, store.CodeOf(err), messageOf(err))
 }
 
 // errorAnswer returns an answer whose body has the same form as an error of the NATS API.

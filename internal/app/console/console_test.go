@@ -13,6 +13,7 @@ import (
 
 	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
+	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -102,6 +103,41 @@ func TestRefusals(t *testing.T) {
 			if reply.Code != want || !strings.HasPrefix(reply.Header().Get("Content-Security-Policy"), "default-src 'none';") {
 				t.Errorf("%s %s gave %d with %v, want %d and a content policy", method, path, reply.Code, reply.Header(), want)
 			}
+		}
+	}
+}
+
+func TestAMissingPlannerIsReportedWithTheCommandThatStartsOne(t *testing.T) {
+	t.Parallel()
+	c := testutil.Value(client.New(natstest.Single(t).Connect(t)))(t)
+	reply := httptest.NewRecorder()
+	Handler(c).ServeHTTP(reply, httptest.NewRequest(http.MethodGet, "/api/status", nil))
+	const want = "start one with `tamp serve planner`"
+	if reply.Code != http.StatusServiceUnavailable || !strings.Contains(reply.Body.String(), want) {
+		t.Errorf("got %d %s, want 503 and the advice %q", reply.Code, reply.Body, want)
+	}
+}
+
+func TestAFailedBucketIsShownWithItsRemedy(t *testing.T) {
+	r := newRig(t)
+	r.executor("east", "orders", job(func(context.Context, store.Request) error {
+		return store.WithRemedy(store.Errorf(store.CodeUnsupported, "shrink it"), store.Remedy{Kind: store.RemedyShrinkInPlace})
+	}))
+	op := testutil.Value(r.client.Wait(t.Context(), r.start().ID))(t)
+	view := r.awaitCells(op.ID, "f")
+	var page messages.BucketsReply
+	r.get("operations/"+string(op.ID)+"/buckets/0", &page)
+	var history []messages.Operation
+	r.get("history", &history)
+
+	const want = "shrink it with `tamp compact PATH --in-place`"
+	for place, got := range map[string]string{
+		"operation": view.Operation.Errors[0].Message,
+		"bucket":    page.Buckets[0].Error.Message,
+		"history":   history[0].Errors[0].Message,
+	} {
+		if got != want {
+			t.Errorf("the %s shows %q, want %q", place, got, want)
 		}
 	}
 }
