@@ -14,21 +14,22 @@ import (
 
 var eventsBucket = []byte("events")
 
-// A command is one of these bytes, and its argument.
+// A command is one of these bytes, followed by its argument.
 const (
-	opRecord = 'r' // keep the rest as an event, under its log index
-	opRetain = 'k' // drop the events that are more than a big-endian uint64 of indexes old
+	opRecord = 'r' // Store the argument as an event, under its log index.
+	opRetain = 'k' // Keep only the events of the last n indexes. The argument is n, big-endian.
 )
 
-func record(event []byte) []byte { return append([]byte{opRecord}, event...) }
-func retain(n uint64) []byte     { return binary.BigEndian.AppendUint64([]byte{opRetain}, n) }
+func recordCommand(event []byte) []byte { return append([]byte{opRecord}, event...) }
+func retainCommand(n uint64) []byte     { return binary.BigEndian.AppendUint64([]byte{opRetain}, n) }
 
-// events is the state machine. Applying its log again gives the same state, so it
-// does not matter how far the file had come when raft replays after a restart.
-type events struct{ db *bolt.DB }
+// eventFSM is the state machine. Applying the log again gives the same state, so it does
+// not matter how many entries the file already holds when raft replays them after a
+// restart.
+type eventFSM struct{ db *bolt.DB }
 
-// Apply answers with an error, or nil.
-func (e events) Apply(entry *raft.Log) any {
+// Apply runs one command. It returns an error, or nil.
+func (e eventFSM) Apply(entry *raft.Log) any {
 	return e.db.Update(func(tx *bbolt.Tx) error {
 		bucket, err := tx.CreateBucketIfNotExists(eventsBucket)
 		if err != nil {
@@ -44,6 +45,7 @@ func (e events) Apply(entry *raft.Log) any {
 	})
 }
 
+// dropBefore deletes the events whose log index is below index.
 func dropBefore(bucket *bbolt.Bucket, index uint64) error {
 	cursor := bucket.Cursor()
 	for key, _ := cursor.First(); key != nil && binary.BigEndian.Uint64(key) < index; key, _ = cursor.Seek(key) {
@@ -54,21 +56,24 @@ func dropBefore(bucket *bbolt.Bucket, index uint64) error {
 	return nil
 }
 
-// Snapshot holds the present state. It stays readable through a compaction.
-func (e events) Snapshot() (raft.FSMSnapshot, error) {
+// Snapshot opens a read transaction on the current state. The transaction stays readable
+// through a compaction.
+func (e eventFSM) Snapshot() (raft.FSMSnapshot, error) {
 	tx, err := e.db.Begin(false)
 	return snapshot{tx}, err
 }
 
 // Restore replaces the whole file, and cancels a compaction that is running.
-func (e events) Restore(from io.ReadCloser) error { return e.db.Replace(context.Background(), from) }
+func (e eventFSM) Restore(from io.ReadCloser) error { return e.db.Replace(context.Background(), from) }
 
+// snapshot is the state as one read transaction sees it.
 type snapshot struct{ tx *bbolt.Tx }
 
-// Persist leaves it to raft to close or cancel the sink.
+// Persist writes the whole file to sink. Raft closes or cancels the sink afterwards.
 func (s snapshot) Persist(sink raft.SnapshotSink) error {
 	_, err := s.tx.WriteTo(sink)
 	return err
 }
 
-func (s snapshot) Release() { _ = s.tx.Rollback() } // it only read
+// Release ends the read transaction, which has no changes to lose.
+func (s snapshot) Release() { _ = s.tx.Rollback() }

@@ -27,9 +27,9 @@ import (
 )
 
 const (
-	recorded  = 200
-	retained  = 20
-	eventSize = 32 << 10
+	recordedEvents = 200
+	retainedEvents = 20
+	eventSize      = 32 << 10
 )
 
 func main() {
@@ -48,11 +48,14 @@ func run(ctx context.Context, dir string, out io.Writer, logger *slog.Logger) (e
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	config := raft.DefaultConfig()
-	config.LocalID, config.LogOutput, config.TrailingLogs = "one", io.Discard, retained
+	config.LocalID = "one"
+	config.LogOutput = io.Discard
+	config.TrailingLogs = retainedEvents
 	address, transport := raft.NewInmemTransport("")
 	// The default gate would leave files as small as these alone.
 	gate := auto.DefaultGate()
-	gate.MinSize, gate.MinGain = 1<<20, 1<<20
+	gate.MinSize = 1 << 20
+	gate.MinGain = 1 << 20
 	n, err := startNode(dir, config, transport, auto.Config{Gate: &gate, Logger: logger})
 	if err != nil {
 		return err
@@ -65,17 +68,18 @@ func run(ctx context.Context, dir string, out io.Writer, logger *slog.Logger) (e
 		return err
 	}
 
-	for range recorded {
-		if err := n.apply(record(make([]byte, eventSize))); err != nil {
+	for range recordedEvents {
+		if err := n.apply(recordCommand(make([]byte, eventSize))); err != nil {
 			return err
 		}
 	}
-	if err := n.apply(retain(retained)); err != nil {
+	if err := n.apply(retainCommand(retainedEvents)); err != nil {
 		return err
 	}
-	stateBefore, logBefore := sizeOf(n.state.Path()), sizeOf(n.log.DB().Path())
-	taken := n.Snapshot()
-	if err := taken.Error(); err != nil {
+	stateBefore := sizeOf(n.state.Path())
+	logBefore := sizeOf(n.log.DB().Path())
+	snapshotFuture := n.Snapshot()
+	if err := snapshotFuture.Error(); err != nil {
 		return err
 	}
 	err = errors.Join(awaitShrink(ctx, out, "state", n.state.Path(), stateBefore), awaitShrink(ctx, out, "log", n.log.DB().Path(), logBefore))
@@ -84,7 +88,7 @@ func run(ctx context.Context, dir string, out io.Writer, logger *slog.Logger) (e
 	}
 
 	// This is what happens to a follower that has fallen behind the log.
-	meta, content, err := taken.Open()
+	meta, content, err := snapshotFuture.Open()
 	if err != nil {
 		return err
 	}
@@ -92,11 +96,13 @@ func run(ctx context.Context, dir string, out io.Writer, logger *slog.Logger) (e
 		return err
 	}
 	return n.state.View(func(tx *bbolt.Tx) error {
-		fmt.Fprintf(out, "restored a snapshot with %d of %d events\n", tx.Bucket(eventsBucket).Stats().KeyN, recorded)
+		fmt.Fprintf(out, "restored a snapshot with %d of %d events\n", tx.Bucket(eventsBucket).Stats().KeyN, recordedEvents)
 		return nil
 	})
 }
 
+// awaitShrink waits until the file at path is smaller than before, and prints what was
+// freed.
 func awaitShrink(ctx context.Context, out io.Writer, name, path string, before uint64) error {
 	var after uint64
 	shrunk := func() bool {
@@ -110,7 +116,7 @@ func awaitShrink(ctx context.Context, out io.Writer, name, path string, before u
 	return nil
 }
 
-// sizeOf is 0 for a file that cannot be seen.
+// sizeOf returns the length of a file, or 0 if it cannot be read.
 func sizeOf(path string) uint64 {
 	info, err := os.Stat(path)
 	if err != nil {
@@ -119,6 +125,7 @@ func sizeOf(path string) uint64 {
 	return uint64(info.Size())
 }
 
+// await polls until done returns true or ctx ends.
 func await(ctx context.Context, what string, done func() bool) error {
 	for !done() {
 		select {

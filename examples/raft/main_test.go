@@ -31,7 +31,7 @@ func TestExampleEndsAndSaysWhatWasFreed(t *testing.T) {
 	var out strings.Builder
 	testutil.Must(t, run(t.Context(), t.TempDir(), &out, nil))
 	if !regexp.MustCompile(`^state: .* freed [\d.]+ MB\nlog: .* freed [\d.]+ MB\nrestored a snapshot with 20 of 200 events\n$`).MatchString(out.String()) {
-		t.Error(out.String())
+		t.Errorf("got %q, want the space freed in the state and in the log, and 20 restored events", out.String())
 	}
 }
 
@@ -46,21 +46,26 @@ type cluster struct {
 }
 
 func startCluster(t *testing.T, size int) *cluster {
-	// No timeout may pass because the machine is busy.
-	const patience = 30 * time.Second
+	// The timeout is long, so that a busy machine causes no election.
+	const raftTimeout = 30 * time.Second
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 	t.Cleanup(cancel)
 	c := &cluster{t: t, ctx: ctx, model: map[uint64][]byte{}}
 	var members raft.Configuration
 	for i := range size {
-		address, transport := raft.NewInmemTransportWithTimeout("", patience)
+		address, transport := raft.NewInmemTransportWithTimeout("", raftTimeout)
 		config := raft.DefaultConfig()
-		config.LocalID, config.LogOutput, config.TrailingLogs = raft.ServerID(fmt.Sprint(i)), io.Discard, 10
-		config.HeartbeatTimeout, config.ElectionTimeout, config.LeaderLeaseTimeout = patience, patience, patience
+		config.LocalID = raft.ServerID(fmt.Sprint(i))
+		config.LogOutput = io.Discard
+		config.TrailingLogs = 10
+		config.HeartbeatTimeout = raftTimeout
+		config.ElectionTimeout = raftTimeout
+		config.LeaderLeaseTimeout = raftTimeout
 		n, err := startNode(t.TempDir(), config, transport, auto.Config{Check: -1})
 		testutil.Must(t, err)
 		t.Cleanup(func() { testutil.Must(t, n.close()) })
-		c.nodes, c.transports = append(c.nodes, n), append(c.transports, transport)
+		c.nodes = append(c.nodes, n)
+		c.transports = append(c.transports, transport)
 		members.Servers = append(members.Servers, raft.Server{ID: config.LocalID, Address: address})
 	}
 	c.connect()
@@ -68,8 +73,8 @@ func startCluster(t *testing.T, size int) *cluster {
 		testutil.Must(t, n.BootstrapCluster(members).Error())
 	}
 	// This starts the first election without waiting for a timeout.
-	hurry := raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
-	testutil.Must(t, c.transports[0].TimeoutNow("0", c.transports[0].LocalAddr(), &hurry, &raft.TimeoutNowResponse{}))
+	electNow := raft.TimeoutNowRequest{RPCHeader: raft.RPCHeader{ProtocolVersion: raft.ProtocolVersionMax}}
+	testutil.Must(t, c.transports[0].TimeoutNow("0", c.transports[0].LocalAddr(), &electNow, &raft.TimeoutNowResponse{}))
 	testutil.Must(t, await(ctx, "a leader", func() bool { return c.nodes[0].State() == raft.Leader }))
 	c.term = c.nodes[0].CurrentTerm()
 	return c
@@ -85,17 +90,17 @@ func (c *cluster) connect() {
 
 func keyOf(index uint64) []byte { return binary.BigEndian.AppendUint64(nil, index) }
 
-// round records 30 events, drops all but the newest few, and gives the newest's index.
+// round records 30 events, drops all but the newest few, and returns the newest's index.
 func (c *cluster) round() (newest uint64) {
 	const kept = 8
 	for range 30 {
 		event := bytes.Repeat(fmt.Append(nil, newest, " "), 500)
-		future := c.nodes[0].Apply(record(event), 0)
+		future := c.nodes[0].Apply(recordCommand(event), 0)
 		testutil.Must(c.t, future.Error())
 		newest = future.Index()
 		c.model[newest] = event
 	}
-	testutil.Must(c.t, c.nodes[0].apply(retain(kept)))
+	testutil.Must(c.t, c.nodes[0].apply(retainCommand(kept)))
 	maps.DeleteFunc(c.model, func(index uint64, _ []byte) bool { return index <= newest-kept })
 	return newest
 }
@@ -114,8 +119,8 @@ func (c *cluster) awaitState(newest uint64) {
 	}
 }
 
-// judge stops the cluster, and compares each state with the model through plain bbolt.
-func (c *cluster) judge() {
+// stopAndVerify stops the cluster, and compares each state with the model through plain bbolt.
+func (c *cluster) stopAndVerify() {
 	t := c.t
 	c.awaitState(c.round())
 	for i, n := range c.nodes {
@@ -140,7 +145,7 @@ func (c *cluster) judge() {
 			}))
 		}), db.Close()))
 		if !maps.EqualFunc(got, c.model, bytes.Equal) {
-			t.Errorf("node %d's events differ from those acknowledged", i)
+			t.Errorf("node %d has %d events, want exactly the %d that were acknowledged", i, len(got), len(c.model))
 		}
 		content, err := demo.Read(demo.Bolt, path)
 		testutil.Must(t, err)
@@ -150,7 +155,7 @@ func (c *cluster) judge() {
 		}
 	}
 	if len(contents) != 1 {
-		t.Errorf("the states differ: %v", contents)
+		t.Errorf("the nodes have the states %v, want the same on all", contents)
 	}
 }
 
@@ -166,7 +171,7 @@ func TestAppliesSnapshotsAndCompactionsCauseNoElection(t *testing.T) {
 				work.Go(func() (err error) {
 					for err == nil && ctx.Err() == nil {
 						err = step()
-						time.Sleep(20 * time.Millisecond) // leaves the machine to the other nodes
+						time.Sleep(20 * time.Millisecond) // This leaves the machine to the other nodes.
 					}
 					return err
 				})
@@ -207,7 +212,7 @@ func TestAppliesSnapshotsAndCompactionsCauseNoElection(t *testing.T) {
 			stop()
 			testutil.Must(t, errors.Join(work.Wait(), c.ctx.Err()))
 			t.Logf("%d rounds, and at least %d swaps of each file", rounds, fewest)
-			c.judge()
+			c.stopAndVerify()
 		})
 	}
 }
@@ -233,14 +238,14 @@ func TestFollowerIsRestoredDuringACompaction(t *testing.T) {
 	select {
 	case <-copying:
 	case err := <-ended:
-		t.Fatalf("the compaction ended early: %v", err)
+		t.Fatalf("the compaction ended with %v, want it to run until the restore", err)
 	}
 	newest := c.round()
-	testutil.Must(t, leader.Snapshot().Error()) // drops entries that the follower lacks
+	testutil.Must(t, leader.Snapshot().Error()) // This drops entries that the follower lacks.
 	c.connect()
 	if err := <-ended; store.CodeOf(err) != store.CodeCancelled || !strings.Contains(err.Error(), "replacement") {
 		t.Fatalf("the compaction ended with %v, want it to give way to the restore", err)
 	}
 	c.awaitState(newest)
-	c.judge()
+	c.stopAndVerify()
 }

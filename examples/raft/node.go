@@ -16,9 +16,10 @@ import (
 	"github.com/tamp/tamp/pkg/bolt/raftstore"
 )
 
-// pause is generous so that the example also ends on a busy machine. Keep yours
-// well below raft's timeouts; the default is 20 ms.
-const pause = time.Second
+// maxPause is how long a compaction may block writers. It is generous so that the example
+// also ends on a busy machine. Keep yours well below raft's timeouts. The default is 20
+// ms.
+const maxPause = time.Second
 
 // node is one member of a cluster, whose state and log compact themselves.
 type node struct {
@@ -30,6 +31,8 @@ type node struct {
 	closers            []func() error
 }
 
+// startNode opens the state and the log in dir, starts a trigger for each, and starts
+// raft.
 func startNode(dir string, config *raft.Config, transport raft.Transport, triggers auto.Config) (_ *node, err error) {
 	n := &node{}
 	defer func() {
@@ -37,11 +40,11 @@ func startNode(dir string, config *raft.Config, transport raft.Transport, trigge
 			err = errors.Join(err, n.close())
 		}
 	}()
-	if n.state, err = bolt.Open(filepath.Join(dir, "state.db"), 0o600, nil, bolt.WithPause(pause)); err != nil {
+	if n.state, err = bolt.Open(filepath.Join(dir, "state.db"), 0o600, nil, bolt.WithPause(maxPause)); err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.state.Close)
-	if n.log, err = raftstore.Open(filepath.Join(dir, "raft.db"), nil, bolt.WithPause(pause)); err != nil {
+	if n.log, err = raftstore.Open(filepath.Join(dir, "raft.db"), nil, bolt.WithPause(maxPause)); err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, n.log.Close)
@@ -58,14 +61,17 @@ func startNode(dir string, config *raft.Config, transport raft.Transport, trigge
 	var running errgroup.Group
 	running.Go(func() error { return n.autoState.Run(ctx) })
 	running.Go(func() error { return n.autoLog.Run(ctx) })
-	n.closers = append(n.closers, func() error { cancel(); return running.Wait() })
+	n.closers = append(n.closers, func() error {
+		cancel()
+		return running.Wait()
+	})
 
 	files, err := raft.NewFileSnapshotStore(dir, 2, io.Discard)
 	if err != nil {
 		return nil, err
 	}
 	n.snapshots = raftstore.NotifySnapshots(files, n.autoState.AfterSnapshot, n.autoLog.AfterSnapshot)
-	if n.Raft, err = raft.NewRaft(config, events{n.state}, n.log, n.log, n.snapshots, transport); err != nil {
+	if n.Raft, err = raft.NewRaft(config, eventFSM{n.state}, n.log, n.log, n.snapshots, transport); err != nil {
 		return nil, err
 	}
 	n.closers = append(n.closers, func() error { return n.Shutdown().Error() })
@@ -81,6 +87,7 @@ func (n *node) close() (err error) {
 	return err
 }
 
+// apply commits a command, and returns raft's error or the state machine's.
 func (n *node) apply(command []byte) error {
 	future := n.Apply(command, 0)
 	if err := future.Error(); err != nil {

@@ -6,14 +6,15 @@ import (
 	"github.com/hashicorp/raft"
 )
 
-// NotifySnapshots wraps snapshots so that each notify, such as an auto.Store's
-// AfterSnapshot, is called once for every snapshot that is stored, whether it was
-// taken here or came from the leader. They run on raft's goroutines and must not
-// block. raft truncates its log only after they have returned.
+// NotifySnapshots wraps snapshots so that each notify function, such as an auto.Store's
+// AfterSnapshot, is called once for every snapshot that is stored, whether it was taken
+// here or came from the leader. The functions run on raft's goroutines and must not block.
+// Raft truncates its log only after they have returned.
 func NotifySnapshots(snapshots raft.SnapshotStore, notify ...func()) raft.SnapshotStore {
 	return &notifyingStore{SnapshotStore: snapshots, notify: notify}
 }
 
+// notifyingStore is a snapshot store that wraps each of its sinks in a notifyingSink.
 type notifyingStore struct {
 	raft.SnapshotStore
 	notify []func()
@@ -29,6 +30,7 @@ func (s *notifyingStore) Create(version raft.SnapshotVersion, index, term uint64
 	return &notifyingSink{SnapshotSink: sink, notify: s.notify}, nil
 }
 
+// notifyingSink calls the notify functions once its snapshot has been stored.
 type notifyingSink struct {
 	raft.SnapshotSink
 	notify []func()

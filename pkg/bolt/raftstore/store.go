@@ -1,9 +1,3 @@
-// Package raftstore is a log and stable store for hashicorp/raft whose file can be
-// compacted while raft runs. The file is that of raft-boltdb/v2: either package
-// opens what the other wrote.
-//
-// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package raftstore
 
 import (
@@ -25,22 +19,26 @@ import (
 const (
 	logsBucket = "logs"
 	confBucket = "conf"
-	// lockWait is how long Open waits for another process, unless given options.
-	lockWait = 5 * time.Second
-	// logFill suits a bucket that is appended to. At bbolt's default of a half, a
-	// log with no garbage would look half empty.
-	logFill = 0.9
+	// lockTimeout is how long Open waits for another process to close the file, unless the
+	// caller gives options.
+	lockTimeout = 5 * time.Second
+	// logFillPercent is how full the log's pages are packed. The log is only appended to, and
+	// at bbolt's default of a half it would look half empty without any garbage.
+	logFillPercent = 0.9
 )
 
-// ErrKeyNotFound is the error for a key that was never set. raft knows it by its
-// text, so it is never wrapped.
+// ErrKeyNotFound is the error for a key that was never set. It is never wrapped, because
+// raft recognises it by its text.
 var ErrKeyNotFound = errors.New("not found")
 
 // Times are written in the older of msgpack's two forms, which every version of
 // raft-boltdb reads. The default decoder takes both.
-var writing, reading = oldTimes(), &codec.MsgpackHandle{}
+var (
+	encodeHandle = oldTimeFormatHandle()
+	decodeHandle = &codec.MsgpackHandle{}
+)
 
-func oldTimes() *codec.MsgpackHandle {
+func oldTimeFormatHandle() *codec.MsgpackHandle {
 	var handle codec.MsgpackHandle
 	handle.TimeNotBuiltin = true
 	return &handle
@@ -54,13 +52,13 @@ var (
 	_ raft.StableStore = (*Store)(nil)
 )
 
-// Open opens the file at path as bolt.Open does, and creates it for its owner
-// alone if it is missing. With nil options it waits five seconds for a file that
-// is open elsewhere.
+// Open opens the file at path as bolt.Open does. If the file is missing, Open creates it
+// with access for its owner alone. With nil options it waits five seconds for a file that
+// is open elsewhere, and then fails with store.CodeLocked.
 func Open(path string, options *bbolt.Options, more ...bolt.Option) (*Store, error) {
 	if options == nil {
 		defaults := *bbolt.DefaultOptions
-		defaults.Timeout = lockWait
+		defaults.Timeout = lockTimeout
 		options = &defaults
 	}
 	db, err := bolt.Open(path, 0o600, options, more...)
@@ -82,14 +80,14 @@ func Open(path string, options *bbolt.Options, more ...bolt.Option) (*Store, err
 	return &Store{db: db}, nil
 }
 
-// DB is the database that holds the store, for compacting it.
+// DB returns the database that holds the store, so that the caller can compact it.
 func (s *Store) DB() *bolt.DB { return s.db }
 
 // Close closes the database. Shut raft down first.
 func (s *Store) Close() error { return s.db.Close() }
 
-// in makes a transaction's function of one that works on a bucket.
-func in(name string, fn func(*bbolt.Bucket) error) func(*bbolt.Tx) error {
+// inBucket returns a transaction function that calls fn with the named bbolt bucket.
+func inBucket(name string, fn func(*bbolt.Bucket) error) func(*bbolt.Tx) error {
 	return func(tx *bbolt.Tx) error {
 		bucket := tx.Bucket([]byte(name))
 		if bucket == nil {
@@ -101,6 +99,7 @@ func in(name string, fn func(*bbolt.Bucket) error) func(*bbolt.Tx) error {
 
 func encodeUint64(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
 
+// decodeUint64 decodes a big-endian number. Its error calls the bytes by the name in what.
 func decodeUint64(what string, b []byte) (uint64, error) {
 	if len(b) != 8 {
 		return 0, store.Errorf(store.CodeDamaged, "%s has %d bytes, not the 8 of a number", what, len(b))
@@ -108,14 +107,15 @@ func decodeUint64(what string, b []byte) (uint64, error) {
 	return binary.BigEndian.Uint64(b), nil
 }
 
-// FirstIndex is the lowest index in the log, or 0 if it is empty.
+// FirstIndex returns the lowest index in the log, or 0 if the log is empty.
 func (s *Store) FirstIndex() (uint64, error) { return s.indexAt((*bbolt.Cursor).First) }
 
-// LastIndex is the highest index in the log, or 0 if it is empty.
+// LastIndex returns the highest index in the log, or 0 if the log is empty.
 func (s *Store) LastIndex() (uint64, error) { return s.indexAt((*bbolt.Cursor).Last) }
 
+// indexAt returns the index of the entry to which end moves a cursor.
 func (s *Store) indexAt(end func(*bbolt.Cursor) (key, value []byte)) (index uint64, err error) {
-	err = s.db.View(in(logsBucket, func(logs *bbolt.Bucket) (err error) {
+	err = s.db.View(inBucket(logsBucket, func(logs *bbolt.Bucket) (err error) {
 		if key, _ := end(logs.Cursor()); key != nil {
 			index, err = decodeUint64("a key of the raft log", key)
 		}
@@ -126,15 +126,15 @@ func (s *Store) indexAt(end func(*bbolt.Cursor) (key, value []byte)) (index uint
 
 // GetLog reads an entry into log, or fails with raft.ErrLogNotFound.
 func (s *Store) GetLog(index uint64, log *raft.Log) error {
-	return s.db.View(in(logsBucket, func(logs *bbolt.Bucket) error {
+	return s.db.View(inBucket(logsBucket, func(logs *bbolt.Bucket) error {
 		value := logs.Get(encodeUint64(index))
 		if value == nil {
 			return raft.ErrLogNotFound
 		}
-		// Through a reader and into a new entry, so that the result shares memory
+		// The entry is decoded through a reader and into a new value, so that it shares memory
 		// neither with the file's map nor with what log held before.
 		var entry raft.Log
-		if err := codec.NewDecoder(bytes.NewReader(value), reading).Decode(&entry); err != nil {
+		if err := codec.NewDecoder(bytes.NewReader(value), decodeHandle).Decode(&entry); err != nil {
 			return store.Errorf(store.CodeDamaged, "raft log entry %d is unreadable: %w", index, err)
 		}
 		*log = entry
@@ -149,12 +149,12 @@ func (s *Store) StoreLog(log *raft.Log) error { return s.StoreLogs([]*raft.Log{l
 func (s *Store) StoreLogs(entries []*raft.Log) error {
 	values := make([][]byte, len(entries))
 	for i, entry := range entries {
-		if err := codec.NewEncoderBytes(&values[i], writing).Encode(entry); err != nil {
+		if err := codec.NewEncoderBytes(&values[i], encodeHandle).Encode(entry); err != nil {
 			return fmt.Errorf("encode raft log entry %d: %w", entry.Index, err)
 		}
 	}
-	return s.db.Update(in(logsBucket, func(logs *bbolt.Bucket) error {
-		logs.FillPercent = logFill
+	return s.db.Update(inBucket(logsBucket, func(logs *bbolt.Bucket) error {
+		logs.FillPercent = logFillPercent
 		for i, entry := range entries {
 			if err := logs.Put(encodeUint64(entry.Index), values[i]); err != nil {
 				return err
@@ -166,9 +166,10 @@ func (s *Store) StoreLogs(entries []*raft.Log) error {
 
 // DeleteRange deletes the entries from first to last, both included.
 func (s *Store) DeleteRange(first, last uint64) error {
-	return s.db.Update(in(logsBucket, func(logs *bbolt.Bucket) error {
-		cursor, end := logs.Cursor(), encodeUint64(last)
-		// Next can skip a key after a Delete; seeking the deleted key cannot.
+	return s.db.Update(inBucket(logsBucket, func(logs *bbolt.Bucket) error {
+		cursor := logs.Cursor()
+		end := encodeUint64(last)
+		// The loop seeks the deleted key, because Next can skip a key after a Delete.
 		for key, _ := cursor.Seek(encodeUint64(first)); key != nil && bytes.Compare(key, end) <= 0; key, _ = cursor.Seek(key) {
 			if err := cursor.Delete(); err != nil {
 				return err
@@ -180,12 +181,12 @@ func (s *Store) DeleteRange(first, last uint64) error {
 
 // Set stores a value of the stable store.
 func (s *Store) Set(key, value []byte) error {
-	return s.db.Update(in(confBucket, func(conf *bbolt.Bucket) error { return conf.Put(key, value) }))
+	return s.db.Update(inBucket(confBucket, func(conf *bbolt.Bucket) error { return conf.Put(key, value) }))
 }
 
 // Get reads a value of the stable store, or fails with ErrKeyNotFound.
 func (s *Store) Get(key []byte) (value []byte, err error) {
-	err = s.db.View(in(confBucket, func(conf *bbolt.Bucket) error {
+	err = s.db.View(inBucket(confBucket, func(conf *bbolt.Bucket) error {
 		value = bytes.Clone(conf.Get(key))
 		if value == nil {
 			return ErrKeyNotFound
@@ -195,10 +196,10 @@ func (s *Store) Get(key []byte) (value []byte, err error) {
 	return value, err
 }
 
-// SetUint64 is Set for a number.
+// SetUint64 stores a number in the stable store.
 func (s *Store) SetUint64(key []byte, n uint64) error { return s.Set(key, encodeUint64(n)) }
 
-// GetUint64 is Get for a number.
+// GetUint64 reads a number from the stable store, or fails with ErrKeyNotFound.
 func (s *Store) GetUint64(key []byte) (uint64, error) {
 	value, err := s.Get(key)
 	if err != nil {

@@ -62,7 +62,8 @@ func TestOnlyAStoredSnapshotNotifiesAndOnlyOnce(t *testing.T) {
 		"cancelled": {func(sink raft.SnapshotSink, _ string) error { return sink.Cancel() }, 0},
 		"failed":    {func(_ raft.SnapshotSink, dir string) error { return os.RemoveAll(dir) }, 0},
 	} {
-		dir, calls := t.TempDir(), 0
+		dir := t.TempDir()
+		calls := 0
 		files, err := raft.NewFileSnapshotStore(dir, 1, io.Discard)
 		testutil.Must(t, err)
 		snapshots := raftstore.NotifySnapshots(files, func() { calls++ })
