@@ -37,15 +37,15 @@ func main() {
 	var err error
 	switch args := os.Args[1:]; {
 	case len(args) >= 3 && args[0] == "seed":
-		if err = seed(args[1]); err == nil {
+		if err = seedStores(args[1]); err == nil {
 			err = syscall.Exec(args[2], args[2:], os.Environ())
 		}
 	case len(args) == 2 && args[0] == "digest":
-		err = digest(args[1])
+		err = printDigests(args[1])
 	case len(args) == 1 && args[0] == "table":
-		err = table()
+		err = createSampleTable()
 	case len(args) == 2 && args[0] == "healthy":
-		err = healthy(args[1])
+		err = checkHealth(args[1])
 	default:
 		err = errors.New("use: seed DIR PROGRAM [ARG...], digest DIR, table, or healthy ROLE")
 	}
@@ -55,8 +55,9 @@ func main() {
 	}
 }
 
-// seed builds beside dir and renames, so that a kill leaves no half-made store.
-func seed(dir string) error {
+// seedStores makes the sample stores in dir, unless dir exists. It builds them beside dir
+// and then renames, so that a kill leaves no half-made store.
+func seedStores(dir string) error {
 	if _, err := os.Stat(dir); !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
@@ -72,7 +73,8 @@ func seed(dir string) error {
 	return os.Rename(unfinished, dir)
 }
 
-func digest(dir string) error {
+// printDigests prints a digest of the content of each sample store in dir.
+func printDigests(dir string) error {
 	for _, sample := range samples {
 		content, err := demo.Read(sample.kind, filepath.Join(dir, sample.name))
 		if err != nil {
@@ -83,8 +85,9 @@ func digest(dir string) error {
 	return nil
 }
 
-// table leaves a table that has rows as it is, for they may be the user's.
-func table() error {
+// createSampleTable creates the sample table, and fills it if it is empty. It leaves
+// existing rows alone, because they may be the user's.
+func createSampleTable() error {
 	ctx, cancel := context.WithTimeout(context.Background(), 2*time.Minute)
 	defer cancel()
 	nc, err := nats.Connect(os.Getenv("NATS_URL"))
@@ -100,17 +103,20 @@ func table() error {
 	if err != nil {
 		return err
 	}
+	// A first row, or an error, means that the table must not be filled.
 	for _, err := range menu.Scan(ctx, client.ScanOptions{}) {
 		return err
 	}
 	return demo.FillMenu(ctx, menu)
 }
 
-func healthy(role string) error {
+// checkHealth returns nil if the service in this container is up. For a tamp service, that
+// means that the cluster's status lists it.
+func checkHealth(role string) error {
 	ctx, cancel := context.WithTimeout(context.Background(), 8*time.Second)
 	defer cancel()
 	if role == "nats" {
-		return natsHealthy(ctx)
+		return checkNATSHealth(ctx)
 	}
 	host, err := os.Hostname()
 	if err != nil {
@@ -134,7 +140,8 @@ func healthy(role string) error {
 	return err
 }
 
-func natsHealthy(ctx context.Context) error {
+// checkNATSHealth asks the monitoring port of this container's NATS server.
+func checkNATSHealth(ctx context.Context) error {
 	req, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://127.0.0.1:8222/healthz", nil)
 	if err != nil {
 		return err

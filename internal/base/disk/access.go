@@ -46,8 +46,8 @@ func (a Access) Give(f *os.File) error {
 	if err != nil {
 		return err
 	}
-	now := OwnerOf(info)
-	if now.UID != a.UID || now.GID != a.GID {
+	current := OwnerOf(info)
+	if current.UID != a.UID || current.GID != a.GID {
 		if err := f.Chown(a.UID, a.GID); err != nil {
 			return fmt.Errorf("keep the owner %d:%d (run as that user, or as root): %w", a.UID, a.GID, err)
 		}
@@ -57,7 +57,7 @@ func (a Access) Give(f *os.File) error {
 	if err := setAttributes(f, a.attributes); err != nil {
 		return err
 	}
-	if now.Mode == a.Mode && len(a.attributes) == 0 {
+	if current.Mode == a.Mode && len(a.attributes) == 0 {
 		return nil
 	}
 	return f.Chmod(a.Mode)

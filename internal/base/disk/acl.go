@@ -31,23 +31,23 @@ const (
 	aclNoID    = ^uint32(0)
 )
 
-// ForThisUser gives the access rules for new files that belong to this process's user, and
-// that everyone who could use a file under a can still use. Dir is where they are made, and
-// hasACLs says whether its file system can store an ACL. It fails if there are no such rules.
-//
-// The group and the mode stay. The former owner is given its permissions by an ACL or, where
-// there are none, has them as a member of the group.
+// ForThisUser returns access rules for new files that belong to this process's user, and
+// that everyone who could use a file under a can still use. The files are made in dir, and
+// hasACLs says whether its file system can store an ACL. The result ok is false if there
+// are no such rules. The group and the mode stay. The former owner gets its permissions
+// from an ACL or, on a file system without ACLs, as a member of the group.
 func (a Access) ForThisUser(dir fs.FileInfo, hasACLs bool) (_ Access, ok bool) {
-	owners, groups := uint16(a.Mode>>6&7), uint16(a.Mode>>3&7)
-	if !CanGiveGroup(a.GID, dir) || owners&^groups != 0 || !hasACLs && !mayBeInGroup(a.UID, a.GID) {
+	ownerBits := uint16(a.Mode >> 6 & 7)
+	groupBits := uint16(a.Mode >> 3 & 7)
+	if !CanGiveGroup(a.GID, dir) || ownerBits&^groupBits != 0 || !hasACLs && !mayBeInGroup(a.UID, a.GID) {
 		return a, false
 	}
-	formerOwner := aclEntry{aclUser, owners, uint32(a.UID)}
+	formerOwner := aclEntry{aclUser, ownerBits, uint32(a.UID)}
 	a.UID = os.Geteuid()
 	if !hasACLs {
 		return a, true
 	}
-	entries := []aclEntry{{aclOwner, owners, aclNoID}, {aclGroup, groups, aclNoID}, {aclMask, groups, aclNoID}, {aclOther, uint16(a.Mode & 7), aclNoID}}
+	entries := []aclEntry{{aclOwner, ownerBits, aclNoID}, {aclGroup, groupBits, aclNoID}, {aclMask, groupBits, aclNoID}, {aclOther, uint16(a.Mode & 7), aclNoID}}
 	if stored := a.attributes[aclAttribute]; len(stored) > 4 {
 		entries = make([]aclEntry, (len(stored)-4)/binary.Size(aclEntry{}))
 		if _, err := binary.Decode(stored[4:], binary.LittleEndian, entries); err != nil {
@@ -65,8 +65,9 @@ func (a Access) ForThisUser(dir fs.FileInfo, hasACLs bool) (_ Access, ok bool) {
 	return a, err == nil
 }
 
-// mayBeInGroup is false only for a user that this machine knows, and knows not to be in the
-// group. A container's users are often not listed, and get their group when they start.
+// mayBeInGroup reports whether the user may be in the group. It is false only for a user
+// that this machine knows not to be, because a container's users are often not listed, and
+// get their group when they start.
 func mayBeInGroup(uid, gid int) bool {
 	account, err := user.LookupId(strconv.Itoa(uid))
 	if err != nil || uid == 0 {

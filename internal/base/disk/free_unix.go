@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Free is the number of bytes that this process may still write on path's file system.
+// Free returns the number of bytes that this process may still write on path's file
+// system.
 func Free(path string) (int64, error) {
 	var stat unix.Statfs_t
 	if err := unix.Statfs(path, &stat); err != nil {

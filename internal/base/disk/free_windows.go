@@ -6,8 +6,8 @@ import (
 	"golang.org/x/sys/windows"
 )
 
-// Free is the number of bytes that may still be written on the file system of
-// the directory path.
+// Free returns the number of bytes that may still be written on the file system of the
+// directory path.
 func Free(path string) (int64, error) {
 	var free uint64
 	name, err := windows.UTF16PtrFromString(path)

@@ -4,5 +4,5 @@ package disk
 
 import "os"
 
-// EachHole knows of no holes on this system.
+// EachHole visits nothing, because this system cannot report holes.
 func EachHole(*os.File, func(from, to int64)) error { return nil }

@@ -4,7 +4,8 @@ package disk
 
 import "time"
 
-// Created knows no file's time of creation on this system.
+// Created reports that the time is unknown, because this system does not record when a
+// file was created.
 func Created(string) (created time.Time, known bool) { return time.Time{}, false }
 
 // IsMountPoint is false, because this system mounts no single files.

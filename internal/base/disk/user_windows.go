@@ -2,7 +2,8 @@ package disk
 
 import "io/fs"
 
-// CheckWritableDir foresees nothing on Windows: the first write is the test.
+// CheckWritableDir returns nil. On Windows, only the first write shows whether a directory
+// is writable.
 func CheckWritableDir(string) error { return nil }
 
 // IsOwn is true, because Windows has no numeric users.
@@ -11,5 +12,5 @@ func IsOwn(fs.FileInfo) bool { return true }
 // CanGive is true, because new files inherit their directory's access list.
 func CanGive(Owner, fs.FileInfo) bool { return true }
 
-// CanGiveGroup is true, for the same reason.
+// CanGiveGroup is true, because new files inherit their directory's access list.
 func CanGiveGroup(int, fs.FileInfo) bool { return true }

@@ -1,6 +1,7 @@
 package disk
 
-// Writeback hands a growing file to the disk piece by piece.
+// Writeback starts writing a growing file to the disk piece by piece, so that its final
+// sync is short.
 type Writeback struct{ size, started int64 }
 
 // Wrote counts n more bytes, and starts writing each piece that they complete.

@@ -2,5 +2,5 @@
 
 package disk
 
-// StartWriteback does nothing here: the final sync writes it all.
+// StartWriteback does nothing on this system, where the final sync writes the whole file.
 func StartWriteback(uintptr, int64, int64) {}

@@ -29,7 +29,7 @@ func setAttributes(dst *os.File, want map[string][]byte) error {
 		}
 	}
 	for name, value := range want {
-		if now, ok := have[name]; ok && bytes.Equal(now, value) {
+		if current, ok := have[name]; ok && bytes.Equal(current, value) {
 			continue
 		}
 		if err := unix.Fsetxattr(int(dst.Fd()), name, value, 0); err != nil {
@@ -39,6 +39,7 @@ func setAttributes(dst *os.File, want map[string][]byte) error {
 	return nil
 }
 
+// attributes returns the extended attributes of f that can be copied to another file.
 func attributes(f *os.File) (map[string][]byte, error) {
 	fd := int(f.Fd())
 	names, err := readSized(func(b []byte) (int, error) { return unix.Flistxattr(fd, b) })

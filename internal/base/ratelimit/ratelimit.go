@@ -1,4 +1,4 @@
-// Package ratelimit holds a job to a number of bytes a second.
+// Package ratelimit limits a job to a number of bytes a second.
 package ratelimit
 
 import (
@@ -9,19 +9,21 @@ import (
 	"github.com/tamp/tamp/internal/base/wait"
 )
 
-// credit is how much unused time a job may make up for, so that a pause is not
+// maxCatchUp is how much unused time a job may make up for, so that a pause is not
 // followed by a long burst.
-const credit = 50 * time.Millisecond
+const maxCatchUp = 50 * time.Millisecond
 
-// Pacer is safe for concurrent use. A nil Pacer never waits.
+// Pacer delays its callers to keep them to a rate. It is safe for concurrent use. A nil
+// Pacer never waits.
 type Pacer struct {
 	rate float64
 
-	mu   sync.Mutex
-	paid time.Time // when the bytes counted so far are due
+	mu  sync.Mutex
+	due time.Time // due is when the rate allows all the bytes counted so far.
 }
 
-// New paces to rate bytes a second, or not at all if rate is 0.
+// New returns a Pacer for rate bytes a second. It returns nil, which sets no limit, unless
+// rate is positive.
 func New(rate int64) *Pacer {
 	if rate <= 0 {
 		return nil
@@ -29,7 +31,7 @@ func New(rate int64) *Pacer {
 	return &Pacer{rate: float64(rate)}
 }
 
-// Wait counts n bytes and blocks until they are due. It fails only with ctx's
+// Wait counts n bytes and blocks until the rate allows them. It fails only with ctx's
 // error.
 func (p *Pacer) Wait(ctx context.Context, n int) error {
 	if p == nil {
@@ -37,11 +39,11 @@ func (p *Pacer) Wait(ctx context.Context, n int) error {
 	}
 	p.mu.Lock()
 	now := time.Now()
-	if oldest := now.Add(-credit); p.paid.Before(oldest) {
-		p.paid = oldest
+	if oldest := now.Add(-maxCatchUp); p.due.Before(oldest) {
+		p.due = oldest
 	}
-	p.paid = p.paid.Add(time.Duration(float64(n) / p.rate * float64(time.Second)))
-	delay := p.paid.Sub(now)
+	p.due = p.due.Add(time.Duration(float64(n) / p.rate * float64(time.Second)))
+	delay := p.due.Sub(now)
 	p.mu.Unlock()
 	return wait.Sleep(ctx, delay)
 }

@@ -18,7 +18,7 @@ func TestPacerHoldsTheRateAfterAPause(t *testing.T) {
 					t.Fatal(err)
 				}
 			}
-			if took, want := time.Since(start), 3*time.Second-credit; took != want {
+			if took, want := time.Since(start), 3*time.Second-maxCatchUp; took != want {
 				t.Fatalf("3000 bytes took %v, want %v", took, want)
 			}
 			<-time.After(time.Hour)
@@ -31,7 +31,7 @@ func TestWaitEndsWithItsContext(t *testing.T) {
 	cancel()
 	for _, rate := range []int64{0, 1} {
 		if err := New(rate).Wait(ctx, 1<<20); !errors.Is(err, context.Canceled) {
-			t.Errorf("rate %d: got %v", rate, err)
+			t.Errorf("rate %d: got %v, want context.Canceled", rate, err)
 		}
 	}
 }

@@ -17,11 +17,12 @@ const (
 	DefaultACL = "system.posix_acl_default"
 )
 
-// ACL lets the file's owner and the user uid read and write, and nobody else.
+// ACL returns an encoded ACL that lets the file's owner and the user uid read and write,
+// and nobody else.
 func ACL(uid uint32) []byte {
-	const nobody = ^uint32(0)
+	const noID = ^uint32(0)
 	list := binary.LittleEndian.AppendUint32(nil, 2)
-	for _, e := range [][3]uint32{{0x01, 6, nobody}, {0x02, 6, uid}, {0x04, 0, nobody}, {0x10, 6, nobody}, {0x20, 0, nobody}} {
+	for _, e := range [][3]uint32{{0x01, 6, noID}, {0x02, 6, uid}, {0x04, 0, noID}, {0x10, 6, noID}, {0x20, 0, noID}} {
 		list = binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(list, e[0]|e[1]<<16), e[2])
 	}
 	return list
@@ -37,7 +38,8 @@ func SetAttribute(t testing.TB, path, name string, value []byte) {
 	testutil.Must(t, err)
 }
 
-// Attribute is the value of an extended attribute, and is empty for an absent one.
+// Attribute returns the value of an extended attribute, which is empty if the file lacks
+// it.
 func Attribute(path, name string) []byte {
 	value := make([]byte, 256)
 	n, _ := unix.Getxattr(path, name, value)

@@ -3,7 +3,6 @@
 package disktest
 
 import (
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
@@ -26,11 +25,7 @@ func Small(t testing.TB, size int64) string {
 	if out, err := mount.CombinedOutput(); err != nil {
 		t.Skipf("cannot mount a small disk: %v: %s", err, out)
 	}
-	t.Cleanup(func() {
-		if out, err := exec.CommandContext(context.Background(), "umount", "-l", dir).CombinedOutput(); err != nil {
-			t.Errorf("unmount: %v: %s", err, out)
-		}
-	})
+	t.Cleanup(func() { unmount(t, dir) })
 	return dir
 }
 
@@ -40,12 +35,12 @@ func Leave(t testing.TB, dir string, free int64) {
 	t.Helper()
 	ballast := filepath.Join(dir, "ballast")
 	testutil.Must(t, os.RemoveAll(ballast))
-	now, err := disk.Free(dir)
+	available, err := disk.Free(dir)
 	testutil.Must(t, err)
-	if now < free {
-		t.Fatalf("cannot leave %d bytes: only %d are free", free, now)
+	if available < free {
+		t.Fatalf("cannot leave %d bytes: only %d are free", free, available)
 	}
-	testutil.Must(t, os.WriteFile(ballast, make([]byte, now-free), 0o600))
+	testutil.Must(t, os.WriteFile(ballast, make([]byte, available-free), 0o600))
 }
 
 // Sample copies the named store from the directory in TAMP_SAMPLES, and skips
@@ -56,7 +51,8 @@ func Sample(t testing.TB, name string) string {
 	if root == "" {
 		t.Skip("TAMP_SAMPLES is not set")
 	}
-	from, to := filepath.Join(root, name), filepath.Join(t.TempDir(), filepath.Base(name))
+	from := filepath.Join(root, name)
+	to := filepath.Join(t.TempDir(), filepath.Base(name))
 	Copy(t, from, to)
 	return to
 }

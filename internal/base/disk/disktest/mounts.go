@@ -15,7 +15,8 @@ import (
 // It skips the test where that command is missing or mounting is not allowed.
 func Formatted(t testing.TB, size int64, mkfs ...string) string {
 	t.Helper()
-	image, dir := filepath.Join(t.TempDir(), "image"), t.TempDir()
+	image := filepath.Join(t.TempDir(), "image")
+	dir := t.TempDir()
 	testutil.Must(t, os.WriteFile(image, nil, 0o600), os.Truncate(image, size))
 	for _, command := range [][]string{append(mkfs, image), {"mount", "-o", "loop", image, dir}} {
 		if out, err := exec.CommandContext(t.Context(), command[0], command[1:]...).CombinedOutput(); err != nil {
@@ -40,7 +41,7 @@ func Fill(t testing.TB, dir string) {
 		for err := error(nil); err == nil; {
 			_, err = f.Write(make([]byte, size))
 		}
-		_ = f.Sync() // a file system may find a few more free blocks when it has placed the data
+		_ = f.Sync() // A file system may find a few more free blocks once it has placed the data.
 	}
 	testutil.Must(t, f.Close())
 }
