@@ -1,9 +1,3 @@
-// Package auto compacts a store by itself: on a period, after a raft snapshot, on
-// request, and when its file outgrows its live data. It logs and measures all four
-// alike. It works on any store.Store, and links no engine and no NATS.
-//
-// Importing any tamp package raises DataDog/zstd, which breaks zstd in a cgo build
-// of Pebble v1. The cure is in docs/guides/embedding.md, under "zstd with Pebble v1 and cgo".
 package auto
 
 import (
@@ -23,28 +17,29 @@ import (
 const (
 	// DefaultCheck is the default of Config.Check.
 	DefaultCheck = time.Minute
-	// restFactor times an estimate's duration passes before the next, so that
-	// estimates take 1% of the time.
-	restFactor = 99
-	// settle lets raft truncate its log, which it does after it has stored a snapshot.
-	settle = time.Second
+	// estimateGapFactor is the gap between two estimates, as a multiple of the time that
+	// the first took. It keeps estimates to 1% of the time.
+	estimateGapFactor = 99
+	// snapshotDelay is how long the snapshot trigger waits, because raft truncates its log
+	// only after it has stored the snapshot.
+	snapshotDelay = time.Second
 )
 
-// Config sets up a Store. The zero Config compacts by DefaultGate, silently.
+// Config sets up a Store. The zero Config uses DefaultGate, and reports no logs or metrics.
 type Config struct {
-	// Name tells this store from the owner's others, in logs and metrics.
+	// Name identifies the store in logs and metrics.
 	Name string
 	// Period is the time between periodic compactions; 0 means none.
 	Period time.Duration
 	// Check is the least time between checks of the threshold. 0 means
 	// DefaultCheck, and a negative value turns that trigger off.
 	Check time.Duration
-	// Gate holds back every trigger but a request. nil means DefaultGate.
+	// Gate decides whether an automatic trigger compacts. nil means DefaultGate.
 	Gate *Gate
-	// Request is what the triggers of Run ask for.
+	// Request is passed to the store by the automatic triggers.
 	Request store.Request
 
-	// MeterProvider and Logger may be nil, for silence.
+	// MeterProvider receives the metrics, and Logger the logs. Either may be nil.
 	MeterProvider metric.MeterProvider
 	Logger        *slog.Logger
 }
@@ -61,15 +56,16 @@ type Store struct {
 	snapshot chan struct{}
 	running  atomic.Bool
 
-	mu         sync.Mutex
+	mu sync.Mutex
+	// compacting counts the calls of the wrapped store's Compact that have not returned.
 	compacting int
-	// ended is when the last compaction did, or zero.
-	ended time.Time
+	// lastEnded is when the last compaction ended, or zero if there was none.
+	lastEnded time.Time
 }
 
 var _ store.Store = (*Store)(nil)
 
-// New wraps inner. It starts nothing.
+// New returns a Store that wraps inner. No trigger fires until Run is called.
 func New(inner store.Store, cfg Config) (*Store, error) {
 	gate := DefaultGate()
 	if cfg.Gate != nil {
@@ -82,7 +78,8 @@ func New(inner store.Store, cfg Config) (*Store, error) {
 		return nil, store.Errorf(store.CodeInvalid, "a period of %v is negative; use 0 for none", cfg.Period)
 	}
 	request, err := cfg.Request.Normalize()
-	if err = errors.Join(err, gate.validate()); err != nil {
+	err = errors.Join(err, gate.validate())
+	if err != nil {
 		return nil, err
 	}
 	report, err := newReporter(cfg)
@@ -95,7 +92,7 @@ func New(inner store.Store, cfg Config) (*Store, error) {
 	}, nil
 }
 
-// Compact compacts now, whatever the gate would say, and starts its cool-down.
+// Compact compacts the store now, without asking the gate, and starts the cool-down.
 func (s *Store) Compact(ctx context.Context, req store.Request) (store.Result, error) {
 	s.mu.Lock()
 	s.compacting++
@@ -103,7 +100,7 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 	return s.compact(ctx, TriggerRequest, req)
 }
 
-// Estimate is the wrapped store's, and brings the gauges up to date.
+// Estimate returns the wrapped store's estimate, and updates the gauges from it.
 func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	return s.estimate(ctx, TriggerRequest, req)
 }
@@ -125,10 +122,10 @@ func (s *Store) Run(ctx context.Context) error {
 		return store.Errorf(store.CodeBusy, "the triggers of this store are running already; call Run once")
 	}
 	defer s.running.Store(false)
-	// A nil channel is a trigger that is not due at any time.
+	// The channel of a trigger that is not scheduled is nil.
 	period, threshold := after(s.period, 0), after(s.check, 0)
 	var snapshot <-chan time.Time
-	var rested time.Time
+	var nextEstimate time.Time
 	for ctx.Err() == nil {
 		var trigger Trigger
 		select {
@@ -136,34 +133,34 @@ func (s *Store) Run(ctx context.Context) error {
 			return nil
 		case <-s.snapshot:
 			if snapshot == nil {
-				snapshot = after(settle, time.Until(rested))
+				snapshot = after(snapshotDelay, time.Until(nextEstimate))
 			}
 			continue
 		case <-snapshot:
-			snapshot = after(time.Until(rested), 0)
+			snapshot = after(time.Until(nextEstimate), 0)
 			if snapshot != nil {
-				continue // another trigger's estimate came between
+				continue // Another trigger made an estimate meanwhile.
 			}
 			trigger = TriggerSnapshot
 		case <-period:
 			trigger = TriggerPeriod
 		case <-threshold:
 			if snapshot != nil {
-				threshold = nil // the snapshot's check serves, and must not be starved
+				threshold = nil // The snapshot's check replaces this one, which would delay it.
 				continue
 			}
 			trigger = TriggerThreshold
 		}
 		start := time.Now()
 		estimate, err := s.estimate(ctx, trigger, s.request)
-		rested = time.Now().Add(restFactor * time.Since(start))
+		nextEstimate = time.Now().Add(estimateGapFactor * time.Since(start))
 		if err == nil {
-			err = s.consider(ctx, trigger, estimate)
+			err = s.compactIfAdmitted(ctx, trigger, estimate)
 		}
 		if errors.Is(err, store.CodeClosed) && ctx.Err() == nil {
 			return err
 		}
-		threshold = after(s.check, time.Until(rested))
+		threshold = after(s.check, time.Until(nextEstimate))
 		if trigger == TriggerPeriod {
 			period = after(s.period, 0)
 		}
@@ -171,7 +168,7 @@ func (s *Store) Run(ctx context.Context) error {
 	return nil
 }
 
-// after fires when both waits are over, or never if the first is not positive.
+// after returns a channel that fires when both waits are over, or nil if wait is not positive.
 func after(wait, atLeast time.Duration) <-chan time.Time {
 	if wait <= 0 {
 		return nil
@@ -179,6 +176,7 @@ func after(wait, atLeast time.Duration) <-chan time.Time {
 	return time.After(max(wait, atLeast))
 }
 
+// estimate calls the wrapped store's Estimate and reports the outcome.
 func (s *Store) estimate(ctx context.Context, trigger Trigger, req store.Request) (store.Estimate, error) {
 	estimate, err := s.inner.Estimate(ctx, req)
 	if err == nil {
@@ -189,7 +187,8 @@ func (s *Store) estimate(ctx context.Context, trigger Trigger, req store.Request
 	return estimate, err
 }
 
-func (s *Store) consider(ctx context.Context, trigger Trigger, estimate store.Estimate) error {
+// compactIfAdmitted compacts the store, or reports why the trigger was declined.
+func (s *Store) compactIfAdmitted(ctx context.Context, trigger Trigger, estimate store.Estimate) error {
 	if decision := s.admit(trigger, estimate); decision.Declined() {
 		s.report.declined(ctx, trigger, decision)
 		return nil
@@ -198,7 +197,8 @@ func (s *Store) consider(ctx context.Context, trigger Trigger, estimate store.Es
 	return err
 }
 
-// admit counts the compaction that it allows as running.
+// admit decides whether trigger may compact. If it may, admit counts the compaction as
+// running, so that no other is admitted before it starts.
 func (s *Store) admit(trigger Trigger, estimate store.Estimate) Decision {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -206,8 +206,8 @@ func (s *Store) admit(trigger Trigger, estimate store.Estimate) Decision {
 		return decline(ReasonBusy, "a requested compaction is running")
 	}
 	sinceLast := Never
-	if !s.ended.IsZero() {
-		sinceLast = time.Since(s.ended)
+	if !s.lastEnded.IsZero() {
+		sinceLast = time.Since(s.lastEnded)
 	}
 	decision := s.gate.Decide(trigger, estimate, sinceLast)
 	if !decision.Declined() {
@@ -222,10 +222,10 @@ func (s *Store) compact(ctx context.Context, trigger Trigger, req store.Request)
 	start := time.Now()
 	result, err := s.inner.Compact(ctx, req)
 	s.mu.Lock()
-	// A call that was refused at once has cost the store nothing.
 	s.compacting--
+	// A call that was refused at once starts no cool-down, because it cost the store nothing.
 	if !errors.Is(err, store.CodeBusy) && !errors.Is(err, store.CodeInvalid) {
-		s.ended = time.Now()
+		s.lastEnded = time.Now()
 	}
 	s.mu.Unlock()
 	s.report.ended(ctx, trigger, time.Since(start), result, err)

@@ -24,7 +24,7 @@ import (
 
 const mib = 1 << 20
 
-// fake is a store of 400 MiB whose garbage comes back at once. It notes when it is called.
+// fake is a store of 400 MiB that no compaction shrinks. It records the time of each call.
 type fake struct {
 	live                    int64
 	scan, work              time.Duration
@@ -52,7 +52,7 @@ func (f *fake) Compact(context.Context, store.Request) (store.Result, error) {
 	return store.Result{Before: 400 * mib, After: f.live * mib, Pause: time.Second / 8}, f.errCompact
 }
 
-// start runs the triggers until stop, which waits for them.
+// start calls Run in the background. The function stop cancels Run and waits for it.
 func start(t *testing.T, inner store.Store, cfg auto.Config) (_ *auto.Store, stop func()) {
 	t.Helper()
 	s, err := auto.New(inner, cfg)

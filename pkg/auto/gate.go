@@ -10,7 +10,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// Trigger is why a compaction is considered.
+// Trigger is the event that proposes a compaction.
 type Trigger string
 
 // The triggers.
@@ -21,7 +21,7 @@ const (
 	TriggerThreshold Trigger = "threshold" // the regular check of the ratio
 )
 
-// Reason is the kind of a decline.
+// Reason names the condition that declined a trigger.
 type Reason string
 
 // The reasons, in the order in which they are tested.
@@ -34,7 +34,7 @@ const (
 	ReasonDisk     Reason = "free_disk"
 )
 
-// Decision is a gate's answer. The zero Decision says to compact.
+// Decision says whether a trigger was declined, and why. The zero Decision means to compact.
 type Decision struct {
 	Reason Reason
 	// Detail gives the figures behind Reason, for people.
@@ -54,7 +54,7 @@ type Gate struct {
 	MinSize, MinGain int64
 	// MinRatio is the least file size divided by live size.
 	MinRatio float64
-	// CoolDown is the least time since the last compaction ended, well or not.
+	// CoolDown is the least time since the last compaction ended, even if it failed.
 	CoolDown time.Duration
 }
 
@@ -67,22 +67,23 @@ func DefaultGate() Gate {
 // Decide says whether trigger should compact a store with the estimate e, whose
 // last compaction ended sinceLast ago. It reads no clock and no disk.
 func (g Gate) Decide(trigger Trigger, e store.Estimate, sinceLast time.Duration) Decision {
-	switch ratio := ratioOf(e.Before, e.Live); {
+	ratio := ratioOf(e.Before, e.Live)
+	switch {
 	case trigger == TriggerRequest:
 		return Decision{}
 	case e.Before < g.MinSize:
-		return decline(ReasonSize, "the store has %s, less than the minimum of %s", size(e.Before), size(g.MinSize))
+		return decline(ReasonSize, "the store has %s, less than the minimum of %s", formatBytes(e.Before), formatBytes(g.MinSize))
 	case e.Freed <= 0:
 		return decline(ReasonGain, "a compaction would free nothing")
 	case e.Freed < g.MinGain:
-		return decline(ReasonGain, "a compaction would free %s, less than the minimum of %s", size(e.Freed), size(g.MinGain))
+		return decline(ReasonGain, "a compaction would free %s, less than the minimum of %s", formatBytes(e.Freed), formatBytes(g.MinGain))
 	case trigger != TriggerPeriod && ratio < g.MinRatio:
 		return decline(ReasonRatio, "the store is %.2f times its live size, less than the minimum of %g", ratio, g.MinRatio)
 	case sinceLast < g.CoolDown:
 		return decline(ReasonCoolDown, "the last compaction ended %v ago, within the cool-down of %v", sinceLast.Round(time.Millisecond), g.CoolDown)
 	case e.FreeDisk < e.Scratch:
-		// Last, so that it names only a compaction that would otherwise run.
-		return decline(ReasonDisk, "a compaction needs %s of free disk and there is %s; make room", size(e.Scratch), size(e.FreeDisk))
+		// The disk is tested last, so that only a compaction that would otherwise run warns of it.
+		return decline(ReasonDisk, "a compaction needs %s of free disk and there is %s; make room", formatBytes(e.Scratch), formatBytes(e.FreeDisk))
 	}
 	return Decision{}
 }
@@ -101,7 +102,7 @@ func decline(reason Reason, format string, args ...any) Decision {
 	return Decision{Reason: reason, Detail: fmt.Sprintf(format, args...)}
 }
 
-// ratioOf stays finite for a store with nothing left in it.
+// ratioOf divides whole by part. It counts 0 as 1, so that an empty store has a finite ratio.
 func ratioOf(whole, part int64) float64 { return float64(max(whole, 1)) / float64(max(part, 1)) }
 
-func size(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }
+func formatBytes(n int64) string { return humanize.IBytes(uint64(max(n, 0))) }

@@ -43,20 +43,20 @@ func newReporter(cfg Config) (*reporter, error) {
 	}
 	meter := cfg.MeterProvider.Meter("github.com/tamp/tamp/pkg/auto")
 	var errs []error
-	counter := func(name, unit, about string) metric.Int64Counter {
-		made, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(about))
+	counter := func(name, unit, description string) metric.Int64Counter {
+		instrument, err := meter.Int64Counter(name, metric.WithUnit(unit), metric.WithDescription(description))
 		errs = append(errs, err)
-		return made
+		return instrument
 	}
-	histogram := func(name, unit, about string, bounds ...float64) metric.Float64Histogram {
-		made, err := meter.Float64Histogram(name, metric.WithUnit(unit), metric.WithDescription(about), metric.WithExplicitBucketBoundaries(bounds...))
+	histogram := func(name, unit, description string, bounds ...float64) metric.Float64Histogram {
+		instrument, err := meter.Float64Histogram(name, metric.WithUnit(unit), metric.WithDescription(description), metric.WithExplicitBucketBoundaries(bounds...))
 		errs = append(errs, err)
-		return made
+		return instrument
 	}
-	gauge := func(name, unit, about string) metric.Int64Gauge {
-		made, err := meter.Int64Gauge(name, metric.WithUnit(unit), metric.WithDescription(about))
+	gauge := func(name, unit, description string) metric.Int64Gauge {
+		instrument, err := meter.Int64Gauge(name, metric.WithUnit(unit), metric.WithDescription(description))
 		errs = append(errs, err)
-		return made
+		return instrument
 	}
 	r := &reporter{
 		log:  cmp.Or(cfg.Logger, slog.New(slog.DiscardHandler)).With("store", cfg.Name),
@@ -96,7 +96,7 @@ func (r *reporter) declined(ctx context.Context, trigger Trigger, d Decision) {
 	if d.Reason == ReasonDisk {
 		level = slog.LevelWarn
 	} else if trigger == TriggerThreshold {
-		level = slog.LevelDebug // the normal answer, every minute
+		level = slog.LevelDebug // Nearly every check of the threshold is declined.
 	}
 	r.log.Log(ctx, level, "compaction declined", "trigger", string(trigger), "reason", string(d.Reason), "detail", d.Detail)
 }
@@ -110,7 +110,7 @@ func (r *reporter) failed(ctx context.Context, trigger Trigger, at step, err err
 	r.failures.Add(ctx, 1, r.labels(trigger, attribute.String("tamp.step", string(at)), attribute.String("tamp.code", string(code))))
 	level := slog.LevelError
 	if code == store.CodeCancelled || code == store.CodeBusy || code == store.CodeClosed {
-		level = slog.LevelInfo // the owner's own doing
+		level = slog.LevelInfo // The owner caused these, so they are not faults.
 	}
 	r.log.LogAttrs(ctx, level, "compaction failed", append([]slog.Attr{
 		slog.String("trigger", string(trigger)), slog.String("step", string(at)), slog.String("code", string(code)), slog.Any("error", err),
@@ -133,12 +133,13 @@ func (r *reporter) ended(ctx context.Context, trigger Trigger, took time.Duratio
 	labels := r.labels(trigger, attribute.String("tamp.outcome", outcome))
 	r.runs.Add(ctx, 1, labels)
 	r.duration.Record(ctx, took.Seconds(), labels)
-	r.pause.Record(ctx, result.Pause.Seconds(), labels) // a failed one may have held writers too
+	r.pause.Record(ctx, result.Pause.Seconds(), labels) // A failed compaction may have paused writers too.
 	r.lastRun.Record(ctx, time.Now().Unix(), labels)
 }
 
 func (r *reporter) compacted(ctx context.Context, trigger Trigger, took time.Duration, result store.Result) {
-	labels, ratio := r.labels(trigger), ratioOf(result.Before, result.After)
+	labels := r.labels(trigger)
+	ratio := ratioOf(result.Before, result.After)
 	r.before.Add(ctx, result.Before, labels)
 	r.after.Add(ctx, result.After, labels)
 	r.ratio.Record(ctx, ratio, labels)
