@@ -14,7 +14,7 @@ func RootReserve(path string) int64 {
 		return 0
 	}
 	// ext4 keeps 2% of its blocks, and at most 4,096, even from root. Those are counted from
-	// the whole device, which is somewhat larger than the blocks that it reports.
-	kept := min(stat.Blocks/40, 4096)
+	// the whole device, which may be half as large again as the blocks that it reports.
+	kept := min(stat.Blocks/32, 4096)
 	return max(int64(stat.Bfree-kept)-int64(stat.Bavail), 0) * int64(stat.Bsize) //nolint:unconvert // the field's type differs by platform
 }

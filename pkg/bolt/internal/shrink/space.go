@@ -31,9 +31,22 @@ type freeSpace struct {
 // only as far as spare bytes allow. Extension is the number of pages, also counted as
 // free, by which the caller must make the file longer.
 func findFreeSpace(f *os.File, nodes *nodeIndex, pages page.ID, pageSize, spare int64) (_ *freeSpace, extension page.ID, err error) {
+	sparePages := page.ID(spare / pageSize)
+	// The space is taken before a page counts as free. The disk's own figure may be too
+	// high, as under a quota, and another program may fill the disk during the run.
+	allocate := func(first, count page.ID) page.ID {
+		count = min(count, sparePages)
+		if count == 0 || !disk.Allocate(f, int64(first)*pageSize, int64(count)*pageSize) {
+			return 0
+		}
+		sparePages -= count
+		return count
+	}
 	inHole := page.NewSet(nodes.capacity)
 	err = disk.EachHole(f, func(from, to int64) {
-		for id := page.ID(from / pageSize); int64(id)*pageSize < to && id < pages; id++ {
+		first := min(page.ID(from/pageSize), pages)
+		end := min(page.ID((to+pageSize-1)/pageSize), pages)
+		for id := first + allocate(first, end-first); id < end; id++ {
 			inHole.Add(id)
 		}
 	})
@@ -41,17 +54,12 @@ func findFreeSpace(f *os.File, nodes *nodeIndex, pages page.ID, pageSize, spare 
 		return nil, 0, err
 	}
 	space := &freeSpace{free: page.NewSet(nodes.capacity), end: pages, searched: map[page.ID]page.ID{}}
-	sparePages := page.ID(spare / pageSize)
 	for id := page.FirstData; id < pages; id++ {
-		if nodes.used.Has(id) || inHole.Has(id) && sparePages == 0 {
-			continue
+		if !nodes.used.Has(id) && !inHole.Has(id) {
+			space.release(extent{id, 1})
 		}
-		if inHole.Has(id) {
-			sparePages--
-		}
-		space.release(extent{id, 1})
 	}
-	extension = min(sparePages, maxExtension-min(space.count, maxExtension))
+	extension = allocate(pages, maxExtension-min(space.count, maxExtension))
 	space.end += extension
 	space.release(extent{pages, extension})
 	return space, extension, nil
