@@ -147,9 +147,11 @@ func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, 
 			jetstream.MsgRollup:                 {jetstream.MsgRollupSubject},
 		},
 	})...)
-	if err == nil {
-		at.rows = rows
-		at.revision = revision
+	if err != nil {
+		return err
 	}
-	return err
+	at.rows = rows
+	at.revision = revision
+	t.session.failures.Note(ctx, "cannot delete the oldest rows of a changelog", t.trimChangelog())
+	return nil
 }

@@ -283,7 +283,7 @@ func (r *changelogReader) checkRetained(ctx context.Context) error {
 }
 
 func (r *changelogReader) agedOut() error {
-	return store.Errorf(store.CodeNotFound, "the changelog at position %s has aged out (see the table's changelog.time-retained); "+
+	return store.Errorf(store.CodeNotFound, "the changelog at position %s has aged out (see the table's changelog.time-retained and changelog.size-retained); "+
 		"start without a position, from the latest snapshot", r.format(r.at))
 }
 

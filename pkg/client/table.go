@@ -106,6 +106,9 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 		case time.Since(since) > failoverTimeout || c.js.Conn().IsClosed() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):
 			return store.Errorf(store.CodeUnavailable, "%w", err)
 		}
+		if failure := c.diskFailure(ctx); failure != nil {
+			return failure
+		}
 		if err := backoff.Sleep(ctx); err != nil {
 			return err
 		}

@@ -115,9 +115,11 @@ type TableStatus struct {
 	Table
 	// ChangelogStream is the JetStream stream of the changelog, and ChangelogSubject
 	// matches its rows.
-	ChangelogStream  string         `json:"changelog_stream"`
-	ChangelogSubject string         `json:"changelog_subject"`
-	Hosted           []HostedStatus `json:"hosted"`
+	ChangelogStream  string `json:"changelog_stream"`
+	ChangelogSubject string `json:"changelog_subject"`
+	// ChangelogBytes is the size of one replica of that stream, or zero if it is unknown.
+	ChangelogBytes int64          `json:"changelog_bytes,omitempty"`
+	Hosted         []HostedStatus `json:"hosted"`
 	// Next is 0 on the last page.
 	Next int `json:"next,omitempty"`
 }

@@ -301,6 +301,12 @@ func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRe
 		}
 		return nil
 	})
+	if err == nil {
+		// A table that is being created or dropped may have no stream, and then has no size.
+		if changelog, err := l.clusterState.JS.Stream(ctx, status.ChangelogStream); err == nil {
+			status.ChangelogBytes = int64(changelog.CachedInfo().State.Bytes)
+		}
+	}
 	status.Hosted = page.Items
 	return status, err
 }

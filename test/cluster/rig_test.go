@@ -33,8 +33,10 @@ var everything = messages.CompactRequest{Scope: messages.Scope{Cluster: true}}
 func TestMain(m *testing.M) {
 	// These tests mostly wait for leases and cycles, so more run than there are cores.
 	_ = flag.Set("test.parallel", "8")
-	// A NATS server that shuts down while it creates a stream can leave that stream's goroutine behind.
-	goleak.VerifyTestMain(m, goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server.(*fileStore).flushStreamStateLoop"))
+	// A NATS server that shuts down while it creates a stream can leave that stream's goroutines behind.
+	goleak.VerifyTestMain(m,
+		goleak.IgnoreAnyFunction("github.com/nats-io/nats-server/v2/server/ats.Register.func1"),
+		goleak.IgnoreTopFunction("github.com/nats-io/nats-server/v2/server.(*fileStore).flushStreamStateLoop"))
 }
 
 // rig is a cluster under test.

@@ -171,6 +171,7 @@ func serve(ctx context.Context, a *app, opts serveOptions) (err error) {
 	dialer := a.dialer()
 	dial := dialer.Dial
 	onReady := func() {}
+	var diskFailure func() error
 	if opts.Embed {
 		server, err := natsserver.Start(natsserver.Config{Listen: opts.listen, Access: opts.access, Dir: filepath.Join(opts.Data, "nats"), Logger: a.log})
 		if err != nil {
@@ -178,6 +179,7 @@ func serve(ctx context.Context, a *app, opts serveOptions) (err error) {
 		}
 		defer server.Close()
 		dial = server.Connect
+		diskFailure = server.DiskFailure
 		onReady = func() { announce(a, server.URL(), opts.Data) }
 	}
 
@@ -185,6 +187,7 @@ func serve(ctx context.Context, a *app, opts serveOptions) (err error) {
 	defer cancel()
 	config := a.nodeConfig(dial, opts.streams)
 	config.Lease = opts.lease
+	config.DiskFailure = diskFailure
 	n := node.New(runCtx, config)
 	defer n.Stop()
 	dialer.OnPermissionError = n.Fail

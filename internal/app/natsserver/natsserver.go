@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"net"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -31,9 +33,18 @@ type Config struct {
 
 // Server is a running server.
 type Server struct {
-	nats  *server.Server
-	login []nats.Option
-	lock  io.Closer // of Dir
+	// running is replaced when the server restarts after a failed write.
+	running atomic.Pointer[instance]
+	login   []nats.Option
+	// The other fields are set only if the server keeps its state on disk.
+	lock  io.Closer
+	watch *diskWatch
+}
+
+// instance is one run of NATS, from its start to its shutdown.
+type instance struct {
+	*server.Server
+	logger *logger
 }
 
 // Start returns once the server takes connections.
@@ -71,11 +82,20 @@ func Start(cfg Config) (*Server, error) {
 			store.Remedy{Kind: store.RemedyChooseData})
 	}
 	opts.StoreDir = cfg.Dir
-	s, err := start(opts, cfg.Logger)
+	// NATS would leave out a stream that it cannot write to at its start.
+	if err := probe(cfg.Dir, probeSize); err != nil {
+		return nil, errors.Join(explainWriteFailure(cfg.Dir, err), lock.Close())
+	}
+	s, err := newServer(opts.Clone(), cfg.Logger)
 	if err != nil {
 		return nil, errors.Join(err, lock.Close())
 	}
 	s.lock = lock
+	if address, listens := s.running.Load().Addr().(*net.TCPAddr); listens {
+		// A restart keeps the port that was picked.
+		opts.Port = address.Port
+	}
+	s.watch = watchDisk(s, opts, cfg.Logger)
 	return s, nil
 }
 
@@ -93,7 +113,7 @@ func startInMemory(opts *server.Options, log *slog.Logger) (s *Server, err error
 		if attempt.StoreDir, err = os.MkdirTemp(parent, "tamp-nats-"); err != nil {
 			continue
 		}
-		s, err = start(attempt, log)
+		s, err = newServer(attempt, log)
 		_ = os.RemoveAll(attempt.StoreDir) // only empty directories
 		if err == nil {
 			return s, nil
@@ -102,45 +122,69 @@ func startInMemory(opts *server.Options, log *slog.Logger) (s *Server, err error
 	return nil, fmt.Errorf("no place for an empty temporary directory; point TMPDIR at one: %w", err)
 }
 
-func start(opts *server.Options, log *slog.Logger) (*Server, error) {
-	login := []nats.Option{nats.UserInfo(opts.Username, opts.Password), nats.Token(opts.Authorization)}
+func newServer(opts *server.Options, log *slog.Logger) (*Server, error) {
+	s := &Server{login: []nats.Option{nats.UserInfo(opts.Username, opts.Password), nats.Token(opts.Authorization)}}
+	return s, s.start(opts, log)
+}
+
+// start runs NATS, and makes it the instance that connections reach.
+func (s *Server) start(opts *server.Options, log *slog.Logger) error {
 	srv, err := server.NewServer(opts)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	logger := &logger{log: log.With("service", "nats")}
 	srv.SetLogger(logger, false, false)
 	srv.Start()
-	err = logger.fatal()
+	err = logger.fatal.load()
 	if err == nil && !srv.ReadyForConnections(10*time.Second) {
 		err = errors.New("it did not become ready")
 	}
 	if err != nil {
 		srv.Shutdown()
-		return nil, fmt.Errorf("start the NATS server: %w", err)
+		return fmt.Errorf("start the NATS server: %w", err)
 	}
-	return &Server{nats: srv, login: login}, nil
+	s.running.Store(&instance{srv, logger})
+	return nil
+}
+
+// InProcessConn opens a pipe to the running instance. The client library calls it for every
+// connect and reconnect, so connections outlive a restart.
+func (s *Server) InProcessConn() (net.Conn, error) { return s.running.Load().InProcessConn() }
+
+// DiskFailure returns why the server cannot store anything at present, or nil.
+func (s *Server) DiskFailure() error {
+	if s.watch == nil {
+		return nil
+	}
+	return s.watch.failure.load()
 }
 
 // Connect opens a connection within the process.
 func (s *Server) Connect(name string) (*nats.Conn, error) {
 	// Without a handler of its own, the library prints its errors.
 	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
-	return nats.Connect("", append([]nats.Option{nats.InProcessServer(s.nats), nats.Name(name), nats.MaxReconnects(-1), quiet}, s.login...)...)
+	return nats.Connect("", append([]nats.Option{nats.InProcessServer(s), nats.Name(name), nats.MaxReconnects(-1), quiet}, s.login...)...)
 }
 
 // URL is where other processes connect, if the server listens.
-func (s *Server) URL() string { return s.nats.ClientURL() }
+func (s *Server) URL() string { return s.running.Load().ClientURL() }
 
 // Close stops the server and waits for it.
 func (s *Server) Close() {
-	if s.lock == nil {
+	if s.watch == nil {
 		// Otherwise Shutdown sleeps 50 ms for consumers, which have all gone.
-		_ = s.nats.ShutdownJetStream()
+		_ = s.running.Load().ShutdownJetStream()
+		s.shutDown()
+		return
 	}
-	s.nats.Shutdown()
-	s.nats.WaitForShutdown()
-	if s.lock != nil {
-		_ = s.lock.Close() // nothing was written to it
-	}
+	s.watch.stop()
+	s.shutDown()
+	_ = s.lock.Close() // Nothing was written to it.
+}
+
+func (s *Server) shutDown() {
+	running := s.running.Load()
+	running.Shutdown()
+	running.WaitForShutdown()
 }

@@ -33,6 +33,8 @@ type Config struct {
 	Streams streams.Options
 	// Lease is how long the services' leases last. Zero means the default.
 	Lease time.Duration
+	// DiskFailure, if set, returns why the NATS server of this process cannot store anything.
+	DiskFailure func() error
 }
 
 // Node is the services of this process. When one of them returns, all stop.
@@ -54,7 +56,7 @@ type Node struct {
 // ctx ends or Stop is called.
 func New(ctx context.Context, config Config) *Node {
 	ctx, cancel := context.WithCancelCause(ctx)
-	return &Node{ctx: ctx, cancel: cancel, log: config.Log, config: config}
+	return &Node{ctx: ctx, cancel: cancel, log: config.Log, config: config, readiness: readiness{diskFailure: config.DiskFailure}}
 }
 
 // Context returns a context that ends when the services are stopping.

@@ -23,6 +23,9 @@ const (
 
 // readiness asks NATS whether the services of this process have their leases.
 type readiness struct {
+	// diskFailure may be nil. A lease stays readable on a full disk, so it shows nothing of that.
+	diskFailure func() error
+
 	mu       sync.Mutex
 	expected int
 	services []watchedService
@@ -55,6 +58,8 @@ func (r *readiness) whyNot(ctx context.Context) string {
 	switch {
 	case ctx.Err() != nil:
 		return "stopping"
+	case r.diskFailure != nil && r.diskFailure() != nil:
+		return "the disk of the data directory is full or takes no writes"
 	case len(r.services) < r.expected:
 		return "starting"
 	case time.Since(r.answered) < readyCacheTTL:

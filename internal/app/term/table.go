@@ -32,6 +32,9 @@ func (p *Printer) TableStatus(status messages.TableStatus) {
 		out.field("options", "%s", OptionsText(status.Options))
 	}
 	out.field("changelog", "%s in stream %s", status.ChangelogSubject, status.ChangelogStream)
+	if status.ChangelogBytes > 0 {
+		out.field("retained", "%s of changelog", Size(status.ChangelogBytes))
+	}
 	out.Say("")
 	rows := [][]Cell{{Left("PARTITION"), Right("BUCKET"), Left("LEADER"), Right("EPOCH"), Right("SNAPSHOT"), Right("RECORDS"), Right("SIZE"), Left("")}}
 	for _, b := range status.Hosted {

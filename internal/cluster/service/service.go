@@ -154,3 +154,7 @@ func Unsubscribe(sub *nats.Subscription) { _ = sub.Unsubscribe() }
 
 // EmbeddedServerName is the name of the NATS server inside the tamp binary.
 const EmbeddedServerName = "tamp-embedded"
+
+// DiskFailureSubject is where the embedded NATS server answers with a messages.Error while it
+// cannot store anything. At other times nothing answers there.
+const DiskFailureSubject = "tamp.server.disk-failure"

@@ -17,6 +17,8 @@ type Hosted struct {
 	CommitInterval time.Duration
 	// ChangelogAge is how long the changelog stream keeps a row.
 	ChangelogAge time.Duration
+	// ChangelogSize is how many bytes the changelog stream keeps, or zero for no limit.
+	ChangelogSize int64
 }
 
 // ParseHosted is Parse for a hosted table.
@@ -26,6 +28,7 @@ func ParseHosted(given map[string]string) (h Hosted, err error) {
 		"commit.size":             size(&h.CommitSize),
 		"commit.interval":         duration(&h.CommitInterval),
 		"changelog.time-retained": duration(&h.ChangelogAge),
+		"changelog.size-retained": size(&h.ChangelogSize),
 	}
 	treeSettings := h.settings()
 	for _, givenName := range slices.Sorted(maps.Keys(given)) {
@@ -52,6 +55,8 @@ func ParseHosted(given map[string]string) (h Hosted, err error) {
 		return h, invalid("commit.interval must be at least 100 ms")
 	case h.ChangelogAge < time.Second:
 		return h, invalid("changelog.time-retained must be at least 1 s")
+	case h.ChangelogSize != 0 && h.ChangelogSize < 1<<20:
+		return h, invalid("changelog.size-retained must be at least 1 MB")
 	}
 	return h, nil
 }
