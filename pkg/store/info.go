@@ -34,6 +34,8 @@ type Info struct {
 	// scanned to find it.
 	Reclaimable int64 `json:"reclaimable"`
 	Exact       bool  `json:"exact"`
+	// InUse is set when another process has the store open. The figures are then estimates.
+	InUse bool `json:"in_use,omitempty"`
 
 	Levels []Level `json:"levels,omitempty"`
 	Pages  *Pages  `json:"pages,omitempty"`

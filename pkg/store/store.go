@@ -101,4 +101,8 @@ type Estimate struct {
 	Refusal string `json:"refusal,omitempty"`
 	// InPlace is set when a bbolt file would be shrunk within its own bytes, and not copied.
 	InPlace bool `json:"in_place,omitempty"`
+	// InUse is set when another process has the store open. The figures are then less exact.
+	InUse bool `json:"in_use,omitempty"`
+	// Note says what else would free space, if anything is known to.
+	Note string `json:"note,omitempty"`
 }
