@@ -46,6 +46,9 @@ func Check(path, source string) (Target, error) {
 		return target, err
 	case isWithin(dir, source):
 		return target, store.Errorf(store.CodeInvalid, "the output %s would be inside the store, which must stay unchanged; name a path outside it", path)
+	case isWithin(source, target.workDir()):
+		return target, store.Errorf(store.CodeInvalid, "the store lies in %s, which writing this output would empty; "+
+			"move the store, or name another output", target.workDir())
 	}
 	if err := disk.CheckWritableDir(dir); err != nil {
 		return target, store.Errorf(store.CodePermission, "this user cannot write in the output's directory %s (%w); name another", dir, err)
@@ -57,8 +60,15 @@ func errExists(path string) error {
 	return store.Errorf(store.CodeInvalid, "the output %s exists already, and is never overwritten; name a path that does not exist", path)
 }
 
-// isWithin reports whether dir is the directory ancestor, or lies under it.
-func isWithin(dir, ancestor string) bool {
+// isWithin reports whether path is the directory ancestor, or lies under it.
+func isWithin(path, ancestor string) bool {
+	dir, err := filepath.Abs(path)
+	if err == nil {
+		dir, err = filepath.EvalSymlinks(dir)
+	}
+	if err != nil {
+		return false
+	}
 	want, err := os.Stat(ancestor)
 	for last := ""; err == nil && dir != last; last, dir = dir, filepath.Dir(dir) {
 		if info, err := os.Stat(dir); err == nil && os.SameFile(info, want) {
@@ -66,6 +76,12 @@ func isWithin(dir, ancestor string) bool {
 		}
 	}
 	return false
+}
+
+// workDir is the path of the private directory.
+func (t Target) workDir() string {
+	sum := sha256.Sum256([]byte(filepath.Base(t.Path)))
+	return filepath.Join(filepath.Dir(t.Path), fmt.Sprintf(".tamp-%x.output", sum[:16]))
 }
 
 // Draft is an output that is being built.
@@ -80,8 +96,7 @@ type Draft struct {
 
 // Begin makes the private directory, and removes what a killed run has left in it.
 func (t Target) Begin() (*Draft, error) {
-	sum := sha256.Sum256([]byte(filepath.Base(t.Path)))
-	path := filepath.Join(filepath.Dir(t.Path), fmt.Sprintf(".tamp-%x.output", sum[:16]))
+	path := t.workDir()
 	if err := os.Mkdir(path, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
 		return nil, err
 	}
