@@ -95,3 +95,16 @@ func TestACancelledOutputLeavesNothing(t *testing.T) {
 		}
 	})
 }
+
+func TestTheOutputOfReadOnlyFilesCanBeLocked(t *testing.T) {
+	dir, output := t.TempDir(), filepath.Join(t.TempDir(), "db")
+	newOwner.bloat(t, dir, 1000)
+	for _, path := range glob(t, dir, "*") {
+		testutil.Must(t, os.Chmod(path, 0o444))
+	}
+	testutil.Value(newOwner.closedWithOutput(dir, output).Compact(t.Context(), store.Request{}))(t)
+	// Root can lock a read-only file too, so the mode has to show it.
+	if mode := testutil.Value(os.Stat(filepath.Join(output, "LOCK")))(t).Mode(); mode&0o200 == 0 {
+		t.Errorf("the LOCK file has the mode %v, want one that its owner can write", mode)
+	}
+}

@@ -84,6 +84,8 @@ func (s *storeHandle) linkInto(draft *output.Draft) (_ *storeHandle, notes []str
 	if linked.access, notes, err = draft.Access(s.access); err != nil {
 		return nil, nil, err
 	}
+	// The source may be read-only, and a store whose LOCK file is read-only cannot be opened.
+	linked.access.Mode |= 0o600
 	if err := os.Mkdir(draft.Path, 0o700); err != nil {
 		return nil, nil, err
 	}
