@@ -50,6 +50,11 @@ func (s *storeHandle) release(obsolete []pebbledir.File) error {
 	if err := errors.Join(manifest.Sync(), manifest.Close(), disk.SyncDir(s.dir.Path)); err != nil {
 		return err
 	}
+	// After a sync has failed, later ones succeed although the record is only in memory. The
+	// files then stay until Pebble has written a new MANIFEST, and deletes them itself.
+	if stored, err := isOnDisk(manifest.Name()); err != nil || !stored {
+		return err
+	}
 	for _, f := range obsolete {
 		if err := os.Remove(filepath.Join(s.dir.Path, f.Name)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
