@@ -3,13 +3,41 @@ package shrink
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"encoding/binary"
 	"math"
 	"slices"
 
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/store"
 )
+
+var errOtherWriter = store.Errorf(store.CodeBusy, "another process has written to the store despite its lock, so the shrink "+
+	"has stopped; stop that process, and check the store before you run again")
+
+// checkSoleWriter fails if another process has committed, as an owner can where locks do not
+// reach it. That commit lies in pages which this run takes for free, so the check comes
+// before every change to the file. It cannot see a commit that is still being written.
+func (s *shrinker) checkSoleWriter() error {
+	info, err := s.file.Stat()
+	if err != nil {
+		return err
+	}
+	meta, err := page.ReadMeta(s.file, info.Size())
+	if err == nil && meta != s.committed {
+		err = errOtherWriter
+	}
+	if err != nil {
+		s.uncertain = true
+	}
+	return err
+}
+
+func (s *shrinker) truncate(size int64) error {
+	if err := s.checkSoleWriter(); err != nil {
+		return err
+	}
+	return s.out.Truncate(size)
+}
 
 // commit makes a batch the file's state. After an error the last state still stands,
 // unless the shrinker has become uncertain.
@@ -52,6 +80,9 @@ func (b *batch) commit(root page.ID) error {
 
 // commitMeta makes next, under the next transaction id, the durable state.
 func (s *shrinker) commitMeta(next page.Meta) error {
+	if err := s.checkSoleWriter(); err != nil {
+		return err
+	}
 	next.TxID = s.tree.TxID + 1
 	// The older of the two meta pages is overwritten, so that bbolt can fall back on the
 	// other if this write is torn.
@@ -65,14 +96,12 @@ func (s *shrinker) commitMeta(next page.Meta) error {
 	}
 	s.uncertain = false
 	s.tree.Meta = next
+	s.committed = next
 	return nil
 }
 
 // end stores the freelist if the owner had one, and cuts off the free end of the file.
-// A cancel does not stop it, since the older boltdb/bolt cannot open a file without a freelist.
 func (s *shrinker) end() error {
-	s.ctx = context.WithoutCancel(s.ctx)
-	s.opts.Pacer = nil
 	final := s.tree.Meta
 	final.Pages = s.nodes.highWaterMark()
 	if final.Shrinking == page.ShrinkingWithFreelist {
@@ -87,7 +116,7 @@ func (s *shrinker) end() error {
 			return err
 		}
 	}
-	if err := s.out.Truncate(final.Size()); err != nil {
+	if err := s.truncate(final.Size()); err != nil {
 		return err
 	}
 	if err := s.out.Sync(); err != nil {
@@ -97,16 +126,21 @@ func (s *shrinker) end() error {
 	return s.commitMeta(final)
 }
 
+// freelistPages is the length of the freelist of a file with the given high-water mark.
+func (s *shrinker) freelistPages(highWaterMark page.ID) page.ID {
+	const idSize = 8
+	size := page.HeaderSize + idSize*int64(highWaterMark-page.FirstData-s.nodes.live+1)
+	return page.ID(page.PagesFor(size, s.pageSize))
+}
+
 // storeFreelist writes the list of free pages durably, and enters it into final.
 func (s *shrinker) storeFreelist(final *page.Meta) error {
-	const idSize = 8
 	// The list may itself raise the high-water mark, and must then name more pages.
 	var place extent
 	for listed := page.ID(0); listed != final.Pages; {
 		listed = final.Pages
-		size := page.HeaderSize + idSize*int64(listed-page.FirstData-s.nodes.live+1)
 		var found bool
-		if place, found = s.space.lowest(page.ID(page.PagesFor(size, s.pageSize))); !found {
+		if place, found = s.space.lowest(s.freelistPages(listed)); !found {
 			return errNoRoom
 		}
 		final.Pages = max(listed, place.end())

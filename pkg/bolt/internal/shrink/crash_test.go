@@ -350,3 +350,35 @@ func TestABatchThatReadsBackWrongIsNotCommitted(t *testing.T) {
 		t.Errorf("%d of %d wrong writes were noticed, want all", mismatches, corrupted)
 	}
 }
+
+// The run takes no lock itself, so here an owner commits as if locks did not reach it.
+func TestTheCommitOfAnOwnerThatIgnoresTheLockIsKept(t *testing.T) {
+	t.Parallel()
+	path, opts := filepath.Join(t.TempDir(), "db"), bbolt.Options{PageSize: 1024}
+	bolttest.Nested.Make(t, path, opts, 300<<10, 1)
+	original := testutil.Value(os.ReadFile(path))(t)
+	for commitAt := 1; ; commitAt++ {
+		testutil.Must(t, os.WriteFile(path, original, 0o600))
+		syncs, content := 0, ""
+		_, _, err := shrinkFile(t.Context(), t, path, func(f *os.File) shrink.Output {
+			return &faultyDisk{File: f, fault: func(_ int, data []byte) error {
+				if data != nil {
+					return nil
+				}
+				syncs++
+				if syncs == commitAt {
+					bolttest.Update(t, path, opts, bolttest.Fill(1e6, 1e6+50, 100, 1))
+					content = bolttest.Content(t, path)
+				}
+				return nil
+			}}
+		})
+		if content == "" {
+			return
+		}
+		judge(labelled{t, fmt.Sprint("a commit at sync ", commitAt)}, path, content)
+		if err != nil && !errors.Is(err, store.CodeBusy) {
+			t.Errorf("a commit at sync %d: got %v, want busy", commitAt, err)
+		}
+	}
+}

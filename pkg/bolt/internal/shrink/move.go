@@ -93,6 +93,11 @@ func (s *shrinker) emptyWindow() error {
 		return nil
 	}
 	window := extent{gap.start, min(end-gap.start, s.space.count-min(s.space.count/4, minBatchPages))}
+	return s.empty(window)
+}
+
+// empty moves the nodes that lie in a window, wholly or in part, to other pages.
+func (s *shrinker) empty(window extent) error {
 	s.space.close(window)
 	defer s.space.open()
 	_, err := s.run(pass{selects: func(node extent) bool { return node.start < window.end() && node.end() > window.start }})
@@ -114,4 +119,47 @@ func (s *shrinker) lowerRemainder() error {
 		}
 	}
 	return nil
+}
+
+// makeRoomForFreelist empties a stretch for the freelist, if no run of free pages holds
+// it. That is common after a cancel, when the free pages are many and scattered.
+func (s *shrinker) makeRoomForFreelist() error {
+	if s.tree.Shrinking != page.ShrinkingWithFreelist {
+		return nil
+	}
+	// The one page more is for a list that raises the high-water mark.
+	pages := s.freelistPages(s.nodes.highWaterMark())
+	if _, found := s.space.lowest(pages + 1); found || pages == 1 {
+		return nil
+	}
+	return s.empty(s.cheapestWindow(pages + 1))
+}
+
+// cheapestWindow finds the stretch of so many pages that is easiest to empty.
+func (s *shrinker) cheapestWindow(pages page.ID) extent {
+	cost := func(id page.ID) page.ID {
+		switch {
+		case s.space.free.Has(id):
+			return 0
+		case s.nodes.starts.Has(id) && s.nodes.node(id).pages == 1:
+			return 1
+		}
+		// A hole cannot be used, and a long node may find no other place.
+		return pages + 1
+	}
+	var best extent
+	var least, sum page.ID
+	for id := page.FirstData; id < s.space.end; id++ {
+		sum += cost(id)
+		if id+1 < page.FirstData+pages {
+			continue
+		}
+		start := id + 1 - pages
+		if best.pages == 0 || sum < least {
+			best = extent{start, pages}
+			least = sum
+		}
+		sum -= cost(start)
+	}
+	return best
 }

@@ -63,6 +63,7 @@ type Result struct {
 type shrinker struct {
 	ctx      context.Context
 	opts     Options
+	file     *os.File
 	out      Output
 	pageSize int64
 
@@ -76,8 +77,10 @@ type shrinker struct {
 	// items and oldItems are stacks that every batch and every comparison uses again.
 	items, oldItems []item
 	written         int64
-	// uncertain is set when writing a meta page has failed. Either state may then be
-	// the durable one, so no page is known to be free.
+	// committed is what the newer meta page holds, unless another process has written it.
+	committed page.Meta
+	// uncertain is set when writing a meta page has failed, or another process has written
+	// one. Either state may then be the durable one, so no page is known to be free.
 	uncertain bool
 }
 
@@ -88,16 +91,23 @@ type shrinker struct {
 // After a cancel or an error Run still stores the freelist and cuts off what is free
 // by then, if it safely can.
 func Run(ctx context.Context, f *os.File, checked *page.Tree, opts Options) (Result, error) {
-	s := &shrinker{ctx: ctx, opts: opts, out: opts.Output, pageSize: int64(checked.PageSize)}
+	s := &shrinker{ctx: ctx, opts: opts, file: f, out: opts.Output, pageSize: int64(checked.PageSize), committed: checked.Meta}
 	if s.out == nil {
 		s.out = f
 	}
-	if err := s.begin(f, checked); err != nil {
+	if err := s.begin(checked); err != nil {
 		return Result{Meta: checked.Meta}, errors.Join(err, s.unmap())
 	}
 	err := page.Guard(s.repack)
 	if err == nil {
 		err = page.Guard(s.moveDown)
+	}
+	// A cancel does not stop the rest, since the older boltdb/bolt cannot open a file
+	// without a freelist.
+	s.ctx = context.WithoutCancel(ctx)
+	s.opts.Pacer = nil
+	if err == nil || errors.Is(err, ctx.Err()) {
+		err = errors.Join(err, page.Guard(s.makeRoomForFreelist))
 	}
 	if !s.uncertain {
 		if errEnd := page.Guard(s.end); errEnd != nil {
@@ -117,8 +127,8 @@ func (s *shrinker) unmap() error {
 
 // begin finds the free pages, and commits a state in which all of the file is
 // below the high-water mark and no freelist is stored.
-func (s *shrinker) begin(f *os.File, checked *page.Tree) (err error) {
-	info, err := f.Stat()
+func (s *shrinker) begin(checked *page.Tree) (err error) {
+	info, err := s.file.Stat()
 	if err != nil {
 		return err
 	}
@@ -129,18 +139,18 @@ func (s *shrinker) begin(f *os.File, checked *page.Tree) (err error) {
 		return err
 	}
 	var extension page.ID
-	if s.space, extension, err = findFreeSpace(f, s.nodes, working.Pages, s.pageSize, s.opts.Spare); err != nil {
+	if s.space, extension, err = findFreeSpace(s.file, s.nodes, working.Pages, s.pageSize, s.opts.Spare); err != nil {
 		return err
 	}
 	working.Pages += extension
 	mapped := false
 	if extension == 0 {
 		s.tree, mapped = checked.Widen(working)
-	} else if err := s.out.Truncate(working.Size()); err != nil {
+	} else if err := s.truncate(working.Size()); err != nil {
 		return err
 	}
 	if !mapped {
-		if s.tree, err = page.Map(f, working); err != nil {
+		if s.tree, err = page.Map(s.file, working); err != nil {
 			return err
 		}
 	}

@@ -57,6 +57,9 @@ func (w *writer) flush() error {
 	if w.err = w.opts.Pacer.Wait(w.ctx, w.filled); w.err != nil {
 		return w.err
 	}
+	if w.err = w.checkSoleWriter(); w.err != nil {
+		return w.err
+	}
 	if _, w.err = w.out.WriteAt(w.buffer[:w.filled], w.offset); w.err != nil {
 		return w.err
 	}
