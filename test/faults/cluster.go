@@ -30,8 +30,9 @@ const (
 	diskSize  = "64m"
 )
 
+// cluster holds the processes of a run, and the client that drives them.
 type cluster struct {
-	*tally
+	*totals
 	dir, tamp string
 	network   *network
 	// addresses are those of the NATS nodes.
@@ -46,12 +47,14 @@ type cluster struct {
 	client *client.Client
 }
 
+// closedStore is a store that no process has open, with the content that it must keep.
 type closedStore struct {
 	kind    demo.Kind
 	path    string
 	content demo.Content
 }
 
+// start starts three NATS nodes and two of each service, and connects the client.
 func (c *cluster) start(ctx context.Context) error {
 	self, err := os.Executable()
 	if err != nil {
@@ -68,28 +71,31 @@ func (c *cluster) start(ctx context.Context) error {
 		c.smallDisk = disks[0]
 	}
 	for i, disk := range disks {
-		stores, o := filepath.Join(disk, "closed"), &owner{tally: c.tally, dir: filepath.Join(disk, "open")}
+		stores := filepath.Join(disk, "closed")
+		o := &owner{totals: c.totals, dir: filepath.Join(disk, "open")}
 		c.owners = append(c.owners, o)
 		name := func(role string) string { return fmt.Sprint(role, "-", i) }
 		if err := errors.Join(
-			c.bloat(ctx, stores),
+			c.createClosedStores(ctx, stores),
 			c.serve(name("planner"), nil, c.tamp, "serve", "planner", "--lease", leaseTime, "--compression", []string{"zstd", "snappy"}[i], "--server"),
 			c.serve(name("tracker"), nil, c.tamp, "serve", "tracker", "--server"),
 			c.serve(name("executor"), nil, c.tamp, "serve", "executor", "--id", name("executor"), "--lease", leaseTime, "--drain-timeout", "1s",
 				"--data", filepath.Join(disk, "data"), "--store", "closed.stores="+stores+"/*", "--server"),
-			c.serve(name("owner"), o.hear, self, "owner", name("owner"), o.dir),
+			c.serve(name("owner"), o.handleLine, self, "owner", name("owner"), o.dir),
 		); err != nil {
 			return err
 		}
 	}
-	if c.nc, err = nats.Connect(strings.Join(c.addresses, ","), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), quick()); err != nil {
+	if c.nc, err = nats.Connect(strings.Join(c.addresses, ","), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), fastReconnect()); err != nil {
 		return err
 	}
 	c.client, err = client.New(c.nc)
 	return err
 }
 
-func (c *cluster) bloat(ctx context.Context, dir string) error {
+// createClosedStores makes a Pebble store and a bbolt file with garbage in dir, and
+// records their content.
+func (c *cluster) createClosedStores(ctx context.Context, dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -107,6 +113,7 @@ func (c *cluster) bloat(ctx context.Context, dir string) error {
 	return nil
 }
 
+// freeAddresses returns n different loopback addresses on which nothing listens.
 func freeAddresses(n int) (addresses []string, err error) {
 	for range n {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
@@ -121,6 +128,8 @@ func freeAddresses(n int) (addresses []string, err error) {
 
 func nodeName(i int) string { return fmt.Sprint("nats-", i) }
 
+// startNATS starts three nodes whose routes pass through c.network. The program at self
+// runs them.
 func (c *cluster) startNATS(self string) error {
 	free, err := freeAddresses(6)
 	if err != nil {
@@ -144,7 +153,8 @@ func (c *cluster) startNATS(self string) error {
 	return nil
 }
 
-// serve starts a service, with its own links to NATS as its last argument.
+// serve starts a service. It adds the URLs of the service's own links to NATS as the last
+// argument, so that the service can be cut off alone.
 func (c *cluster) serve(name string, onLine func(string), argv ...string) error {
 	var urls []string
 	for i, address := range c.addresses {
@@ -161,6 +171,7 @@ func (c *cluster) serve(name string, onLine func(string), argv ...string) error 
 	return err
 }
 
+// spawn starts a supervised process whose standard error goes to a log file.
 func (c *cluster) spawn(name string, onLine func(string), argv []string) (*process, error) {
 	file, err := os.Create(filepath.Join(c.dir, name+".log"))
 	if err != nil {
@@ -194,8 +205,9 @@ func (c *cluster) close() error {
 	return nil
 }
 
-// runNATS takes a name, a directory, the addresses for clients and for routes, and those at
-// which this node and the others are reached.
+// runNATS runs one NATS node until ctx ends. Its arguments are a name, a directory, the
+// addresses on which to listen for clients and for routes, the address at which the other
+// nodes reach this one, and the addresses of the other nodes.
 func runNATS(ctx context.Context, args []string) error {
 	port := func(address string) int {
 		number, _ := strconv.Atoi(address[strings.LastIndex(address, ":")+1:])

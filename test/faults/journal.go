@@ -19,7 +19,8 @@ type journal interface {
 	read() (map[string]string, error)
 }
 
-// changesOf leaves one key for good, and fills or empties some of 2,000 others.
+// changesOf returns the changes of one step. A step adds one key that is never deleted,
+// and sets or deletes 20 of 2,000 other keys, which makes garbage.
 func changesOf(step int64) map[string]string {
 	changes := map[string]string{fmt.Sprintf("step/%09d", step): "x"}
 	for i := range int64(20) {
@@ -32,8 +33,9 @@ func changesOf(step int64) map[string]string {
 	return changes
 }
 
-// audit gives a journal's last step, and how many keys are not what that makes them.
-func audit(j journal) (last, wrong int64, err error) {
+// verifyJournal returns a journal's last step, and the number of keys that differ from
+// what the steps up to that one should have left.
+func verifyJournal(j journal) (last, wrong int64, err error) {
 	got, err := j.read()
 	for key := range got {
 		var step int64

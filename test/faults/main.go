@@ -1,8 +1,19 @@
 //go:build linux
 
-// Faults runs a cluster of real processes on loopback, under continuous writes and
-// operations, and injures it at random. Then it checks every store against the writes that
-// were acknowledged. The seed fixes the order of the faults, though not their timing.
+// Faults checks that a cluster loses no acknowledged write while its parts fail.
+//
+// It runs NATS and the services as real processes on loopback, under continuous writes and
+// operations. About once a second it kills, stops, freezes or cuts off a process, kills them
+// all, or fills a disk. Afterwards it reads every store with the upstream libraries, checks
+// that the reads of the hosted tables were linearizable, and replays their changelogs.
+//
+// Run it from the root of the repository:
+//
+//	make faults SEED=1 DURATION=60s
+//
+// It needs Linux, and fills a disk only if it may mount one. The seed fixes the order of the
+// faults, though not their timing. The last line is "faults=N operations=N checked=N lost=N".
+// Any loss fails the run, and a failed run keeps the logs of its processes.
 package main
 
 import (
@@ -20,14 +31,14 @@ import (
 	"time"
 )
 
-// roles are the other processes that this program can be.
+// roles holds the child processes that this program can run as, by their first argument.
 var roles = map[string]func(context.Context, []string) error{"nats": runNATS, "owner": runOwner}
 
-// tally is what the run has found.
-type tally struct{ faults, operations, checked, lost atomic.Int64 }
+// totals counts what the run has done and found.
+type totals struct{ faults, operations, checked, lost atomic.Int64 }
 
-// lose counts a broken promise.
-func (t *tally) lose(format string, args ...any) {
+// reportLoss counts a broken promise. Only the first 20 are logged.
+func (t *totals) reportLoss(format string, args ...any) {
 	if t.lost.Add(1) <= 20 {
 		log.Printf("LOST: "+format, args...)
 	}
@@ -52,15 +63,17 @@ func main() {
 	}
 }
 
+// run runs a cluster in a temporary directory, and prints the totals. It keeps the
+// directory after a failure, for the sake of the logs.
 func run(ctx context.Context, tamp string, seed uint64, duration time.Duration) (err error) {
 	dir, err := os.MkdirTemp("", "tamp-faults-")
 	if err != nil {
 		log.Print(err)
 		return err
 	}
-	var t tally
-	c := &cluster{dir: dir, tamp: tamp, tally: &t}
-	err = c.exercise(ctx, rand.New(rand.NewPCG(seed, 0)), duration)
+	var t totals
+	c := &cluster{dir: dir, tamp: tamp, totals: &t}
+	err = c.runWithFaults(ctx, rand.New(rand.NewPCG(seed, 0)), duration)
 	err = errors.Join(err, c.close())
 	if err == nil && t.lost.Load() > 0 {
 		err = errors.New("a promise was broken")
@@ -74,7 +87,9 @@ func run(ctx context.Context, tamp string, seed uint64, duration time.Duration) 
 	return err
 }
 
-func (c *cluster) exercise(ctx context.Context, random *rand.Rand, duration time.Duration) error {
+// runWithFaults starts the cluster, injects faults under load for the given duration, and
+// then checks the operations, the tables and the stores.
+func (c *cluster) runWithFaults(ctx context.Context, random *rand.Rand, duration time.Duration) error {
 	if err := c.start(ctx); err != nil {
 		return fmt.Errorf("start: %w", err)
 	}
@@ -82,15 +97,15 @@ func (c *cluster) exercise(ctx context.Context, random *rand.Rand, duration time
 	if err != nil {
 		return fmt.Errorf("create the tables: %w", err)
 	}
-	storm, calm := context.WithTimeout(ctx, duration)
-	defer calm()
+	faultCtx, stopFaults := context.WithTimeout(ctx, duration)
+	defer stopFaults()
 	var load sync.WaitGroup
 	operator := &operator{cluster: c}
-	load.Go(func() { operator.drive(storm) })
+	load.Go(func() { operator.runUntilCancelled(faultCtx) })
 	for _, t := range tables {
-		t.load(storm, &load)
+		t.load(faultCtx, &load)
 	}
-	c.injure(storm, random)
+	c.injectFaults(faultCtx, random)
 	load.Wait()
 
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
@@ -103,5 +118,5 @@ func (c *cluster) exercise(ctx context.Context, random *rand.Rand, duration time
 			return fmt.Errorf("check %s: %w", t.Definition().TableName, err)
 		}
 	}
-	return c.checkRemains(ctx, tables)
+	return c.verifyStores(ctx, tables)
 }

@@ -9,8 +9,9 @@ import (
 	"sync/atomic"
 )
 
-// network carries every connection between the processes, so that it can cut one off.
-// Their traffic then waits, as behind a broken switch, and arrives late.
+// network forwards every connection between the processes, so that it can cut a process
+// off. The traffic of that process then waits, as behind a broken switch, and arrives
+// late.
 type network struct {
 	mu        sync.Mutex
 	healed    *sync.Cond
@@ -24,6 +25,7 @@ func newNetwork() *network {
 	return n
 }
 
+// partition holds back all traffic of the named process until heal is called.
 func (n *network) partition(name string) (heal func()) {
 	set := func(cut bool) {
 		n.mu.Lock()
@@ -35,10 +37,11 @@ func (n *network) partition(name string) (heal func()) {
 	return func() { set(false) }
 }
 
-// A NATS node names itself at the start of a route.
+// routeOrigin finds the name that a NATS node sends at the start of a route.
 var routeOrigin = regexp.MustCompile(`"name":"(nats-\d)"`)
 
-// link gives an address at which from reaches to. With no from, any NATS node may call.
+// link returns a new address that forwards the connections of the process from to the
+// process to, which listens on address. If from is empty, any NATS node may connect.
 func (n *network) link(from, to, address string) (string, error) {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
@@ -47,25 +50,26 @@ func (n *network) link(from, to, address string) (string, error) {
 	n.listeners = append(n.listeners, listener)
 	go func() {
 		for {
-			near, err := listener.Accept()
+			accepted, err := listener.Accept()
 			if err != nil {
 				return
 			}
-			far, err := net.Dial("tcp", address)
+			dialed, err := net.Dial("tcp", address)
 			if err != nil {
-				_ = near.Close()
+				_ = accepted.Close()
 				continue
 			}
 			var caller atomic.Pointer[string]
 			caller.Store(&from)
-			go n.carry(far, near, to, &caller, false)
-			go n.carry(near, far, to, &caller, true)
+			go n.forward(dialed, accepted, to, &caller, false)
+			go n.forward(accepted, dialed, to, &caller, true)
 		}
 	}()
 	return listener.Addr().String(), nil
 }
 
-func (n *network) carry(source, sink net.Conn, callee string, caller *atomic.Pointer[string], outbound bool) {
+// forward copies one direction of a connection, and pauses while either end is cut off.
+func (n *network) forward(source, sink net.Conn, callee string, caller *atomic.Pointer[string], outbound bool) {
 	defer func() { _, _ = source.Close(), sink.Close() }()
 	for buffer := make([]byte, 64<<10); ; {
 		length, err := source.Read(buffer)

@@ -21,7 +21,8 @@ type operator struct {
 	ended []messages.Operation
 }
 
-func (o *operator) drive(ctx context.Context) {
+// runUntilCancelled runs operations with random settings until ctx ends.
+func (o *operator) runUntilCancelled(ctx context.Context) {
 	for wait.Sleep(ctx, 100*time.Millisecond) == nil {
 		req := messages.CompactRequest{
 			Mode:  []store.Mode{store.Reclaim, store.Optimize, store.Optimize, store.Migrate}[rand.IntN(4)],
@@ -34,7 +35,8 @@ func (o *operator) drive(ctx context.Context) {
 	}
 }
 
-// run waits for the request's operation, or for the one that is in its way.
+// run starts an operation and waits for its end, checking each record on the way. If
+// another operation is active, it waits for that one instead.
 func (o *operator) run(ctx context.Context, req messages.CompactRequest) (messages.Operation, error) {
 	op, refusal := o.client.Compact(ctx, req)
 	if refusal != nil {
@@ -49,12 +51,12 @@ func (o *operator) run(ctx context.Context, req messages.CompactRequest) (messag
 			return op, err
 		}
 		if c := op.Buckets; c.Pending+c.Running+c.Succeeded+c.Failed+c.Cancelled != c.Total || min(c.Pending, c.Running, c.Failed) < 0 {
-			o.lose("the counts of %s do not sum: %+v", op.ID, c)
+			o.reportLoss("the counts of %s are %+v, want them to add up to the total", op.ID, c)
 		}
 	}
 	for _, e := range op.Errors {
 		if e.Code == store.CodeMismatch || e.Code == store.CodeDamaged {
-			o.lose("operation %s found %+v", op.ID, e)
+			o.reportLoss("operation %s found %+v, want no damage or mismatch", op.ID, e)
 		}
 	}
 	o.operations.Add(1)
@@ -62,7 +64,8 @@ func (o *operator) run(ctx context.Context, req messages.CompactRequest) (messag
 	return op, refusal
 }
 
-// finish needs one more operation to succeed, and the ended ones to be as they were.
+// finish runs operations until one succeeds. It then checks that the record of each ended
+// operation has not changed, and agrees with the results of its buckets.
 func (o *operator) finish(ctx context.Context) error {
 	for {
 		op, err := o.run(ctx, messages.CompactRequest{Mode: store.Optimize, Scope: messages.Scope{Cluster: true}, Verify: true})
@@ -79,18 +82,20 @@ func (o *operator) finish(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		succeeded, before := 0, int64(0)
+		succeeded := 0
+		before := int64(0)
 		for bucket, err := range o.client.Buckets(ctx, op.ID) {
 			if err != nil {
 				return err
 			}
 			if bucket.Result != nil {
-				succeeded, before = succeeded+1, before+bucket.Result.Before
+				succeeded = succeeded + 1
+				before = before + bucket.Result.Before
 			}
 		}
 		o.checked.Add(1)
 		if !reflect.DeepEqual(now, op) || succeeded != op.Buckets.Succeeded || before != op.Bytes.Before {
-			o.lose("%+v became %+v, with %d results", op, now, succeeded)
+			o.reportLoss("%+v became %+v, with %d results; want an unchanged record that agrees with its results", op, now, succeeded)
 		}
 	}
 	return nil

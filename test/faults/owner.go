@@ -25,8 +25,9 @@ import (
 	"github.com/tamp/tamp/services/executor"
 )
 
-// runOwner is a service with an open Pebble store, an open bbolt file and an embedded
-// executor. It takes a name, a directory and NATS's URLs, and says what it has written.
+// runOwner runs a service with an open Pebble store, an open bbolt file and an embedded
+// executor. Its arguments are a name, a directory and the URLs of NATS. It prints what it
+// has written, and owner.handleLine reads that in the parent process.
 func runOwner(ctx context.Context, args []string) (err error) {
 	defer func() { log.Print("ending: ", err) }()
 	name, dir := args[0], args[1]
@@ -34,7 +35,7 @@ func runOwner(ctx context.Context, args []string) (err error) {
 		return err
 	}
 	before := runtime.NumGoroutine()
-	if err := own(ctx, name, dir, args[2]); err != nil {
+	if err := serveOpenStores(ctx, name, dir, args[2]); err != nil {
 		return err
 	}
 	for start := time.Now(); runtime.NumGoroutine() > before && time.Since(start) < 3*time.Second; {
@@ -44,14 +45,19 @@ func runOwner(ctx context.Context, args []string) (err error) {
 	return nil
 }
 
-func quick() nats.Option {
+// fastReconnect makes a connection notice a fault and recover from it sooner than by
+// default.
+func fastReconnect() nats.Option {
 	return func(o *nats.Options) error {
-		o.ReconnectWait, o.PingInterval = 200*time.Millisecond, time.Second
+		o.ReconnectWait = 200 * time.Millisecond
+		o.PingInterval = time.Second
 		return nil
 	}
 }
 
-func own(signalled context.Context, name, dir, urls string) (err error) {
+// serveOpenStores opens both stores, and writes to them beside an executor until signalCtx
+// ends or something fails.
+func serveOpenStores(signalCtx context.Context, name, dir, urls string) (err error) {
 	options := lsm.Prepare(&pebble.Options{MemTableSize: 1 << 20})
 	db, err := pebble.Open(filepath.Join(dir, string(store.Pebble)), options)
 	if err != nil {
@@ -64,7 +70,7 @@ func own(signalled context.Context, name, dir, urls string) (err error) {
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	shard, errAttach := lsm.Attach(db, options)
-	nc, errConnect := nats.Connect(urls, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), quick())
+	nc, errConnect := nats.Connect(urls, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1), fastReconnect())
 	if err := errors.Join(errAttach, errConnect); err != nil {
 		return err
 	}
@@ -74,7 +80,7 @@ func own(signalled context.Context, name, dir, urls string) (err error) {
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancelCause(signalled)
+	ctx, cancel := context.WithCancelCause(signalCtx)
 	defer cancel(nil)
 	var running sync.WaitGroup
 	for engine, s := range map[store.Engine]struct {
@@ -88,14 +94,16 @@ func own(signalled context.Context, name, dir, urls string) (err error) {
 	}
 	cancel(exec.Run(ctx))
 	running.Wait()
-	if signalled.Err() != nil {
+	if signalCtx.Err() != nil {
 		return nil
 	}
 	return context.Cause(ctx)
 }
 
+// keepWriting verifies a journal, and then adds steps to it until ctx ends. It prints the
+// result of the verification, and each step that was acknowledged.
 func keepWriting(ctx context.Context, engine store.Engine, j journal) error {
-	step, wrong, err := audit(j)
+	step, wrong, err := verifyJournal(j)
 	if err != nil {
 		return err
 	}
@@ -112,9 +120,9 @@ func keepWriting(ctx context.Context, engine store.Engine, j journal) error {
 	return nil
 }
 
-// owner is what the run knows of such a service.
+// owner is what the parent process knows of a service that runs runOwner.
 type owner struct {
-	*tally
+	*totals
 	dir string
 
 	mu           sync.Mutex
@@ -122,7 +130,9 @@ type owner struct {
 	goroutines   int64
 }
 
-func (o *owner) hear(line string) {
+// handleLine records one line of the service's output, and reports a loss if the line
+// shows one.
+func (o *owner) handleLine(line string) {
 	var engine store.Engine
 	var what string
 	var n int64
@@ -136,9 +146,9 @@ func (o *owner) hear(line string) {
 	case what == "acknowledged":
 		o.acknowledged[engine] = n
 	case what == "opened" && n < o.acknowledged[engine]:
-		o.lose("%s in %s is at step %d, and %d was acknowledged", engine, o.dir, n, o.acknowledged[engine])
+		o.reportLoss("%s in %s is at step %d, want at least the acknowledged step %d", engine, o.dir, n, o.acknowledged[engine])
 	case what == "wrong" && n > 0:
-		o.lose("%s in %s has %d wrong keys", engine, o.dir, n)
+		o.reportLoss("%s in %s has %d wrong keys, want none", engine, o.dir, n)
 	case what == "left":
 		o.goroutines += n
 	}

@@ -13,7 +13,7 @@ import (
 	"time"
 )
 
-// process is one service, started again whenever it ends, as by an init system.
+// process is one service. It is started again whenever it ends, as by an init system.
 type process struct {
 	name string
 	argv []string
@@ -23,19 +23,21 @@ type process struct {
 
 	mu  sync.Mutex
 	cmd *exec.Cmd
-	// held keeps it down, and stopped does for good.
-	held, stopped bool
-	// crashes counts the ends that nobody brought about.
-	crashes int
-	done    chan struct{}
+	// keptDown prevents a restart for the length of a fault, and stopped prevents it for good.
+	keptDown, stopped bool
+	// errorExits counts the times that the process exited with an error status.
+	errorExits int
+	done       chan struct{}
 }
 
+// supervise keeps the process running until stop is called.
 func (p *process) supervise() {
 	defer close(p.done)
 	for ; ; time.Sleep(100 * time.Millisecond) {
 		p.mu.Lock()
-		stopped, wait := p.stopped, func() error { return nil }
-		if !stopped && !p.held {
+		stopped := p.stopped
+		wait := func() error { return nil }
+		if !stopped && !p.keptDown {
 			wait = p.launch()
 		}
 		p.mu.Unlock()
@@ -45,16 +47,19 @@ func (p *process) supervise() {
 		err := wait()
 		p.mu.Lock()
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 {
-			p.crashes++
+			p.errorExits++
 		}
 		p.cmd = nil
 		p.mu.Unlock()
 	}
 }
 
+// launch starts the process, and returns a function that waits for its end. The caller
+// holds p.mu.
 func (p *process) launch() (wait func() error) {
 	cmd := exec.Command(p.argv[0], p.argv[1:]...)
-	cmd.Stderr, cmd.SysProcAttr = p.log, &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
+	cmd.Stderr = p.log
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
 	cmd.Env = []string{"PATH=" + os.Getenv("PATH")}
 	out, err := cmd.StdoutPipe()
 	if err == nil {
@@ -79,22 +84,24 @@ func (p *process) signal(sig syscall.Signal) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.cmd != nil {
-		_ = p.cmd.Process.Signal(sig) // it may just have ended
+		_ = p.cmd.Process.Signal(sig) // The process may just have ended.
 	}
 }
 
-// hold ends the process, and keeps it down until release.
-func (p *process) hold(sig syscall.Signal) (release func()) {
-	set := func(held bool) {
+// keepDown ends the process with sig, and keeps it from restarting until release is
+// called.
+func (p *process) keepDown(sig syscall.Signal) (release func()) {
+	set := func(keptDown bool) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.held = held
+		p.keptDown = keptDown
 	}
 	set(true)
 	p.signal(sig)
 	return func() { set(false) }
 }
 
+// stop ends the process for good. It kills a process that takes over 20 seconds to exit.
 func (p *process) stop() {
 	p.mu.Lock()
 	p.stopped = true

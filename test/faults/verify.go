@@ -19,9 +19,9 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// checkRemains drops the tables, stops the services, has the upstream libraries read
-// every store, and counts what is left over.
-func (c *cluster) checkRemains(ctx context.Context, tables []*table) error {
+// verifyStores drops the tables, stops the services, and reads every store with the
+// upstream libraries. It also logs the files, objects and goroutines that were leaked.
+func (c *cluster) verifyStores(ctx context.Context, tables []*table) error {
 	for _, t := range tables {
 		if err := c.client.DropTable(ctx, t.Definition().TableName); err != nil {
 			return err
@@ -40,7 +40,7 @@ func (c *cluster) checkRemains(ctx context.Context, tables []*table) error {
 		content, err := demo.Read(s.kind, s.path)
 		c.checked.Add(int64(content.Records))
 		if err != nil || content != s.content {
-			c.lose("%s went from %v to %v, %v", s.path, s.content, content, err)
+			c.reportLoss("%s has %v (error %v), want %v", s.path, content, err, s.content)
 		}
 	}
 	var goroutines int64
@@ -57,15 +57,16 @@ func (c *cluster) checkRemains(ctx context.Context, tables []*table) error {
 	}
 	log.Printf("leaked files=%d objects=%d goroutines=%d %q", len(files), len(objects), goroutines, files[:min(len(files), 5)])
 	for _, p := range c.services {
-		if p.crashes > 0 {
-			log.Printf("%s exited with an error %d times, as it may without NATS or disk", p.name, p.crashes)
+		if p.errorExits > 0 {
+			log.Printf("%s exited with an error %d times, as it may without NATS or disk", p.name, p.errorExits)
 		}
 	}
 	return nil
 }
 
+// check verifies the journals of a service that has stopped.
 func (o *owner) check() (err error) {
-	db, err := pebble.Open(filepath.Join(o.dir, string(store.Pebble)), &pebble.Options{ReadOnly: true, Logger: quietLog{pebble.DefaultLogger}})
+	db, err := pebble.Open(filepath.Join(o.dir, string(store.Pebble)), &pebble.Options{ReadOnly: true, Logger: quietLogger{pebble.DefaultLogger}})
 	if err != nil {
 		return err
 	}
@@ -76,17 +77,17 @@ func (o *owner) check() (err error) {
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
 	for engine, j := range map[store.Engine]journal{store.Pebble: pebbleJournal{db}, store.Bolt: boltJournal{file}} {
-		last, wrong, err := audit(j)
+		last, wrong, err := verifyJournal(j)
 		if err != nil {
 			return err
 		}
 		o.checked.Add(last)
-		o.hear(fmt.Sprintln(engine, "opened", last))
-		o.hear(fmt.Sprintln(engine, "wrong", wrong))
+		o.handleLine(fmt.Sprintln(engine, "opened", last))
+		o.handleLine(fmt.Sprintln(engine, "wrong", wrong))
 	}
 	return nil
 }
 
-type quietLog struct{ pebble.Logger }
+type quietLogger struct{ pebble.Logger }
 
-func (quietLog) Infof(string, ...any) {}
+func (quietLogger) Infof(string, ...any) {}
