@@ -23,7 +23,7 @@ import (
 
 func TestScopesGiveOrderedPlansAndAreListed(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
+		r.startControlPlane()
 		at := func(database, table, partition, name string) *fakeStore {
 			return &fakeStore{bucket: executor.Bucket{Database: database, Table: table, Partition: partition, Name: name}}
 		}
@@ -41,7 +41,7 @@ func TestScopesGiveOrderedPlansAndAreListed(t *testing.T) {
 			{messages.Scope{Cluster: true}, "a.b > *.t:/x y|shop.orders.eu:2|shop.orders.eu:10|shop.orders.us:1|shop.users:0"},
 		} {
 			id := r.start(messages.CompactRequest{Scope: c.scope})
-			r.succeeds(id, strings.Count(c.want, "|")+1)
+			r.wantSuccess(id, strings.Count(c.want, "|")+1)
 			var names []string
 			for _, status := range r.buckets(id) {
 				names = append(names, status.Bucket)
@@ -63,7 +63,7 @@ func TestScopesGiveOrderedPlansAndAreListed(t *testing.T) {
 		var page messages.ListReply
 		r.check(json.Unmarshal(r.request(messages.SubjectList, `{"limit":2,"before":"`+string(ids[3])+`"}`).Data, &page))
 		if len(page.Operations) != 2 || page.Operations[0].ID != ids[2] || page.Next != ids[1] {
-			r.Errorf("got page %+v", page)
+			r.Errorf("got page %+v, want two operations from the third on, and the second as the next", page)
 		}
 	})
 }
@@ -74,8 +74,8 @@ func (r *rig) request(subject, body string) *nats.Msg {
 }
 
 func TestBadRequestsAreRefusedWhole(t *testing.T) {
-	r := alone(t)
-	stores := fakes("orders", 1)
+	r := singleNodeRig(t)
+	stores := fakeStores("orders", 1)
 	r.executor(named("a"), stores...)
 	for _, c := range []struct {
 		subject, body string
@@ -114,13 +114,13 @@ func TestBadRequestsAreRefusedWhole(t *testing.T) {
 		}
 	}
 	for op, err := range r.client.List(t.Context(), messages.Scope{}) {
-		t.Errorf("a refused request left %+v (%v)", op, err)
+		t.Errorf("a refused request left %+v (%v), want no operation", op, err)
 	}
 }
 
 func TestMsgpackRequestGetsMsgpackReply(t *testing.T) {
-	r := alone(t)
-	r.executor(named("a"), fakes("orders", 2)...)
+	r := singleNodeRig(t)
+	r.executor(named("a"), fakeStores("orders", 2)...)
 	var reply struct {
 		ID      string `msgpack:"id"`
 		Mode    string `msgpack:"mode"`
@@ -137,24 +137,25 @@ func TestMsgpackRequestGetsMsgpackReply(t *testing.T) {
 	}
 	ask([]byte{0xdd, 0xff, 0xff, 0xff, 0xff})
 	if reply.Error.Code != "invalid" {
-		t.Fatalf("an array of 4 billion elements got %+v", reply)
+		t.Fatalf("an array of 4 billion elements got %+v, want the code invalid", reply)
 	}
 	ask(testutil.Value(msgpack.Marshal(map[string]any{"mode": "Optimize", "scope": map[string]string{"database": "shop"}}))(r))
 	if reply.Mode != "optimize" || reply.Buckets.Total != 2 {
-		t.Fatalf("got %+v", reply)
+		t.Fatalf("got %+v, want the mode optimize and 2 buckets", reply)
 	}
-	r.succeeds(messages.OperationID(reply.ID), 2)
+	r.wantSuccess(messages.OperationID(reply.ID), 2)
 }
 
 func TestOneOfRacingRequestsWinsAndItsRepeatGetsIt(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.planner(planner.Config{})
-		r.control()
-		stores := fakes("orders", 1)
+		r.startControlPlane()
+		stores := fakeStores("orders", 1)
 		release := stores[0].hold()
 		r.executor(named("a"), stores...)
 
-		ops, errs := make([]messages.Operation, 8), make([]error, 8)
+		ops := make([]messages.Operation, 8)
+		errs := make([]error, 8)
 		var racers sync.WaitGroup
 		for i := range ops {
 			racers.Go(func() {
@@ -164,23 +165,23 @@ func TestOneOfRacingRequestsWinsAndItsRepeatGetsIt(t *testing.T) {
 		racers.Wait()
 		winner := slices.Index(errs, nil)
 		if winner < 0 {
-			r.Fatalf("nobody won: %v", errs)
+			r.Fatalf("the requests gave %v, want one to be accepted", errs)
 		}
 		id := ops[winner].ID
 		for i, err := range errs {
-			if i != winner && r.refused(err, store.CodeBusy).Operation != id {
-				r.Errorf("the refusal does not name %s: %v", id, err)
+			if i != winner && r.wantRefusal(err, store.CodeBusy).Operation != id {
+				r.Errorf("got %v, want a refusal that names %s", err, id)
 			}
 		}
 		spelledOut := messages.CompactRequest{
 			Scope: everything.Scope, Parallel: winner + 1, Mode: store.Reclaim, Timeout: messages.Duration(24 * time.Hour),
 		}
 		if again := r.start(spelledOut); again != id {
-			r.Errorf("the same request got %s, not %s", again, id)
+			r.Errorf("the same request got %s, want %s", again, id)
 		}
 		release()
-		r.succeeds(id, 1)
-		r.ranOnce(stores...)
+		r.wantSuccess(id, 1)
+		r.wantCompactedOnce(stores...)
 	})
 }
 
@@ -190,7 +191,7 @@ func TestPlanLayoutAndDeadlineAreBoundAtSubmission(t *testing.T) {
 		first := r.planner(planner.Config{Layout: bound})
 		r.tracker(tracker.Config{})
 		r.awaitPlanner()
-		stores := fakes("orders", 3)
+		stores := fakeStores("orders", 3)
 		release := stores[0].hold()
 		seen := make(chan store.Request, 8)
 		stores[1].job = func(_ context.Context, req store.Request) error {
@@ -206,25 +207,25 @@ func TestPlanLayoutAndDeadlineAreBoundAtSubmission(t *testing.T) {
 		first.stop()
 		r.planner(planner.Config{Layout: store.Layout{Compression: store.Snappy}})
 		release()
-		end := r.succeeds(op.ID, 2)
+		end := r.wantSuccess(op.ID, 2)
 		if req := <-seen; req.Layout != bound || req.Mode != store.Migrate || req.Rate != 7 || !req.Verify {
-			r.Errorf("the store got %+v", req)
+			r.Errorf("the store got %+v, want the planner's layout, migrate, a rate of 7 and verification", req)
 		}
 		if !end.Deadline.Equal(op.Created.Add(24*time.Hour)) || stores[2].started.Load() != 0 {
-			r.Errorf("the operation changed: %+v", end)
+			r.Errorf("the operation changed: %+v, want its deadline of 24 hours, and the third store not started", end)
 		}
 	})
 }
 
 func TestARepeatDoesNotAttachToAStoppingOperation(t *testing.T) {
-	r := alone(t)
-	stores := fakes("orders", 1)
-	defer stores[0].wedge()()
+	r := singleNodeRig(t)
+	stores := fakeStores("orders", 1)
+	defer stores[0].holdIgnoringCancel()()
 	r.executor(named("a"), stores...)
 	id := r.start(everything)
 	r.awaitStart(stores[0], 1)
 	testutil.Value(r.client.Cancel(r.Context(), id))(r)
-	r.until(id, "the stop", func(op messages.Operation) bool { return op.State == messages.Stopping })
+	r.awaitRecord(id, "the stop", func(op messages.Operation) bool { return op.State == messages.Stopping })
 	_, err := r.client.Compact(r.Context(), everything)
-	r.refused(err, store.CodeBusy)
+	r.wantRefusal(err, store.CodeBusy)
 }

@@ -7,8 +7,8 @@ import (
 
 func TestADrainKeepsItsSuccessThroughAnElection(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		stores := fakes("orders", 1)
+		r.startControlPlane()
+		stores := fakeStores("orders", 1)
 		release := stores[0].hold()
 		a := r.executor(named("a"), stores...)
 		id := r.start(everything)
@@ -18,11 +18,11 @@ func TestADrainKeepsItsSuccessThroughAnElection(t *testing.T) {
 		release()
 		select {
 		case <-a.done:
-			r.Fatal("the executor left with its success unreported")
+			r.Fatal("the executor left with its success unreported, want it to wait until that is reported")
 		case <-time.After(7 * time.Second):
 		}
 		a.Heal()
-		r.succeeds(id, 1)
-		r.ranOnce(stores...)
+		r.wantSuccess(id, 1)
+		r.wantCompactedOnce(stores...)
 	})
 }

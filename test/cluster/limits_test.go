@@ -24,15 +24,16 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-// starter is natstest.Single, Cluster or Leaf.
-type starter func(testing.TB, ...func(*server.Options)) *natstest.NATS
+// natsStarter is natstest.Single, Cluster or Leaf.
+type natsStarter func(testing.TB, ...func(*server.Options)) *natstest.NATS
 
-// limited gives a parallel test one NATS node with limits, and a planner and a tracker.
-func limited(t *testing.T, account, serverLimits string) *rig {
+// rigWithLimits makes the test parallel, and starts one NATS node with limits, a planner
+// and a tracker.
+func rigWithLimits(t *testing.T, account, serverLimits string) *rig {
 	t.Helper()
 	t.Parallel()
 	r := newRig(t, natstest.Single(t, natstest.Limited(t, "jetstream {"+account+"}", serverLimits)))
-	r.control()
+	r.startControlPlane()
 	return r
 }
 
@@ -57,14 +58,14 @@ func TestEverythingWorksWithinTightLimits(t *testing.T) {
 	t.Parallel()
 	const account = `jetstream {max_streams: 9, max_consumers: 8, max_ack_pending: 1, max_mem: 0
 		max_bytes_required: true, max_file: 600MB, disk_max_stream_bytes: 32MB}`
-	for name, start := range map[string]starter{"one node": natstest.Single, "three nodes": natstest.Cluster, "leaf node": natstest.Leaf} {
+	for name, start := range map[string]natsStarter{"one node": natstest.Single, "three nodes": natstest.Cluster, "leaf node": natstest.Leaf} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, start(t, natstest.Limited(t, account, "max_ack_pending: 1, max_request_batch: 2")))
-			r.control()
-			r.executor(named("e"), fakes("t", 3)...)
-			r.succeeds(r.start(everything), 3)
-			r.hoster("a", tablehost.Config{})
+			r.startControlPlane()
+			r.executor(named("e"), fakeStores("t", 3)...)
+			r.wantSuccess(r.start(everything), 3)
+			r.tableExecutor("a", tablehost.Config{})
 			table := r.table(2, "changelog-producer=lookup")
 			table.write(generation(50, 1)...)
 			table.wantScan()
@@ -80,7 +81,7 @@ func TestEverythingWorksWithinTightLimits(t *testing.T) {
 func TestServicesExitOnLimitsThatTheyCannotKeep(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
-		start   starter
+		start   natsStarter
 		account string
 		code    store.Code
 		words   string
@@ -105,16 +106,16 @@ func TestServicesExitOnLimitsThatTheyCannotKeep(t *testing.T) {
 }
 
 func TestAnExecutorBeyondMaxConsumersExits(t *testing.T) {
-	r := limited(t, "max_consumers: 1", "")
-	r.executor(named("first"), fakes("t", 1)...)
-	r.succeeds(r.start(everything), 1)
+	r := rigWithLimits(t, "max_consumers: 1", "")
+	r.executor(named("first"), fakeStores("t", 1)...)
+	r.wantSuccess(r.start(everything), 1)
 	ctx, cancel := context.WithTimeout(r.Context(), time.Minute)
 	defer cancel()
 	r.wantError("the second executor", testutil.Value(executor.New(r.nc, named("second")))(r).Run(ctx), store.CodeUnsupported, "max_consumers")
 }
 
 func TestAnOldServerIsRefusedByServicesAndClients(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	r.table(1, "")
 	nc := testutil.Value(nats.Connect(r.nats.AsVersion(t, "2.12.0")))(r)
 	defer nc.Close()
@@ -134,24 +135,24 @@ func TestATableThatALimitForbidsIsRefusedAndLeavesNothing(t *testing.T) {
 		"max_consumers is 3": {"max_consumers: 3", ""},
 	} {
 		t.Run(words, func(t *testing.T) {
-			r := limited(t, limits[0], limits[1])
+			r := rigWithLimits(t, limits[0], limits[1])
 			for range 2 {
 				_, err := r.client.CreateTable(r.Context(), messages.CreateTableRequest{TableName: orders, Buckets: 4})
 				r.wantError("creating a table", err, store.CodeUnsupported, words)
 			}
 			_, err := r.client.DescribeTable(r.Context(), orders)
-			r.refused(err, store.CodeNotFound)
+			r.wantRefusal(err, store.CodeNotFound)
 			if got := testutil.Value(r.js.AccountInfo(r.Context()))(r).Streams; got != 7 {
 				r.Errorf("the account has %d streams, want 7", got)
 			}
-			r.executor(named("e"), fakes("t", 2)...)
-			r.succeeds(r.start(everything), 2)
+			r.executor(named("e"), fakeStores("t", 2)...)
+			r.wantSuccess(r.start(everything), 2)
 		})
 	}
 }
 
 func TestAPartitionBeyondMaxConsumersIsRefused(t *testing.T) {
-	r := limited(t, "max_consumers: 4", "")
+	r := rigWithLimits(t, "max_consumers: 4", "")
 	table := r.table(2, "")
 	table.write(messages.Row{Partition: "second", Key: "k", Value: []byte("1")})
 	_, err := table.Write(r.Context(), messages.Row{Partition: "third", Key: "k", Value: []byte("1")})
@@ -161,11 +162,11 @@ func TestAPartitionBeyondMaxConsumersIsRefused(t *testing.T) {
 func TestByteLimitsDropNoAcknowledgedRow(t *testing.T) {
 	t.Parallel()
 	const account = "jetstream {max_bytes_required: true, max_file: 96MB}"
-	for name, start := range map[string]starter{"one node": natstest.Single, "three nodes": natstest.Cluster} {
+	for name, start := range map[string]natsStarter{"one node": natstest.Single, "three nodes": natstest.Cluster} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := newRig(t, start(t, natstest.Limited(t, account, "")))
-			r.control()
+			r.startControlPlane()
 			table := r.table(1, "changelog-producer=lookup commit.interval=100ms")
 			large := func(i int) messages.Row { return upsert(fmt.Sprint(i), `"`+strings.Repeat("x", 200_000)+`"`) }
 			id := table.Definition().ID
@@ -174,12 +175,12 @@ func TestByteLimitsDropNoAcknowledgedRow(t *testing.T) {
 				table.write(large(i))
 			}
 			// Nobody trims the log yet, so it takes no more.
-			impatient, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)
+			shortCtx, cancel := context.WithTimeout(r.Context(), 300*time.Millisecond)
 			defer cancel()
-			if n, err := table.Write(impatient, large(fitting)); n != 0 || err == nil {
+			if n, err := table.Write(shortCtx, large(fitting)); n != 0 || err == nil {
 				r.Fatalf("a full log acknowledged %d rows with the error %v, want none", n, err)
 			}
-			r.hoster("a", r.snapshotStore().config())
+			r.tableExecutor("a", r.snapshotStore().config())
 			table.write(large(fitting))
 			table.wantScan()
 
@@ -197,8 +198,8 @@ func TestByteLimitsDropNoAcknowledgedRow(t *testing.T) {
 }
 
 func TestAChangelogReaderBeyondMaxConsumersIsToldSo(t *testing.T) {
-	r := limited(t, "max_consumers: 1", "")
-	r.hoster("a", tablehost.Config{})
+	r := rigWithLimits(t, "max_consumers: 1", "")
+	r.tableExecutor("a", tablehost.Config{})
 	table := r.table(1, "")
 	table.write(upsert("k", 1))
 	table.commit()

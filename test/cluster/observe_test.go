@@ -30,9 +30,9 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 		spans := tracetest.NewSpanRecorder()
 		tracing := sdktrace.NewTracerProvider(sdktrace.WithSpanProcessor(spans))
 		first := r.planner(planner.Config{TracerProvider: tracing})
-		folder := r.tracker(tracker.Config{TracerProvider: tracing})
+		activeTracker := r.tracker(tracker.Config{TracerProvider: tracing})
 		r.awaitPlanner()
-		stores := fakes("orders", 2)
+		stores := fakeStores("orders", 2)
 		release := stores[0].hold()
 		stores[1].job = func(_ context.Context, req store.Request) error {
 			req.OnProgress(store.Progress{Phase: store.PhaseCompact})
@@ -51,30 +51,30 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 		first.stop()
 		r.planner(planner.Config{TracerProvider: tracing})
 		release()
-		if op := r.succeeds(id, 2); op.TraceID != traceID.String() {
+		if op := r.wantSuccess(id, 2); op.TraceID != traceID.String() {
 			r.Errorf("the record has trace %s, want %s", op.TraceID, traceID)
 		}
-		folder.stop()
+		activeTracker.stop()
 		a.stop()
 
 		seen := map[string]bool{}
 		for _, span := range spans.Ended() {
 			seen[span.Name()] = true
 			if span.Name() != messages.SubjectStatus && span.SpanContext().TraceID() != traceID {
-				r.Errorf("span %s is in another trace", span.Name())
+				r.Errorf("span %s is in another trace, want the request's trace", span.Name())
 			}
 		}
 		for _, name := range []string{"tamp.api.compact", "tamp.plan", "tamp.dispatch", "tamp.execute", "tamp.phase.compact", "tamp.fold"} {
 			if !seen[name] {
-				r.Errorf("no span %s", name)
+				r.Errorf("no span %s, want one", name)
 			}
 		}
 		if len(traffic) < 8 {
-			r.Errorf("only %d messages were seen", len(traffic))
+			r.Errorf("only %d messages were seen, want at least 8", len(traffic))
 		}
 		for len(traffic) > 0 {
 			if msg := <-traffic; !strings.Contains(msg.Header.Get("traceparent"), traceID.String()) {
-				r.Errorf("%s carries %v", msg.Subject, msg.Header)
+				r.Errorf("%s carries %v, want the request's trace in traceparent", msg.Subject, msg.Header)
 			}
 		}
 	})
@@ -82,8 +82,8 @@ func TestOneTraceRunsFromTheRequestToTheLastFold(t *testing.T) {
 
 func TestProgressIsCoalescedAndAHeartbeatIsNotProgress(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		stores := fakes("orders", 2)
+		r.startControlPlane()
+		stores := fakeStores("orders", 2)
 		stalled := store.Progress{Phase: store.PhaseCompact, Done: 100_000, Total: 200_000, Waiting: "level 0 is deep"}
 		stores[0].job = func(ctx context.Context, req store.Request) error {
 			for done := range stalled.Done {
@@ -91,22 +91,22 @@ func TestProgressIsCoalescedAndAHeartbeatIsNotProgress(t *testing.T) {
 			}
 			for ctx.Err() == nil {
 				req.OnProgress(stalled)
-				r.lapse(10 * time.Millisecond)
+				r.sleep(10 * time.Millisecond)
 			}
 			return ctx.Err()
 		}
 		r.executor(named("a"), stores...)
 		id := r.start(everything)
-		op := r.until(id, "progress", func(op messages.Operation) bool { return len(op.Jobs) == 1 && op.Jobs[0].Progress == stalled })
+		op := r.awaitRecord(id, "progress", func(op messages.Operation) bool { return len(op.Jobs) == 1 && op.Jobs[0].Progress == stalled })
 		if job := op.Jobs[0]; job.Executor != "a" || job.Bucket != "shop.orders:0" || job.LeaderEpoch == 0 || op.ExpectedEnd.IsZero() {
-			r.Errorf("got %+v", op)
+			r.Errorf("got %+v, want a job on a for shop.orders:0 with an epoch, and an expected end", op)
 		}
-		r.lapse(3 * time.Second)
+		r.sleep(3 * time.Second)
 		events := testutil.Value(r.js.Stream(r.Context(), streams.Events))(r)
 		subject := messages.EventSubject(id, messages.EventProgress)
 		count := testutil.Value(events.Info(r.Context(), jetstream.WithSubjectFilter(subject)))(r).State.Subjects[subject]
 		if later := testutil.Value(r.client.Get(r.Context(), id))(r); !later.Updated.Equal(op.Updated) || count > 3+uint64(op.Updated.Sub(op.Created).Seconds()) {
-			r.Errorf("%d progress events; a job that stood still was updated from %v to %v", count, op.Updated, later.Updated)
+			r.Errorf("%d progress events; a job that stood still was updated from %v to %v, want at most one event a second and no update", count, op.Updated, later.Updated)
 		}
 	})
 }
@@ -114,18 +114,18 @@ func TestProgressIsCoalescedAndAHeartbeatIsNotProgress(t *testing.T) {
 func TestLargeStateFitsTheSmallestMaxPayload(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = 64 << 10 }))
-	r.control()
-	stores := fakes("orders", 300)
+	r.startControlPlane()
+	stores := fakeStores("orders", 300)
 	for _, s := range stores {
 		s.bucket.Name = strings.Repeat(`"`, 2000) + s.bucket.Name
 		s.job = func(context.Context, store.Request) error { return errors.New(strings.Repeat("\x00", 1<<17)) }
 	}
 	r.executor(named("a"), stores...)
 	id := r.start(messages.CompactRequest{Scope: everything.Scope, KeepGoing: true})
-	r.ends(id, messages.Failed, messages.Counts{Total: 300, Failed: 300})
+	r.wantEnd(id, messages.Failed, messages.Counts{Total: 300, Failed: 300})
 	results := r.buckets(id)
 	if len(results) != 300 || results[299].Bucket != stores[299].bucket.String() || results[299].Error == nil {
-		t.Errorf("got %d results", len(results))
+		t.Errorf("got %d results, want 300, of which the last is the last store and has an error", len(results))
 	}
 }
 
@@ -134,8 +134,8 @@ func TestEndedOperationsExpireWithAllThatIsTheirs(t *testing.T) {
 		keeper := r.planner(planner.Config{})
 		r.tracker(tracker.Config{})
 		r.awaitPlanner()
-		r.executor(named("a"), fakes("orders", 40)...)
-		id := r.succeeds(r.start(everything), 40).ID
+		r.executor(named("a"), fakeStores("orders", 40)...)
+		id := r.wantSuccess(r.start(everything), 40).ID
 		keeper.stop()
 		r.planner(planner.Config{Retention: time.Second})
 		natstest.Eventually(r.T, "the record to expire", func() bool {
@@ -154,7 +154,7 @@ func TestEndedOperationsExpireWithAllThatIsTheirs(t *testing.T) {
 func TestStatusShowsWhoLeads(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		r.planner(planner.Config{})
-		r.control()
+		r.startControlPlane()
 		var services []messages.ServiceStatus
 		natstest.Eventually(r.T, "three services", func() bool {
 			services = testutil.Value(r.client.Status(r.Context()))(r).Services
@@ -162,24 +162,24 @@ func TestStatusShowsWhoLeads(t *testing.T) {
 		})
 		leaders := slices.DeleteFunc(services, func(s messages.ServiceStatus) bool { return s.Epoch == 0 })
 		if len(leaders) != 1 || leaders[0].Role != messages.Planner {
-			r.Errorf("the leaders are %+v", leaders)
+			r.Errorf("the leaders are %+v, want one planner", leaders)
 		}
 	})
 }
 
-// journal is a log that a test can read while services write to it.
-type journal struct {
+// logBuffer is a log that a test can read while services write to it.
+type logBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
 }
 
-func (j *journal) Write(line []byte) (int, error) {
+func (j *logBuffer) Write(line []byte) (int, error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	return j.text.Write(line)
 }
 
-func (j *journal) await(t *testing.T, phrase string) {
+func (j *logBuffer) await(t *testing.T, phrase string) {
 	t.Helper()
 	natstest.Eventually(t, "the log to say "+phrase, func() bool {
 		j.mu.Lock()

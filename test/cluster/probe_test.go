@@ -12,7 +12,7 @@ import (
 
 func TestSlowHealthChecksOfDifferentGroupsDoNotQueue(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
+		r.startControlPlane()
 		slowButWell := func(ctx context.Context) error {
 			select {
 			case <-time.After(2 * time.Second):
@@ -22,15 +22,15 @@ func TestSlowHealthChecksOfDifferentGroupsDoNotQueue(t *testing.T) {
 			}
 		}
 		const groups = 8
-		shared := fakes("standby", groups)
-		for i, s := range fakes("orders", groups) {
+		shared := fakeStores("standby", groups)
+		for i, s := range fakeStores("orders", groups) {
 			group := fmt.Sprint("g", i)
 			s.options = []executor.Option{executor.AsReplica(executor.Replica{Group: group})}
 			shared[i].options = []executor.Option{executor.AsReplica(executor.Replica{Group: group, Health: slowButWell})}
 			r.executor(named(group), s)
 		}
 		r.executor(named("shared"), shared...)
-		r.succeeds(r.start(messages.CompactRequest{
+		r.wantSuccess(r.start(messages.CompactRequest{
 			Scope: messages.Scope{Database: "shop", Table: "orders"}, Timeout: messages.Duration(30 * time.Second),
 		}), groups)
 	})

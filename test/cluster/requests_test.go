@@ -38,8 +38,8 @@ func (r *rig) sendFields(subject, fields string, packed bool) writtenReply {
 }
 
 func TestRequestsTakeWhatTheirFlagsTake(t *testing.T) {
-	r := alone(t)
-	r.executor(named("a"), fakes("t", 1)...)
+	r := singleNodeRig(t)
+	r.executor(named("a"), fakeStores("t", 1)...)
 	const day = messages.Duration(24 * time.Hour)
 	want := messages.CompactRequest{Mode: "reclaim", Scope: everything.Scope, Rate: 50e6, MinGarbage: 0.3, Timeout: 2 * day}
 	for _, packed := range []bool{false, true} {

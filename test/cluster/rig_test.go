@@ -31,7 +31,7 @@ const shortLease = 3 * time.Second
 var everything = messages.CompactRequest{Scope: messages.Scope{Cluster: true}}
 
 func TestMain(m *testing.M) {
-	// These tests mostly wait for leases and cycles, so more run than there are cores.
+	// These tests mostly wait for leases and polls, so more run than there are cores.
 	_ = flag.Set("test.parallel", "8")
 	// A NATS server that shuts down while it creates a stream can leave that stream's goroutines behind.
 	goleak.VerifyTestMain(m,
@@ -55,12 +55,13 @@ func onBoth(t *testing.T, test func(*rig)) {
 	natstest.Both(t, func(t *testing.T, n *natstest.NATS) { test(newRig(t, n)) })
 }
 
-// alone gives a parallel test one NATS node, with a planner and a tracker.
-func alone(t *testing.T) *rig {
+// singleNodeRig makes the test parallel, and starts one NATS node with a planner and a
+// tracker.
+func singleNodeRig(t *testing.T) *rig {
 	t.Helper()
 	t.Parallel()
 	r := newRig(t, natstest.Single(t))
-	r.control()
+	r.startControlPlane()
 	return r
 }
 
@@ -74,11 +75,13 @@ func newRig(t *testing.T, n *natstest.NATS) *rig {
 func (r *rig) check(err error) {
 	r.Helper()
 	if err != nil {
-		r.Fatal(err)
+		r.Fatalf("want no error, got: %v", err)
 	}
 }
 
-func (r *rig) refused(err error, code store.Code) messages.Error {
+// wantRefusal ends the test unless err is a planner's refusal with the code, and returns
+// the refusal.
+func (r *rig) wantRefusal(err error, code store.Code) messages.Error {
 	r.Helper()
 	refusal, ok := errors.AsType[*messages.Error](err)
 	if !ok || refusal.Code != code {
@@ -95,6 +98,8 @@ type process struct {
 	done   chan struct{}
 }
 
+// spawn runs a service until the test ends. prepare builds it on a new connection, and
+// returns its run function.
 func (r *rig) spawn(prepare func(*nats.Conn) func(context.Context) error) *process {
 	p := &process{Link: natstest.NewLink(), done: make(chan struct{})}
 	p.nc = r.nats.Connect(r.T, p.Option())
@@ -104,7 +109,7 @@ func (r *rig) spawn(prepare func(*nats.Conn) func(context.Context) error) *proce
 	go func() {
 		defer close(p.done)
 		if err := run(ctx); err != nil && !p.nc.IsClosed() {
-			r.Errorf("a service ended with %v", err)
+			r.Errorf("a service ended with %v, want no error", err)
 		}
 	}()
 	r.Cleanup(func() {
@@ -119,7 +124,7 @@ func (p *process) stop() {
 	<-p.done
 }
 
-// kill ends the service without another word from it.
+// kill ends the service as a crash would, without letting it send anything more.
 func (p *process) kill() {
 	p.Cut()
 	p.nc.Close()
@@ -140,8 +145,8 @@ func (r *rig) tracker(cfg tracker.Config) *process {
 	})
 }
 
-// control starts a planner and a tracker with their defaults.
-func (r *rig) control() {
+// startControlPlane starts a planner and a tracker with their defaults.
+func (r *rig) startControlPlane() {
 	r.planner(planner.Config{})
 	r.tracker(tracker.Config{})
 	r.awaitPlanner()
@@ -155,16 +160,16 @@ func (r *rig) awaitPlanner() {
 	})
 }
 
-type host struct {
+type executorProcess struct {
 	*process
 	*executor.Executor
 }
 
-// executor starts one and waits until its stores can be planned.
-func (r *rig) executor(cfg executor.Config, stores ...*fakeStore) host {
+// executor starts an executor, and waits until its stores can be planned.
+func (r *rig) executor(cfg executor.Config, stores ...*fakeStore) executorProcess {
 	r.Helper()
 	cfg.Logger = r.log
-	var h host
+	var h executorProcess
 	h.process = r.spawn(func(nc *nats.Conn) func(context.Context) error {
 		h.Executor = testutil.Value(executor.New(nc, cfg))(r)
 		for _, s := range stores {
@@ -183,8 +188,9 @@ func (r *rig) start(req messages.CompactRequest) messages.OperationID {
 	return testutil.Value(r.client.Compact(r.Context(), req))(r).ID
 }
 
-// until watches an operation, checking every record that it sees.
-func (r *rig) until(id messages.OperationID, what string, holds func(messages.Operation) bool) messages.Operation {
+// awaitRecord watches an operation until holds accepts its record, and checks the counts
+// of every record on the way.
+func (r *rig) awaitRecord(id messages.OperationID, what string, holds func(messages.Operation) bool) messages.Operation {
 	r.Helper()
 	ctx, cancel := context.WithTimeout(r.Context(), 2*time.Minute)
 	defer cancel()
@@ -194,32 +200,34 @@ func (r *rig) until(id messages.OperationID, what string, holds func(messages.Op
 			r.Fatalf("waiting for %s: %v; last record %+v", what, err, last)
 		}
 		if c := op.Buckets; c.Pending+c.Running+c.Succeeded+c.Failed+c.Cancelled != c.Total || min(c.Pending, c.Running, c.Failed) < 0 {
-			r.Fatalf("the counts do not sum: %+v", c)
+			r.Fatalf("the counts are %+v, want them to add up to the total", c)
 		}
 		last = op
 		if holds(op) {
 			return op
 		}
 	}
-	r.Fatalf("the operation ended before %s: %+v", what, last)
+	r.Fatalf("the operation ended as %+v, want %s first", last, what)
 	return last
 }
 
-func (r *rig) ends(id messages.OperationID, state messages.State, counts messages.Counts) messages.Operation {
+// wantEnd waits for an operation to end, and checks its state, counts and bytes.
+func (r *rig) wantEnd(id messages.OperationID, state messages.State, counts messages.Counts) messages.Operation {
 	r.Helper()
-	op := r.until(id, "its end", func(op messages.Operation) bool { return op.State.Terminal() })
+	op := r.awaitRecord(id, "its end", func(op messages.Operation) bool { return op.State.Terminal() })
 	if op.State != state || op.Buckets != counts {
 		r.Fatalf("ended %s with %+v, want %s with %+v; errors %+v", op.State, op.Buckets, state, counts, op.Errors)
 	}
 	if want := int64(counts.Succeeded); op.Bytes != (messages.Bytes{Before: 100 * want, After: 40 * want, Written: 30 * want}) {
-		r.Fatalf("%d successes add up to %+v", want, op.Bytes)
+		r.Fatalf("%d successes add up to %+v, want 100 bytes before, 40 after and 30 written for each", want, op.Bytes)
 	}
 	return op
 }
 
-func (r *rig) succeeds(id messages.OperationID, total int) messages.Operation {
+// wantSuccess waits for an operation in which all total buckets must succeed.
+func (r *rig) wantSuccess(id messages.OperationID, total int) messages.Operation {
 	r.Helper()
-	return r.ends(id, messages.Succeeded, messages.Counts{Total: total, Succeeded: total})
+	return r.wantEnd(id, messages.Succeeded, messages.Counts{Total: total, Succeeded: total})
 }
 
 func (r *rig) buckets(id messages.OperationID) []messages.BucketStatus {
@@ -232,17 +240,17 @@ func (r *rig) buckets(id messages.OperationID) []messages.BucketStatus {
 	return all
 }
 
-func (r *rig) ranOnce(stores ...*fakeStore) {
+func (r *rig) wantCompactedOnce(stores ...*fakeStore) {
 	r.Helper()
 	for _, s := range stores {
 		if n := s.finished.Load(); n != 1 {
-			r.Errorf("%s was compacted %d times", s.bucket, n)
+			r.Errorf("%s was compacted %d times, want once", s.bucket, n)
 		}
 	}
 }
 
-// lapse lets time pass, to show that something does not happen.
-func (r *rig) lapse(d time.Duration) { <-time.After(d) }
+// sleep lets time pass, to show that something does not happen.
+func (r *rig) sleep(d time.Duration) { <-time.After(d) }
 
 // fakeStore is a store whose job a test scripts.
 type fakeStore struct {
@@ -254,7 +262,8 @@ type fakeStore struct {
 	started, finished atomic.Int32
 }
 
-func fakes(table string, n int) []*fakeStore {
+// fakeStores returns n stores, as the buckets 0 to n-1 of a table of the database shop.
+func fakeStores(table string, n int) []*fakeStore {
 	stores := make([]*fakeStore, n)
 	for i := range stores {
 		stores[i] = &fakeStore{bucket: executor.Bucket{Database: "shop", Table: table, Name: fmt.Sprint(i)}}
@@ -294,8 +303,9 @@ func (s *fakeStore) hold() (release func()) {
 	return sync.OnceFunc(func() { close(gate) })
 }
 
-// wedge keeps the store's jobs running until release, whatever happens.
-func (s *fakeStore) wedge() (release func()) {
+// holdIgnoringCancel keeps the store's jobs running until release, even if they are
+// cancelled.
+func (s *fakeStore) holdIgnoringCancel() (release func()) {
 	gate := make(chan struct{})
 	s.job = func(context.Context, store.Request) error {
 		<-gate
@@ -316,13 +326,15 @@ type overlap struct {
 	order     []*fakeStore
 }
 
+// watch wraps the jobs of the stores, so that o records them.
 func (o *overlap) watch(stores ...*fakeStore) {
 	for _, s := range stores {
 		inner := s.job
 		s.job = func(ctx context.Context, req store.Request) error {
 			o.mu.Lock()
 			o.now++
-			o.most, o.order = max(o.most, o.now), append(o.order, s)
+			o.most = max(o.most, o.now)
+			o.order = append(o.order, s)
 			o.mu.Unlock()
 			defer func() {
 				o.mu.Lock()
@@ -332,7 +344,7 @@ func (o *overlap) watch(stores ...*fakeStore) {
 			if inner != nil {
 				return inner(ctx, req)
 			}
-			<-time.After(20 * time.Millisecond) // long enough for a second job to show
+			<-time.After(20 * time.Millisecond) // This is long enough for a second job to overlap.
 			return nil
 		}
 	}

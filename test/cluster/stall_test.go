@@ -17,29 +17,29 @@ func TestATrackerThatStallsPastTheGraceCountsWhatCameInTime(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		const grace = 2 * time.Second
 		r.planner(planner.Config{})
-		folder := r.tracker(tracker.Config{Grace: grace})
+		activeTracker := r.tracker(tracker.Config{Grace: grace})
 		r.awaitPlanner()
-		stores := fakes("orders", 2)
-		release := stores[0].wedge()
+		stores := fakeStores("orders", 2)
+		release := stores[0].holdIgnoringCancel()
 		defer release()
 		r.executor(named("a"), stores...)
 		id := r.start(everything)
 		r.awaitStart(stores[0], 1)
 		testutil.Value(r.client.Cancel(r.Context(), id))(r)
-		op := r.until(id, "the stop", func(op messages.Operation) bool { return op.State == messages.Stopping })
+		op := r.awaitRecord(id, "the stop", func(op messages.Operation) bool { return op.State == messages.Stopping })
 
 		// Progress is written late, so the tracker stalls in that write.
 		r.publish(messages.Event{Kind: messages.EventProgress, Operation: id, Grant: op.Jobs[0].Grant, Progress: &store.Progress{Done: 1}})
-		r.lapse(200 * time.Millisecond)
-		folder.Freeze()
+		r.sleep(200 * time.Millisecond)
+		activeTracker.Freeze()
 		release()
 		events := testutil.Value(r.js.Stream(r.Context(), streams.Events))(r)
 		natstest.Eventually(r.T, "the success to be stored", func() bool {
 			_, err := events.GetLastMsgForSubject(r.Context(), messages.EventSubject(id, messages.EventSuccess))
 			return err == nil
 		})
-		r.lapse(time.Until(op.Fold.Since.Add(grace + 100*time.Millisecond)))
-		folder.Heal()
-		r.ends(id, messages.Cancelled, messages.Counts{Total: 2, Succeeded: 1, Cancelled: 1})
+		r.sleep(time.Until(op.Fold.Since.Add(grace + 100*time.Millisecond)))
+		activeTracker.Heal()
+		r.wantEnd(id, messages.Cancelled, messages.Counts{Total: 2, Succeeded: 1, Cancelled: 1})
 	})
 }

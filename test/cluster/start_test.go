@@ -22,22 +22,22 @@ import (
 
 func TestAnExecutorWaitsAloudForItsName(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		holder := r.executor(named("a"), fakes("old", 1)...)
-		var log journal
+		r.startControlPlane()
+		holder := r.executor(named("a"), fakeStores("old", 1)...)
+		var log logBuffer
 		var second *executor.Executor
 		r.spawn(func(nc *nats.Conn) func(context.Context) error {
 			second = testutil.Value(executor.New(nc, executor.Config{Name: "a", Logger: slog.New(slog.NewTextHandler(&log, nil))}))(r)
-			for _, s := range fakes("new", 2) {
+			for _, s := range fakeStores("new", 2) {
 				r.check(second.Add(s.bucket, s))
 			}
 			return second.Run
 		})
 		log.await(r.T, "holds this executor's name")
-		r.succeeds(r.start(everything), 1)
+		r.wantSuccess(r.start(everything), 1)
 		holder.stop()
 		r.check(second.WaitReady(r.Context()))
-		r.succeeds(r.start(everything), 2)
+		r.wantSuccess(r.start(everything), 2)
 	})
 }
 
@@ -45,7 +45,7 @@ func TestAServerWithoutJetStreamIsRefused(t *testing.T) {
 	t.Parallel()
 	nc := natstest.Single(t, func(o *server.Options) { o.JetStream = false }).Connect(t)
 	if err := tracker.Run(t.Context(), nc, tracker.Config{}); !errors.Is(err, store.CodeUnsupported) || !strings.Contains(err.Error(), "-js") {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, want the code unsupported and advice to use -js", err)
 	}
 }
 
@@ -53,7 +53,7 @@ func TestWithoutAPlannerTheClientSaysHowToStartOne(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, natstest.Single(t))
 	if _, err := r.client.Compact(t.Context(), everything); !errors.Is(err, store.CodeUnavailable) || store.RemedyOf(err).Kind != store.RemedyStartPlanner {
-		t.Errorf("got %v", err)
+		t.Errorf("got %v, want the code unavailable and the remedy to start a planner", err)
 	}
 }
 
@@ -78,7 +78,7 @@ func TestAServerThatDoesNotSyncGetsAWarning(t *testing.T) {
 			t.Fatal(err)
 		}
 	}))
-	var log journal
+	var log logBuffer
 	r.log = slog.New(slog.NewTextHandler(&log, nil))
 	r.planner(planner.Config{})
 	log.await(t, "does not sync every write")

@@ -24,7 +24,7 @@ import (
 // results.
 func (r *rig) resultsOf(id messages.OperationID, buckets int) (results []messages.BucketStatus) {
 	r.Helper()
-	op := r.until(id, "the end", func(op messages.Operation) bool { return op.State.Terminal() })
+	op := r.awaitRecord(id, "the end", func(op messages.Operation) bool { return op.State.Terminal() })
 	if op.Buckets != (messages.Counts{Total: buckets, Succeeded: buckets}) {
 		r.Fatalf("got %+v, want every bucket to succeed", op)
 	}
@@ -40,13 +40,13 @@ func TestMigratedFilesOutliveTheirLeader(t *testing.T) {
 		r.planner(planner.Config{Layout: store.Layout{Compression: store.Zstd}})
 		r.tracker(tracker.Config{})
 		r.awaitPlanner()
-		a := r.hoster("a", tablehost.Config{})
+		a := r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(2, "commit.interval=1h")
 		tb.write(generation(1000, 1)...)
 		migrate := messages.CompactRequest{Mode: store.Migrate, Scope: messages.Scope{Database: "shop", Table: "orders"}, Verify: true}
 		first := r.resultsOf(r.start(migrate), 2)
 		a.stop()
-		r.hoster("b", tablehost.Config{})
+		r.tableExecutor("b", tablehost.Config{})
 		for i, second := range r.resultsOf(r.start(migrate), 2) {
 			before := first[i].Result
 			now := second.Result
@@ -60,11 +60,11 @@ func TestMigratedFilesOutliveTheirLeader(t *testing.T) {
 
 func TestALeaderThatFreezesBeforeItsCommitChangesNothing(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
+		r.startControlPlane()
 		snapshots := r.snapshotStore()
 		config := snapshots.config()
 		config.Lease = shortLease
-		a := r.hoster("a", config)
+		a := r.tableExecutor("a", config)
 		tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
 		tb.write(generation(500, 1)...)
 		tb.commit()
@@ -73,13 +73,16 @@ func TestALeaderThatFreezesBeforeItsCommitChangesNothing(t *testing.T) {
 		once := sync.Once{}
 		snapshots.afterPut.Store(new(func(name string) {
 			if strings.HasSuffix(name, ".snapshot") {
-				once.Do(func() { a.Freeze(); frozen <- name })
+				once.Do(func() {
+					a.Freeze()
+					frozen <- name
+				})
 			}
 		}))
 		id := r.start(messages.CompactRequest{Mode: store.Optimize, Scope: messages.Scope{Cluster: true}})
 		orphan := <-frozen
 		tb.write(generation(400, 3)...)
-		r.hoster("b", snapshots.config())
+		r.tableExecutor("b", snapshots.config())
 		if result := r.resultsOf(id, 1)[0]; result.Executor != "b" || result.Result.Snapshot != 2 {
 			r.Errorf("got %+v, %+v; want snapshot 2 from b", result, result.Result)
 		}
@@ -97,7 +100,7 @@ func TestALeaderThatFreezesBeforeItsCommitChangesNothing(t *testing.T) {
 
 func TestACommitWhoseReplyIsLostCountsOnce(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
+		r.startControlPlane()
 		tb, a, snapshots := r.watchedTable(1, "changelog-producer=lookup commit.interval=1h")
 		tb.write(generation(500, 1)...)
 		once := sync.Once{}
@@ -114,13 +117,13 @@ func TestACommitWhoseReplyIsLostCountsOnce(t *testing.T) {
 			r.Errorf("got %+v, want snapshot 1", result)
 		}
 		a.stop()
-		r.hoster("b", snapshots.config())
+		r.tableExecutor("b", snapshots.config())
 		tb.wantChangelog()
 	})
 }
 
 func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb, host, snapshots := r.watchedTable(1, "changelog-producer=lookup commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
@@ -132,8 +135,8 @@ func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 		if c.words != "lacks" {
 			r.check(os.WriteFile(path, append([]byte{^whole[0]}, whole[1:]...), 0o600))
 		}
-		host = r.hoster(fmt.Sprint(i+1), snapshots.config())
-		r.fails(firstError(tb.Scan(r.Context(), client.ScanOptions{})), store.CodeDamaged, c.words)
+		host = r.tableExecutor(fmt.Sprint(i+1), snapshots.config())
+		r.wantFailure(firstError(tb.Scan(r.Context(), client.ScanOptions{})), store.CodeDamaged, c.words)
 		if problem := tb.describe()[0].Problem; !strings.Contains(problem, filepath.Base(path)) {
 			t.Errorf("the problem is %q, want it to name the damaged file", problem)
 		}
@@ -144,7 +147,7 @@ func TestADamagedSnapshotIsAnErrorUntilItIsPutBack(t *testing.T) {
 }
 
 func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(upsert("k", 1))
 	tb.commit()
@@ -155,7 +158,10 @@ func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
 	r.check(os.WriteFile(orphan, nil, 0o600))
 	listed := make(chan struct{})
 	resume := make(chan struct{})
-	snapshots.afterList.Store(new(sync.OnceFunc(func() { close(listed); <-resume })))
+	snapshots.afterList.Store(new(sync.OnceFunc(func() {
+		close(listed)
+		<-resume
+	})))
 	<-listed
 	for range 3 {
 		testutil.Value(tb.Commit(r.Context(), "", messages.FullRound))(r)
@@ -166,31 +172,37 @@ func TestASweepSparesAFileThatACommitPromotesMeanwhile(t *testing.T) {
 		t.Errorf("got %v, want the data file and the later leader's file", got)
 	}
 	a.stop()
-	r.hoster("b", snapshots.config())
+	r.tableExecutor("b", snapshots.config())
 	tb.wantScan()
 }
 
 func TestADropWaitsForTheCompactionAndFailsIt(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
+		r.startControlPlane()
 		tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 		tb.write(generation(500, 1)...)
 		uploading := make(chan struct{})
 		resume := make(chan struct{})
-		hold := sync.OnceFunc(func() { close(uploading); <-resume })
+		hold := sync.OnceFunc(func() {
+			close(uploading)
+			<-resume
+		})
 		snapshots.afterPut.Store(new(func(string) { hold() }))
 		id := r.start(everything)
 		<-uploading
 		dropped := make(chan error)
 		go func() { dropped <- r.client.DropTable(r.Context(), orders) }()
-		natstest.Eventually(r.T, "the drop", func() bool { _, err := r.client.Table(r.Context(), orders); return err != nil })
-		<-time.After(time.Second) // in which the host sees it
+		natstest.Eventually(r.T, "the drop", func() bool {
+			_, err := r.client.Table(r.Context(), orders)
+			return err != nil
+		})
+		<-time.After(time.Second) // The host notices the drop in this time.
 		if len(a.files()) == 0 || len(snapshots.files("*")) == 0 {
 			r.Error("files were deleted under the job, want them kept until it ends")
 		}
 		close(resume)
 		r.check(<-dropped)
-		op := r.until(id, "the end", func(op messages.Operation) bool { return op.State.Terminal() })
+		op := r.awaitRecord(id, "the end", func(op messages.Operation) bool { return op.State.Terminal() })
 		if op.State != messages.Failed || !strings.Contains(op.Errors[0].Message, "dropped") || len(a.files())+len(snapshots.files("*")) > 0 {
 			r.Errorf("got %+v, %v and %v; want a failure that names the drop, and no files", op, a.files(), snapshots.files("*"))
 		}
@@ -199,8 +211,8 @@ func TestADropWaitsForTheCompactionAndFailsIt(t *testing.T) {
 
 func TestATableOutlivesARestartOfNATS(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		r.hoster("a", tablehost.Config{})
+		r.startControlPlane()
+		r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(2, "changelog-producer=lookup commit.interval=200ms")
 		tb.awaitLeaders(map[string]int{"a": 2})
 		for version := range 2 {

@@ -25,7 +25,7 @@ import (
 )
 
 func TestACommitThatCannotUploadFailsAndNoLateDeleteHarmsTheNext(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	var late sync.Map
@@ -40,30 +40,30 @@ func TestACommitThatCannotUploadFailsAndNoLateDeleteHarmsTheNext(t *testing.T) {
 	if _, err := tb.Commit(ctx, "", ""); !errors.Is(err, store.CodeUnavailable) || !strings.Contains(err.Error(), "the store is down") {
 		t.Errorf("got %v, want unavailable because the store is down", err)
 	}
-	r.lapse(1500 * time.Millisecond) // in which the leader deletes what it has no use for
+	r.sleep(1500 * time.Millisecond) // The leader deletes unused files in this time.
 	snapshots.refuse.Store(nil)
 	tb.commit()
 	for name := range late.Range {
 		r.check(snapshots.Delete(r.Context(), name.(string)))
 	}
 	a.stop()
-	r.hoster("b", snapshots.config())
+	r.tableExecutor("b", snapshots.config())
 	tb.wantScan()
 }
 
 func TestACompactionWithoutItsSnapshotDoesNotSucceed(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb, _, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
-	// The planner's move lands just before the leader's commit.
+	// The planner's move is stored just before the leader's commit.
 	tableCatalog := testutil.Value(catalog.OpenCatalog(r.Context(), r.js))(r)
 	move := sync.OnceFunc(func() {
 		head, errRead := tableCatalog.Head(r.Context(), catalog.Bucket{Table: tb.Definition().ID})
 		head.Epoch++
 		head.Assigned = head.Epoch
 		if _, err := tableCatalog.PutHead(r.Context(), head); errors.Join(errRead, err) != nil {
-			t.Error(errRead, err)
+			t.Errorf("moving the bucket gave %v and %v, want no error", errRead, err)
 		}
 	})
 	var uploads atomic.Int32
@@ -82,26 +82,29 @@ func TestACompactionWithoutItsSnapshotDoesNotSucceed(t *testing.T) {
 }
 
 func TestAJobWaitsForARestoreThatFailsAtFirst(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
 	a.stop()
 	snapshots.refuse.Store(new(func(call, _ string) bool { return call == "get" }))
-	r.hoster("b", snapshots.config())
+	r.tableExecutor("b", snapshots.config())
 	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "the store is down") })
 	id := r.start(everything)
-	r.lapse(time.Second)
+	r.sleep(time.Second)
 	snapshots.refuse.Store(nil)
 	r.resultsOf(id, 1)
 }
 
 func TestAChangelogThatCannotBePublishedSaysSoAndLosesNothing(t *testing.T) {
-	r := alone(t)
-	r.hoster("a", tablehost.Config{})
+	r := singleNodeRig(t)
+	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup commit.interval=200ms")
 	config := testutil.Value(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r).CachedInfo().Config
-	limit := func(size int32) { config.MaxMsgSize = size; testutil.Value(r.js.UpdateStream(r.Context(), config))(r) }
+	limit := func(size int32) {
+		config.MaxMsgSize = size
+		testutil.Value(r.js.UpdateStream(r.Context(), config))(r)
+	}
 	limit(10)
 	tb.write(generation(100, 1)...)
 	natstest.Eventually(t, "the problem", func() bool { return strings.Contains(tb.describe()[0].Problem, "publish the changelog") })
@@ -119,8 +122,8 @@ func TestAChangelogThatCannotBePublishedSaysSoAndLosesNothing(t *testing.T) {
 
 func TestAChangelogBatchThatComesLateIsRefused(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		r.hoster("a", tablehost.Config{})
+		r.startControlPlane()
+		r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
 		sent := make(chan *nats.Msg, 16)
 		tap := testutil.Value(r.nc.ChanSubscribe("tamp.changelog.>", sent))(r)
@@ -143,23 +146,27 @@ func TestAChangelogBatchThatComesLateIsRefused(t *testing.T) {
 }
 
 func TestAReaderMayCancelAndLeave(t *testing.T) {
-	r := alone(t)
-	r.hoster("a", tablehost.Config{})
+	r := singleNodeRig(t)
+	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "")
 	tb.write(generation(10, 1)...)
 	tb.commit()
 	ctx, cancel := context.WithCancel(r.Context())
 	defer cancel()
 	var calls int
-	tb.Changelog(ctx, client.ChangelogOptions{FromStart: true})(func(messages.Row, error) bool { calls++; cancel(); return false })
+	tb.Changelog(ctx, client.ChangelogOptions{FromStart: true})(func(messages.Row, error) bool {
+		calls++
+		cancel()
+		return false
+	})
 	if calls != 1 {
 		t.Errorf("it was called %d times, want once", calls)
 	}
 }
 
 func TestTheStartOfAChangelogIsWhateverHasNotAgedOut(t *testing.T) {
-	r := alone(t)
-	r.hoster("a", tablehost.Config{})
+	r := singleNodeRig(t)
+	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "commit.interval=1h")
 	for i := range 2 {
 		tb.write(upsert("k", i))

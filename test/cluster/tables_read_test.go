@@ -16,19 +16,19 @@ import (
 )
 
 func TestReadersNameAPartitionAndAPositionThatExist(t *testing.T) {
-	r := alone(t)
-	r.hoster("a", tablehost.Config{})
+	r := singleNodeRig(t)
+	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
 	tb.write(upsert("a", 1), upsert("b", 2))
 	tb.commit()
-	r.fails(firstError(tb.Scan(r.Context(), client.ScanOptions{Partition: "p"})), store.CodeNotFound, "no partition")
+	r.wantFailure(firstError(tb.Scan(r.Context(), client.ScanOptions{Partition: "p"})), store.CodeNotFound, "no partition")
 	for _, fromStart := range []bool{false, true} {
-		r.fails(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{Partition: "p", FromStart: fromStart})), store.CodeNotFound, "no partition")
+		r.wantFailure(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{Partition: "p", FromStart: fromStart})), store.CodeNotFound, "no partition")
 	}
 	id := string(tb.Definition().ID)
 	r.check(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: id + "-1-1"})))
-	r.fails(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: id + "-1-2"})), store.CodeInvalid, "not a position")
-	r.fails(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: id + "-3-1"})), store.CodeNotFound, "has not reached")
+	r.wantFailure(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: id + "-1-2"})), store.CodeInvalid, "not a position")
+	r.wantFailure(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: id + "-3-1"})), store.CodeNotFound, "has not reached")
 
 	followed := make(chan error)
 	go func() {
@@ -48,8 +48,8 @@ func TestReadersNameAPartitionAndAPositionThatExist(t *testing.T) {
 }
 
 func TestACompactionCountsNoChangelogAndNoFinishedReader(t *testing.T) {
-	r := alone(t)
-	r.hoster("a", tablehost.Config{})
+	r := singleNodeRig(t)
+	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(2, "changelog-producer=lookup commit.interval=1h")
 	compact := func() (sum store.Result) {
 		for _, b := range r.resultsOf(r.start(messages.CompactRequest{Mode: store.Optimize, Scope: everything.Scope}), 2) {
@@ -86,8 +86,8 @@ func TestACompactionCountsNoChangelogAndNoFinishedReader(t *testing.T) {
 }
 
 func TestAJobThatADropEndsSaysSo(t *testing.T) {
-	r := alone(t)
-	a := r.hoster("a", tablehost.Config{})
+	r := singleNodeRig(t)
+	a := r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "commit.interval=1h")
 	for version := range 2 {
 		tb.write(generation(1000, version)...)
@@ -97,6 +97,6 @@ func TestAJobThatADropEndsSaysSo(t *testing.T) {
 	drop := sync.OnceFunc(func() { go func() { dropped <- r.client.DropTable(context.WithoutCancel(r.Context()), orders) }() })
 	bucket := a.host.Store(tb.Definition().ID, catalog.Bucket{}.Named(orders))
 	_, err := bucket.Compact(r.Context(), store.Request{Mode: store.Optimize, Rate: 100, OnProgress: func(store.Progress) { drop() }})
-	r.fails(err, store.CodeNotFound, "has been dropped")
+	r.wantFailure(err, store.CodeNotFound, "has been dropped")
 	r.check(<-dropped)
 }

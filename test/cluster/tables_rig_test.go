@@ -31,15 +31,15 @@ import (
 
 var orders = messages.TableName{Database: "shop", Table: "orders"}
 
-// hoster is an executor that hosts tables.
-type hoster struct {
+// tableExecutor is an executor that hosts tables.
+type tableExecutor struct {
 	*process
 	dir  string
 	host *tablehost.Host
 }
 
-// hoster starts an executor with a table host, and waits until that has its lease.
-func (r *rig) hoster(name string, cfg tablehost.Config) hoster {
+// tableExecutor starts an executor with a table host, and waits until that has its lease.
+func (r *rig) tableExecutor(name string, cfg tablehost.Config) tableExecutor {
 	r.Helper()
 	cfg.Name = name
 	cfg.Logger = r.log
@@ -64,10 +64,10 @@ func (r *rig) hoster(name string, cfg tablehost.Config) hoster {
 		entry, _ := cluster.Get(r.Context(), state.HostLease(name))
 		return entry.Value != nil
 	})
-	return hoster{process: p, dir: cfg.Dir, host: h}
+	return tableExecutor{process: p, dir: cfg.Dir, host: h}
 }
 
-func (h hoster) files() []string {
+func (h tableExecutor) files() []string {
 	names, _ := filepath.Glob(filepath.Join(h.dir, "*", "*.sst"))
 	return names
 }
@@ -130,7 +130,10 @@ func (t *table) write(all ...messages.Row) {
 	}
 }
 
-func (t *table) commit() { t.r.Helper(); testutil.Value(t.Commit(t.r.Context(), "", ""))(t.r) }
+func (t *table) commit() {
+	t.r.Helper()
+	testutil.Value(t.Commit(t.r.Context(), "", ""))(t.r)
+}
 
 func (t *table) describe() []messages.HostedStatus {
 	return testutil.Value(t.r.client.DescribeTable(t.r.Context(), orders))(t.r).Hosted
@@ -153,8 +156,8 @@ func (t *table) replay(onto rows, all iter.Seq2[messages.Row, error]) (position 
 	t.r.Helper()
 	for each, err := range all {
 		t.r.check(err)
-		old, there := onto[messages.RowKey{Partition: each.Partition, Key: each.Key}]
-		if there != each.Kind.Retracts() || there && old != string(each.Value) {
+		old, exists := onto[messages.RowKey{Partition: each.Partition, Key: each.Key}]
+		if exists != each.Kind.Retracts() || exists && old != string(each.Value) {
 			t.r.Fatalf("%s %s %s does not follow %q, want an insert of a new key or a retraction of the current value", each.Kind, each.Key, each.Value, old)
 		}
 		onto.apply(each)
@@ -232,10 +235,10 @@ func (r *rig) snapshotStore() *watchedStore {
 }
 
 // watchedTable makes a table whose one host, "a", has a watchedStore.
-func (r *rig) watchedTable(buckets int, options string) (*table, hoster, *watchedStore) {
+func (r *rig) watchedTable(buckets int, options string) (*table, tableExecutor, *watchedStore) {
 	r.Helper()
 	snapshots := r.snapshotStore()
-	a := r.hoster("a", snapshots.config())
+	a := r.tableExecutor("a", snapshots.config())
 	return r.table(buckets, options), a, snapshots
 }
 

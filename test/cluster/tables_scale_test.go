@@ -21,7 +21,7 @@ import (
 )
 
 func TestASnapshotUploadsOnlyNewFiles(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	snapshots := r.snapshotStore()
 	var uploaded sync.Map
 	snapshots.afterPut.Store(new(func(name string) {
@@ -31,7 +31,7 @@ func TestASnapshotUploadsOnlyNewFiles(t *testing.T) {
 	}))
 	tb := r.table(1, "commit.interval=1h write-only=true")
 	for version := range 2 {
-		host := r.hoster(fmt.Sprint(version), snapshots.config())
+		host := r.tableExecutor(fmt.Sprint(version), snapshots.config())
 		for _, keys := range []int{100, 50, 0} {
 			tb.write(generation(keys, version)...)
 			tb.commit()
@@ -49,12 +49,12 @@ func TestASnapshotUploadsOnlyNewFiles(t *testing.T) {
 
 func TestAJoinMovesBucketsWhileWritesGoOn(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		a := r.hoster("a", tablehost.Config{})
+		r.startControlPlane()
+		a := r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(4, "changelog-producer=lookup commit.interval=300ms")
 		tb.write(generation(100, 0)...)
 		tb.commit()
-		r.hoster("b", tablehost.Config{})
+		r.tableExecutor("b", tablehost.Config{})
 		version := 0
 		natstest.Eventually(r.T, "two buckets to leave", func() bool {
 			version++
@@ -76,8 +76,8 @@ func TestLargeRowsAndLongKeysPassASmallMaxPayload(t *testing.T) {
 	t.Parallel()
 	const maxPayload = 64 << 10
 	r := newRig(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = maxPayload }))
-	r.control()
-	r.hoster("a", tablehost.Config{})
+	r.startControlPlane()
+	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup")
 	for i := range 64 {
 		tb.write(upsert(fmt.Sprintf("%02d", i)+strings.Repeat("k", 4000), i))

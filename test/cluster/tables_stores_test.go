@@ -15,14 +15,17 @@ import (
 )
 
 func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb, a, snapshots := r.watchedTable(1, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
 	tb.commit()
 	data := snapshots.files("*.data.sst")[0]
 	back := func(path string) {
-		natstest.Eventually(t, path, func() bool { _, err := os.Stat(path); return err == nil })
+		natstest.Eventually(t, path, func() bool {
+			_, err := os.Stat(path)
+			return err == nil
+		})
 	}
 
 	snapshots.refuse.Store(new(func(call, _ string) bool { return call == "put" }))
@@ -34,7 +37,7 @@ func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
 
 	a.stop()
 	r.check(os.Remove(data))
-	a = r.hoster("a", tablehost.Config{Snapshots: snapshots, Dir: a.dir})
+	a = r.tableExecutor("a", tablehost.Config{Snapshots: snapshots, Dir: a.dir})
 	began := time.Now()
 	back(data)
 	if time.Since(began) > 45*time.Second {
@@ -42,13 +45,13 @@ func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
 	}
 
 	a.stop()
-	b := r.hoster("b", snapshots.config())
+	b := r.tableExecutor("b", snapshots.config())
 	tb.wantScan()
 	latest := snapshots.files("*-2-*.snapshot")[0]
 	r.check(os.Remove(latest))
 	back(latest)
 	b.stop()
-	r.hoster("c", snapshots.config())
+	r.tableExecutor("c", snapshots.config())
 	tb.wantScan()
 }
 
@@ -66,7 +69,7 @@ func (h *logWatcher) Write(line []byte) (int, error) {
 }
 
 func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb, a, snapshots := r.watchedTable(4, "commit.interval=1h")
 	tb.write(generation(100, 1)...)
 	tb.commit()
@@ -74,12 +77,12 @@ func TestABucketGoesOnlyWhereItsSnapshotCanBeRead(t *testing.T) {
 	warning := &logWatcher{words: "same snapshot store"}
 	log := r.log
 	r.log = slog.New(slog.NewTextHandler(warning, nil))
-	r.hoster("0-odd", tablehost.Config{})
+	r.tableExecutor("0-odd", tablehost.Config{})
 	r.log = log
 	natstest.Eventually(t, "the warning", warning.Load)
 	link := filepath.Join(t.TempDir(), "mounted-elsewhere")
 	r.check(os.Symlink(snapshots.path, link))
-	b := r.hoster("b", tablehost.Config{Snapshots: blob.Dir(link)})
+	b := r.tableExecutor("b", tablehost.Config{Snapshots: blob.Dir(link)})
 	tb.awaitLeaders(map[string]int{"a": 2, "b": 2})
 	tb.wantScan()
 

@@ -24,7 +24,7 @@ import (
 	"github.com/tamp/tamp/streams"
 )
 
-func (r *rig) fails(err error, code store.Code, words string) {
+func (r *rig) wantFailure(err error, code store.Code, words string) {
 	r.Helper()
 	if !errors.Is(err, code) || !strings.Contains(err.Error(), words) {
 		r.Fatalf("got %v, want %s with %q", err, code, words)
@@ -33,9 +33,9 @@ func (r *rig) fails(err error, code store.Code, words string) {
 
 func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		a := r.hoster("a", tablehost.Config{})
-		b := r.hoster("b", tablehost.Config{})
+		r.startControlPlane()
+		a := r.tableExecutor("a", tablehost.Config{})
+		b := r.tableExecutor("b", tablehost.Config{})
 		// No timed commit: an upload that the drop cuts short may leave a chunk for the sweep.
 		tb := r.table(4, "changelog-producer=full-compaction commit.interval=1h")
 		odd := messages.Row{Key: "k \"\n*.>", Value: json.RawMessage(`{"z":1.50,"a":12345678901234567890123}`), Partition: "2026.01 *"}
@@ -68,9 +68,9 @@ func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 
 		r.check(r.client.DropTable(r.Context(), orders))
 		_, err := tb.Write(r.Context(), odd)
-		r.fails(err, store.CodeNotFound, "dropped")
+		r.wantFailure(err, store.CodeNotFound, "dropped")
 		_, _, err = tb.Get(r.Context(), "", "k")
-		r.fails(err, store.CodeNotFound, "dropped")
+		r.wantFailure(err, store.CodeNotFound, "dropped")
 		snapshots := testutil.Value(r.js.Stream(r.Context(), "OBJ_"+streams.Snapshots))(r).CachedInfo().State.Msgs
 		if _, err := r.js.Stream(r.Context(), streams.Log(tb.Definition().ID)); !errors.Is(err, jetstream.ErrStreamNotFound) || snapshots > 0 {
 			r.Errorf("the log gives %v, and %d messages of snapshots remain; want no log and no messages", err, snapshots)
@@ -78,14 +78,14 @@ func TestATableIsWrittenReadFollowedAndDropped(t *testing.T) {
 		natstest.Eventually(r.T, "no local files", func() bool { return len(a.files())+len(b.files()) == 0 })
 		again := r.table(1, "")
 		again.wantScan()
-		r.fails(firstError(again.Changelog(r.Context(), client.ChangelogOptions{After: position})), store.CodeNotFound, "another table")
+		r.wantFailure(firstError(again.Changelog(r.Context(), client.ChangelogOptions{After: position})), store.CodeNotFound, "another table")
 	})
 }
 
 func TestAChangelogJoinsItsSnapshotsWithoutGapOrRepeat(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		r.hoster("a", tablehost.Config{})
+		r.startControlPlane()
+		r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(3, "changelog-producer=lookup")
 		version := 1
 		tb.write(generation(60, version)...)
@@ -118,8 +118,8 @@ func TestAChangelogJoinsItsSnapshotsWithoutGapOrRepeat(t *testing.T) {
 
 func TestAReaderIsToldOnlyOfRowsThatItHasMissed(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		r.hoster("a", tablehost.Config{})
+		r.startControlPlane()
+		r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(1, "changelog-producer=lookup changelog.time-retained=2s")
 		positions := make([]string, 2)
 		for i := range positions {
@@ -129,18 +129,18 @@ func TestAReaderIsToldOnlyOfRowsThatItHasMissed(t *testing.T) {
 		}
 		stream := testutil.Value(r.js.Stream(r.Context(), streams.Changelog(tb.Definition().ID)))(r)
 		natstest.Eventually(r.T, "only the cursor", func() bool { return testutil.Value(stream.Info(r.Context()))(r).State.Msgs == 1 })
-		r.fails(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: positions[0]})), store.CodeNotFound, "aged out")
-		r.fails(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: "7"})), store.CodeInvalid, "not a position")
+		r.wantFailure(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: positions[0]})), store.CodeNotFound, "aged out")
+		r.wantFailure(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: "7"})), store.CodeInvalid, "not a position")
 		r.check(firstError(tb.Changelog(r.Context(), client.ChangelogOptions{After: positions[1]})))
 		tb.wantAll("the start", tb.Changelog(r.Context(), client.ChangelogOptions{}))
 	})
 }
 
 func TestAFullLogHoldsWritersUntilAHostComes(t *testing.T) {
-	r := alone(t)
+	r := singleNodeRig(t)
 	tb := r.table(1, "")
 	_, _, err := tb.Get(r.Context(), "", "k")
-	r.fails(err, store.CodeNotFound, "no executor hosts tables")
+	r.wantFailure(err, store.CodeNotFound, "no executor hosts tables")
 	for i := range catalog.MaxBacklog {
 		tb.write(upsert(fmt.Sprint(i%100), i))
 	}
@@ -149,24 +149,24 @@ func TestAFullLogHoldsWritersUntilAHostComes(t *testing.T) {
 	if n, err := tb.Write(shortCtx, upsert("refused", 1)); n != 0 || !errors.Is(err, context.DeadlineExceeded) {
 		t.Fatalf("got %d, %v; want no row written before the deadline", n, err)
 	}
-	r.hoster("a", tablehost.Config{})
+	r.tableExecutor("a", tablehost.Config{})
 	tb.write(upsert("waited", 1))
 	tb.wantScan()
 }
 
 func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 	onBoth(t, func(r *rig) {
-		r.control()
-		a := r.hoster("a", tablehost.Config{})
+		r.startControlPlane()
+		a := r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(1, "sequence.field=at")
 		tb.write(upsert("k", `{"n":0.10,"at":1700000000.123456789}`))
-		testutil.Value(tb.Write(r.Context(), upsert("k", `{"at": 5}`)))(r) // which is late
+		testutil.Value(tb.Write(r.Context(), upsert("k", `{"at": 5}`)))(r) // This row is late.
 		for words, bad := range map[string]messages.Row{
 			"lacks": upsert("k", "{}"), "an object": upsert("k", 1), "not JSON": upsert("k", "{"), "no value": {Key: "k"}, "UTF-8": upsert("\xff", "{}"),
 			"split its value": upsert("k", `"`+strings.Repeat("x", 1<<20)+`"`), "wildcard": {Key: "k", Value: []byte(`{"at":1}`), Partition: "*"},
 		} {
 			_, err := tb.Write(r.Context(), upsert("good", `{"at":1}`), bad)
-			r.fails(err, store.CodeInvalid, words)
+			r.wantFailure(err, store.CodeInvalid, words)
 			if named, ok := errors.AsType[*client.RowError](err); !ok || named.Index != 1 {
 				r.Errorf("got %v, want a RowError with index 1", err)
 			}
@@ -176,7 +176,7 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 		testutil.Value(r.js.Publish(r.Context(), subject, catalog.Batch{}.Add(row.Row{Key: []byte("k"), Value: []byte("{}")})))(r)
 		tb.wantScan()
 		a.stop()
-		r.hoster("b", tablehost.Config{})
+		r.tableExecutor("b", tablehost.Config{})
 		tb.commit()
 		tb.commit()
 		if got := tb.describe()[0]; got.Skipped != 2 || !strings.Contains(got.LastSkipped, "lacks") {
@@ -186,9 +186,12 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 }
 
 func TestPlainJSONRequestsDoEverything(t *testing.T) {
-	r := alone(t)
-	r.hoster("a", tablehost.Config{})
-	natstest.Eventually(t, "the host", func() bool { _, err := r.nc.Request("tamp.api.table.get", nil, time.Second); return err == nil })
+	r := singleNodeRig(t)
+	r.tableExecutor("a", tablehost.Config{})
+	natstest.Eventually(t, "the host", func() bool {
+		_, err := r.nc.Request("tamp.api.table.get", nil, time.Second)
+		return err == nil
+	})
 	const write = `,"id":"once","rows":[{"key":"b","value":2},{"key":"a","value":{"n": 1}},{"key":"c","value":3,"partition":"p"}]`
 	for _, step := range [][3]string{
 		{"create", `,"buckets":0`, "use 1 to 4096"},
@@ -226,8 +229,8 @@ func TestPlainJSONRequestsDoEverything(t *testing.T) {
 }
 
 func TestAnIdleBucketCommitsByAgeAndCompactsOnceWhenDue(t *testing.T) {
-	r := alone(t)
-	a := r.hoster("a", tablehost.Config{})
+	r := singleNodeRig(t)
+	a := r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "commit.interval=100ms compaction.optimization-interval=6s")
 	tb.write(generation(100, 1)...)
 	natstest.Eventually(t, "a commit", func() bool { return tb.describe()[0].Snapshot > 0 })
@@ -236,7 +239,7 @@ func TestAnIdleBucketCommitsByAgeAndCompactsOnceWhenDue(t *testing.T) {
 	tb.write(generation(100, 2)...)
 	tb.commit()
 	a.stop()
-	r.hoster("b", tablehost.Config{})
+	r.tableExecutor("b", tablehost.Config{})
 	var compacted messages.HostedStatus
 	natstest.Eventually(t, "the full compaction", func() bool {
 		compacted = tb.describe()[0]

@@ -22,11 +22,14 @@ func TestAWideTableIsTrimmedWithoutAPurge(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, natstest.Single(t))
 	r.log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
-	r.control()
-	a := r.hoster("a", tablehost.Config{})
+	r.startControlPlane()
+	a := r.tableExecutor("a", tablehost.Config{})
 	n := *wideBuckets
 	last := time.Now()
-	lap := func(what string) { t.Log(what, time.Since(last).Round(time.Millisecond)); last = time.Now() }
+	lap := func(what string) {
+		t.Log(what, time.Since(last).Round(time.Millisecond))
+		last = time.Now()
+	}
 	tb := r.table(n, "changelog-producer=lookup commit.interval=1h")
 	name := streams.Log(tb.Definition().ID)
 	purges := testutil.Value(r.nc.SubscribeSync("$JS.API.STREAM.PURGE." + name))(r)
@@ -38,7 +41,7 @@ func TestAWideTableIsTrimmedWithoutAPurge(t *testing.T) {
 	lap("write")
 	tb.commit()
 	lap("commit")
-	r.hoster("b", tablehost.Config{})
+	r.tableExecutor("b", tablehost.Config{})
 	for left := n; left > n/2; {
 		natstest.Eventually(t, "buckets to leave", func() bool { return len(testutil.Value(os.ReadDir(a.dir))(r)) < left })
 		left = len(testutil.Value(os.ReadDir(a.dir))(r))
