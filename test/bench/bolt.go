@@ -59,7 +59,7 @@ func boltPeer(_ context.Context, path string) (err error) {
 
 func medianTime(runs []time.Duration) time.Duration { return quantile(runs, 0.5) }
 
-func against(a, b time.Duration) string {
+func formatComparison(a, b time.Duration) string {
 	return fmt.Sprintf("%v against %v", a.Round(10*time.Microsecond), b.Round(10*time.Microsecond))
 }
 
@@ -68,12 +68,12 @@ func boltClosed(ctx context.Context, b *bench, s *boltStore) error {
 	if err != nil {
 		return err
 	}
-	times, err := inTurns(s.runs, medianTime, s.asProcess(ctx, b.tamp, "compact", ""), s.asProcess(ctx, self, boltPeerCommand, boltPeerSuffix), s.timeRemoval)
+	times, err := runInTurns(s.runs, medianTime, s.asProcess(ctx, b.tamp, "compact", ""), s.asProcess(ctx, self, boltPeerCommand, boltPeerSuffix), s.timeRemoval)
 	if err != nil {
 		return err
 	}
 	ratio := float64(times[1]) / float64(times[0])
-	b.report("whole process, check included", fmt.Sprintf("%s, %.2f times as fast", against(times[0], times[1]), ratio), "at least 3", ratio >= 3)
+	b.report("whole process, check included", fmt.Sprintf("%s, %.2f times as fast", formatComparison(times[0], times[1]), ratio), "at least 3", ratio >= 3)
 	fmt.Printf("          deleting the old file, which the peer leaves to its user, takes %v\n", times[2].Round(time.Millisecond))
 	return nil
 }
@@ -94,7 +94,7 @@ func (s *boltStore) asProcess(ctx context.Context, program, command, suffix stri
 			if err := recycleMemory(path, s.size/2); err != nil {
 				return err
 			}
-			if took, _, err = timed(ctx, program, command, path); err != nil {
+			if took, _, err = timeProcess(ctx, program, command, path); err != nil {
 				return err
 			}
 			return s.checkShrunk(path + suffix)
@@ -122,14 +122,15 @@ func boltCopy(ctx context.Context, b *bench, s *boltStore) error {
 			return err
 		}
 	}
-	tamp, cp := medianBy(runs, func(p pair) time.Duration { return p.tamp }), medianBy(runs, func(p pair) time.Duration { return p.cp })
+	tamp := medianBy(runs, func(p pair) time.Duration { return p.tamp })
+	cp := medianBy(runs, func(p pair) time.Duration { return p.cp })
 	ratio := float64(tamp) / float64(cp)
-	b.report("the copy, until durable", fmt.Sprintf("%s, %.2f times as long", against(tamp, cp), ratio), "at most 2", ratio <= 2)
+	b.report("the copy, until durable", fmt.Sprintf("%s, %.2f times as long", formatComparison(tamp, cp), ratio), "at most 2", ratio <= 2)
 	return nil
 }
 
-// timeCopyPhase syncs the copy itself, as soon as it is written: tamp would
-// check it first.
+// timeCopyPhase times the copy phase of a compaction. It syncs the copy itself as soon as
+// that is written, because tamp would verify the copy first.
 func timeCopyPhase(ctx context.Context, path string, most int64) (took time.Duration, err error) {
 	var start time.Time
 	var errRecycle error
@@ -152,7 +153,7 @@ func timeCopyPhase(ctx context.Context, path string, most int64) (took time.Dura
 
 func copyAndSync(ctx context.Context, from, to string) (time.Duration, error) {
 	start := time.Now()
-	if _, _, err := timed(ctx, "cp", from, to); err != nil {
+	if _, _, err := timeProcess(ctx, "cp", from, to); err != nil {
 		return 0, err
 	}
 	err := syncFile(to)

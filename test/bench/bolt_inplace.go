@@ -73,7 +73,8 @@ func benchInPlace(ctx context.Context, b *bench, shape bolttest.Shape) error {
 		return err
 	}
 	fmt.Printf("  a file of %s, whose copy has %s; median of %d\n", inMB(s.size), inMB(estimate.Live), runs)
-	size, written := float64(result.After)/float64(estimate.Live), float64(result.Written)/float64(result.After)
+	size := float64(result.After) / float64(estimate.Live)
+	written := float64(result.Written) / float64(result.After)
 	b.report("final size", fmt.Sprintf("%.3f times the copy's", size), "at most 1.02", size <= 1.02)
 	if shape == bolttest.LongKeys {
 		fmt.Printf("          written: %.2f times the final size\n", written)
@@ -88,18 +89,18 @@ func benchInPlace(ctx context.Context, b *bench, shape bolttest.Shape) error {
 	timeOnACopy := func(program string, args ...string) func() (time.Duration, error) {
 		return func() (took time.Duration, err error) {
 			err = s.withCopy(func(path string) (err error) {
-				took, _, err = timed(ctx, program, append(args, path)...)
+				took, _, err = timeProcess(ctx, program, append(args, path)...)
 				return err
 			})
 			return took, err
 		}
 	}
-	times, err := inTurns(runs, medianTime, timeOnACopy(b.tamp, "compact", "--in-place"), timeOnACopy(self, boltPeerCommand))
+	times, err := runInTurns(runs, medianTime, timeOnACopy(b.tamp, "compact", "--in-place"), timeOnACopy(self, boltPeerCommand))
 	if err != nil {
 		return err
 	}
 	ratio := float64(times[1]) / float64(times[0])
-	b.report("whole process", fmt.Sprintf("%s, %.2f times as fast", against(times[0], times[1]), ratio), "at least 1", ratio >= 1)
+	b.report("whole process", fmt.Sprintf("%s, %.2f times as fast", formatComparison(times[0], times[1]), ratio), "at least 1", ratio >= 1)
 	return nil
 }
 

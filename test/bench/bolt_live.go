@@ -46,8 +46,9 @@ func (s *boltStore) put(db transactor, random *rand.Rand) error {
 	})
 }
 
-// lockingDB stops the world to compact, as briefly as bbolt.Compact allows: it
-// syncs once, never remaps, and frees the old file after the lock.
+// lockingDB is the peer of a live compaction. It blocks all transactions while it
+// compacts, as briefly as bbolt.Compact allows: it syncs once, never remaps, and frees the
+// old file after unlocking.
 type lockingDB struct {
 	mu   sync.RWMutex
 	db   *bbolt.DB
@@ -79,10 +80,12 @@ func (l *lockingDB) Compact(context.Context, store.Request) (store.Result, error
 		return store.Result{}, err
 	}
 	l.mu.Lock()
-	start, spare := time.Now(), next
+	start := time.Now()
+	spare := next
 	if err = errors.Join(bbolt.Compact(next, l.db, txMaxSize), next.Sync()); err == nil {
 		err = errors.Join(os.Rename(next.Path(), l.path), disk.SyncDir(filepath.Dir(l.path)))
-		next.NoSync, next.NoGrowSync = false, false
+		next.NoSync = false
+		next.NoGrowSync = false
 		l.db, spare = next, l.db
 	}
 	pause := time.Since(start)
@@ -101,14 +104,15 @@ func medianWorst(runs []boltWorst) boltWorst {
 	}
 }
 
-// boltWrite remembers the pause of the smaller file, to judge the larger's by.
+// boltWrite measures the slowest calls during a compaction. It remembers the pause of the
+// smaller file, to compare the larger file's with it.
 type boltWrite struct {
 	smaller string
 	pause   time.Duration
 }
 
 func (w *boltWrite) run(ctx context.Context, b *bench, s *boltStore) error {
-	worst, err := inTurns(s.runs, medianWorst,
+	worst, err := runInTurns(s.runs, medianWorst,
 		s.underLoad(ctx, func(path string) (compactor, error) { return bolt.Open(path, 0o600, nil) }),
 		s.underLoad(ctx, func(path string) (compactor, error) {
 			db, err := bbolt.Open(path, 0o600, nil)
@@ -119,15 +123,16 @@ func (w *boltWrite) run(ctx context.Context, b *bench, s *boltStore) error {
 	}
 	tamp, peer := worst[0], worst[1]
 	ratio := float64(peer.write) / float64(tamp.write)
-	b.report("worst synced write at 300 commits a second", fmt.Sprintf("%s, %.1f times shorter", against(tamp.write, peer.write), ratio),
+	b.report("worst synced write at 300 commits a second", fmt.Sprintf("%s, %.1f times shorter", formatComparison(tamp.write, peer.write), ratio),
 		fmt.Sprint("at least ", s.shorter), ratio >= s.shorter)
-	b.report("worst read", against(tamp.read, peer.read), "shorter", tamp.read < peer.read)
-	b.report("lock held", against(tamp.pause, peer.pause), "the budget, "+bolt.DefaultPause.String(), tamp.pause <= bolt.DefaultPause)
+	b.report("worst read", formatComparison(tamp.read, peer.read), "shorter", tamp.read < peer.read)
+	b.report("lock held", formatComparison(tamp.pause, peer.pause), "the budget, "+bolt.DefaultPause.String(), tamp.pause <= bolt.DefaultPause)
 	if w.smaller != "" {
-		b.report("lock held as the file grows", against(tamp.pause, w.pause)+" at "+w.smaller,
+		b.report("lock held as the file grows", formatComparison(tamp.pause, w.pause)+" at "+w.smaller,
 			"no longer, to within 1ms", tamp.pause <= w.pause+time.Millisecond)
 	}
-	w.smaller, w.pause = s.name, tamp.pause
+	w.smaller = s.name
+	w.pause = tamp.pause
 	return nil
 }
 
@@ -140,12 +145,13 @@ func (s *boltStore) underLoad(ctx context.Context, open func(path string) (compa
 			if err != nil {
 				return err
 			}
-			reader, writer := rand.New(rand.NewPCG(1, 0)), rand.New(rand.NewPCG(2, 0))
-			if err := s.put(db, writer); err != nil { // the first is slow with no compaction too
+			reader := rand.New(rand.NewPCG(1, 0))
+			writer := rand.New(rand.NewPCG(2, 0))
+			if err := s.put(db, writer); err != nil { // The first write is slow even without a compaction.
 				return errors.Join(err, db.Close())
 			}
-			stopReads := worstCall(&worst.read, time.Millisecond, func() error { return s.get(db, reader) })
-			stopWrites := worstCall(&worst.write, time.Second/300, func() error { return s.put(db, writer) })
+			stopReads := trackSlowestCall(&worst.read, time.Millisecond, func() error { return s.get(db, reader) })
+			stopWrites := trackSlowestCall(&worst.write, time.Second/300, func() error { return s.put(db, writer) })
 			result, err := db.Compact(ctx, store.Request{})
 			worst.pause = result.Pause
 			return errors.Join(err, wait.Sleep(ctx, 100*time.Millisecond), stopReads(), stopWrites(), db.Close(), s.checkShrunk(path))
@@ -154,8 +160,10 @@ func (s *boltStore) underLoad(ctx context.Context, open func(path string) (compa
 	}
 }
 
-func worstCall(worst *time.Duration, interval time.Duration, call func() error) (stop func() error) {
-	return every(interval, func() error {
+// trackSlowestCall repeats call at each interval until stop is called, and keeps its
+// longest time in worst.
+func trackSlowestCall(worst *time.Duration, interval time.Duration, call func() error) (stop func() error) {
+	return repeatEvery(interval, func() error {
 		start := time.Now()
 		err := call()
 		*worst = max(*worst, time.Since(start))
@@ -181,7 +189,7 @@ func boltOverhead(ctx context.Context, b *bench, s *boltStore) error {
 				if run%2 == 1 {
 					first, second = second, first
 				}
-				// Readers share a file: two copies differ by more than is looked for.
+				// The readers share a file, because two copies differ by more than the overhead.
 				return errors.Join(
 					withBoth(first, first, bbolt.Options{ReadOnly: true}, compare(&views, 1000, s.get)),
 					withBoth(first, second, bbolt.Options{NoSync: true}, compare(&updates, 4, s.put)))
@@ -199,8 +207,9 @@ func boltOverhead(ctx context.Context, b *bench, s *boltStore) error {
 	return nil
 }
 
-// touchAll maps every page. A first touch costs more than a View, and depends on
-// where the system has put the page, not on who asks.
+// touchAll reads every page into the map before a measurement. A first touch costs more
+// than a View, and its cost depends on where the system has put the page and not on the
+// side.
 func touchAll(db transactor) error {
 	return db.View(func(tx *bbolt.Tx) error {
 		return tx.Bucket(boltBucket).ForEach(func(_, _ []byte) error { return nil })
@@ -221,14 +230,15 @@ func withBoth(forTamp, forPlain string, options bbolt.Options, use func(tamp, pl
 	return errors.Join(use(tamp, plain), tamp.Close(), plain.Close())
 }
 
-// interleave gives the first side's time over the second's, as the median of
-// many short rounds. The sides use the same keys, and take turns to go first.
+// interleave returns the first side's time divided by the second's, as the median of many
+// short rounds. The sides use the same keys, and take turns to go first.
 func interleave(ctx context.Context, sides [2]transactor, calls int, call func(transactor, *rand.Rand) error) (float64, error) {
 	ratios := make([]float64, 401)
 	for round := range ratios {
 		var took [2]time.Duration
 		for _, side := range [2]int{round % 2, 1 - round%2} {
-			random, start := rand.New(rand.NewPCG(uint64(round), 0)), time.Now()
+			random := rand.New(rand.NewPCG(uint64(round), 0))
+			start := time.Now()
 			for range calls {
 				if err := call(sides[side], random); err != nil {
 					return 0, err

@@ -88,7 +88,8 @@ func buildBolt(ctx context.Context, path string, scale boltScale) (*boltStore, e
 	return &boltStore{boltScale: scale, path: path, size: info.Size()}, nil
 }
 
-// withCopy lends a fresh copy, durable and cached, alone in its directory.
+// withCopy calls use with a fresh copy of the file, which is synced, cached and alone in
+// its directory.
 func (s *boltStore) withCopy(use func(path string) error) (err error) {
 	dir, err := os.MkdirTemp(filepath.Dir(s.path), "copy-")
 	if err != nil {
@@ -119,7 +120,8 @@ func copyByPage(from, to string) (err error) {
 	return errors.Join(err, dst.Sync(), dst.Close())
 }
 
-// checkShrunk keeps a side from winning by doing nothing.
+// checkShrunk fails unless the file at path has shrunk, so that a side cannot win by doing
+// nothing.
 func (s *boltStore) checkShrunk(path string) error {
 	info, err := os.Stat(path)
 	if err == nil && info.Size() > s.size/2 {

@@ -17,24 +17,26 @@ import (
 
 const valueSize = 1000
 
-// halfDead builds a closed store of n entries, and deletes every second one.
-var halfDead = []struct {
+// halfDeletedStores holds a function for each engine that builds a closed store of n
+// entries, and deletes every second one.
+var halfDeletedStores = []struct {
 	engine string
 	build  func(path string, n int) error
-}{{"Pebble", halfDeadPebble}, {"bbolt", halfDeadBolt}}
+}{{"Pebble", halfDeletedPebble}, {"bbolt", halfDeletedBolt}}
 
 func costBenchmarks() []benchmark {
 	return []benchmark{{"cost/start", startCost}, {"cost/memory", memoryCost}}
 }
 
+// startCost measures how long `tamp compact` takes on a store with almost nothing in it.
 func startCost(ctx context.Context, b *bench) error {
-	for _, kind := range halfDead {
+	for _, kind := range halfDeletedStores {
 		times := make([]time.Duration, 21)
 		for i := range times {
 			path := filepath.Join(b.dir, fmt.Sprint(kind.engine, i))
 			err := kind.build(path, 200)
 			if err == nil {
-				times[i], _, err = timed(ctx, b.tamp, "compact", path)
+				times[i], _, err = timeProcess(ctx, b.tamp, "compact", path)
 			}
 			if err != nil {
 				return err
@@ -47,8 +49,9 @@ func startCost(ctx context.Context, b *bench) error {
 	return nil
 }
 
+// memoryCost measures the peak memory of a verified compaction of 2 GB.
 func memoryCost(ctx context.Context, b *bench) error {
-	for _, kind := range halfDead {
+	for _, kind := range halfDeletedStores {
 		path := filepath.Join(b.dir, kind.engine)
 		if err := kind.build(path, 2e9/valueSize); err != nil {
 			return err
@@ -64,8 +67,9 @@ func memoryCost(ctx context.Context, b *bench) error {
 
 func keyOf(i int) []byte { return binary.BigEndian.AppendUint64(nil, uint64(i)) }
 
-// noise gives the same values in every run, and ones that do not compress.
-func noise() func() []byte {
+// randomValues returns a generator of values that do not compress, and are the same in
+// every run.
+func randomValues() func() []byte {
 	source := rand.NewChaCha8([32]byte{})
 	return func() []byte {
 		value := make([]byte, valueSize)
@@ -74,18 +78,18 @@ func noise() func() []byte {
 	}
 }
 
-// quietLog drops Pebble's notes, and keeps its errors.
-type quietLog struct{ pebble.Logger }
+// quietLogger drops Pebble's notes, and keeps its errors.
+type quietLogger struct{ pebble.Logger }
 
-func (quietLog) Infof(string, ...any) {}
+func (quietLogger) Infof(string, ...any) {}
 
-func halfDeadPebble(path string, n int) (err error) {
-	db, err := pebble.Open(path, &pebble.Options{Logger: quietLog{pebble.DefaultLogger}, MemTableSize: 64 << 20})
+func halfDeletedPebble(path string, n int) (err error) {
+	db, err := pebble.Open(path, &pebble.Options{Logger: quietLogger{pebble.DefaultLogger}, MemTableSize: 64 << 20})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Close()) }()
-	value := noise()
+	value := randomValues()
 	for i := 0; i < n && err == nil; i++ {
 		err = db.Set(keyOf(i), value(), pebble.NoSync)
 	}
@@ -96,13 +100,13 @@ func halfDeadPebble(path string, n int) (err error) {
 	return err
 }
 
-func halfDeadBolt(path string, n int) (err error) {
+func halfDeletedBolt(path string, n int) (err error) {
 	db, err := bbolt.Open(path, 0o600, &bbolt.Options{NoSync: true})
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, db.Sync(), db.Close()) }()
-	value := noise()
+	value := randomValues()
 	each := func(step int, change func(*bbolt.Bucket, []byte) error) {
 		const perTransaction = 20_000
 		for from := 0; from < n && err == nil; from += perTransaction {

@@ -1,5 +1,18 @@
-// Bench measures tamp against its peers, in one run on one machine. Arguments
-// pick benchmarks by the start of their names; all run by default.
+// Bench measures the speed, memory and pauses of tamp, and prints each figure beside its
+// target. It produces the figures of docs/design/performance.md.
+//
+// Most figures are ratios against a peer, which is the usual way to do the same work without
+// tamp, such as Pebble's own Compact or `bbolt compact`. tamp and the peer are the two sides
+// of a comparison. They take turns in one run on one machine, so that a ratio depends little
+// on the hardware. A missed target is printed as MISSED, and does not fail the run.
+//
+// Run all benchmarks, or those whose names start with a prefix, from the root of the
+// repository:
+//
+//	make bench
+//	make bench BENCH=cost/start
+//
+// The whole run needs a quiet machine, 30 GB on a real disk, and about 40 minutes.
 package main
 
 import (
@@ -32,8 +45,8 @@ func benchmarks() []benchmark {
 	)
 }
 
-// peers are the processes that tamp's is measured against. The program becomes
-// one when its arguments are that name and a store's path.
+// peers holds the programs that the tamp binary is measured against. This program runs as
+// one of them when its arguments are that name and a store's path.
 var peers = map[string]func(ctx context.Context, path string) error{
 	pebblePeerSerial:   pebblePeer(false),
 	pebblePeerParallel: pebblePeer(true),
@@ -50,7 +63,8 @@ type bench struct {
 	inputs string
 }
 
-// input builds a store when a benchmark first asks for it.
+// input returns a function that builds a store when a benchmark first asks for it, and
+// returns the same store after that.
 func input[S any](name string, build func(ctx context.Context, path string) (*S, error)) func(context.Context, *bench) (*S, error) {
 	var built *S
 	return func(ctx context.Context, b *bench) (_ *S, err error) {
@@ -88,6 +102,8 @@ func main() {
 	}
 }
 
+// runAll runs the benchmarks whose names start with one of the prefixes, or all if there
+// is none.
 func runAll(ctx context.Context, tamp, scratch string, prefixes []string) error {
 	tamp, err := filepath.Abs(tamp)
 	if err != nil {

@@ -33,20 +33,22 @@ func treeBenchmarks() (all []benchmark) {
 	return all
 }
 
-// upserts is so many writes of 16-byte keys, drawn at random from as many, and
-// 100-byte values that compress to about two thirds.
+// upserts is a workload of that many writes. Its 16-byte keys are drawn at random from as
+// many keys, and its 100-byte values compress to about two thirds.
 type upserts int
 
-// Keys for odd n are never written.
+// fillKey sets key to the nth key. The keys for odd n are never written, so reads of them
+// miss.
 func fillKey(key []byte, n int) {
 	x := uint64(n) * 0x9e3779b97f4a7c15
 	binary.BigEndian.PutUint64(key, x^x>>29)
 	binary.BigEndian.PutUint64(key[8:], x*x)
 }
 
-// write gives a store one of parts equal shares, in batches of 100.
-func (u upserts) write(ctx context.Context, to keyValues, part, parts int) error {
-	random, batch := rand.New(rand.NewPCG(uint64(part), 0)), make([]row.Row, 100)
+// write divides the workload into equal parts, and writes one of them in batches of 100.
+func (u upserts) write(ctx context.Context, to keyValueStore, part, parts int) error {
+	random := rand.New(rand.NewPCG(uint64(part), 0))
+	batch := make([]row.Row, 100)
 	for i := range batch {
 		batch[i] = row.Row{Key: make([]byte, 16), Value: make([]byte, 100)}
 	}
@@ -72,19 +74,20 @@ type ingested struct {
 func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
 	side := func(open opener) func() (ingested, error) {
 		return func() (got ingested, err error) {
-			err = inFreshStore(b, open, func(s keyValues, counted *countingDisk) (err error) {
+			err = inFreshStore(b, open, func(s keyValueStore, counted *countingDisk) (err error) {
 				start := time.Now()
 				if err := errors.Join(u.write(ctx, s, 0, 1), s.settle(ctx)); err != nil {
 					return err
 				}
-				got.took, got.written = time.Since(start), counted.written.Load()
+				got.took = time.Since(start)
+				got.written = counted.written.Load()
 				got.hit, got.missed, err = u.read(s)
 				return err
 			})
 			return got, err
 		}
 	}
-	sides, err := inTurns(runs, func(all []ingested) ingested {
+	sides, err := runInTurns(runs, func(all []ingested) ingested {
 		return ingested{
 			written: medianBy(all, func(i ingested) int64 { return i.written }), took: medianBy(all, func(i ingested) time.Duration { return i.took }),
 			hit: medianBy(all, func(i ingested) time.Duration { return i.hit }), missed: medianBy(all, func(i ingested) time.Duration { return i.missed }),
@@ -109,15 +112,15 @@ func (u upserts) ingest(ctx context.Context, b *bench, runs int) error {
 
 // explainWritten shows how much of the tree's bytes its strategy decides.
 func (u upserts) explainWritten(ctx context.Context, b *bench, tree, peer int64) error {
-	written := func(option, value string, finish func(keyValues, context.Context) error) (n int64, err error) {
-		err = inFreshStore(b, treeWith(map[string]string{option: value}), func(s keyValues, counted *countingDisk) error {
+	written := func(option, value string, finish func(keyValueStore, context.Context) error) (n int64, err error) {
+		err = inFreshStore(b, treeWith(map[string]string{option: value}), func(s keyValueStore, counted *countingDisk) error {
 			defer func() { n = counted.written.Load() }()
 			return errors.Join(u.write(ctx, s, 0, 1), finish(s, ctx))
 		})
 		return n, err
 	}
-	flushed, errFlushed := written("write-only", "true", keyValues.flush)
-	lazier, errLazier := written("num-sorted-run.compaction-trigger", "20", keyValues.settle)
+	flushed, errFlushed := written("write-only", "true", keyValueStore.flush)
+	lazier, errLazier := written("num-sorted-run.compaction-trigger", "20", keyValueStore.settle)
 	if err := errors.Join(errFlushed, errLazier); err != nil {
 		return err
 	}
@@ -126,11 +129,12 @@ func (u upserts) explainWritten(ctx context.Context, b *bench, tree, peer int64)
 	return nil
 }
 
-// read times its second round, when the cache is warm. Nothing then waits for the
-// disk, so processor time is the same cost without the noise of a busy machine.
-func (u upserts) read(s keyValues) (hit, missed time.Duration, err error) {
+// read measures reads that hit and reads that miss, once the cache is warm. Nothing then
+// waits for the disk, so it measures processor time, which a busy machine disturbs less.
+func (u upserts) read(s keyValueStore) (hit, missed time.Duration, err error) {
 	const reads = 100_000
-	written, key := rand.New(rand.NewPCG(0, 0)), make([]byte, 16)
+	written := rand.New(rand.NewPCG(0, 0))
+	key := make([]byte, 16)
 	known := make([]int, 0, 2*reads)
 	for i := range int(u) {
 		if n := written.IntN(int(u)); i%(int(u)/cap(known)) == 0 {
@@ -143,7 +147,8 @@ func (u upserts) read(s keyValues) (hit, missed time.Duration, err error) {
 	written.Shuffle(len(known), func(i, j int) { known[i], known[j] = known[j], known[i] })
 	var took [2]time.Duration
 	for round := range 4 {
-		miss, start := round%2, processorTime()
+		miss := round % 2
+		start := processorTime()
 		for _, n := range known[round/2*reads:][:reads] {
 			fillKey(key, n+miss)
 			if found, err := s.has(key); err != nil || found == (miss == 1) {
@@ -159,7 +164,7 @@ func (u upserts) full(ctx context.Context, b *bench, runs int) error {
 	// The oldest run is at the bottom, as in a table that has been compacted before.
 	side := func(open opener) func() (time.Duration, error) {
 		return func() (took time.Duration, err error) {
-			err = inFreshStore(b, open, func(s keyValues, _ *countingDisk) (err error) {
+			err = inFreshStore(b, open, func(s keyValueStore, _ *countingDisk) (err error) {
 				for part := 0; part < 5 && err == nil; part++ {
 					err = errors.Join(u.write(ctx, s, part, 5), s.flush(ctx))
 					if part == 0 {
@@ -182,7 +187,7 @@ func (u upserts) full(ctx context.Context, b *bench, runs int) error {
 			"full-compaction.delta-commits": "2",
 		})
 	}
-	times, err := inTurns(runs, medianTime, side(manual("none")), side(manual("full-compaction")), side(pebbleWith(false)))
+	times, err := runInTurns(runs, medianTime, side(manual("none")), side(manual("full-compaction")), side(pebbleWith(false)))
 	if err != nil {
 		return err
 	}
@@ -191,18 +196,19 @@ func (u upserts) full(ctx context.Context, b *bench, runs int) error {
 	return nil
 }
 
-func (b *bench) reportFaster(work string, ours, theirs time.Duration, least float64) {
-	ratio := float64(theirs) / float64(ours)
-	b.report(work, fmt.Sprintf("%s, %.2f times as fast", against(ours, theirs), ratio), fmt.Sprint("at least ", least), ratio >= least)
+func (b *bench) reportFaster(work string, tampTime, peerTime time.Duration, least float64) {
+	ratio := float64(peerTime) / float64(tampTime)
+	b.report(work, fmt.Sprintf("%s, %.2f times as fast", formatComparison(tampTime, peerTime), ratio), fmt.Sprint("at least ", least), ratio >= least)
 }
 
-func (b *bench) reportSlower(work string, ours, theirs time.Duration, most float64) {
-	ratio := float64(ours) / float64(theirs)
-	b.report(work, fmt.Sprintf("%s, %.2f times as long", against(ours, theirs), ratio), fmt.Sprint("at most ", most), ratio <= most)
+func (b *bench) reportSlower(work string, tampTime, peerTime time.Duration, most float64) {
+	ratio := float64(tampTime) / float64(peerTime)
+	b.report(work, fmt.Sprintf("%s, %.2f times as long", formatComparison(tampTime, peerTime), ratio), fmt.Sprint("at most ", most), ratio <= most)
 }
 
-func inFreshStore(b *bench, open opener, use func(keyValues, *countingDisk) error) error {
-	path, counted := filepath.Join(b.dir, "store"), newCountingDisk()
+func inFreshStore(b *bench, open opener, use func(keyValueStore, *countingDisk) error) error {
+	path := filepath.Join(b.dir, "store")
+	counted := newCountingDisk()
 	s, err := open(path, counted)
 	if err != nil {
 		return err

@@ -16,8 +16,8 @@ import (
 	"github.com/tamp/tamp/pkg/row"
 )
 
-// keyValues is a merge tree, or its peer.
-type keyValues interface {
+// keyValueStore is a merge tree, or its peer.
+type keyValueStore interface {
 	write(context.Context, []row.Row) error
 	flush(context.Context) error
 	// settle flushes, and waits until no compaction is due.
@@ -27,13 +27,14 @@ type keyValues interface {
 	Close() error
 }
 
-type opener func(path string, disk vfs.FS) (keyValues, error)
+type opener func(path string, disk vfs.FS) (keyValueStore, error)
 
 type treeKeys struct{ *mergetree.Tree }
 
 func treeWith(more map[string]string) opener {
-	return func(path string, disk vfs.FS) (keyValues, error) {
-		options, cache := map[string]string{"write-buffer-size": fmt.Sprint(treeBuffer)}, pebble.NewCache(treeCache)
+	return func(path string, disk vfs.FS) (keyValueStore, error) {
+		options := map[string]string{"write-buffer-size": fmt.Sprint(treeBuffer)}
+		cache := pebble.NewCache(treeCache)
 		defer cache.Unref()
 		maps.Copy(options, more)
 		tree, err := mergetree.Open(path, mergetree.Config{Options: options, FS: disk, Cache: cache})
@@ -71,16 +72,18 @@ type pebbleKeys struct{ *pebble.DB }
 
 // pebbleWith opens a store that compacts by itself, or else one in which each flush is a run.
 func pebbleWith(automatic bool) opener {
-	return func(path string, disk vfs.FS) (keyValues, error) {
+	return func(path string, disk vfs.FS) (keyValueStore, error) {
 		options := &pebble.Options{
 			FS: disk, DisableWAL: true, MemTableSize: treeBuffer, CacheSize: treeCache,
-			FormatMajorVersion: pebble.FormatNewest, Logger: quietLog{pebble.DefaultLogger},
+			FormatMajorVersion: pebble.FormatNewest, Logger: quietLogger{pebble.DefaultLogger},
 		}
 		for i := range options.Levels {
 			options.Levels[i].FilterPolicy = bloom.FilterPolicy(10)
 		}
 		if !automatic {
-			options.DisableAutomaticCompactions, options.MemTableSize, options.L0StopWritesThreshold = true, 1<<30, 1000
+			options.DisableAutomaticCompactions = true
+			options.MemTableSize = 1 << 30
+			options.L0StopWritesThreshold = 1000
 		}
 		db, err := pebble.Open(path, options)
 		return pebbleKeys{db}, err

@@ -11,18 +11,18 @@ import (
 
 func pebbleBenchmarks() (all []benchmark) {
 	for _, scale := range []pebbleScale{{"300MB", 300e6, 8 << 20, 7}, {"3GB", 3e9, 16 << 20, 1}} {
-		littered := func(name string, garbage litter) func(context.Context, *bench) (*pebbleStore, error) {
+		littered := func(name string, garbage garbageMaker) func(context.Context, *bench) (*pebbleStore, error) {
 			return input(name+scale.name, func(ctx context.Context, dir string) (*pebbleStore, error) {
 				return buildPebble(ctx, dir, scale, garbage)
 			})
 		}
-		everywhere := littered("everywhere", litterEverywhere)
+		everywhere := littered("everywhere", garbageEverywhere)
 		rows := []struct {
 			name  string
 			store func(context.Context, *bench) (*pebbleStore, error)
 			run   func(context.Context, *bench, *pebbleStore) error
 		}{
-			{"tenth", littered("tenth", litterTenth), pebbleTenth},
+			{"tenth", littered("tenth", garbageInATenth), pebbleTenth},
 			{"everywhere", everywhere, pebbleEverywhere},
 			{"writer", everywhere, pebbleWriter},
 			{"cancel", everywhere, pebbleCancel},
@@ -61,7 +61,7 @@ func pebbleEverywhere(ctx context.Context, b *bench, s *pebbleStore) error {
 		b.reportFreed(work, tamp, peer)
 		b.reportPeak(work, tamp, peer, s.size)
 	}
-	costs, err := inTurns(s.runs, medianCost, s.whileOpen(ctx, byAttach(store.Request{}), 0), s.whileOpen(ctx, byPebble(true), 0))
+	costs, err := runInTurns(s.runs, medianCost, s.whileOpen(ctx, byAttach(store.Request{}), 0), s.whileOpen(ctx, byPebble(true), 0))
 	if err != nil {
 		return err
 	}
@@ -75,7 +75,7 @@ func pebbleEverywhere(ctx context.Context, b *bench, s *pebbleStore) error {
 
 func pebbleWriter(ctx context.Context, b *bench, s *pebbleStore) error {
 	const writes = 5000
-	costs, err := inTurns(s.runs, medianCost, s.whileOpen(ctx, byAttach(store.Request{}), writes), s.whileOpen(ctx, byPebble(true), writes))
+	costs, err := runInTurns(s.runs, medianCost, s.whileOpen(ctx, byAttach(store.Request{}), writes), s.whileOpen(ctx, byPebble(true), writes))
 	if err != nil {
 		return err
 	}
@@ -91,7 +91,7 @@ func pebbleProcesses(ctx context.Context, b *bench, s *pebbleStore) (tamp, peer 
 	if err != nil {
 		return tamp, peer, err
 	}
-	costs, err := inTurns(s.runs, medianCost,
+	costs, err := runInTurns(s.runs, medianCost,
 		s.asProcess(ctx, b.tamp, "compact"), s.asProcess(ctx, self, pebblePeerSerial), s.asProcess(ctx, self, pebblePeerParallel))
 	if err != nil {
 		return tamp, peer, err

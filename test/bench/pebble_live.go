@@ -14,9 +14,9 @@ import (
 
 func pebbleCancel(ctx context.Context, b *bench, s *pebbleStore) error {
 	attach := byAttach(store.Request{})
-	times, err := inTurns(s.runs, func(runs []time.Duration) time.Duration { return quantile(runs, 0.5).Round(time.Millisecond) },
-		s.untilIdle(ctx, attach.withPrepare()), s.untilIdle(ctx, attach), s.longestStep(ctx),
-		s.untilIdle(ctx, byPebble(false)), s.untilIdle(ctx, byPebble(true)))
+	times, err := runInTurns(s.runs, func(runs []time.Duration) time.Duration { return quantile(runs, 0.5).Round(time.Millisecond) },
+		s.timeCancellation(ctx, attach.withPrepare()), s.timeCancellation(ctx, attach), s.longestStep(ctx),
+		s.timeCancellation(ctx, byPebble(false)), s.timeCancellation(ctx, byPebble(true)))
 	if err != nil {
 		return err
 	}
@@ -27,16 +27,17 @@ func pebbleCancel(ctx context.Context, b *bench, s *pebbleStore) error {
 	return nil
 }
 
-// manualOnly leaves Pebble no work of its own, which would pass for a side's.
+// manualOnly returns options without automatic compactions, whose work would be counted as
+// a side's.
 func manualOnly() *pebble.Options {
 	opts := pebbleOptions()
 	opts.DisableAutomaticCompactions = true
 	return opts
 }
 
-// untilIdle cancels a side in mid-compaction, once it has written a twentieth
-// of the store's size, and waits until it has returned and Pebble rests.
-func (s *pebbleStore) untilIdle(ctx context.Context, side pebbleSide) func() (time.Duration, error) {
+// timeCancellation cancels a side once it has written a twentieth of the store's size, and
+// measures the time until it has returned and Pebble is idle.
+func (s *pebbleStore) timeCancellation(ctx context.Context, side pebbleSide) func() (time.Duration, error) {
 	return func() (took time.Duration, err error) {
 		err = s.withCopy(func(dir string) error {
 			return s.open(dir, side, manualOnly(), func(o openPebble) error {
@@ -69,7 +70,7 @@ func (s *pebbleStore) untilIdle(ctx context.Context, side pebbleSide) func() (ti
 	}
 }
 
-// longestStep is the longest compaction of a whole job.
+// longestStep measures the longest single compaction of a whole job.
 func (s *pebbleStore) longestStep(ctx context.Context) func() (time.Duration, error) {
 	return func() (longest time.Duration, err error) {
 		opts := manualOnly()
@@ -97,7 +98,7 @@ func pebbleLatency(ctx context.Context, b *bench, s *pebbleStore) error {
 	rest := pebbleSide{compact: func(ctx context.Context, _ *pebble.DB, _ *pebble.Options) error {
 		return wait.Sleep(ctx, 3*time.Second)
 	}}
-	p99, err := inTurns(s.runs, medianP99,
+	p99, err := runInTurns(s.runs, medianP99,
 		s.foreground(ctx, rest, manualOnly),
 		s.foreground(ctx, byPebble(false), pebbleOptions),
 		s.foreground(ctx, byPebble(true), pebbleOptions),
@@ -123,7 +124,8 @@ func (s *pebbleStore) foreground(ctx context.Context, side pebbleSide, options f
 	return func() (p99 pebbleP99, err error) {
 		err = s.withCopy(func(dir string) error {
 			return s.open(dir, side, options(), func(o openPebble) error {
-				reader, writer := pebbleRandom(4), pebbleRandom(5)
+				reader := pebbleRandom(4)
+				writer := pebbleRandom(5)
 				stopReads := timeCalls(&p99.read, func() error {
 					_, value, err := o.db.Get(pebbleKey(reader.IntN(s.keys()) | 1)) // the odd keys live
 					if err != nil {
@@ -141,10 +143,11 @@ func (s *pebbleStore) foreground(ctx context.Context, side pebbleSide, options f
 	}
 }
 
-// timeCalls repeats call until stop, which sets p99.
+// timeCalls repeats call until stop is called, which sets p99 to the 99th percentile of
+// its times.
 func timeCalls(p99 *time.Duration, call func() error) (stop func() error) {
 	var times []time.Duration
-	stopCalls := every(time.Millisecond, func() error {
+	stopCalls := repeatEvery(time.Millisecond, func() error {
 		start := time.Now()
 		err := call()
 		times = append(times, time.Since(start))

@@ -75,7 +75,7 @@ type openPebble struct {
 	compact func(context.Context) error
 }
 
-// open lends the copy in dir, with its garbage still there.
+// open opens the copy in dir, with its garbage still there, and calls use with it.
 func (s *pebbleStore) open(dir string, side pebbleSide, opts *pebble.Options, use func(openPebble) error) error {
 	if side.prepared {
 		opts = lsm.Prepare(opts)
@@ -100,16 +100,17 @@ func compactedBytes(db *pebble.DB) int64 {
 	return total
 }
 
-// pebbleCost is what one compaction took and gave.
+// pebbleCost holds the figures of one compaction.
 type pebbleCost struct {
 	time                 time.Duration
 	written, freed, peak int64
 }
 
-// costOf runs work on a copy. It adds what the directory shows to work's figures.
+// costOf runs work on a copy of the store, and adds the sizes of the copy's directory to
+// the figures that work sets.
 func (s *pebbleStore) costOf(work func(dir string, cost *pebbleCost) error) (cost pebbleCost, err error) {
 	err = s.withCopy(func(dir string) error {
-		stop := every(10*time.Millisecond, func() error {
+		stop := repeatEvery(10*time.Millisecond, func() error {
 			cost.peak = max(cost.peak, directorySize(dir)-s.size)
 			return nil
 		})
@@ -128,31 +129,35 @@ func (s *pebbleStore) asProcess(ctx context.Context, program, command string) fu
 			if err != nil {
 				return err
 			}
-			took, output, err := timed(ctx, program, command, dir)
+			took, output, err := timeProcess(ctx, program, command, dir)
 			if err != nil {
 				return err
 			}
 			after, err := writtenWithChildren()
-			cost.time, cost.written = took, after-before-int64(len(output))
+			cost.time = took
+			cost.written = after - before - int64(len(output))
 			return err
 		})
 	}
 }
 
-// whileOpen measures a side while so many random keys a second are overwritten.
+// whileOpen measures a side while writesPerSecond random keys are overwritten each second.
 func (s *pebbleStore) whileOpen(ctx context.Context, side pebbleSide, writesPerSecond int) func() (pebbleCost, error) {
 	return func() (pebbleCost, error) {
 		return s.costOf(func(dir string, cost *pebbleCost) error {
 			return s.open(dir, side, pebbleOptions(), func(o openPebble) error {
-				random, start, done := pebbleRandom(3), time.Now(), 0
-				stop := every(10*time.Millisecond, func() error {
-					// It catches up, so that a side gains nothing by starving it.
+				random := pebbleRandom(3)
+				start := time.Now()
+				done := 0
+				stop := repeatEvery(10*time.Millisecond, func() error {
+					// The writer makes up for lost time, so that a side gains nothing by starving it.
 					due := int(time.Since(start).Seconds()*float64(writesPerSecond)) - done
 					done += due
 					return overwrite(ctx, o.db, random, s.keys(), due)
 				})
 				err := o.compact(ctx)
-				cost.time, cost.written = time.Since(start), compactedBytes(o.db)
+				cost.time = time.Since(start)
+				cost.written = compactedBytes(o.db)
 				return errors.Join(err, stop())
 			})
 		})
@@ -170,9 +175,10 @@ func writtenWithChildren() (written int64, err error) {
 	return written, nil
 }
 
-// every calls step now and at each interval, until it fails or stop is called.
-func every(interval time.Duration, step func() error) (stop func() error) {
-	stopped, result := make(chan struct{}), make(chan error, 1)
+// repeatEvery calls step now and at each interval, until it fails or stop is called.
+func repeatEvery(interval time.Duration, step func() error) (stop func() error) {
+	stopped := make(chan struct{})
+	result := make(chan error, 1)
 	go func() {
 		defer close(result)
 		ticker := time.NewTicker(interval)
@@ -195,9 +201,9 @@ func every(interval time.Duration, step func() error) (stop func() error) {
 	}
 }
 
-// inTurns runs the sides in turns, so that a change in the machine's load hits
-// all alike, and sums up the runs of each.
-func inTurns[T any](runs int, sumUp func([]T) T, sides ...func() (T, error)) ([]T, error) {
+// runInTurns runs the sides in turns, so that a change in the machine's load affects all
+// alike. It returns a summary of the runs of each side.
+func runInTurns[T any](runs int, summarize func([]T) T, sides ...func() (T, error)) ([]T, error) {
 	samples := make([][]T, len(sides))
 	for range runs {
 		for i, side := range sides {
@@ -210,7 +216,7 @@ func inTurns[T any](runs int, sumUp func([]T) T, sides ...func() (T, error)) ([]
 	}
 	results := make([]T, len(sides))
 	for i := range results {
-		results[i] = sumUp(samples[i])
+		results[i] = summarize(samples[i])
 	}
 	return results, nil
 }

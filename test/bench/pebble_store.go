@@ -27,10 +27,10 @@ type pebbleScale struct {
 
 func (s pebbleScale) keys() int { return int(s.bytes / pebbleEntrySize) }
 
-// pebbleOptions are an ordinary owner's.
+// pebbleOptions returns the options that an ordinary owner would use.
 func pebbleOptions() *pebble.Options {
 	opts := &pebble.Options{
-		Logger:                     quietLog{pebble.DefaultLogger},
+		Logger:                     quietLogger{pebble.DefaultLogger},
 		CompactionConcurrencyRange: func() (int, int) { return 2, 2 },
 	}
 	for i := range opts.Levels {
@@ -76,12 +76,12 @@ func overwrite(ctx context.Context, db *pebble.DB, random *rand.Rand, keys, n in
 	})
 }
 
-// litter leaves garbage in a store.
-type litter func(ctx context.Context, db *pebble.DB, keys int) error
+// garbageMaker writes garbage into a store.
+type garbageMaker func(ctx context.Context, db *pebble.DB, keys int) error
 
-// litterTenth deletes or overwrites every key in a tenth of the range. Of the
+// garbageInATenth deletes or overwrites every key in a tenth of the range. Of the
 // scattered writes that follow, half stay in L0 and half in the WAL.
-func litterTenth(ctx context.Context, db *pebble.DB, keys int) error {
+func garbageInATenth(ctx context.Context, db *pebble.DB, keys int) error {
 	const scattered = 2000
 	random := pebbleRandom(2)
 	return errors.Join(
@@ -99,7 +99,7 @@ func litterTenth(ctx context.Context, db *pebble.DB, keys int) error {
 	)
 }
 
-func litterEverywhere(ctx context.Context, db *pebble.DB, keys int) error {
+func garbageEverywhere(ctx context.Context, db *pebble.DB, keys int) error {
 	return errors.Join(
 		writeEach(ctx, db, keys/2, func(batch *pebble.Batch, i int) error { return batch.Delete(pebbleKey(2*i), nil) }),
 		db.Flush(),
@@ -114,7 +114,7 @@ type pebbleStore struct {
 	size, tables int64
 }
 
-func buildPebble(ctx context.Context, dir string, scale pebbleScale, garbage litter) (*pebbleStore, error) {
+func buildPebble(ctx context.Context, dir string, scale pebbleScale, garbage garbageMaker) (*pebbleStore, error) {
 	s := &pebbleStore{pebbleScale: scale, dir: dir}
 	if err := s.fill(ctx); err != nil {
 		return nil, err
@@ -131,14 +131,17 @@ func buildPebble(ctx context.Context, dir string, scale pebbleScale, garbage lit
 		err = errors.Join(err, errors.New("a compaction ran while the garbage was written"))
 	}
 	err = errors.Join(err, db.Close())
-	s.size, s.tables = directorySize(dir), metrics.Total().TablesSize
+	s.size = directorySize(dir)
+	s.tables = metrics.Total().TablesSize
 	return s, err
 }
 
 // fill writes every key in order, and settles all of them in the bottom level.
 func (s *pebbleStore) fill(ctx context.Context) error {
 	opts := pebbleOptions()
-	opts.DisableAutomaticCompactions, opts.DisableWAL, opts.MemTableSize = true, true, 64<<20
+	opts.DisableAutomaticCompactions = true
+	opts.DisableWAL = true
+	opts.MemTableSize = 64 << 20
 	for i := range opts.TargetFileSizes {
 		opts.TargetFileSizes[i] = s.tableSize
 	}
@@ -154,7 +157,8 @@ func (s *pebbleStore) fill(ctx context.Context) error {
 	)
 }
 
-// withCopy lends a fresh copy. Tables never change, so they are linked.
+// withCopy calls use with a fresh copy of the store. The sstables are linked, because they
+// never change.
 func (s *pebbleStore) withCopy(use func(dir string) error) (err error) {
 	dir := s.dir + "-copy"
 	entries, err := os.ReadDir(s.dir)
@@ -163,7 +167,8 @@ func (s *pebbleStore) withCopy(use func(dir string) error) (err error) {
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
 	for _, entry := range entries {
-		from, to := filepath.Join(s.dir, entry.Name()), filepath.Join(dir, entry.Name())
+		from := filepath.Join(s.dir, entry.Name())
+		to := filepath.Join(dir, entry.Name())
 		if filepath.Ext(from) == ".sst" {
 			err = os.Link(from, to)
 		} else {
@@ -192,7 +197,7 @@ func (s *pebbleStore) checkGarbage(db *pebble.DB) error {
 func directorySize(dir string) (total int64) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil { // files come and go
+		if info, err := entry.Info(); err == nil { // A file may have been deleted since the listing.
 			total += info.Size()
 		}
 	}

@@ -14,8 +14,8 @@ import (
 	"time"
 )
 
-// timed runs a whole process, and gives its wall time and its standard output.
-func timed(ctx context.Context, program string, args ...string) (time.Duration, []byte, error) {
+// timeProcess runs a process, and returns its wall time and its standard output.
+func timeProcess(ctx context.Context, program string, args ...string) (time.Duration, []byte, error) {
 	var stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stderr = &stderr
@@ -27,12 +27,13 @@ func timed(ctx context.Context, program string, args ...string) (time.Duration, 
 	return time.Since(start), out, err
 }
 
-// peakMemory runs a process, and gives the most memory that it and its children
-// held at once.
+// peakMemory runs a process, and returns the most memory that it and its children held at
+// once.
 func peakMemory(ctx context.Context, program string, args ...string) (int64, error) {
 	var output bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Stdout, cmd.Stderr = &output, &output
+	cmd.Stdout = &output
+	cmd.Stderr = &output
 	if err := cmd.Start(); err != nil {
 		return 0, err
 	}
@@ -50,7 +51,8 @@ func peakMemory(ctx context.Context, program string, args ...string) (int64, err
 
 // watchMemory samples a process until the returned function is called.
 func watchMemory(pid int) (peak func() int64) {
-	stop, result := make(chan struct{}), make(chan int64)
+	stop := make(chan struct{})
+	result := make(chan int64)
 	go func() {
 		var most int64
 		for {
@@ -69,8 +71,8 @@ func watchMemory(pid int) (peak func() int64) {
 	}
 }
 
-// anonymousMemory is what a process and its children have resident, mapped
-// files aside. The heap is part of it. A process that has gone has none.
+// anonymousMemory returns the resident memory of a process and its children, which
+// includes the heap but not mapped files. It is 0 for a process that has ended.
 func anonymousMemory(pid string) (total int64) {
 	status, _ := os.ReadFile(filepath.Join("/proc", pid, "status"))
 	if _, rest, found := strings.Cut(string(status), "RssAnon:"); found {
@@ -92,7 +94,7 @@ func childrenOf(pid string) (children []string) {
 	return children
 }
 
-// quantile sorts times, and gives the one that a share q of them do not exceed.
+// quantile sorts times, and returns the one that a share q of them do not exceed.
 func quantile(times []time.Duration, q float64) time.Duration {
 	slices.Sort(times)
 	return times[min(int(q*float64(len(times))), len(times)-1)]

@@ -26,7 +26,7 @@ func serviceBenchmarks() []benchmark {
 	return []benchmark{{"services/rate", serviceRate}, {"services/scale", serviceScale}}
 }
 
-// idleStore has nothing to do.
+// idleStore is a store whose jobs end at once, so that only the services are measured.
 type idleStore struct{}
 
 func (idleStore) Compact(context.Context, store.Request) (store.Result, error) {
@@ -37,22 +37,22 @@ func (idleStore) Estimate(context.Context, store.Request) (store.Estimate, error
 	return store.Estimate{}, nil
 }
 
-// cluster is one NATS server that syncs every write, and executors, in this
-// process, with the planner and the tracker as processes of their own.
+// cluster is one NATS server that syncs every write, and its services. The server and the
+// executors run in this process. The planner and the tracker are processes of their own.
 type cluster struct {
 	ctx    context.Context
 	tamp   string
 	url    string
 	nc     *nats.Conn
 	client *client.Client
-	// undo runs last to first.
-	undo []func()
+	// cleanups run in reverse order.
+	cleanups []func()
 
 	planner, tracker *service
 }
 
 type service struct {
-	// stop ends it, and gives its peak memory.
+	// stop ends the process, and returns its peak memory.
 	stop func() int64
 }
 
@@ -64,8 +64,8 @@ func withCluster(ctx context.Context, b *bench, executors, buckets int, use func
 	defer server.Close()
 	c := &cluster{ctx: ctx, tamp: b.tamp, url: server.URL()}
 	defer func() {
-		for i := len(c.undo) - 1; i >= 0; i-- {
-			c.undo[i]()
+		for i := len(c.cleanups) - 1; i >= 0; i-- {
+			c.cleanups[i]()
 		}
 	}()
 	if c.nc, err = c.connect(); err != nil {
@@ -89,7 +89,7 @@ func withCluster(ctx context.Context, b *bench, executors, buckets int, use func
 func (c *cluster) connect() (*nats.Conn, error) {
 	nc, err := nats.Connect(c.url)
 	if err == nil {
-		c.undo = append(c.undo, nc.Close)
+		c.cleanups = append(c.cleanups, nc.Close)
 	}
 	return nc, err
 }
@@ -101,11 +101,11 @@ func (c *cluster) serve(role string) (*service, error) {
 	}
 	peak := watchMemory(cmd.Process.Pid)
 	s := &service{stop: sync.OnceValue(func() int64 {
-		_ = cmd.Process.Signal(syscall.SIGTERM) // it may have ended
+		_ = cmd.Process.Signal(syscall.SIGTERM) // The process may have ended already.
 		_ = cmd.Wait()
 		return peak()
 	})}
-	c.undo = append(c.undo, func() { s.stop() })
+	c.cleanups = append(c.cleanups, func() { s.stop() })
 	return s, nil
 }
 
@@ -123,13 +123,13 @@ func (c *cluster) addExecutor(name string, stores int) error {
 	}
 	ctx, cancel := context.WithCancel(c.ctx)
 	var running sync.WaitGroup
-	running.Go(func() { _ = e.Run(ctx) }) // WaitReady reports a failure
-	c.undo = append(c.undo, running.Wait, cancel)
+	running.Go(func() { _ = e.Run(ctx) }) // WaitReady reports a failure.
+	c.cleanups = append(c.cleanups, running.Wait, cancel)
 	return e.WaitReady(ctx)
 }
 
-// operation runs one over the cluster. It reads the record four times a second,
-// as a watcher's own cost is not what is measured.
+// operation runs an operation over the whole cluster, and returns its time. It polls the
+// record four times a second, to keep the cost of a watcher out of the measurement.
 func (c *cluster) operation(each func(messages.Operation) error) (time.Duration, error) {
 	op, err := c.client.Compact(c.ctx, messages.CompactRequest{Scope: messages.Scope{Cluster: true}})
 	for err == nil && !op.State.Terminal() {
@@ -156,11 +156,13 @@ func serviceRate(ctx context.Context, b *bench) error {
 				return err
 			}
 		}
-		ours, theirs := quantile(tamp[:], 0.5), quantile(bare[:], 0.5)
-		rate, ratio := buckets/ours.Seconds(), float64(ours)/float64(theirs)
+		tampTime := quantile(tamp[:], 0.5)
+		peerTime := quantile(bare[:], 0.5)
+		rate := buckets / tampTime.Seconds()
+		ratio := float64(tampTime) / float64(peerTime)
 		b.report("one executor", fmt.Sprintf("%.0f buckets a second", rate), "at least 50", rate >= 50)
 		b.report("a bucket", fmt.Sprintf("%v against %v of bare round trips, %.2f times as much",
-			(ours/buckets).Round(time.Microsecond), (theirs/buckets).Round(time.Microsecond), ratio), "at most 1.5", ratio <= 1.5)
+			(tampTime/buckets).Round(time.Microsecond), (peerTime/buckets).Round(time.Microsecond), ratio), "at most 1.5", ratio <= 1.5)
 		return nil
 	})
 }
@@ -180,7 +182,8 @@ func (c *cluster) bareRoundTrips(n int) (time.Duration, error) {
 	if err := errors.Join(errWork, errEvents, errQueue, errRecords); err != nil {
 		return 0, err
 	}
-	message, start := make([]byte, 200), time.Now()
+	message := make([]byte, 200)
+	start := time.Now()
 	revision, err := records.Put(c.ctx, "record", message)
 	for i := 0; i < n && err == nil; i++ {
 		var work jetstream.Msg
@@ -246,7 +249,8 @@ func (s *scaleCost) measure(c *cluster) error {
 	}
 	largest.Lock()
 	defer largest.Unlock()
-	s.planner, s.tracker = max(s.planner, c.planner.stop()), c.tracker.stop()
+	s.planner = max(s.planner, c.planner.stop())
+	s.tracker = c.tracker.stop()
 	return err
 }
 

@@ -51,7 +51,8 @@ type hostedTable struct {
 	executors map[string]*exec.Cmd
 }
 
-// run does without withCluster, whose sampling of memory would take a third of a core.
+// run sets up the table, and calls use with it. It avoids withCluster, whose sampling of
+// memory would take a third of a core.
 func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) error) error {
 	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, fmt.Sprint("nats", s.executors))})
 	if err != nil {
@@ -63,8 +64,8 @@ func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) er
 		data:    filepath.Join(b.dir, "data"), executors: map[string]*exec.Cmd{},
 	}
 	defer func() {
-		for _, undo := range slices.Backward(h.undo) {
-			undo()
+		for _, cleanup := range slices.Backward(h.cleanups) {
+			cleanup()
 		}
 	}()
 	if err := h.startServices(s); err != nil {
@@ -109,8 +110,8 @@ func (h *hostedTable) start(args ...string) (*exec.Cmd, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	h.undo = append(h.undo, func() {
-		_ = cmd.Process.Kill() // it may have ended
+	h.cleanups = append(h.cleanups, func() {
+		_ = cmd.Process.Kill() // The process may have ended already.
 		_ = cmd.Wait()
 	})
 	return cmd, nil
@@ -141,17 +142,18 @@ func tableKey(n int) string { return fmt.Sprintf("%016x", uint64(n)*0x9e3779b97f
 
 // tableRows makes the nth write, of documents that have size bytes and hardly compress.
 func tableRows(n, size int) []messages.Row {
-	rows, noise := make([]messages.Row, rowsPerWrite), make([]byte, size)
+	rows := make([]messages.Row, rowsPerWrite)
+	noise := make([]byte, size)
 	for i := range rows {
-		_, _ = rand.Read(noise) // which never fails
+		_, _ = rand.Read(noise) // It never fails.
 		value := base64.RawURLEncoding.AppendEncode([]byte(`{"text":"`), noise)
 		rows[i] = messages.Row{Key: tableKey(n*rowsPerWrite + i), Value: append(value[:size-2], `"}`...)}
 	}
 	return rows
 }
 
-// inFlight does n things, four at a time.
-func inFlight(n int, do func(i int) error) (time.Duration, error) {
+// runFourAtATime calls do n times, four at a time, and returns how long that took.
+func runFourAtATime(n int, do func(i int) error) (time.Duration, error) {
 	var group errgroup.Group
 	group.SetLimit(4)
 	start := time.Now()
@@ -164,7 +166,7 @@ func inFlight(n int, do func(i int) error) (time.Duration, error) {
 
 // fill makes the writes from first up to end.
 func (h *hostedTable) fill(first, end int) error {
-	_, err := inFlight(end-first, func(i int) error {
+	_, err := runFourAtATime(end-first, func(i int) error {
 		_, err := h.table.Write(h.ctx, tableRows(first+i, documentSize)...)
 		return err
 	})
@@ -191,8 +193,14 @@ func tableRead(ctx context.Context, b *bench) error {
 		for i := range reads {
 			for side, trip := range []func() error{
 				func() error { return h.find(tableKey(i * (writes * rowsPerWrite / reads))) },
-				func() error { _, err := h.js.Publish(ctx, "bare.stored", message); return err },
-				func() error { _, err := h.nc.RequestWithContext(ctx, "bare.echo", message); return err },
+				func() error {
+					_, err := h.js.Publish(ctx, "bare.stored", message)
+					return err
+				},
+				func() error {
+					_, err := h.nc.RequestWithContext(ctx, "bare.echo", message)
+					return err
+				},
 			} {
 				start := time.Now()
 				if err := trip(); err != nil {
@@ -202,10 +210,12 @@ func tableRead(ctx context.Context, b *bench) error {
 			}
 		}
 		median := func(side int) time.Duration { return quantile(times[side][:], 0.5).Round(time.Microsecond) }
-		ours, stored, core := median(0), median(1), median(2)
-		ratio := float64(ours) / float64(stored)
+		tampTime := median(0)
+		stored := median(1)
+		core := median(2)
+		ratio := float64(tampTime) / float64(stored)
 		b.report("a point read", fmt.Sprintf("%v, which is %.1f JetStream round trips of %v, or %.1f core NATS requests of %v",
-			ours, ratio, stored, float64(ours)/float64(core), core), "at most 4 JetStream round trips", ratio <= 4)
+			tampTime, ratio, stored, float64(tampTime)/float64(core), core), "at most 4 JetStream round trips", ratio <= 4)
 		return nil
 	})
 }
@@ -215,7 +225,7 @@ func (h *hostedTable) echo(subject string) error {
 	if err != nil {
 		return err
 	}
-	_, err = nc.Subscribe(subject, func(msg *nats.Msg) { _ = msg.Respond(msg.Data) }) // a failure shows as no reply
+	_, err = nc.Subscribe(subject, func(msg *nats.Msg) { _ = msg.Respond(msg.Data) }) // A failure shows as a missing reply.
 	return errors.Join(err, nc.Flush())
 }
 
@@ -234,15 +244,17 @@ func tableFailover(ctx context.Context, b *bench) error {
 		if err := errors.Join(h.find(key), h.awaitRenewal(bucket.Leader)); err != nil {
 			return err
 		}
-		start, leader := time.Now(), h.executors[bucket.Leader]
+		start := time.Now()
+		leader := h.executors[bucket.Leader]
 		if err := leader.Process.Kill(); err != nil {
 			return err
 		}
-		_ = leader.Wait() // which reports the kill
+		_ = leader.Wait() // The error only reports the kill.
 		if err := h.find(key); err != nil {
 			return err
 		}
-		took, limit := time.Since(start), lease.DefaultTTL+5*time.Second
+		took := time.Since(start)
+		limit := lease.DefaultTTL + 5*time.Second
 		b.report("from kill -9 of a leader to its bucket's answer",
 			fmt.Sprintf("%v, with the download of %s", took.Round(10*time.Millisecond), humanize.Bytes(uint64(bucket.Bytes))),
 			fmt.Sprintf("%v, the lease plus 5s", limit), took <= limit)

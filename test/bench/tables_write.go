@@ -44,7 +44,8 @@ func writeRates(ctx context.Context, b *bench, executors int) (got rates, err er
 		var tamp, committed, bare [runs]time.Duration
 		var bytes int
 		for run := range runs {
-			rows, batches := make([][]messages.Row, writes), make([][]catalog.Batch, writes)
+			rows := make([][]messages.Row, writes)
+			batches := make([][]catalog.Batch, writes)
 			for i := range rows {
 				rows[i] = tableRows(run*writes+i, documentSize)
 				batches[i] = h.batchesOf(rows[i])
@@ -53,14 +54,14 @@ func writeRates(ctx context.Context, b *bench, executors int) (got rates, err er
 				}
 			}
 			var errBare, errTamp error
-			bare[run], errBare = inFlight(writes, func(i int) error { return h.publishBare(batches[i]) })
+			bare[run], errBare = runFourAtATime(writes, func(i int) error { return h.publishBare(batches[i]) })
 			start := time.Now()
-			tamp[run], errTamp = inFlight(writes, func(i int) error {
+			tamp[run], errTamp = runFourAtATime(writes, func(i int) error {
 				_, err := h.table.Write(ctx, rows[i]...)
 				return err
 			})
 			err := errors.Join(errBare, errTamp)
-			if executors > 0 { // this also leaves the executor idle for the next bare run
+			if executors > 0 { // This also leaves the executor idle for the next bare run.
 				err = errors.Join(err, h.commit(""))
 			}
 			if err != nil {
@@ -132,7 +133,7 @@ func tableSnapshot(ctx context.Context, b *bench) error {
 	})
 }
 
-// localFile is one version of a file of an executor's.
+// localFile is one version of a file in an executor's directory.
 type localFile struct {
 	path          string
 	size, changed int64
@@ -162,7 +163,7 @@ func tableMemory(ctx context.Context, b *bench) error {
 	}
 	return setup.run(ctx, b, func(h *hostedTable) error {
 		peak := watchMemory(h.executors["executor-0"].Process.Pid)
-		_, err := inFlight(writes, func(i int) error {
+		_, err := runFourAtATime(writes, func(i int) error {
 			var rows []messages.Row
 			for part := range joined {
 				rows = append(rows, tableRows(i*joined+part, size)...)
@@ -172,8 +173,9 @@ func tableMemory(ctx context.Context, b *bench) error {
 		})
 		err = errors.Join(err, h.commit(""))
 		rows := 0
-		for _, errScan := range h.table.Scan(ctx, client.ScanOptions{}) { // which fills the cache too
-			rows, err = rows+1, errors.Join(err, errScan)
+		for _, errScan := range h.table.Scan(ctx, client.ScanOptions{}) { // The scan also fills the cache.
+			rows = rows + 1
+			err = errors.Join(err, errScan)
 		}
 		most := peak()
 		switch {
