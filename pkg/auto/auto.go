@@ -6,7 +6,6 @@ import (
 	"errors"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"go.opentelemetry.io/otel/metric"
@@ -14,16 +13,8 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const (
-	// DefaultCheck is the default of Config.Check.
-	DefaultCheck = time.Minute
-	// estimateGapFactor is the gap between two estimates, as a multiple of the time that
-	// the first took. It keeps estimates to 1% of the time.
-	estimateGapFactor = 99
-	// snapshotDelay is how long the snapshot trigger waits, because raft truncates its log
-	// only after it has stored the snapshot.
-	snapshotDelay = time.Second
-)
+// DefaultCheck is the default of Config.Check.
+const DefaultCheck = time.Minute
 
 // Config sets up a Store. The zero Config uses DefaultGate, and reports no logs or metrics.
 type Config struct {
@@ -36,8 +27,22 @@ type Config struct {
 	Check time.Duration
 	// Gate decides whether an automatic trigger compacts. nil means DefaultGate.
 	Gate *Gate
-	// Request is passed to the store by the automatic triggers.
+	// Request is passed to the store by the automatic triggers and by the handler.
 	Request store.Request
+
+	// Veto, if set, declines a trigger by returning an error or by panicking. It is asked
+	// before each estimate of an automatic trigger, and again right before the compaction.
+	// The handler asks it with TriggerRequest, and Store.Compact does not ask it.
+	//
+	// No lock is held during a call, and calls may overlap. Veto must return when ctx ends.
+	Veto func(ctx context.Context, trigger Trigger) error
+	// Window limits the automatic triggers to a part of each day. A compaction that one of
+	// them started is cancelled when the window closes. nil means any time.
+	Window *Window
+	// Jitter is the longest random wait before an automatic compaction, so that replicas
+	// do not start together. The veto, the window and the gate are checked again after the
+	// wait, which takes at most half of what is left of the window. 0 means no wait.
+	Jitter time.Duration
 
 	// MeterProvider receives the metrics, and Logger the logs. Either may be nil.
 	MeterProvider metric.MeterProvider
@@ -47,20 +52,31 @@ type Config struct {
 // Store is a store.Store that also compacts itself while Run runs. It needs no
 // closing.
 type Store struct {
-	inner         store.Store
-	gate          Gate
-	request       store.Request
-	period, check time.Duration
-	report        *reporter
+	inner                 store.Store
+	name                  string
+	gate                  Gate
+	request               store.Request
+	period, check, jitter time.Duration
+	veto                  func(context.Context, Trigger) error
+	window                *Window
+	report                *reporter
 
 	snapshot chan struct{}
-	running  atomic.Bool
 
+	// mu guards the fields below. It is never held during a call of the owner's code.
 	mu sync.Mutex
-	// compacting counts the calls of the wrapped store's Compact that have not returned.
-	compacting int
-	// lastEnded is when the last compaction ended, or zero if there was none.
-	lastEnded time.Time
+	// runCtx is the context of the current call of Run, or nil if there is none.
+	runCtx context.Context
+	// jobs are the compactions that have not ended, oldest first. There can be several,
+	// because it is the wrapped store that refuses a second call of Compact.
+	jobs []*job
+	// handlerJob is the latest compaction that the handler started, or nil.
+	handlerJob *handlerJob
+	// lastEnded is when the cool-down began, or zero if there was no compaction.
+	lastEnded      time.Time
+	lastEstimate   *LastEstimate
+	lastCompaction *LastCompaction
+	lastDecline    *LastDecline
 }
 
 var _ store.Store = (*Store)(nil)
@@ -76,9 +92,11 @@ func New(inner store.Store, cfg Config) (*Store, error) {
 		return nil, store.Errorf(store.CodeInvalid, "there is no store to compact; pass one such as a *bolt.DB or an *lsm.Shard")
 	case cfg.Period < 0:
 		return nil, store.Errorf(store.CodeInvalid, "a period of %v is negative; use 0 for none", cfg.Period)
+	case cfg.Jitter < 0:
+		return nil, store.Errorf(store.CodeInvalid, "a jitter of %v is negative; use 0 for none", cfg.Jitter)
 	}
 	request, err := cfg.Request.Normalize()
-	err = errors.Join(err, gate.validate())
+	err = errors.Join(err, gate.validate(), cfg.Window.validate())
 	if err != nil {
 		return nil, err
 	}
@@ -87,147 +105,41 @@ func New(inner store.Store, cfg Config) (*Store, error) {
 		return nil, err
 	}
 	return &Store{
-		inner: inner, gate: gate, request: request, period: cfg.Period, check: cmp.Or(cfg.Check, DefaultCheck),
-		report: report, snapshot: make(chan struct{}, 1),
+		inner:    inner,
+		name:     cfg.Name,
+		gate:     gate,
+		request:  request,
+		period:   cfg.Period,
+		check:    cmp.Or(cfg.Check, DefaultCheck),
+		jitter:   cfg.Jitter,
+		veto:     cfg.Veto,
+		window:   cfg.Window.clone(),
+		report:   report,
+		snapshot: make(chan struct{}, 1),
 	}, nil
 }
 
-// Compact compacts the store now, without asking the gate, and starts the cool-down.
+// Compact compacts the store now, and starts the cool-down. The gate, the veto, the window
+// and the jitter do not apply, because the call is the owner's own decision.
 func (s *Store) Compact(ctx context.Context, req store.Request) (store.Result, error) {
 	s.mu.Lock()
-	s.compacting++
+	j := s.addJobLocked(TriggerRequest)
 	s.mu.Unlock()
-	return s.compact(ctx, TriggerRequest, req)
+	return s.compact(ctx, j, req)
 }
 
-// Estimate returns the wrapped store's estimate, and updates the gauges from it.
+// Estimate returns the wrapped store's estimate, and updates the gauges and the State from it.
 func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	return s.estimate(ctx, TriggerRequest, req)
-}
-
-// AfterSnapshot makes Run consider a compaction soon. It never blocks, and calls
-// that come before Run has done so count as one.
-func (s *Store) AfterSnapshot() {
-	select {
-	case s.snapshot <- struct{}{}:
-	default:
-	}
-}
-
-// Run drives the period, snapshot and threshold triggers. It returns nil once ctx
-// and its own compaction have ended, and an error of kind CodeClosed if it finds
-// the store closed. Other failures are reported, and it goes on.
-func (s *Store) Run(ctx context.Context) error {
-	if !s.running.CompareAndSwap(false, true) {
-		return store.Errorf(store.CodeBusy, "the triggers of this store are running already; call Run once")
-	}
-	defer s.running.Store(false)
-	// The channel of a trigger that is not scheduled is nil.
-	period, threshold := after(s.period, 0), after(s.check, 0)
-	var snapshot <-chan time.Time
-	var nextEstimate time.Time
-	for ctx.Err() == nil {
-		var trigger Trigger
-		select {
-		case <-ctx.Done():
-			return nil
-		case <-s.snapshot:
-			if snapshot == nil {
-				snapshot = after(snapshotDelay, time.Until(nextEstimate))
-			}
-			continue
-		case <-snapshot:
-			snapshot = after(time.Until(nextEstimate), 0)
-			if snapshot != nil {
-				continue // Another trigger made an estimate meanwhile.
-			}
-			trigger = TriggerSnapshot
-		case <-period:
-			trigger = TriggerPeriod
-		case <-threshold:
-			if snapshot != nil {
-				threshold = nil // The snapshot's check replaces this one, which would delay it.
-				continue
-			}
-			trigger = TriggerThreshold
-		}
-		start := time.Now()
-		estimate, err := s.estimate(ctx, trigger, s.request)
-		nextEstimate = time.Now().Add(estimateGapFactor * time.Since(start))
-		if err == nil {
-			err = s.compactIfAdmitted(ctx, trigger, estimate)
-		}
-		if errors.Is(err, store.CodeClosed) && ctx.Err() == nil {
-			return err
-		}
-		threshold = after(s.check, time.Until(nextEstimate))
-		if trigger == TriggerPeriod {
-			period = after(s.period, 0)
-		}
-	}
-	return nil
-}
-
-// after returns a channel that fires when both waits are over, or nil if wait is not positive.
-func after(wait, atLeast time.Duration) <-chan time.Time {
-	if wait <= 0 {
-		return nil
-	}
-	return time.After(max(wait, atLeast))
 }
 
 // estimate calls the wrapped store's Estimate and reports the outcome.
 func (s *Store) estimate(ctx context.Context, trigger Trigger, req store.Request) (store.Estimate, error) {
 	estimate, err := s.inner.Estimate(ctx, req)
 	if err == nil {
-		s.report.estimated(ctx, estimate)
+		s.recordEstimate(ctx, estimate)
 	} else if ctx.Err() == nil {
 		s.report.failed(ctx, trigger, stepEstimate, err)
 	}
 	return estimate, err
-}
-
-// compactIfAdmitted compacts the store, or reports why the trigger was declined.
-func (s *Store) compactIfAdmitted(ctx context.Context, trigger Trigger, estimate store.Estimate) error {
-	if decision := s.admit(trigger, estimate); decision.Declined() {
-		s.report.declined(ctx, trigger, decision)
-		return nil
-	}
-	_, err := s.compact(ctx, trigger, s.request)
-	return err
-}
-
-// admit decides whether trigger may compact. If it may, admit counts the compaction as
-// running, so that no other is admitted before it starts.
-func (s *Store) admit(trigger Trigger, estimate store.Estimate) Decision {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.compacting > 0 {
-		return decline(ReasonBusy, "a requested compaction is running")
-	}
-	sinceLast := Never
-	if !s.lastEnded.IsZero() {
-		sinceLast = time.Since(s.lastEnded)
-	}
-	decision := s.gate.Decide(trigger, estimate, sinceLast)
-	if !decision.Declined() {
-		s.compacting++
-	}
-	return decision
-}
-
-// compact runs a compaction that the caller has counted in s.compacting.
-func (s *Store) compact(ctx context.Context, trigger Trigger, req store.Request) (store.Result, error) {
-	s.report.started(ctx, trigger)
-	start := time.Now()
-	result, err := s.inner.Compact(ctx, req)
-	s.mu.Lock()
-	s.compacting--
-	// A call that was refused at once starts no cool-down, because it cost the store nothing.
-	if !errors.Is(err, store.CodeBusy) && !errors.Is(err, store.CodeInvalid) {
-		s.lastEnded = time.Now()
-	}
-	s.mu.Unlock()
-	s.report.ended(ctx, trigger, time.Since(start), result, err)
-	return result, err
 }

@@ -21,6 +21,23 @@
 // The fourth trigger is a call of [Store.Compact], which is never declined. All four are
 // logged and measured in the same way.
 //
+// # Choosing a safe time
+//
+// Three settings restrict when the automatic triggers compact. Config.Veto lets the program
+// decline, for example while it is the leader. Config.Window names a part of the day, and a
+// compaction is cancelled when that ends. Config.Jitter adds a random wait, so that replicas
+// do not start together.
+//
+//	window, err := auto.ParseWindow("02:00-05:00 Europe/Berlin")
+//	config := auto.Config{Veto: notWhileLeading, Window: window, Jitter: 30 * time.Minute}
+//
+// # Watching and starting compactions
+//
+// [Store.State] says what the store is doing and what it last did. [Store.Handler] serves
+// that over HTTP, and lets an operator start or cancel a compaction. It has no login.
+//
+//	adminMux.Handle("/compaction", compactor.Handler())
+//
 // # Caveats
 //
 // A [Store] is itself a store.Store. Use it in place of the store that it wraps, because a

@@ -2,10 +2,15 @@ package auto_test
 
 import (
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"log"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"go.etcd.io/bbolt"
@@ -99,4 +104,79 @@ func ExampleGate_Decide() {
 	// Output:
 	// min_ratio: the store is 1.50 times its live size, less than the minimum of 2
 	// the period is declined: false
+}
+
+// The veto keeps a node from compacting while it leads its cluster.
+func ExampleConfig_veto() {
+	db, remove := drainedQueue()
+	defer remove()
+
+	var leading atomic.Bool
+	leading.Store(true)
+	compactor, err := auto.New(db, auto.Config{
+		Check: 10 * time.Millisecond,
+		Veto: func(context.Context, auto.Trigger) error {
+			if leading.Load() {
+				return errors.New("this node is the leader")
+			}
+			return nil
+		},
+	})
+	check(err)
+	ctx, stop := context.WithCancel(context.Background())
+	stopped := make(chan error)
+	go func() { stopped <- compactor.Run(ctx) }()
+
+	for compactor.State().LastDecline == nil {
+		time.Sleep(10 * time.Millisecond)
+	}
+	declined := compactor.State().LastDecline
+	fmt.Printf("%s: %s\n", declined.Reason, declined.Detail)
+
+	stop()
+	check(<-stopped)
+	// Output: veto: this node is the leader
+}
+
+// A POST with wait=true compacts the store, and answers with the result.
+func ExampleStore_Handler() {
+	db, remove := drainedQueue()
+	defer remove()
+
+	compactor, err := auto.New(db, auto.Config{Name: "queue"})
+	check(err)
+	ctx, stop := context.WithCancel(context.Background())
+	stopped := make(chan error)
+	go func() { stopped <- compactor.Run(ctx) }()
+	// The handler starts compactions only while Run is running.
+	for !compactor.State().Active {
+		time.Sleep(time.Millisecond)
+	}
+
+	mux := http.NewServeMux()
+	mux.Handle("/compaction", compactor.Handler())
+	server := httptest.NewServer(mux)
+	defer server.Close()
+
+	response, err := server.Client().Post(server.URL+"/compaction?wait=true", "", nil)
+	check(err)
+	var result store.Result
+	check(json.NewDecoder(response.Body).Decode(&result))
+	check(response.Body.Close())
+	fmt.Println(response.Status)
+	fmt.Println("freed over nine tenths:", result.After < result.Before/10)
+
+	stop()
+	check(<-stopped)
+	// Output:
+	// 200 OK
+	// freed over nine tenths: true
+}
+
+// The days name the start of the window, so this one ends on Saturday and Sunday mornings.
+func ExampleParseWindow() {
+	window, err := auto.ParseWindow("Fri-Sat 22:00-04:00")
+	check(err)
+	fmt.Println(window)
+	// Output: Fri,Sat 22:00-04:00 UTC
 }

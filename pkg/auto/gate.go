@@ -15,7 +15,7 @@ type Trigger string
 
 // The triggers.
 const (
-	TriggerRequest   Trigger = "request"   // a call of Compact; never declined
+	TriggerRequest   Trigger = "request"   // a call of Compact, which is never declined, or a POST to the handler
 	TriggerPeriod    Trigger = "period"    // Config.Period has passed; needs no ratio
 	TriggerSnapshot  Trigger = "snapshot"  // AfterSnapshot was called
 	TriggerThreshold Trigger = "threshold" // the regular check of the ratio
@@ -24,9 +24,12 @@ const (
 // Reason names the condition that declined a trigger.
 type Reason string
 
-// The reasons, in the order in which they are tested.
+// The reasons, in the order in which they are tested. A Store gives the first three, and a
+// Gate the others.
 const (
-	ReasonBusy     Reason = "busy" // a compaction is running; given by Store, not by Gate
+	ReasonWindow   Reason = "window" // Config.Window is closed
+	ReasonVeto     Reason = "veto"   // Config.Veto returned an error or panicked
+	ReasonBusy     Reason = "busy"   // a compaction is running
 	ReasonSize     Reason = "min_size"
 	ReasonGain     Reason = "min_gain"
 	ReasonRatio    Reason = "min_ratio"

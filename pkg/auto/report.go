@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync/atomic"
 	"time"
 
@@ -99,6 +100,13 @@ func (r *reporter) declined(ctx context.Context, trigger Trigger, d Decision) {
 		level = slog.LevelDebug // Nearly every check of the threshold is declined.
 	}
 	r.log.Log(ctx, level, "compaction declined", "trigger", string(trigger), "reason", string(d.Reason), "detail", d.Detail)
+}
+
+// vetoPanicked logs a panic in the owner's veto as an error, because the decline that
+// follows may be logged only at the debug level. It must be called during the panic's
+// deferred calls, while the stack still shows the cause.
+func (r *reporter) vetoPanicked(ctx context.Context, trigger Trigger, value any) {
+	r.log.ErrorContext(ctx, "veto panicked", "trigger", string(trigger), "panic", fmt.Sprint(value), "stack", string(debug.Stack()))
 }
 
 func (r *reporter) started(ctx context.Context, trigger Trigger) {
