@@ -174,7 +174,7 @@ func tableMemory(ctx context.Context, b *bench) error {
 		err = errors.Join(err, h.commit(""))
 		rows := 0
 		for _, errScan := range h.table.Scan(ctx, client.ScanOptions{}) { // The scan also fills the cache.
-			rows = rows + 1
+			rows++
 			err = errors.Join(err, errScan)
 		}
 		most := peak()

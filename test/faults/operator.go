@@ -89,8 +89,8 @@ func (o *operator) finish(ctx context.Context) error {
 				return err
 			}
 			if bucket.Result != nil {
-				succeeded = succeeded + 1
-				before = before + bucket.Result.Before
+				succeeded++
+				before += bucket.Result.Before
 			}
 		}
 		o.checked.Add(1)
