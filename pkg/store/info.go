@@ -17,6 +17,7 @@ const (
 	Pebble    Engine = "pebble"
 	Bolt      Engine = "bbolt"
 	MergeTree Engine = "mergetree"
+	Etcd      Engine = "etcd"
 )
 
 // Info describes a store as it is on disk. Sizes are bytes.
@@ -39,6 +40,8 @@ type Info struct {
 
 	Levels []Level `json:"levels,omitempty"`
 	Pages  *Pages  `json:"pages,omitempty"`
+	// Members are the replicas of a store that is a whole cluster.
+	Members []Member `json:"members,omitempty"`
 	// Notes say what limits these figures or a compaction.
 	Notes []string `json:"notes,omitempty"`
 }

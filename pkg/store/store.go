@@ -71,6 +71,9 @@ type Result struct {
 	Output string `json:"output,omitempty"`
 	// Skipped is why the store was left alone, or empty if it was rewritten.
 	Skipped string `json:"skipped,omitempty"`
+	// Members are the replicas of a store that is a whole cluster. Pause is then the
+	// longest of theirs.
+	Members []Member `json:"members,omitempty"`
 	// Notes name what the job could not do, and why.
 	Notes []string `json:"notes,omitempty"`
 }

@@ -101,6 +101,7 @@ func TestPackagesLinkOnlyTheLibrariesThatTheyNeed(t *testing.T) {
 		"^services/|^internal/cluster/":          engines + "|nats-server",
 		"^internal/app/console$":                 engines + "|^services/",
 		"^internal/operation/":                   "^internal/(jetstream|blob)",
+		"^(pkg|services)/|^streams$":             "^go.etcd.io/etcd/",
 		"^internal/external":                     nats,
 	} {
 		applies := regexp.MustCompile(importer)

@@ -13,6 +13,7 @@ const (
 	maxSubject = 64
 	maxWord    = 32
 	maxNotes   = 8
+	maxMembers = 16
 )
 
 // Bucket returns a bucket's name, clipped to the length that a record allows.
@@ -42,7 +43,7 @@ func Progress(p store.Progress) store.Progress {
 	return p
 }
 
-// Result returns a copy of r with its texts and its list of notes clipped. The copy shares no
+// Result returns a copy of r with its texts and its lists clipped. The copy shares no
 // memory with r.
 func Result(r store.Result) *store.Result {
 	notes := r.Notes[:min(len(r.Notes), maxNotes)]
@@ -52,5 +53,20 @@ func Result(r store.Result) *store.Result {
 	for _, note := range notes {
 		r.Notes = append(r.Notes, Reason(note))
 	}
+	members := r.Members[:min(len(r.Members), maxMembers)]
+	r.Members = nil
+	for _, m := range members {
+		r.Members = append(r.Members, member(m))
+	}
 	return &r
+}
+
+// member returns m with its texts clipped.
+func member(m store.Member) store.Member {
+	m.Name = text.Clip(m.Name, maxSubject)
+	m.ID = text.Clip(m.ID, maxWord)
+	m.Version = text.Clip(m.Version, maxWord)
+	m.Alarm = text.Clip(m.Alarm, maxWord)
+	m.Skipped = text.Clip(m.Skipped, maxSubject)
+	return m
 }
