@@ -28,18 +28,21 @@ type compactOptions struct {
 	detach  bool
 	inPlace bool
 	output  string
+	etcd    etcdOptions
 	metrics *metricsFile
 }
 
 // newCompactCommand returns `tamp compact`. Paths are compacted in this process by
-// compactPaths, and a scope is sent to a cluster by compactScope.
+// compactPaths and etcd by compactEtcd, and a scope is sent to a cluster by compactScope.
 func newCompactCommand(a *app) *cobra.Command {
 	var opts compactOptions
 	cmd := &cobra.Command{
-		Use:   "compact {PATH... | SCOPE | --retry ID}",
-		Short: "Compact closed stores here, or a scope of a cluster",
+		Use:   "compact {PATH... | --etcd URL | SCOPE | --retry ID}",
+		Short: "Compact stores here, a running etcd, or a scope of a cluster",
 		Long: `Compact the Pebble directories and bbolt files named, which nobody may have open.
 Every path is checked before any is touched, and Ctrl-C stops cleanly.
+
+With --etcd, defragment the members of a running etcd cluster, one at a time.
 
 With a scope instead of paths, ask a running cluster to compact its stores.`,
 		Example: `  tamp compact ./chaindata --verify
@@ -47,6 +50,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
   tamp compact ./chaindata --output /mnt/spare/chaindata
   tamp compact ./chaindata --mode migrate --compression zstd
   tamp compact ./chaindata --stop 'systemctl stop geth' --start 'systemctl start geth'
+  tamp compact --etcd https://10.0.0.1:2379 --cacert ca.pem --verify
   tamp compact --database shop --table orders --detach`,
 	}
 	flags := cmd.Flags()
@@ -64,10 +68,19 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
 	flags.IntVar(&opts.request.Parallel, "parallel", 0, "most executors at work at once (default 128)")
 	flags.BoolVar(&opts.detach, "detach", false, "print the operation and return without waiting")
 	opts.metrics = metricsFileFlag(flags)
+	etcdFlags := newEtcdFlags(&opts.etcd)
+	etcdJobFlags(etcdFlags, &opts.etcd)
+	addFlagsApart(cmd, "etcd Flags", etcdFlags)
 	connectionFlags(a, cmd)
 
 	cmd.RunE = a.oneShot(opts.metrics.wrap(&opts, func(ctx context.Context, paths []string) error {
 		opts.search.Paths = paths
+		if flags.Changed("etcd") {
+			return compactEtcd(ctx, a, &opts, flags)
+		}
+		if err := refuseEtcdFlags(flags); err != nil {
+			return err
+		}
 		if err := opts.validate(flags); err != nil {
 			return usageError{err}
 		}
@@ -133,7 +146,7 @@ func (o compactOptions) validate(flags *pflag.FlagSet) error {
 	case searching:
 		return errors.New(searchFlag + " needs a PATH to search")
 	case !scoped && o.retry == "":
-		return errors.New("name what to compact: a PATH, --database NAME, --cluster or --retry ID")
+		return errors.New("name what to compact: a PATH, --etcd URL, --database NAME, --cluster or --retry ID")
 	case hasLayout:
 		return errors.New("a request cannot choose a cluster's layout; give " + layoutFlag + " to `tamp serve planner`")
 	case scoped && o.retry != "":

@@ -29,18 +29,28 @@ type inspectedStore struct {
 func newInspectCommand(a *app) *cobra.Command {
 	var search external.Search
 	var exact bool
+	var cluster etcdOptions
 	cmd := &cobra.Command{
-		Use:     "inspect PATH...",
+		Use:     "inspect {PATH... | --etcd URL}",
 		Short:   "Show what closed stores hold and could give back, changing nothing",
 		Example: "  tamp inspect ./chaindata --exact\n  tamp inspect -r /var/lib/node",
-		RunE: a.oneShot(func(ctx context.Context, paths []string) error {
-			search.Paths = paths
-			if len(paths) == 0 {
-				return usagef("name what to inspect: a store, or with -r a directory of them")
-			}
-			return inspect(ctx, a, search, exact)
-		}),
 	}
+	cmd.RunE = a.oneShot(func(ctx context.Context, paths []string) error {
+		if cmd.Flags().Changed("etcd") {
+			return inspectEtcd(ctx, a, &cluster, cmd.Flags(), paths)
+		}
+		if err := refuseEtcdFlags(cmd.Flags(), "user", "password"); err != nil {
+			return err
+		}
+		search.Paths = paths
+		if len(paths) == 0 {
+			return usagef("name what to inspect: a store, or with -r a directory of them")
+		}
+		return inspect(ctx, a, search, exact)
+	})
+	etcdFlags := newEtcdFlags(&cluster)
+	etcdLoginFlags(etcdFlags, &cluster)
+	addFlagsApart(cmd, "etcd Flags", etcdFlags)
 	searchFlags(cmd.Flags(), &search)
 	cmd.Flags().BoolVar(&exact, "exact", false, "read all content to count the garbage")
 	return cmd

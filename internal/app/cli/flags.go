@@ -77,6 +77,13 @@ func firstGiven(flags *pflag.FlagSet, names ...string) (string, bool) {
 	return "", false
 }
 
+// flagNames returns the names of all the flags in a set.
+func flagNames(flags *pflag.FlagSet) []string {
+	var names []string
+	flags.VisitAll(func(flag *pflag.Flag) { names = append(names, flag.Name) })
+	return names
+}
+
 var (
 	scopeFlagNames  = []string{"cluster", "database", "table", "partition"}
 	layoutFlagNames = []string{"compression", "bloom-bits", "block-size", "index", "page-size"}

@@ -13,8 +13,7 @@ func connectionFlags(a *app, cmd *cobra.Command) {
 	flags := pflag.NewFlagSet("connection", pflag.ContinueOnError)
 	flags.SortFlags = false
 	loginFlags(flags, &a.login)
-	cmd.Flags().AddFlagSet(flags)
-	listFlagsApart(cmd, flags)
+	addFlagsApart(cmd, "Connection Flags", flags)
 }
 
 // loginFlags defines a flag for each field of l.
@@ -33,18 +32,19 @@ func loginFlags(flags *pflag.FlagSet, l *connect.Login) {
 	nameFlag(flags, &l.InboxPrefix, "inbox-prefix", "SUBJECT", "where replies arrive, such as _INBOX.viewer (default _INBOX)")
 }
 
-// listFlagsApart makes cmd's help show the connection flags under a heading of their own,
+// addFlagsApart gives cmd a group of flags, which its help shows under a heading of their own,
 // after the rest. Cobra has no groups of flags, so they are hidden while it prints its part.
-func listFlagsApart(cmd *cobra.Command, connection *pflag.FlagSet) {
+func addFlagsApart(cmd *cobra.Command, heading string, group *pflag.FlagSet) {
+	cmd.Flags().AddFlagSet(group)
 	setHidden := func(hidden bool) {
-		connection.VisitAll(func(flag *pflag.Flag) { flag.Hidden = hidden })
+		group.VisitAll(func(flag *pflag.Flag) { flag.Hidden = hidden })
 	}
 	cobraUsage := cmd.UsageFunc()
 	cmd.SetUsageFunc(func(cmd *cobra.Command) error {
 		setHidden(true)
 		err := cobraUsage(cmd)
 		setHidden(false)
-		cmd.Printf("\nConnection Flags:\n%s", connection.FlagUsages())
+		cmd.Printf("\n%s:\n%s", heading, group.FlagUsages())
 		return err
 	})
 }

@@ -65,6 +65,27 @@ func compactFound(ctx context.Context, a *app, opts compactOptions, found extern
 		}
 	}()
 
+	result, err := compactPrivately(ctx, a, opts, func(exec *executor.Executor) error {
+		if err := checks.Wait(); err != nil {
+			return err
+		}
+		for _, path := range found.Stores {
+			// The wrapper hides Inspect, so that a dry run does not gather details for a console.
+			if err := exec.Add(node.LocalBucket(strings.TrimPrefix(path, base)), struct{ store.Store }{stores[path]}); err != nil {
+				return fmt.Errorf("%s: %w", path, err)
+			}
+		}
+		return nil
+	})
+	if result.ID != "" { // Without an operation, the checks may still be changing found.
+		result.Skipped = append(result.Skipped, found.Skipped...)
+	}
+	return result, err
+}
+
+// compactPrivately starts a private cluster, has addStores give its executor the stores, and
+// compacts them all. Every job has returned when it does.
+func compactPrivately(ctx context.Context, a *app, opts compactOptions, addStores func(*executor.Executor) error) (term.Report, error) {
 	server, err := natsserver.Start(natsserver.Config{Logger: a.log})
 	if err != nil {
 		return term.Report{}, err
@@ -79,18 +100,7 @@ func compactFound(ctx context.Context, a *app, opts compactOptions, found extern
 	}
 	n := node.New(runCtx, config)
 	defer n.Stop()
-	c, err := n.StartLocal(opts.layout, func(exec *executor.Executor) error {
-		if err := checks.Wait(); err != nil {
-			return err
-		}
-		for _, path := range found.Stores {
-			// The wrapper hides Inspect, so that a dry run does not gather details for a console.
-			if err := exec.Add(node.LocalBucket(strings.TrimPrefix(path, base)), struct{ store.Store }{stores[path]}); err != nil {
-				return fmt.Errorf("%s: %w", path, err)
-			}
-		}
-		return nil
-	})
+	c, err := n.StartLocal(opts.layout, addStores)
 	if ctx.Err() != nil {
 		return term.Report{}, errInterrupted
 	}
@@ -103,7 +113,6 @@ func compactFound(ctx context.Context, a *app, opts compactOptions, found extern
 	if a.forceCtx.Err() != nil && err != nil {
 		return term.Report{}, store.Errorf(store.CodeCancelled, "cancelled; run again to finish")
 	}
-	result.Skipped = append(result.Skipped, found.Skipped...)
 	return result, n.Explain(err)
 }
 

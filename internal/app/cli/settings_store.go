@@ -25,6 +25,10 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 		return globIn(item, table, strings.TrimSpace(path))
 	}
 
+	if item.HasKey("etcd") {
+		return etcdStoreOf(item)
+	}
+
 	var table, path, group string
 	var commands hooks.Commands
 	flags := pflag.NewFlagSet("store", pflag.ContinueOnError)
@@ -33,9 +37,7 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	parsedFlag(flags, &group, "group", "NAME", func(name string) (string, error) { return name, messages.ValidateGroup(name) }, "")
 	commandFlag(flags, &commands.Leads, "leads", "")
 	hookFlags(flags, &commands)
-	var keys []string
-	flags.VisitAll(func(flag *pflag.Flag) { keys = append(keys, flag.Name) })
-	settings, err := item.Settings(keys)
+	settings, err := item.Settings(flagNames(flags))
 	if err != nil {
 		return node.StoreGlob{}, err
 	}
@@ -53,7 +55,7 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 
 	switch stops := commands.Stop != ""; {
 	case table == "" || path == "":
-		return node.StoreGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB`")
+		return node.StoreGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB` or `etcd: URL`")
 	case stops != (commands.Start != ""), !stops && commands.MaxDowntime+commands.ReadyTimeout != 0:
 		return node.StoreGlob{}, item.Errorf("this store needs both stop and start")
 	case group == "" && commands.Leads != "":

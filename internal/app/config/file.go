@@ -168,6 +168,17 @@ func (v Value) isNull() bool { return v.node.Kind == yaml.ScalarNode && v.node.S
 // HasKeys reports whether the value is made of keys with values.
 func (v Value) HasKeys() bool { return v.node.Kind == yaml.MappingNode }
 
+// HasKey reports whether the value has a key, in any spelling that Settings accepts.
+func (v Value) HasKey(key string) bool {
+	for i := 0; v.HasKeys() && i < len(v.node.Content); i += 2 {
+		typed := v.child(v.node.Content[i]).node.Value
+		if strings.EqualFold(withoutSeparators(typed), withoutSeparators(key)) {
+			return true
+		}
+	}
+	return false
+}
+
 // Items gives the members of a list, or else the value itself unless it is empty.
 func (v Value) Items() []Value {
 	if v.isNull() {

@@ -23,7 +23,7 @@ func FromVariable(flag *pflag.Flag, content string) error {
 		values = strings.FieldsFunc(content, func(r rune) bool { return r == '\n' || r == '\r' })
 	}
 	for _, value := range values {
-		if err := set(flag, value); err != nil {
+		if err := Set(flag, value); err != nil {
 			return fmt.Errorf("%s: %w", Variable(flag.Name), err)
 		}
 	}
@@ -63,7 +63,7 @@ func (s Setting) Apply(flag *pflag.Flag) error {
 
 // Set sets a flag to a text that was made from the value. An error names the value's line.
 func (v Value) Set(flag *pflag.Flag, text string) error {
-	if err := set(flag, text); err != nil {
+	if err := Set(flag, text); err != nil {
 		return v.Errorf("%s: %w", flag.Name, err)
 	}
 	return nil
@@ -75,9 +75,9 @@ func repeatable(flag *pflag.Flag) bool {
 	return slice || strings.Contains(flag.Usage, "may be repeated")
 }
 
-// set sets a flag, accepting the usual words for true and false. Its error never repeats the
+// Set sets a flag, accepting the usual words for true and false. Its error never repeats the
 // value, which may be a secret.
-func set(flag *pflag.Flag, value string) error {
+func Set(flag *pflag.Flag, value string) error {
 	if flag.Value.Type() == "bool" {
 		switch strings.ToLower(strings.TrimSpace(value)) {
 		case "true", "yes", "on", "1":

@@ -14,6 +14,7 @@ import (
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/external"
+	"github.com/tamp/tamp/internal/external/etcd"
 	"github.com/tamp/tamp/internal/external/hooks"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -29,16 +30,17 @@ type StoreGlob struct {
 	// Commands and Group can be set only in a configuration file.
 	Commands hooks.Commands
 	Group    string
+	// etcd is set, in place of glob, for a running etcd cluster.
+	etcd *etcd.Cluster
 }
 
 // ParseStoreGlob reads DATABASE.TABLE[.PARTITION]=GLOB.
 func ParseStoreGlob(flag string) (StoreGlob, error) {
-	scope, glob, _ := strings.Cut(flag, "=")
-	names := strings.SplitN(strings.TrimSpace(scope), ".", 3)
-	if glob == "" || len(names) < 2 || names[0] == "" || names[1] == "" || names[len(names)-1] == "" {
+	table, glob, _ := strings.Cut(flag, "=")
+	scope, ok := parseTable(table)
+	if glob == "" || !ok {
 		return StoreGlob{}, errors.New("write it as DATABASE.TABLE[.PARTITION]=GLOB, such as 'shop.orders=/srv/orders/*'")
 	}
-	names = append(names, "")
 	// The shell does not expand a ~ that is quoted or follows the =.
 	if rest, ok := strings.CutPrefix(glob, "~/"); ok {
 		home, err := os.UserHomeDir()
@@ -50,8 +52,17 @@ func ParseStoreGlob(flag string) (StoreGlob, error) {
 	if _, err := filepath.Match(glob, ""); err != nil {
 		return StoreGlob{}, errors.New(`the glob is malformed; close its [ or write it as \[`)
 	}
-	parsed := StoreGlob{scope: messages.Scope{Database: names[0], Table: names[1], Partition: names[2]}, glob: filepath.Clean(glob)}
-	return parsed, parsed.scope.Validate()
+	return StoreGlob{scope: scope, glob: filepath.Clean(glob)}, scope.Validate()
+}
+
+// parseTable reads DATABASE.TABLE[.PARTITION], and reports whether it has that form.
+func parseTable(table string) (messages.Scope, bool) {
+	names := strings.SplitN(strings.TrimSpace(table), ".", 3)
+	if len(names) < 2 || slices.Contains(names, "") {
+		return messages.Scope{}, false
+	}
+	names = append(names, "")
+	return messages.Scope{Database: names[0], Table: names[1], Partition: names[2]}, true
 }
 
 // matches returns the existing paths that the glob names.
@@ -186,6 +197,15 @@ func (s *storeSet) refresh(ctx context.Context) {
 	wanted := map[messages.Bucket]bool{}
 	owners := map[string]messages.Bucket{}
 	for _, g := range s.globs {
+		if g.etcd != nil {
+			bucket, err := s.addEtcd(g, owners)
+			if err != nil {
+				warn(warning{"left out", g.etcd.Name(), err.Error()})
+			} else {
+				wanted[bucket] = true
+			}
+			continue
+		}
 		paths := s.paths(g)
 		if len(paths) == 0 {
 			warn(warning{"no stores yet", g.glob, "the glob matches nothing"})

@@ -8,6 +8,7 @@ import (
 	"github.com/tamp/tamp/internal/external"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // Naming returns the name under which an executor's bucket is shown.
@@ -26,6 +27,8 @@ type Report struct {
 	messages.Operation
 	Results []messages.BucketStatus `json:"results"`
 	Skipped []external.Skip         `json:"skipped"`
+	// Members are those of the one etcd cluster of a local run, however the run ended.
+	Members []store.Member `json:"members,omitempty"`
 	// Name gives the name under which a bucket is shown.
 	Name Naming `json:"-"`
 }
@@ -68,10 +71,13 @@ func (p *Printer) Report(r Report) {
 	switch {
 	case p.JSON:
 		PrintJSON(p, r)
+	case r.DryRun && len(r.Members) > 0:
+		p.Stdout.memberEstimates(r)
 	case r.DryRun:
 		p.Stdout.estimateTable(r, listAll)
 	default:
 		p.Stdout.resultTable(r, listAll)
+		p.Stdout.memberResults(r)
 	}
 	// Each cause is printed once, also those of buckets beyond the table.
 	printed := map[string]bool{}

@@ -42,7 +42,7 @@ function picture({ bucket, executor, at, size, reclaimable, lower_bound: atLeast
     h('h2', bucket),
     h('p.aside', info && `${info.engine} · `, `${executor} · measured `, relative(at)),
     h('p', h('b', atLeast && 'At least ', bytes(reclaimable)), ` of ${bytes(size)} can be reclaimed.`),
-    info?.pages ? pages(info.pages) : info?.levels ? levels(info) : h('p.aside', info
+    info?.pages ? pages(info.pages) : info?.levels ? levels(info) : info?.members ? members(info.members) : h('p.aside', info
       ? 'This store has no tables yet.'
       : 'There is no picture of this store. A dry run takes one of the stores with the most to reclaim.'),
   ];
@@ -55,6 +55,13 @@ function levels({ engine, levels: used }) {
   return [h('h3', 'Levels'), h('ul.levels', all.map(({ level, size, tables }) => h('li',
     h('b', `L${level}`), meter(largest, { succeeded: size }),
     h('span.figure', tables ? [bytes(size), h('span.aside', ` · ${plural(tables, 'table')}`)] : h('span.aside', 'empty')))))];
+}
+
+function members(all) {
+  const largest = Math.max(...all.map((member) => member.size));
+  return [h('h3', 'Members'), h('ul.levels.members', all.map(({ name, size, reclaimable, alarm }) => h('li',
+    h('b', name), meter(largest, { succeeded: size - reclaimable }),
+    h('span.figure', bytes(size), h('span.aside', ` · ${alarm ?? `${bytes(reclaimable)} free`}`)))))];
 }
 
 function pages({ total, free, fill }) {
