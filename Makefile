@@ -3,6 +3,13 @@ LINT_VERSION := v2.15.0
 LINT := .tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 APIDIFF_VERSION := v0.0.0-20261113113407-e3970619a1a4
 APIDIFF := .tools/apidiff-$(APIDIFF_VERSION)/apidiff
+# The real programs that test-programs runs. The version of etcd is in test/programs/etcd/go.mod.
+ETCD_DIR := .tools/etcd-v3.7.4
+GETH_VERSION := v1.17.10
+GETH := .tools/geth-$(GETH_VERSION)/geth
+# .ci/run unpacks Debian's etcd 3.4 and etcdctl here.
+DEBIAN_ETCD_DIR ?= .tools/peers/usr/bin
+ETCD_DIRS = $(abspath $(ETCD_DIR))$(if $(wildcard $(DEBIAN_ETCD_DIR)/etcd),:$(abspath $(DEBIAN_ETCD_DIR)))
 
 MODULE := github.com/tamp/tamp
 # Every public package is in one of these directories.
@@ -15,7 +22,7 @@ SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
 
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: build demo test test-packages test-system test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release clean
+.PHONY: build demo test test-packages test-system test-programs test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/guides/embedding.md).
 build:
@@ -33,6 +40,17 @@ test-packages:
 
 test-system:
 	CGO_ENABLED=0 $(GO) -C test test ./...
+
+# The tests mostly wait for elections and restarts, so four run at a time.
+test-programs: $(ETCD_DIR)/etcd $(GETH)
+	@test -x '$(DEBIAN_ETCD_DIR)/etcd' || echo 'There is no etcd in $(DEBIAN_ETCD_DIR), so etcd 3.4 is not tested.'
+	CGO_ENABLED=0 TAMP_TEST_ETCD='$(ETCD_DIRS)' TAMP_TEST_GETH='$(abspath $(GETH))' $(GO) -C test test -count 1 -parallel 4 ./programs
+
+$(ETCD_DIR)/etcd: test/programs/etcd/go.mod
+	CGO_ENABLED=0 $(GO) -C test/programs/etcd build -o '$(abspath $(ETCD_DIR))/' ./...
+
+$(GETH):
+	GOBIN=$(abspath $(dir $@)) CGO_ENABLED=0 $(GO) install github.com/ethereum/go-ethereum/cmd/geth@$(GETH_VERSION)
 
 # The race detector needs cgo, so this covers the cgo build as well.
 test-race:
@@ -75,8 +93,8 @@ $(APIDIFF):
 	GOBIN=$(abspath $(dir $@)) $(GO) install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
 
 # BENCH picks benchmarks by name; all run by default.
-bench: build
-	CGO_ENABLED=0 $(GO) -C test run ./bench -tamp $(abspath bin/tamp) $(BENCH)
+bench: build $(ETCD_DIR)/etcd
+	CGO_ENABLED=0 TAMP_TEST_ETCD='$(ETCD_DIRS)' $(GO) -C test run ./bench -tamp $(abspath bin/tamp) $(BENCH)
 
 # A cluster of real processes is killed, frozen, cut off and starved of disk.
 SEED ?= 1
