@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"go.etcd.io/bbolt"
 
@@ -66,6 +67,21 @@ func TestAFileThatIsAMountPointShrinksInPlace(t *testing.T) {
 	wantShrunkInPlace(t, bolt.Closed(path), path, "mount point")
 	_, err := bolt.Closed(path).Compact(t.Context(), store.Request{Mode: store.Migrate, Layout: store.Layout{PageSize: 2 * pageSize}})
 	wantError(t, err, store.CodeUnsupported, "a new page size needs a copy")
+}
+
+func TestTheSourceOfAMountShrinksInPlace(t *testing.T) {
+	path := bloated(t)
+	view := disktest.Bind(t, path)
+	// The list of mounts that another test has read is reused for a moment.
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if testutil.Value(bolt.Closed(path).Estimate(t.Context(), store.Request{}))(t).InPlace {
+			break
+		}
+	}
+	wantShrunkInPlace(t, bolt.Closed(path), path, "also mounted at "+view)
+	if got, want := bolttest.Size(t, view), bolttest.Size(t, path); got != want {
+		t.Errorf("the mount shows %d bytes, want the %d of the shrunk file", got, want)
+	}
 }
 
 func TestAHardLinkedFileShrinksInPlaceOnlyWhenAsked(t *testing.T) {

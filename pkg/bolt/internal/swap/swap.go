@@ -111,6 +111,12 @@ func CheckReplaceable(path string, f *os.File) error {
 	if disk.IsMountPoint(path) {
 		return &NoRenameError{Cause: "the file is a mount point, so no copy can take its place", code: store.CodeUnsupported, advice: "mount its directory instead"}
 	}
+	if mountPoint, found := disk.MountedAt(f); found {
+		return &NoRenameError{
+			Cause: fmt.Sprintf("the file is also mounted at %s, and that mount would keep the old file if a copy took its place", mountPoint),
+			code:  store.CodeUnsupported, advice: "mount its directory there instead",
+		}
+	}
 	info, err := f.Stat()
 	if err != nil {
 		return err
