@@ -55,10 +55,8 @@ func call[Reply, Req any](ctx context.Context, c *Client, subject string, req Re
 		if ctx.Err() != nil {
 			return reply, ctx.Err()
 		}
-		if errors.Is(err, store.CodeUnavailable) {
-			if failure := c.diskFailure(ctx); failure != nil {
-				return reply, failure
-			}
+		if failure := c.diskFailureBehind(ctx, err); failure != nil {
+			return reply, failure
 		}
 		if !errors.Is(err, errNoPlanner) || time.Since(start) > startTimeout/4 && c.plannerExpected(ctx) {
 			plannerSeen = time.Now()

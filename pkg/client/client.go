@@ -81,9 +81,13 @@ func (c *Client) Buckets(ctx context.Context, id messages.OperationID) iter.Seq2
 	})
 }
 
-// Status returns the cluster's services and all of its executors.
+// Status returns the cluster's services and all of its executors. It fails while tamp's embedded
+// NATS server cannot write to its disk, because the services then look well and can do nothing.
 func (c *Client) Status(ctx context.Context) (messages.Status, error) {
 	executors := []messages.ExecutorStatus{}
+	if failure := c.diskFailure(ctx); failure != nil {
+		return messages.Status{Executors: executors}, failure
+	}
 	for after := ""; ; {
 		status, err := call[messages.Status](ctx, c, messages.SubjectStatus, messages.StatusRequest{After: after})
 		executors = append(executors, status.Executors...)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/tamp/tamp/internal/cluster/service"
 	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // diskFailure returns why tamp's embedded NATS server cannot store anything, or nil. Waiting
@@ -22,4 +23,15 @@ func (c *Client) diskFailure(ctx context.Context) error {
 		return &failure
 	}
 	return nil
+}
+
+// diskFailureBehind returns the disk's failure if there is one and it can have caused err, or nil.
+// NATS reports a write to a full disk in many ways, most of which do not mention the disk.
+func (c *Client) diskFailureBehind(ctx context.Context, err error) error {
+	switch store.CodeOf(err) {
+	case store.CodeUnavailable, store.CodeInternal, store.CodeNoSpace:
+		return c.diskFailure(ctx)
+	default:
+		return nil
+	}
 }

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -100,7 +101,7 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 		case code == store.CodeBusy:
 			since = time.Now()
 		case coded && code != store.CodeUnavailable:
-			return err
+			return cmp.Or(c.diskFailureBehind(ctx, err), err)
 		case refusal != nil:
 			return refusal
 		case time.Since(since) > failoverTimeout || c.js.Conn().IsClosed() || errors.Is(err, jetstream.ErrJetStreamNotEnabledForAccount):

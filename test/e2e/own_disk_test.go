@@ -76,6 +76,22 @@ func TestServeAllOutlivesAFullDiskOfItsOwn(t *testing.T) {
 	}
 }
 
+func TestTheFirstRequestAfterTheDiskFillsNamesIt(t *testing.T) {
+	t.Parallel()
+	for _, command := range [][]string{{"status"}, {"table", "create", "shop.other", "--buckets=1"}, {"compact", "--cluster"}} {
+		t.Run(command[0], func(t *testing.T) {
+			data := disktest.Small(t, 16<<20)
+			server := tamp.start(t, "serve", "all", "--listen=127.0.0.1:0", "--data", data)
+			cluster := env{"NATS_URL=" + server.awaitOutput(`listening on (\S+)`)}
+			cluster.run(t, 0, "table", "create", "shop.prices", "--buckets=1")
+			cluster.run(t, 0, "table", "commit", "shop.prices")
+			cluster.run(t, 0, "status")
+			disktest.Fill(t, data)
+			cluster.run(t, 1, command...).awaitOutput(`disk of tamp's own state, \S+, is full`)
+		})
+	}
+}
+
 func TestServeAllDoesNotStartOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	data := disktest.Small(t, 8<<20)

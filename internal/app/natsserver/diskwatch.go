@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -37,6 +38,8 @@ type diskWatch struct {
 	opts    *server.Options
 	log     *slog.Logger
 	failure firstError
+	// probing keeps two probes from writing the same file at once.
+	probing sync.Mutex
 	cancel  context.CancelFunc
 	done    chan struct{}
 }
@@ -45,7 +48,7 @@ type diskWatch struct {
 func watchDisk(s *Server, opts *server.Options, log *slog.Logger) *diskWatch {
 	ctx, cancel := context.WithCancel(context.Background())
 	w := &diskWatch{server: s, opts: opts, log: log, cancel: cancel, done: make(chan struct{})}
-	go w.run(ctx)
+	go w.run(ctx, w.answerClients())
 	return w
 }
 
@@ -54,34 +57,64 @@ func (w *diskWatch) stop() {
 	<-w.done
 }
 
-func (w *diskWatch) run(ctx context.Context) {
+// run checks the disk until ctx ends. StopAnswering ends the first instance's answers to clients.
+func (w *diskWatch) run(ctx context.Context, stopAnswering func()) {
 	defer close(w.done)
+	defer func() { stopAnswering() }()
 	for wait.Sleep(ctx, probeInterval) == nil {
-		err := cmp.Or(w.server.running.Load().logger.failedWrite.load(), probe(w.opts.StoreDir, probeSize))
-		if err == nil {
+		failure := w.check()
+		if failure == nil {
 			continue
 		}
-		failure := explainWriteFailure(w.opts.StoreDir, err)
 		w.failure.set(failure)
 		w.log.Error("NATS cannot store anything, and restarts by itself when it can", "error", failure)
-		if w.awaitRoom(ctx, failure) != nil || w.restart(ctx) != nil {
+		if w.awaitRoom(ctx) != nil {
+			return
+		}
+		stopAnswering()
+		if w.restart(ctx) != nil {
 			return
 		}
 		w.failure.clear()
+		stopAnswering = w.answerClients()
 		w.log.Info("the disk takes writes again, and NATS has restarted")
 	}
 }
 
-// awaitRoom waits until the disk has room for a restart. Meanwhile it tells clients that ask
-// about the failure, so that they name the disk and not the services that it has stopped.
-func (w *diskWatch) awaitRoom(ctx context.Context, failure error) error {
-	// Clients only give a less exact error if nothing answers them.
-	if nc, err := w.server.Connect("disk"); err == nil {
-		defer nc.Close()
-		answer, _ := json.Marshal(messages.Error{Code: store.CodeOf(failure), Message: failure.Error()})
-		_, _ = nc.Subscribe(service.DiskFailureSubject, func(msg *nats.Msg) { _ = msg.Respond(answer) })
+// check returns why the server cannot store anything at this instant, or nil.
+func (w *diskWatch) check() error {
+	if failure := w.failure.load(); failure != nil {
+		return failure
 	}
-	for probe(w.opts.StoreDir, restartRoom) != nil {
+	if err := cmp.Or(w.server.running.Load().logger.failedWrite.load(), w.probe(probeSize)); err != nil {
+		return explainWriteFailure(w.opts.StoreDir, err)
+	}
+	return nil
+}
+
+// answerClients tells the clients that ask whether the disk has failed, so that they name the disk
+// and not the services that it has stopped. Each question makes a new check, because a request can
+// fail before the next periodic one. Calling stop more than once is harmless.
+func (w *diskWatch) answerClients() (stop func()) {
+	// Clients only give a less exact error if nothing answers them.
+	nc, err := w.server.Connect("disk")
+	if err != nil {
+		return func() {}
+	}
+	_, _ = nc.Subscribe(service.DiskFailureSubject, func(msg *nats.Msg) {
+		var answer []byte
+		if failure := w.check(); failure != nil {
+			answer, _ = json.Marshal(messages.Error{Code: store.CodeOf(failure), Message: failure.Error()})
+		}
+		_ = msg.Respond(answer)
+	})
+	_ = nc.Flush()
+	return nc.Close
+}
+
+// awaitRoom waits until the disk has room for a restart.
+func (w *diskWatch) awaitRoom(ctx context.Context) error {
+	for w.probe(restartRoom) != nil {
 		if err := wait.Sleep(ctx, probeInterval); err != nil {
 			return err
 		}
@@ -89,12 +122,19 @@ func (w *diskWatch) awaitRoom(ctx context.Context, failure error) error {
 	return nil
 }
 
+// probe tries whether the server's disk takes size bytes.
+func (w *diskWatch) probe(size int) error {
+	w.probing.Lock()
+	defer w.probing.Unlock()
+	return probe(w.opts.StoreDir, size)
+}
+
 // restart stops NATS, and tries to start it until that works or ctx ends.
 func (w *diskWatch) restart(ctx context.Context) error {
 	w.server.shutDown()
 	backoff := wait.Backoff{First: probeInterval, Max: 10 * probeInterval}
 	for {
-		err := probe(w.opts.StoreDir, probeSize)
+		err := w.probe(probeSize)
 		if err == nil {
 			err = w.server.start(w.opts.Clone(), w.log)
 		}

@@ -156,5 +156,5 @@ func Unsubscribe(sub *nats.Subscription) { _ = sub.Unsubscribe() }
 const EmbeddedServerName = "tamp-embedded"
 
 // DiskFailureSubject is where the embedded NATS server answers with a messages.Error while it
-// cannot store anything. At other times nothing answers there.
+// cannot store anything. At other times its answer is empty.
 const DiskFailureSubject = "tamp.server.disk-failure"
