@@ -91,3 +91,17 @@ func TestASearchIsBounded(t *testing.T) {
 		t.Errorf("found %+v", found)
 	}
 }
+
+func TestHardLinksAreOneStore(t *testing.T) {
+	root := t.TempDir()
+	first := filepath.Join(root, "a")
+	second := filepath.Join(root, "b")
+	testutil.Must(t, demo.Bloat(t.Context(), demo.Bolt, first, 1))
+	testutil.Must(t, os.Link(first, second))
+	for _, search := range []Search{{Paths: []string{root}, Recursive: true}, {Paths: []string{first, second}}} {
+		found := testutil.Value(Find(t.Context(), search))(t)
+		if !slices.Equal(found.Stores, []string{first}) || !slices.Equal(found.Skipped, []Skip{{second, "the same store as " + first}}) {
+			t.Errorf("found %+v, want one store, and its other name skipped", found)
+		}
+	}
+}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -59,7 +60,7 @@ func ValidateExclude(glob string) error {
 
 // Find looks for stores, and changes nothing.
 func Find(ctx context.Context, search Search) (Findings, error) {
-	f := finder{search: search, seen: map[string]string{}}
+	f := finder{search: search, seen: map[identity]string{}}
 	f.IdleExcludes = slices.Clone(search.Exclude)
 	for _, root := range search.Paths {
 		if err := f.root(ctx, root); err != nil {
@@ -75,8 +76,8 @@ func Find(ctx context.Context, search Search) (Findings, error) {
 type finder struct {
 	Findings
 	search   Search
-	seen     map[string]string // from a store's resolved path to its first name
-	ordinary int               // files under the current root that are not stores
+	seen     map[identity]string // from a store to its first name
+	ordinary int                 // files under the current root that are not stores
 	unlisted int
 }
 
@@ -185,9 +186,26 @@ func skipReason(err error) string {
 	return err.Error()
 }
 
+// identity is the same for all names of one store. Only one of its fields is set.
+type identity struct {
+	file disk.FileID
+	path string
+}
+
+// identityOf identifies a store by its file or directory, which hard links and mounts share.
+// Where the system gives that no number, it uses the path without symbolic links.
+func identityOf(path string) identity {
+	if info, err := os.Stat(path); err == nil {
+		if file, known := disk.IDOf(info); known {
+			return identity{file: file}
+		}
+	}
+	return identity{path: Resolve(path)}
+}
+
 func (f *finder) add(path string) error {
-	resolved := Resolve(path)
-	if first, ok := f.seen[resolved]; ok {
+	id := identityOf(path)
+	if first, ok := f.seen[id]; ok {
 		if first != path {
 			f.skip(path, "the same store as "+first)
 		}
@@ -196,7 +214,7 @@ func (f *finder) add(path string) error {
 	if len(f.Stores) == MaxStores {
 		return store.Errorf(store.CodeInvalid, "more than %d stores found; name fewer directories at a time", MaxStores)
 	}
-	f.seen[resolved] = path
+	f.seen[id] = path
 	f.Stores = append(f.Stores, path)
 	return nil
 }

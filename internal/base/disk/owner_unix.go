@@ -31,3 +31,12 @@ func Allocated(info fs.FileInfo) int64 {
 	}
 	return info.Size()
 }
+
+// IDOf identifies the file that info describes. Known is false on a file system that does not
+// number its files.
+func IDOf(info fs.FileInfo) (id FileID, known bool) {
+	if stat, ok := info.Sys().(*syscall.Stat_t); ok {
+		id = FileID{device: uint64(stat.Dev), inode: stat.Ino} //nolint:unconvert // the field's type differs by platform
+	}
+	return id, id.inode != 0
+}

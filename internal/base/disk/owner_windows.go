@@ -13,3 +13,6 @@ func HardLinks(fs.FileInfo) uint64 { return 1 }
 
 // Allocated is the length of a file. Neither engine makes holes on Windows.
 func Allocated(info fs.FileInfo) int64 { return info.Size() }
+
+// IDOf knows no id, because Windows tells it only for an open file.
+func IDOf(fs.FileInfo) (id FileID, known bool) { return FileID{}, false }
