@@ -62,13 +62,22 @@ func writeLines(ctx context.Context, t *client.Table, partition string, input io
 			chunk.Err = fmt.Errorf("line %d: %w", chunk.Lines[bad.Index], bad.Cause)
 			n, err = t.Write(ctx, chunk.Rows[:bad.Index]...)
 		}
-		written += n
 		if err != nil {
-			return written, fmt.Errorf("%w; all rows before line %d are written, and some from there on may be", err, chunk.Lines[0])
+			return written + n, fmt.Errorf("%w; %s", err, describeFailedWrite(written, chunk.Lines[0]))
 		}
+		written += n
 		if chunk.Err != nil {
 			return written, fmt.Errorf("%w (nothing from there on was written)", chunk.Err)
 		}
 	}
 	return written, ctx.Err()
+}
+
+// describeFailedWrite says which rows are in the table after a failure to write the chunk that
+// starts at line. Earlier is the number of rows that were written before that chunk.
+func describeFailedWrite(earlier, line int) string {
+	if earlier == 0 {
+		return "rows that were not confirmed may have been written all the same"
+	}
+	return fmt.Sprintf("all rows before line %d are written, and some from there on may be", line)
 }

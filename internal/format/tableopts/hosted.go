@@ -56,7 +56,7 @@ func ParseHosted(given map[string]string) (h Hosted, err error) {
 	case h.ChangelogAge < time.Second:
 		return h, invalid("changelog.time-retained must be at least 1 s")
 	case h.ChangelogSize != 0 && h.ChangelogSize < 1<<20:
-		return h, invalid("changelog.size-retained must be at least 1 MB")
+		return h, invalid("changelog.size-retained must be at least 1 MB, or 0 for no limit")
 	}
 	return h, nil
 }
