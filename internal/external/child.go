@@ -82,6 +82,8 @@ func work(ctx context.Context, path string, t task, latest chan store.Progress) 
 			latest <- p
 		})
 	}
+	// This is done here too, because the parent gets only the text of the bytes needed.
+	done.Outcome, err = t.withRemedies(path, done.Outcome, err)
 	if err != nil {
 		done.Code, done.Message, done.Remedy = store.CodeOf(err), err.Error(), store.RemedyOf(err)
 	}

@@ -81,7 +81,8 @@ func (s *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	return out.Info, err
 }
 
-func (s *Store) run(ctx context.Context, t task, onProgress func(store.Progress)) (outcome, error) {
+func (s *Store) run(ctx context.Context, t task, onProgress func(store.Progress)) (out outcome, err error) {
+	defer func() { out, err = t.withRemedies(s.path, out, err) }()
 	if err := ctx.Err(); err != nil {
 		return outcome{}, err
 	}

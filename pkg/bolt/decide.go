@@ -84,8 +84,6 @@ func estimateOf(req store.Request, s sizes, m method, reserve int64, refusal err
 	if refusal == nil && estimate.Scratch > m.free {
 		refusal = &store.NoSpaceError{Need: estimate.Scratch, Free: m.free}
 	}
-	if refusal != nil {
-		estimate.Refusal = refusal.Error()
-	}
+	estimate.SetRefusal(refusal)
 	return estimate
 }

@@ -25,7 +25,7 @@ func (s *ClosedStore) WithOutput(path string) *ClosedStore {
 func (s *source) checkOutput(path string, size sizes) (output.Target, error) {
 	target, err := output.Check(path, s.path)
 	if need := scratchFor(size.packed); err == nil && target.Free < need {
-		err = fmt.Errorf("the output does not fit: %w", &store.NoSpaceError{Need: need, Free: target.Free})
+		err = fmt.Errorf("the output's disk is too full: %w", &store.NoSpaceError{Need: need, Free: target.Free})
 	}
 	return target, err
 }
@@ -38,7 +38,7 @@ func (s *source) estimateOutput(ctx context.Context, path string, size sizes) st
 		Written: size.packed, Scratch: scratchFor(size.packed), FreeDisk: target.Free,
 	}
 	if refusal := cmp.Or(s.checkTail(ctx), refusal); refusal != nil {
-		estimate.Refusal = refusal.Error()
+		estimate.SetRefusal(refusal)
 	}
 	return estimate
 }

@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"syscall"
 
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
@@ -93,7 +94,7 @@ func openFile(path string, purpose purpose) (*source, error) {
 		flag, needed = os.O_RDWR, "write"
 	}
 	file, err := os.OpenFile(path, flag, 0)
-	if store.CodeOf(err) == store.CodePermission {
+	if store.CodeOf(err) == store.CodePermission && !errors.Is(err, syscall.EROFS) {
 		return nil, fmt.Errorf("%w; run as a user who may %s the file", err, needed)
 	} else if err != nil {
 		return nil, err

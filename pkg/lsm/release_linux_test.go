@@ -70,3 +70,26 @@ func loseEndOnDisk(t *testing.T, root, path string, first int) {
 	_, err := image.WriteAt(make([]byte, len(content)-first), int64(offset+first))
 	testutil.Must(t, err, image.Close())
 }
+
+func TestSpaceReservedPastTheEndOfALogGetsANote(t *testing.T) {
+	each(t, func(t *testing.T, o owner) {
+		dir := filepath.Join(disktest.Small(t, 64<<20), "db")
+		o.bloat(t, dir, 1000)
+		logs := glob(t, dir, "*.log")
+		for _, path := range logs {
+			// Truncating a file to its own length drops what Pebble has reserved.
+			testutil.Must(t, os.Truncate(path, testutil.Value(os.Stat(path))(t).Size()))
+		}
+		if note := testutil.Value(o.closed(dir).Estimate(t.Context(), store.Request{}))(t).Note; note != "" {
+			t.Errorf("the note is %q, want none while no space is reserved", note)
+		}
+		log := testutil.Value(os.OpenFile(logs[0], os.O_WRONLY, 0))(t)
+		testutil.Must(t, unix.Fallocate(int(log.Fd()), unix.FALLOC_FL_KEEP_SIZE, testutil.Value(log.Stat())(t).Size(), 20e6), log.Close())
+		if note := testutil.Value(o.closed(dir).Estimate(t.Context(), store.Request{}))(t).Note; !strings.Contains(note, "would free another 20 MB") {
+			t.Errorf("the dry run's note is %q, want another 20 MB", note)
+		}
+		if notes := o.compact(t, dir, store.Request{}).Notes; !strings.Contains(strings.Join(notes, " "), "freed another 20 MB") {
+			t.Errorf("the notes are %q, want another 20 MB", notes)
+		}
+	})
+}

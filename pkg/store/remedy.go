@@ -49,6 +49,9 @@ const (
 	RemedyStartExecutor      RemedyKind = "start_executor"       // start an executor that hosts tables
 	RemedyShrinkInPlace      RemedyKind = "shrink_in_place"      // ask for the file to be shrunk in place
 	RemedySeeTable           RemedyKind = "see_table"            // look at the table's buckets and the cluster's status
+	RemedyWriteElsewhere     RemedyKind = "write_elsewhere"      // write the compacted store to another disk
+	RemedyUseRootReserve     RemedyKind = "use_root_reserve"     // run as root, who has enough reserved space, or write to another disk
+	RemedyChooseOutput       RemedyKind = "choose_output"        // put the output on a disk with more free space
 )
 
 type remedyError struct {

@@ -102,10 +102,24 @@ type Estimate struct {
 	// Refusal is the reason why the job would be refused now, or empty. The other fields
 	// describe the job as it would run once that cause is removed.
 	Refusal string `json:"refusal,omitempty"`
+	// RefusalCode is the kind of that refusal, and Remedy the way out if one is known. An
+	// older executor sets neither.
+	RefusalCode Code   `json:"refusal_code,omitempty"`
+	Remedy      Remedy `json:"remedy,omitzero"`
 	// InPlace is set when a bbolt file would be shrunk within its own bytes, and not copied.
 	InPlace bool `json:"in_place,omitempty"`
 	// InUse is set when another process has the store open. The figures are then less exact.
 	InUse bool `json:"in_use,omitempty"`
 	// Note says what else would free space, if anything is known to.
 	Note string `json:"note,omitempty"`
+}
+
+// SetRefusal records that the job would be refused with err. It does nothing if err is nil.
+func (e *Estimate) SetRefusal(err error) {
+	if err == nil {
+		return
+	}
+	e.Refusal = err.Error()
+	e.RefusalCode = CodeOf(err)
+	e.Remedy = RemedyOf(err)
 }

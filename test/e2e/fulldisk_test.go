@@ -31,8 +31,50 @@ func TestAHardLinkedFileNeedsInPlace(t *testing.T) {
 	path := bloatedStore(t, demo.Bolt, t.TempDir(), "db")
 	testutil.Must(t, os.Link(path, path+".other"))
 	env{}.run(t, 1, "compact", path).awaitOutput("--in-place")
+	env{}.run(t, 1, "compact", "-r", filepath.Dir(path)).awaitOutput("skipped .*hard links.*--in-place")
 	wantPrinted(t, env{}.run(t, 0, "compact", path, "--in-place"), "shrunk in place")
 	env{}.run(t, 2, "compact", "--cluster", "--in-place").awaitOutput("needs a PATH")
+}
+
+func TestADryRunNamesTheRefusalThatRoomWouldNotLift(t *testing.T) {
+	t.Parallel()
+	dir := disktest.Small(t, 64<<20)
+	linked := bloatedStore(t, demo.Bolt, dir, "linked")
+	stores := []string{bloatedStore(t, demo.Bolt, dir, "bolt"), bloatedStore(t, demo.Pebble, dir, "pebble")}
+	testutil.Must(t, os.Link(linked, linked+".other"))
+	disktest.Fill(t, dir)
+	wantRefused := func(path, flag string) {
+		dryRun := env{}.run(t, 0, "compact", path, "--dry-run")
+		wantPrinted(t, dryRun, "would be refused\n")
+		wantPrinted(t, dryRun, flag)
+	}
+	wantRefused(linked, "--in-place")
+	testutil.Must(t, exec.CommandContext(t.Context(), "mount", "-o", "remount,ro,bind", dir).Run())
+	for _, path := range stores {
+		wantRefused(path, "--output")
+	}
+	// The check of the stores' content at the end of the test opens them for writing.
+	testutil.Must(t, exec.CommandContext(t.Context(), "mount", "-o", "remount,rw,bind", dir).Run())
+	testutil.Must(t, os.Remove(filepath.Join(dir, "ballast")))
+}
+
+func TestAJobThatDoesNotFitNamesTheWaysOut(t *testing.T) {
+	t.Parallel()
+	dir := disktest.Small(t, 64<<20)
+	small := disktest.Small(t, 64<<10)
+	pebble := bloatedStore(t, demo.Pebble, dir, "a")
+	// The first compaction removes the obsolete files, which would make room for the second.
+	env{}.run(t, 0, "compact", pebble)
+	bolt := bloatedStore(t, demo.Bolt, dir, "b")
+	disktest.Fill(t, dir)
+	migrate := []string{"compact", "--mode=migrate", "--compression=none"}
+	wantPrinted(t, env{}.run(t, 0, append(migrate, pebble, "--dry-run")...), "--output NEW_PATH")
+	failed := env{}.run(t, 1, append(migrate, "-r", dir)...)
+	failed.awaitOutput("not enough disk space.*--output NEW_PATH")
+	failed.awaitOutput("0 of 2 stores done; add --keep-going")
+	for _, path := range []string{pebble, bolt} {
+		env{}.run(t, 1, "compact", path, "--output", filepath.Join(small, "db")).awaitOutput("the output's disk is too full.*give --output")
+	}
 }
 
 func TestOutputIsWrittenFromAReadOnlySource(t *testing.T) {
@@ -45,6 +87,8 @@ func TestOutputIsWrittenFromAReadOnlySource(t *testing.T) {
 	testutil.Must(t, exec.CommandContext(t.Context(), "mount", "-o", "remount,ro", source).Run())
 	for _, kind := range kinds {
 		from, to := filepath.Join(source, string(kind)), filepath.Join(target, string(kind))
+		env{}.run(t, 1, "compact", from).awaitOutput("read-only file system.*--output")
+		env{}.run(t, 1, "compact", from, "--keep-going").awaitOutput("read-only file system.*--output")
 		wantPrinted(t, env{}.run(t, 0, "compact", from, "--output", to, "--verify"), "the source is unchanged")
 		env{}.run(t, 1, "compact", from, "--output", to).awaitOutput("exists already")
 		reference := filepath.Join(t.TempDir(), "reference")
@@ -91,6 +135,8 @@ func TestAnotherMemberOfTheGroupCompactsAndNobodyLosesAccess(t *testing.T) {
 	if err != nil || strings.Count(out, "verified") != 3 || strings.Contains(out, "left alone") {
 		t.Fatalf("got %v, want three stores compacted:\n%s", err, out)
 	}
+	const ownerNote = "the new files belong to user 61001, who ran the job; their former owner, user 61000, keeps its access through an ACL entry"
+	equal(t, "the notes on the new owner", strings.Count(out, ownerNote), 2)
 	// The former owner keeps its access even without the group.
 	for _, user := range [][2]uint32{{61000, 61000}, {61002, 62000}} {
 		out, err := as(user[0], user[1], "find", stores, "!", "-readable", "-o", "!", "-writable")

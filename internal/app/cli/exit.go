@@ -88,8 +88,24 @@ func operationError(op messages.Operation) error {
 		return store.Errorf(store.CodeCancelled, "cancelled with %s", done)
 	case op.StopReason == messages.StopDeadline:
 		return store.Errorf(store.CodeDeadline, "out of time with %s; raise --timeout and run again", done)
+	case leftStoresUntried(op):
+		return errors.New("failed with " + done + "; add --keep-going to compact the others after one fails")
 	}
 	return errors.New("failed with " + done)
+}
+
+// leftStoresUntried reports whether one store's failure kept other stores from being compacted.
+func leftStoresUntried(op messages.Operation) bool {
+	if op.KeepGoing || op.DryRun {
+		return false
+	}
+	failed := 0
+	for _, failure := range op.Errors {
+		if failure.Bucket != "" {
+			failed++
+		}
+	}
+	return failed > 0 && op.Buckets.Succeeded+failed < op.Buckets.Total
 }
 
 // storesDone says how many of the operation's stores succeeded, such as "2 of 3 stores done".

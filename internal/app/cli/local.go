@@ -165,7 +165,7 @@ func checkStores(ctx context.Context, a *app, opts compactOptions, found *extern
 	for i, path := range found.Stores {
 		switch failure := failures[i]; {
 		case opts.search.Recursive && errors.Is(failure, store.CodeUnsupported):
-			found.Skipped = append(found.Skipped, external.Skip{Path: path, Reason: failure.Error()})
+			found.Skipped = append(found.Skipped, external.Skip{Path: path, Reason: a.out.Advise(failure.Error(), store.RemedyOf(failure))})
 		case failure == nil:
 			usable = append(usable, path)
 			passed = append(passed, path)

@@ -22,13 +22,16 @@ func (s *Screen) estimateTable(r Report, listAll string) {
 		if e.Linked > 0 {
 			notes = append(notes, name+": after a rewrite, hard links or symbolic links would keep "+Size(e.Linked)+" of the old files on disk")
 		}
+		if e.Note != "" {
+			notes = append(notes, name+": "+e.Note)
+		}
 		rows = append(rows, []Cell{Left(name), Right(Size(e.Before)), Right(freed), Right(Size(e.Written)), Right(Size(e.Scratch)), remark})
 	}
 	for _, b := range r.Results {
 		switch name, e, none := r.Name(b.Bucket, b.Executor), b.Estimate, Right("-"); {
 		case e == nil:
 			rows = append(rows, []Cell{Left(name), none, none, none, none, Left(unfinished(b)).in(stateStyle(b.State))})
-		case e.Scratch > e.FreeDisk:
+		case wouldNotFit(*e):
 			row(name, *e, Left("would not fit: only "+Size(e.FreeDisk)+" of disk is free").in(Red))
 		case e.Refusal != "":
 			row(name, *e, Left("would be refused").in(Red))
@@ -54,4 +57,13 @@ func (s *Screen) estimateTable(r Report, listAll string) {
 		s.Say("The total includes %d more, which `%s` lists for ten minutes.", more, listAll)
 	}
 	s.Say("This was a dry run; nothing was changed.")
+}
+
+// wouldNotFit reports whether free space is what keeps a job from running. Any other refusal comes
+// first, because making room would not lift it. Without a code, only the figures can tell.
+func wouldNotFit(e store.Estimate) bool {
+	if e.RefusalCode != "" {
+		return e.RefusalCode == store.CodeNoSpace
+	}
+	return e.Scratch > e.FreeDisk
 }

@@ -46,6 +46,9 @@ var wordings = map[store.RemedyKind]string{
 	store.RemedyStartExecutor:      "{message} with `tamp serve executor`",
 	store.RemedyShrinkInPlace:      "{message} with `tamp compact PATH --in-place`",
 	store.RemedySeeTable:           "{message}; see `tamp table describe` and `tamp status{server}`",
+	store.RemedyWriteElsewhere:     "{message}; `tamp compact PATH --output NEW_PATH` writes the compacted store to another disk",
+	store.RemedyUseRootReserve:     "{message}; run as root to use the space that ext4 reserves, or write the compacted store to another disk with `tamp compact PATH --output NEW_PATH`",
+	store.RemedyChooseOutput:       "{message}; or give --output a path on a disk with more free space",
 }
 
 // Advise returns a failure's message with its remedy worded as a command or a flag. It ignores
@@ -93,12 +96,17 @@ func (p *Printer) AdvisedOperation(op messages.Operation) messages.Operation {
 	return op
 }
 
-// advisedBuckets returns a copy of buckets with the remedies of their failures worded.
+// advisedBuckets returns a copy of buckets with the remedies of their failures and refusals worded.
 func (p *Printer) advisedBuckets(buckets []messages.BucketStatus) []messages.BucketStatus {
 	buckets = slices.Clone(buckets)
 	for i, bucket := range buckets {
 		if bucket.Error != nil {
 			buckets[i].Error = p.ErrorOf(bucket.Error)
+		}
+		if bucket.Estimate != nil {
+			estimate := *bucket.Estimate
+			estimate.Refusal = p.Advise(estimate.Refusal, estimate.Remedy)
+			buckets[i].Estimate = &estimate
 		}
 	}
 	return buckets

@@ -9,8 +9,25 @@ import (
 // RootReserve is the number of free bytes on path's file system that this process may use and
 // ordinary users may not. That is ext4's reserve, and only for root.
 func RootReserve(path string) int64 {
+	if os.Geteuid() != 0 {
+		return 0
+	}
+	return reserve(path)
+}
+
+// ReservedFromUser is the number of free bytes on path's file system that root may use and this
+// process may not.
+func ReservedFromUser(path string) int64 {
+	if os.Geteuid() == 0 {
+		return 0
+	}
+	return reserve(path)
+}
+
+// reserve is the number of free bytes that ext4 keeps for root, and 0 on other file systems.
+func reserve(path string) int64 {
 	var stat unix.Statfs_t
-	if os.Geteuid() != 0 || unix.Statfs(path, &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC {
+	if unix.Statfs(path, &stat) != nil || stat.Type != unix.EXT4_SUPER_MAGIC {
 		return 0
 	}
 	// ext4 keeps 2% of its blocks, and at most 4,096, even from root. Those are counted from

@@ -49,7 +49,7 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 	}
 	result, err := compact(ctx, req)
 	if err != nil {
-		return store.Result{}, err
+		return store.Result{}, c.nameFullDisk(err)
 	}
 	result.Duration = time.Since(start)
 	return result, nil
@@ -74,9 +74,14 @@ func (c *Store) compactInPlace(ctx context.Context, req store.Request) (store.Re
 	if !job.plan.writes() {
 		return job.result, nil
 	}
+	ownerNote, err := s.ownerNote()
+	if err != nil {
+		return store.Result{}, err
+	}
 	if err := job.write(ctx); err != nil {
 		return store.Result{}, err
 	}
+	job.addNote(ownerNote)
 	if err := job.measureAfter(); err != nil {
 		return store.Result{}, err
 	}
@@ -238,6 +243,7 @@ func (c *compaction) measureAfter() error {
 	if c.result.Linked > 0 {
 		c.result.Notes = append(c.result.Notes, compactor.LinkedNote(c.result.Linked))
 	}
+	c.addNote(preallocationNote("freed", preallocated(c.files)-preallocated(files)))
 	return nil
 }
 

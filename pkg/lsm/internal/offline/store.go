@@ -83,7 +83,7 @@ func (c *Store) check(ctx context.Context, purpose purpose, req *store.Request) 
 	if errors.Is(err, store.CodeUnsupported) {
 		return err
 	}
-	return cmp.Or(s.refusal(), err)
+	return cmp.Or(s.refusal(), c.nameFullDisk(err))
 }
 
 // Estimate predicts what Compact would do, or why it would be refused. It changes
@@ -115,9 +115,13 @@ func (c *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate
 		}
 		switch {
 		case s.refusal() != nil:
-			estimate.Refusal = s.refusal().Error()
+			estimate.SetRefusal(s.refusal())
 		case plan.need > free:
-			estimate.Refusal = plan.noSpace(free).Error()
+			estimate.SetRefusal(c.nameFullDisk(plan.noSpace(free)))
+		}
+		// Pebble does not remove the logs in the store's directory if it keeps its own elsewhere.
+		if plan.writes() && s.output == nil && s.wal.Primary == "" {
+			estimate.Note = preallocationNote("would free", preallocated(s.files))
 		}
 		return errors.Join(err, errFree)
 	})

@@ -81,12 +81,13 @@ func accessForNewFiles(dir, manifest string, old disk.Access) (disk.Access, erro
 		return old, err
 	}
 	defer f.Close() //nolint:errcheck // only read
-	access, ok := old.ForThisUser(info, disk.HasACLs(f))
-	mayRemove := info.Mode()&fs.ModeSticky == 0 || disk.IsOwn(info)
-	if !ok || !mayRemove {
+	access, err := old.ForThisUser(info, disk.HasACLs(f))
+	if err == nil && info.Mode()&fs.ModeSticky != 0 && !disk.IsOwn(info) {
+		err = errors.New("the directory's sticky bit keeps this user from removing them; clear that bit")
+	}
+	if err != nil {
 		return old, store.Errorf(store.CodePermission, "the store's files belong to %d:%d, and this user cannot replace them by files "+
-			"that their owner can still use; run as that user and group, or as root, or make the files writable for a group that both are in",
-			old.UID, old.GID)
+			"that their owner can still use: %w, or run as that user and group, or as root", old.UID, old.GID, err)
 	}
 	return access, nil
 }
