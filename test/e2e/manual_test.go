@@ -26,8 +26,8 @@ var (
 	// namedFile matches a page or a Go file that is named from the repository's root.
 	namedFile = regexp.MustCompile("(?m)(?:^|[\\s`(\"])((?:cmd|deploy|docs|examples|internal|pkg|services|streams|test)/[\\w/.-]+\\.(?:md|go))\\b")
 	// varying matches the parts of the output that differ between runs: digests, figures
-	// with their units, and pictures.
-	varying = regexp.MustCompile(`sha256:\w+|[\d.]+( ?([kKMG]i?)?B|[mµ]?s)?|[^\x00-\x7f]+`)
+	// with their units, pictures, and the note on logs, which depends on the file system.
+	varying = regexp.MustCompile(`.*: removing the logs .*|sha256:\w+|[\d.]+( ?([kKMG]i?)?B|[mµ]?s)?|[^\x00-\x7f]+`)
 )
 
 // TestTutorialPrintsWhatItShows runs the commands of the tutorial's console blocks in one
