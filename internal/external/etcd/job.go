@@ -1,6 +1,7 @@
 package etcd
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -58,7 +59,7 @@ func (j *job) run(ctx context.Context) (store.Result, error) {
 	for _, m := range j.members {
 		if !m.Learner {
 			j.result.Before += m.Size
-			j.result.After += m.After
+			j.result.After += cmp.Or(m.After, m.Size) // A member that has left freed nothing.
 		}
 	}
 	if len(j.defragmented) == 0 && j.result.Skipped == "" {
