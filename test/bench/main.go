@@ -39,6 +39,7 @@ func benchmarks() []benchmark {
 		pebbleBenchmarks(),
 		boltBenchmarks(),
 		inPlaceBenchmarks(),
+		etcdBenchmarks(),
 		serviceBenchmarks(),
 		treeBenchmarks(),
 		tableBenchmarks(),

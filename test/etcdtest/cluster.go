@@ -62,18 +62,25 @@ type Cluster struct {
 	Members []*Member
 }
 
-// Start runs a cluster, and waits until each member serves reads. The caller must call Close,
-// also after an error.
+// Start runs a cluster, and waits until each member serves reads. The caller must close it.
 func Start(ctx context.Context, opts Options) (*Cluster, error) {
 	c := &Cluster{Options: opts}
-	for range opts.Members {
+	if err := c.start(ctx); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Cluster) start(ctx context.Context) error {
+	for range c.Options.Members {
 		if _, err := c.newMember(); err != nil {
-			return c, err
+			return err
 		}
 	}
 	for _, m := range c.Members {
 		if err := c.launch(m, "new"); err != nil {
-			return c, err
+			return err
 		}
 	}
 	for _, m := range c.Members {
@@ -83,10 +90,10 @@ func Start(ctx context.Context, opts Options) (*Cluster, error) {
 		})
 		if err != nil {
 			log, _ := os.ReadFile(filepath.Join(m.Dir, "etcd.log"))
-			return c, fmt.Errorf("%s did not start: %w\n%s", m.Name, err, log)
+			return fmt.Errorf("%s did not start: %w\n%s", m.Name, err, log)
 		}
 	}
-	return c, nil
+	return nil
 }
 
 // AddLearner starts one more member, which has no vote.

@@ -60,7 +60,7 @@ func (e *etcdRig) requireLogin(etcdctl shell) {
 }
 
 func TestEtcdWithClientCertificatesAndALogin(t *testing.T) {
-	onEveryEtcd(t, func(t *testing.T, e *etcdRig) {
+	onEveryEtcd(t, func(_ *testing.T, e *etcdRig) {
 		e.runWithTLS()
 		e.bloat()
 		e.compact(1).prints("give --cacert")

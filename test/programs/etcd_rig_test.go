@@ -72,10 +72,8 @@ func (e *etcdRig) run(opts etcdtest.Options) {
 	e.t.Helper()
 	opts.Installation = e.installation
 	opts.Dir = e.dir
-	var err error
-	e.Cluster, err = etcdtest.Start(e.t.Context(), opts)
+	e.Cluster = testutil.Value(etcdtest.Start(e.t.Context(), opts))(e.t)
 	e.t.Cleanup(e.Close)
-	testutil.Must(e.t, err)
 }
 
 // url returns the one URL from which tamp finds the cluster.

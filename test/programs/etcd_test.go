@@ -268,7 +268,7 @@ func TestEtcdMembersThatAdvertiseAWrongURLCanBeNamed(t *testing.T) {
 }
 
 func TestEtcdFileOfOneMemberIsCompactedUnderNoSpace(t *testing.T) {
-	onEveryEtcd(t, func(t *testing.T, e *etcdRig) {
+	onEveryEtcd(t, func(_ *testing.T, e *etcdRig) {
 		e.run(etcdtest.Options{Members: 1, Flags: []string{smallQuota}})
 		e.fill(sameKey)
 		e.dropHistory()
