@@ -74,7 +74,7 @@ func work(ctx context.Context, path string, t task, latest chan store.Progress) 
 	done := report{Final: true}
 	found, _, err := recognize(path)
 	if err == nil {
-		done.Outcome, err = t.run(ctx, found, func(p store.Progress) {
+		done.Outcome, err = t.run(ctx, path, found, func(p store.Progress) {
 			select { // replace what a slow parent has not read
 			case <-latest:
 			default:

@@ -1,5 +1,6 @@
-// Package external finds the stores that nobody has open, and works on them
-// without letting one of them end the process.
+// Package external finds other programs' stores, and works on them
+// without letting one of them end the process. It measures a store at any time, and
+// compacts one that nobody has open.
 //
 // Errors about one path do not repeat it: the caller knows how to show it.
 package external

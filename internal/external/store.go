@@ -2,12 +2,15 @@ package external
 
 import (
 	"context"
+	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 
-	"github.com/tamp/tamp/pkg/bolt"
-	"github.com/tamp/tamp/pkg/lsm"
-	"github.com/tamp/tamp/pkg/lsm/lsmv1"
+	"github.com/dustin/go-humanize"
+
+	"github.com/tamp/tamp/internal/external/hooks"
+	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -20,11 +23,42 @@ type Store struct {
 	// Output, if set likewise, is where the compacted store is written. The store itself is
 	// then only read.
 	Output string
+	// Owner, if set likewise, says what becomes of a process that has the store open.
+	Owner Owner
+	// Instead, if set likewise, takes the place of the compaction. Check then always passes.
+	Instead func(context.Context, store.Request) (store.Result, error)
 
 	path       string
 	compacting sync.Mutex
 	spare      atomic.Pointer[child]
 }
+
+// Owner says what a job does about a process that has the store open.
+type Owner int
+
+// These are the ways to deal with an owner.
+const (
+	// OwnerRefuses means that the job is refused.
+	OwnerRefuses Owner = iota
+	// OwnerStops means that the owner is stopped for the job.
+	OwnerStops
+	// OwnerCompacts means that the owner does the job itself.
+	OwnerCompacts
+)
+
+// OwnerWith returns the way to deal with an owner that has the given commands.
+func OwnerWith(commands hooks.Commands) Owner {
+	switch {
+	case commands.Run != "":
+		return OwnerCompacts
+	case commands.Stop != "":
+		return OwnerStops
+	}
+	return OwnerRefuses
+}
+
+var errInUse = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is open in another process; stop that process first"),
+	store.Remedy{Kind: store.RemedyStopOwner})
 
 // At returns the store at path, without looking at it.
 func At(path string) *Store { return &Store{path: path} }
@@ -35,14 +69,37 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 		return store.Result{}, store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
 	}
 	defer s.compacting.Unlock()
+	if s.Instead != nil {
+		return s.Instead(ctx, req)
+	}
 	out, err := s.run(ctx, taskOf(verbCompact, req), req.OnProgress)
 	return out.Result, err
 }
 
-// Estimate implements store.Store.
+// Estimate implements store.Store. It also works while another process has the store open.
 func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	out, err := s.run(ctx, taskOf(verbEstimate, req), req.OnProgress)
+	switch e := &out.Estimate; {
+	case s.Owner == OwnerCompacts && err == nil:
+		*e = asOwnersJob(*e, req)
+	case s.Owner == OwnerRefuses && e.InUse && (e.Written > 0 || e.Freed != 0 || req.MinGarbage == 0):
+		e.SetRefusal(errInUse)
+	}
 	return out.Estimate, err
+}
+
+// asOwnersJob turns the estimate of tamp's own job into that of the owner's. The owner keeps its
+// logs, and what tamp would need or refuse does not matter.
+func asOwnersJob(e store.Estimate, req store.Request) store.Estimate {
+	owners := store.Estimate{Before: e.Before, Live: min(e.Live+e.LogGarbage, e.Before), FreeDisk: e.FreeDisk, InUse: e.InUse}
+	if e.Freed > e.LogGarbage && float64(owners.Before-owners.Live) >= req.MinGarbage*float64(owners.Before) {
+		owners.Freed = e.Freed - e.LogGarbage
+		owners.Written = e.Written
+	}
+	if e.LogGarbage > e.Before/10 {
+		owners.Note = fmt.Sprintf("its logs hold another %s of garbage, which only a compaction with the owner stopped frees", humanize.Bytes(uint64(e.LogGarbage)))
+	}
+	return owners
 }
 
 // Check says why the store could not be compacted now, and changes nothing.
@@ -75,7 +132,33 @@ func (s *Store) keep(c *child) {
 	}
 }
 
-// Inspect describes the store, and changes nothing.
+// Size returns the size of the store's own files, without reading them.
+func (s *Store) Size() (int64, error) {
+	info, err := os.Stat(s.path)
+	if err != nil {
+		return 0, withoutPath(err)
+	}
+	if !info.IsDir() {
+		return info.Size(), nil
+	}
+	dir, err := pebbledir.Identify(s.path)
+	if err != nil { // A running owner may have been replacing its MANIFEST.
+		if dir, err = pebbledir.Identify(s.path); err != nil {
+			return 0, err
+		}
+	}
+	wal, _ := dir.FindWAL() // Logs that are not shown to be the store's do not count.
+	return dir.Size(wal.Dirs())
+}
+
+// Top returns the n parts of the store that take the most space.
+func (s *Store) Top(ctx context.Context, n int) ([]store.Part, error) {
+	out, err := s.run(ctx, task{Verb: verbTop, Parts: n}, nil)
+	return out.Top, err
+}
+
+// Inspect describes the store, and changes nothing. It also works while another process has
+// the store open.
 func (s *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	out, err := s.run(ctx, task{Verb: verbInspect, Exact: exact}, nil)
 	return out.Info, err
@@ -85,6 +168,9 @@ func (s *Store) run(ctx context.Context, t task, onProgress func(store.Progress)
 	defer func() { out, err = t.withRemedies(s.path, out, err) }()
 	if err := ctx.Err(); err != nil {
 		return outcome{}, err
+	}
+	if s.Instead != nil && t.Verb == verbCheck {
+		return outcome{}, nil
 	}
 	if onProgress == nil {
 		onProgress = func(store.Progress) {}
@@ -97,7 +183,7 @@ func (s *Store) run(ctx context.Context, t task, onProgress func(store.Progress)
 	case kind == store.Pebble: // Pebble ends its process on some I/O errors
 		return s.runInChild(ctx, t, onProgress)
 	}
-	return t.run(ctx, found, onProgress)
+	return t.run(ctx, s.path, found, onProgress)
 }
 
 func (s *Store) runInChild(ctx context.Context, t task, onProgress func(store.Progress)) (out outcome, err error) {
@@ -116,84 +202,4 @@ func (s *Store) runInChild(ctx context.Context, t task, onProgress func(store.Pr
 		_ = c.end() // it says only that it was killed
 	}
 	return out, err
-}
-
-type verb string
-
-const (
-	verbCompact   verb = "compact"
-	verbEstimate  verb = "estimate"
-	verbCheck     verb = "check"
-	verbPreflight verb = "preflight"
-	verbInspect   verb = "inspect"
-)
-
-// task is one call of an engine, in a form that can go to another process.
-type task struct {
-	Verb       verb
-	Mode       store.Mode
-	Layout     store.Layout
-	Verify     bool
-	MinGarbage float64
-	Rate       int64
-	Exact      bool
-	InPlace    bool
-	Output     string
-
-	keepChild bool
-}
-
-// outcome has the field of its task's verb set.
-type outcome struct {
-	Result   store.Result
-	Estimate store.Estimate
-	Info     store.Info
-}
-
-func taskOf(v verb, req store.Request) task {
-	return task{Verb: v, Mode: req.Mode, Layout: req.Layout, Verify: req.Verify, MinGarbage: req.MinGarbage, Rate: req.Rate}
-}
-
-func (t task) run(ctx context.Context, e engine, onProgress func(store.Progress)) (out outcome, err error) {
-	req := store.Request{
-		Mode: t.Mode, Layout: t.Layout, Verify: t.Verify, MinGarbage: t.MinGarbage, Rate: t.Rate, OnProgress: onProgress,
-	}
-	e = t.withDestination(e)
-	switch t.Verb {
-	case verbCompact:
-		out.Result, err = e.Compact(ctx, req)
-	case verbEstimate:
-		out.Estimate, err = e.Estimate(ctx, req)
-	case verbCheck:
-		err = e.Check(ctx)
-	case verbPreflight:
-		err = e.Preflight(ctx, req)
-	case verbInspect:
-		out.Info, err = e.Inspect(ctx, t.Exact)
-	default:
-		err = store.Errorf(store.CodeInvalid, "unknown task %q", t.Verb)
-	}
-	return out, err
-}
-
-// withDestination tells the engine where the task wants its result.
-func (t task) withDestination(e engine) engine {
-	switch e := e.(type) {
-	case *bolt.ClosedStore:
-		if t.Output != "" {
-			return e.WithOutput(t.Output)
-		}
-		if t.InPlace {
-			return e.InPlace()
-		}
-	case *lsm.ClosedStore:
-		if t.Output != "" {
-			return e.WithOutput(t.Output)
-		}
-	case *lsmv1.ClosedStore:
-		if t.Output != "" {
-			return e.WithOutput(t.Output)
-		}
-	}
-	return e
 }

@@ -1,9 +1,11 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
 	"github.com/tamp/tamp/pkg/internal/output"
 	"github.com/tamp/tamp/pkg/store"
@@ -51,14 +53,25 @@ func (s *ClosedStore) Preflight(ctx context.Context, req store.Request) error {
 		return err
 	}
 	changesPageSize := targetPageSize(req) != 0 && targetPageSize(req) != meta.PageSize
-	if s.output != "" {
-		return s.checkDestination(src)
+	if err := s.checkDestination(src); err != nil {
+		return err
 	}
-	why, err := src.whyInPlace(s.inPlace)
-	if why != "" && changesPageSize {
+	if why, _ := src.whyInPlace(s.inPlace); why != "" && changesPageSize && s.output == "" {
 		return errNeedsCopy(why)
 	}
-	return err
+	return s.checkRoom(ctx, src, req)
+}
+
+// checkRoom fails if the job would not fit on the disk. A file that cannot be measured now
+// passes, since the job itself finds out.
+func (s *ClosedStore) checkRoom(ctx context.Context, src *source, req store.Request) error {
+	// With room for all of the file twice over, there is no need to read it.
+	free, _ := disk.Free(src.path)
+	if s.output == "" && free >= 2*scratchFor(src.info.Size()) {
+		return nil
+	}
+	_, refusal, _ := s.Monitor().estimate(ctx, req)
+	return cmp.Or(ctx.Err(), refusal)
 }
 
 // checkDestination says why the result could not be put where it is wanted, whatever its size.

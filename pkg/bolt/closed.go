@@ -76,12 +76,23 @@ func (s *ClosedStore) with(ctx context.Context, purpose purpose, use func(*sourc
 		return err
 	}
 	defer src.close()
-	if purpose != toInspect {
-		if err := cmp.Or(src.checkTail(ctx), s.checkDestination(src)); err != nil {
+	onlyLooks := purpose != toCompact && purpose != toCopy
+	if onlyLooks {
+		// An owner that starts during a long scan must not find the file locked.
+		if err := disk.Unlock(src.file); err != nil {
 			return err
 		}
 	}
-	return use(src)
+	if purpose != toInspect {
+		err = cmp.Or(src.checkTail(ctx), s.checkDestination(src))
+	}
+	if err == nil {
+		err = use(src)
+	}
+	if onlyLooks && ctx.Err() == nil && (src.isLocked(disk.Shared) || src.checkUnchanged() != nil) {
+		return swap.ErrLocked
+	}
+	return err
 }
 
 // Estimate says exactly what Compact would do now, or why it would be refused. It
@@ -97,21 +108,29 @@ func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Es
 		if err != nil {
 			return err
 		}
-		size := src.sizes(plan)
-		if s.output != "" {
-			estimate = src.estimateOutput(ctx, s.output, size)
-			return ctx.Err()
-		}
-		method, refusal := src.chooseMethod(req, size, s.inPlace)
-		if skipReason(req, size) != "" { // then the free space does not matter
-			_, refusal = src.whyInPlace(s.inPlace)
-		}
+		var refusal error
+		estimate, refusal = s.predict(src, req, src.sizes(plan))
 		refusal = cmp.Or(src.checkTail(ctx), refusal)
-		if refusal == nil { // another reader would keep a compaction out
-			refusal = swap.Lock(ctx, src.file, disk.Exclusive)
+		if refusal == nil && s.output == "" && src.isLocked(disk.Exclusive) { // another reader would keep a compaction out
+			refusal = swap.ErrLocked
 		}
-		estimate = estimateOf(req, size, method, 0, refusal)
+		if refusal != nil {
+			estimate.SetRefusal(refusal)
+		}
 		return ctx.Err()
 	})
 	return estimate, err
+}
+
+// predict returns the figures of a job on a file of the given sizes, and the error with which
+// the disk or the destination would refuse it.
+func (s *ClosedStore) predict(src *source, req store.Request, size sizes) (store.Estimate, error) {
+	if s.output != "" {
+		return src.estimateOutput(s.output, size)
+	}
+	method, refusal := src.chooseMethod(req, size, s.inPlace)
+	if skipReason(req, size) != "" { // then the free space does not matter
+		_, refusal = src.whyInPlace(s.inPlace)
+	}
+	return estimateOf(req, size, method, 0, refusal), refusal
 }

@@ -20,30 +20,33 @@ import (
 func (s *ClosedStore) Inspect(ctx context.Context, _ bool) (store.Info, error) {
 	var info store.Info
 	err := s.with(ctx, toInspect, func(src *source) error {
-		pageSize := int64(src.tree.PageSize)
-		picture := newPicture(src.info.Size(), pageSize)
-		picture.add(page.Usage{Length: 2 * pageSize, Live: 2 * pageSize}) // the meta pages
+		picture := newPicture(src.info.Size(), int64(src.tree.PageSize))
 		plan, err := src.scan(ctx, 0, picture.add)
 		if err != nil {
 			return err
 		}
-		sizes := src.sizes(plan)
-		info = store.Info{
-			Engine:      store.Bolt,
-			Format:      page.Version,
-			Layout:      store.Layout{PageSize: sizes.pageSize},
-			Size:        sizes.length,
-			Reclaimable: sizes.garbage(),
-			Exact:       true,
-			Pages:       picture.pages(),
-			Notes:       src.notes(ctx),
-		}
-		if skipReason(store.Request{Mode: store.Reclaim}, sizes) == "" {
-			info.Reclaimable = sizes.length - sizes.packed // the hole at the end goes too
-		}
+		info = describe(src.sizes(plan), picture)
+		info.Exact = true
+		info.Notes = src.notes(ctx)
 		return nil
 	})
 	return info, err
+}
+
+// describe returns the description of a file with the given sizes and pages.
+func describe(size sizes, picture *picture) store.Info {
+	info := store.Info{
+		Engine:      store.Bolt,
+		Format:      page.Version,
+		Layout:      store.Layout{PageSize: size.pageSize},
+		Size:        size.length,
+		Reclaimable: size.garbage(),
+		Pages:       picture.pages(),
+	}
+	if skipReason(store.Request{Mode: store.Reclaim}, size) == "" {
+		info.Reclaimable = size.length - size.packed // the hole at the end goes too
+	}
+	return info
 }
 
 func (s *source) notes(ctx context.Context) []string {
@@ -70,7 +73,9 @@ type picture struct {
 }
 
 func newPicture(size, pageSize int64) *picture {
-	return &picture{size: size, pageSize: pageSize, live: make([]int64, min(64, size/pageSize))}
+	p := &picture{size: size, pageSize: pageSize, live: make([]int64, min(64, size/pageSize))}
+	p.add(page.Usage{Length: 2 * pageSize, Live: 2 * pageSize}) // the meta pages
+	return p
 }
 
 // border is the offset at which stretch i starts.
@@ -79,9 +84,10 @@ func (p *picture) border(i int64) int64 {
 	return (i*p.size + n - 1) / n
 }
 
+// add counts a page. It leaves out what a running owner has added beyond the picture's end.
 func (p *picture) add(u page.Usage) {
-	p.used += u.Length
-	for from, end := u.Offset, u.Offset+u.Live; from < end; {
+	p.used = min(p.used+u.Length, p.size)
+	for from, end := u.Offset, min(u.Offset+u.Live, p.size); from < end; {
 		i := from * int64(len(p.live)) / p.size
 		to := min(end, p.border(i+1))
 		p.live[i] += to - from
@@ -92,7 +98,7 @@ func (p *picture) add(u page.Usage) {
 func (p *picture) pages() *store.Pages {
 	pages := &store.Pages{Total: p.size / p.pageSize, Free: (p.size - p.used) / p.pageSize}
 	for i, live := range p.live {
-		pages.Fill = append(pages.Fill, float64(live)/float64(p.border(int64(i)+1)-p.border(int64(i))))
+		pages.Fill = append(pages.Fill, min(float64(live)/float64(p.border(int64(i)+1)-p.border(int64(i))), 1))
 	}
 	return pages
 }

@@ -1,7 +1,6 @@
 package bolt
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -30,17 +29,14 @@ func (s *source) checkOutput(path string, size sizes) (output.Target, error) {
 	return target, err
 }
 
-// estimateOutput is the estimate of a job that writes its copy at path.
-func (s *source) estimateOutput(ctx context.Context, path string, size sizes) store.Estimate {
+// estimateOutput is the estimate of a job that writes its copy at path, and the error with
+// which that would be refused.
+func (s *source) estimateOutput(path string, size sizes) (store.Estimate, error) {
 	target, refusal := s.checkOutput(path, size)
-	estimate := store.Estimate{
+	return store.Estimate{
 		Before: size.length, Live: min(size.packed, size.length), Freed: size.length - size.packed,
 		Written: size.packed, Scratch: scratchFor(size.packed), FreeDisk: target.Free,
-	}
-	if refusal := cmp.Or(s.checkTail(ctx), refusal); refusal != nil {
-		estimate.SetRefusal(refusal)
-	}
-	return estimate
+	}, refusal
 }
 
 // writeOutput writes the copy at the output's path, and compares it with the file.

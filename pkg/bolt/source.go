@@ -217,6 +217,16 @@ func spareCore() bool { return runtime.GOMAXPROCS(0) > 1 }
 
 func (s *source) sizes(plan pack.Plan) sizes { return sizesOf(s.tree.Meta, s.info, plan) }
 
+// isLocked reports whether another open file keeps this one from taking a lock of the given
+// kind. The system tells that only by an attempt, so a lock that is free is held for an instant.
+func (s *source) isLocked(kind disk.LockKind) bool {
+	taken, err := disk.TryLock(s.file, kind)
+	if taken {
+		_ = disk.Unlock(s.file) // Closing the file ends the lock in any case.
+	}
+	return !taken && err == nil
+}
+
 // checkUnchanged fails if a writer has ignored the lock and changed the file.
 func (s *source) checkUnchanged() error {
 	info, err := s.file.Stat()

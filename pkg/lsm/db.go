@@ -9,6 +9,7 @@ import (
 	"github.com/cockroachdb/pebble/v2/sstable"
 
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
+	"github.com/tamp/tamp/pkg/lsm/internal/sst"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -36,7 +37,7 @@ func (d database) Tables() ([]compactor.Table, error) {
 	for level, infos := range levels {
 		for _, info := range infos {
 			t := d.outline(level, info)
-			describe(&t, info.Properties)
+			sst.Describe(&t, info.Properties)
 			tables = append(tables, t)
 			blobValues = append(blobValues, info.Properties.NumValuesInBlobFiles)
 		}
@@ -92,27 +93,6 @@ func (d database) outline(level int, info pebble.SSTableInfo) compactor.Table {
 	}
 }
 
-// describe copies a table's properties into t.
-func describe(t *compactor.Table, p *sstable.Properties) {
-	t.RangeKeySize = int64(p.RawRangeKeyKeySize + p.RawRangeKeyValueSize)
-	t.ValueSize = int64(p.RawValueSize)
-	t.RawSize = int64(p.RawKeySize+p.RawValueSize) + t.RangeKeySize
-	t.Entries = int64(p.NumEntries - p.NumRangeDeletions)
-	t.Tombstones = int64(p.NumDeletions - p.NumRangeDeletions)
-	t.TombstoneSize = int64(p.RawPointTombstoneKeySize) + compactor.TrailerSize*t.Tombstones
-	t.Pinned = int64(p.SnapshotPinnedKeys)
-	t.PinnedSize = int64(p.SnapshotPinnedKeySize + p.SnapshotPinnedValueSize)
-	t.RangeDeletes = int64(p.NumRangeDeletions)
-	t.RangeKeyDeletes = int64(p.NumRangeKeyDels + p.NumRangeKeyUnsets)
-	t.ValuesApart = p.NumValuesInValueBlocks+p.NumValuesInBlobFiles > 0
-	t.DataBlocks = int64(p.NumDataBlocks)
-	t.Compression = compactor.CompressionNamed(p.CompressionName)
-	t.FilterSize = int64(p.FilterSize)
-	t.Partitioned = p.IndexPartitions > 0
-	t.IndexSize = int64(p.IndexSize)
-	t.Collectors = compactor.ForeignCollectors(p.PropertyCollectorNames)
-}
-
 // Compact runs one compaction. It passes ctx to Pebble only if the work can be stopped,
 // because Pebble returns at a cancel but goes on working.
 func (d database) Compact(ctx context.Context, span compactor.Span) error {
@@ -126,12 +106,14 @@ func (d database) Compact(ctx context.Context, span compactor.Span) error {
 	return d.db.Compact(ctx, span.Start, span.End, false)
 }
 
-func (d database) Shape() compactor.Shape {
-	o := d.options
+func (d database) Shape() compactor.Shape { return shapeOf(d.options, d.db.TableFormat()) }
+
+// shapeOf returns what the options say about new tables of the given format.
+func shapeOf(o *pebble.Options, format sstable.TableFormat) compactor.Shape {
 	_, slots := o.CompactionConcurrencyRange()
 	shape := compactor.Shape{
 		Slots: max(slots, 1), BaseSize: o.LBaseMaxBytes, TableSizes: o.TargetFileSizes,
-		WholeKeys: o.Comparer.Name == compactor.Bytewise, MinLZ: d.db.TableFormat() >= sstable.TableFormatPebblev6,
+		WholeKeys: o.Comparer.Name == compactor.Bytewise, MinLZ: format >= sstable.TableFormatPebblev6,
 	}
 	for i, level := range o.Levels {
 		compression := level.Compression()

@@ -38,7 +38,7 @@ type opened struct {
 func open(config offline.Config) (offline.DB, error) {
 	o, err := ownersOptions(config)
 	if err != nil {
-		return nil, store.Errorf(store.CodeUnsupported, "tamp does not understand the store's OPTIONS file: %w", err)
+		return nil, err
 	}
 	o.FS = files{FS: vfs.Default, disk: config.Disk}
 	o.Logger = config.Disk
@@ -92,7 +92,7 @@ func open(config offline.Config) (offline.DB, error) {
 func ownersOptions(config offline.Config) (*pebble.Options, error) {
 	o := &pebble.Options{}
 	if err := o.Parse(config.Dir.Options.Text, &pebble.ParseHooks{SkipUnknown: func(_, _ string) bool { return true }}); err != nil {
-		return nil, err
+		return nil, store.Errorf(store.CodeUnsupported, "tamp does not understand the store's OPTIONS file: %w", err)
 	}
 	o.FormatMajorVersion = pebble.FormatMajorVersion(config.Dir.Format)
 	columnar := config.Dir.Options.Get("Options", "enable_columnar_blocks") == "true" // Pebble omits a false

@@ -41,6 +41,8 @@ type Measurement struct {
 	Sizes
 	// LowerBound is set when there may be much more to reclaim.
 	LowerBound bool `json:"lower_bound,omitempty"`
+	// InUse is set when another process had the store open, which makes the figures estimates.
+	InUse bool `json:"in_use,omitempty"`
 	// Info has the levels or pages, after a dry run of a store.Inspector.
 	Info *store.Info `json:"info,omitempty"`
 }

@@ -37,6 +37,8 @@ type Info struct {
 	Exact       bool  `json:"exact"`
 	// InUse is set when another process has the store open. The figures are then estimates.
 	InUse bool `json:"in_use,omitempty"`
+	// Unmeasured is set when the garbage is unknown. Reclaimable is then 0, and a note says why.
+	Unmeasured bool `json:"unmeasured,omitempty"`
 
 	Levels []Level `json:"levels,omitempty"`
 	Pages  *Pages  `json:"pages,omitempty"`
@@ -44,6 +46,27 @@ type Info struct {
 	Members []Member `json:"members,omitempty"`
 	// Notes say what limits these figures or a compaction.
 	Notes []string `json:"notes,omitempty"`
+}
+
+// MaxTop is the most parts of a store that can be asked for.
+const MaxTop = 10_000
+
+// CheckTop returns an error unless n parts of a store can be asked for.
+func CheckTop(n int) error {
+	if n < 1 || n > MaxTop {
+		return Errorf(CodeInvalid, "%d parts are out of range; ask for 1 to %d", n, MaxTop)
+	}
+	return nil
+}
+
+// Part is one bbolt bucket with all that is nested in it, or the Pebble keys with one prefix.
+type Part struct {
+	// Name is the bucket's path, or the prefix. A backslash and any byte that is not printable
+	// are written as Go escapes, and so is a slash within a bucket's name.
+	Name string `json:"name"`
+	// Bytes is the disk space that its live data needs, and Garbage what it takes beyond that.
+	Bytes   int64 `json:"bytes"`
+	Garbage int64 `json:"garbage"`
 }
 
 // Level is one level of a log-structured store.

@@ -110,6 +110,9 @@ type Estimate struct {
 	InPlace bool `json:"in_place,omitempty"`
 	// InUse is set when another process has the store open. The figures are then less exact.
 	InUse bool `json:"in_use,omitempty"`
+	// LogGarbage is, for a store in use, the garbage in its write-ahead logs. A running owner
+	// keeps those files for reuse, so only a compaction of the closed store frees it.
+	LogGarbage int64 `json:"log_garbage,omitempty"`
 	// Note says what else would free space, if anything is known to.
 	Note string `json:"note,omitempty"`
 }

@@ -23,8 +23,8 @@ const (
 
 var errCompacting = store.Errorf(store.CodeBusy, "it is being compacted; estimate it afterwards")
 
-// estimator runs one estimate at a time. It runs none on the store that has a job, because the lock
-// that an estimate takes on a closed store would fail that job.
+// estimator runs one estimate at a time. It runs none on the store that has a job, because the job
+// changes the files that the estimate would read.
 type estimator struct {
 	mu         sync.Mutex
 	current    *estimation
@@ -94,6 +94,7 @@ func (est *estimator) join(ctx context.Context, survey execmsg.Survey, estimate 
 		defer cancel(nil)
 		if result, err := estimate(ctx); err == nil {
 			result.Refusal = record.Reason(result.Refusal)
+			result.Note = record.Reason(result.Note)
 			e.reply.Estimate = &result
 		} else if errors.Is(context.Cause(ctx), errCompacting) {
 			e.reply.Error = messages.ErrorOf(errCompacting)
@@ -156,7 +157,11 @@ func (s *session) estimate(ctx context.Context, survey execmsg.Survey) (estimate
 		if err != nil || survey.Mode == store.Migrate { // A migration does not measure garbage.
 			return err
 		}
-		m := messages.Measurement{Sizes: messages.Sizes{Size: estimate.Before, Reclaimable: estimate.Before - estimate.Live}, LowerBound: estimate.LowerBound}
+		m := messages.Measurement{
+			Sizes:      messages.Sizes{Size: estimate.Before, Reclaimable: estimate.Before - estimate.Live},
+			LowerBound: estimate.LowerBound,
+			InUse:      estimate.InUse,
+		}
 		if inspector, ok := target.(store.Inspector); ok && s.measurements.wouldKeepInfo(m.Reclaimable) {
 			if info, err := inspector.Inspect(ctx, false); err == nil {
 				info.Notes = nil

@@ -14,8 +14,10 @@ import (
 func TestADryRunChangesNothingAndIsNearWhatIsThenFreed(t *testing.T) {
 	t.Parallel()
 	for _, kind := range []demo.Kind{demo.Pebble, demo.PebbleV1, demo.Bolt} {
-		path := filepath.Join(t.TempDir(), "store")
-		testutil.Must(t, demo.Bloat(t.Context(), kind, path, 10_000))
+		// A copy lacks the space that Pebble reserves past its logs, which would be all the room that the job needs.
+		original, path := filepath.Join(t.TempDir(), "store"), filepath.Join(t.TempDir(), "store")
+		testutil.Must(t, demo.Bloat(t.Context(), kind, original, 10_000))
+		disktest.Copy(t, original, path)
 		before := disktest.Fingerprint(t, path)
 		compact := func(flags ...string) messages.Operation {
 			return decode[messages.Operation](env{}.run(t, 0, append([]string{"compact", path, "--json"}, flags...)...))

@@ -24,7 +24,7 @@ var layers = [][]string{
 	{"streams", "internal/operation"},
 	{"internal/cluster"},
 	{"services/planner", "services/executor", "services/tracker", "pkg/client"},
-	{"internal/tablehost", "internal/external"},
+	{"internal/tablehost", "internal/external", "services"},
 	{"internal/app"},
 	{"cmd", "examples", "deploy"},
 }

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/external"
 	"github.com/tamp/tamp/pkg/messages"
@@ -24,16 +27,19 @@ type inspection struct {
 type inspectedStore struct {
 	Path string `json:"path"`
 	store.Info
+	// Top is set when --top was given.
+	Top []store.Part `json:"top,omitzero"`
 }
 
 func newInspectCommand(a *app) *cobra.Command {
 	var search external.Search
 	var exact bool
+	var top int
 	var cluster etcdOptions
 	cmd := &cobra.Command{
 		Use:     "inspect {PATH... | --etcd URL}",
-		Short:   "Show what closed stores hold and could give back, changing nothing",
-		Example: "  tamp inspect ./chaindata --exact\n  tamp inspect -r /var/lib/node",
+		Short:   "Show what stores hold and could give back, changing nothing",
+		Example: "  tamp inspect ./chaindata --exact\n  tamp inspect ./member/snap/db --top 5\n  tamp inspect -r /var/lib/node",
 	}
 	cmd.RunE = a.oneShot(func(ctx context.Context, paths []string) error {
 		if cmd.Flags().Changed("etcd") {
@@ -46,28 +52,51 @@ func newInspectCommand(a *app) *cobra.Command {
 		if len(paths) == 0 {
 			return usagef("name what to inspect: a store, or with -r a directory of them")
 		}
-		return inspect(ctx, a, search, exact)
+		return inspect(ctx, a, search, exact, top)
 	})
 	etcdFlags := newEtcdFlags(&cluster)
 	etcdLoginFlags(etcdFlags, &cluster)
 	addFlagsApart(cmd, "etcd Flags", etcdFlags)
 	searchFlags(cmd.Flags(), &search)
-	cmd.Flags().BoolVar(&exact, "exact", false, "read all content to count the garbage")
+	cmd.Flags().BoolVar(&exact, "exact", false, "read all content to count the garbage of a store that is not in use")
+	parsedFlag(cmd.Flags(), &top, "top", "N", parseTop, "list the N largest bbolt buckets or Pebble key prefixes")
 	return cmd
+}
+
+// parseTop reads the number of parts to list.
+func parseTop(text string) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil || store.CheckTop(n) != nil {
+		return 0, fmt.Errorf("use a whole number from 1 to %d", store.MaxTop)
+	}
+	return n, nil
+}
+
+// inspectStore describes one store, with its top largest parts.
+func inspectStore(ctx context.Context, path string, exact bool, top int) (inspectedStore, error) {
+	info, err := external.At(path).Inspect(ctx, exact)
+	inspected := inspectedStore{Path: path, Info: info}
+	if err != nil || top == 0 || info.Unmeasured {
+		return inspected, err
+	}
+	parts, err := external.At(path).Top(ctx, top)
+	inspected.Top = append([]store.Part{}, parts...)
+	return inspected, err
 }
 
 // inspect describes every store that the search finds. It goes on past a store that it cannot
 // read, and fails at the end.
-func inspect(ctx context.Context, a *app, search external.Search, exact bool) error {
+func inspect(ctx context.Context, a *app, search external.Search, exact bool, top int) error {
 	found, err := external.Find(ctx, search)
 	if err != nil {
 		return err
 	}
 	result := inspection{Stores: []inspectedStore{}}
-	failures := term.Problems(found.Problems)
+	failures := advice.Problems(found.Problems)
 	var total, reclaimable int64
+	exactTotal, unmeasured := true, false
 	for _, path := range found.Stores {
-		info, err := external.At(path).Inspect(ctx, exact)
+		info, err := inspectStore(ctx, path, exact, top)
 		switch {
 		case ctx.Err() != nil:
 			return errInterrupted
@@ -80,20 +109,29 @@ func inspect(ctx context.Context, a *app, search external.Search, exact bool) er
 				if len(result.Stores) > 0 {
 					a.out.Stdout.Say("")
 				}
-				a.out.Stdout.DescribeStore(path, info)
+				a.out.Stdout.DescribeStore(path, info.Info)
+				a.out.Stdout.ListParts(info.Engine, info.Top)
 			}
-			result.Stores = append(result.Stores, inspectedStore{Path: path, Info: info})
+			result.Stores = append(result.Stores, info)
+			exactTotal = exactTotal && info.Exact
+			unmeasured = unmeasured || info.Unmeasured
 			total += info.Size
 			reclaimable += info.Reclaimable
 		}
 	}
 	if len(result.Stores) > 1 && !a.out.JSON {
 		a.out.Stdout.Say("")
-		a.out.Stdout.Say("%s take %s, of which %s is reclaimable.", term.Count(len(result.Stores), "store"), term.Size(total), term.SizeOf(reclaimable, total))
+		figure := term.SizeOf(reclaimable, total)
+		if unmeasured {
+			figure = "at least " + figure
+		} else if !exactTotal {
+			figure = "about " + figure
+		}
+		a.out.Stdout.Say("%s take %s, of which %s is reclaimable.", term.Count(len(result.Stores), "store"), term.Size(total), figure)
 	}
 	a.out.Skipped(found)
 	if len(failures) == 0 && len(result.Stores) == 0 {
-		failures = term.Problems{nothingFoundError{paths: search.Paths, skipped: found.Skipped}}
+		failures = advice.Problems{nothingFoundError{paths: search.Paths, skipped: found.Skipped}}
 	}
 	if len(failures) > 0 {
 		err = failures

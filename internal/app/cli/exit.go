@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/internal/app/connect"
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/base/text"
@@ -60,9 +61,9 @@ func (a *app) finish(cmd *cobra.Command, err error) int {
 		term.PrintJSON(a.out, messages.ErrorReply{Error: a.out.ErrorOf(err)})
 	}
 	status := exitStatus(err)
-	all, several := errors.AsType[term.Problems](err)
+	all, several := errors.AsType[advice.Problems](err)
 	if !several {
-		all = term.Problems{err}
+		all = advice.Problems{err}
 	}
 	for _, problem := range all {
 		message := a.out.Advise(messageOf(problem), store.RemedyOf(problem))

@@ -3,8 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -17,15 +17,16 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-var hookFlagNames = []string{"stop", "start", "ready", "max-downtime", "ready-timeout"}
+var hookFlagNames = []string{"stop", "start", "run", "ready", "max-downtime", "ready-timeout"}
 
 // hookFlags defines the flags that stop and start the service which owns the stores.
 func hookFlags(flags *pflag.FlagSet, c *hooks.Commands) {
 	commandFlag(flags, &c.Stop, "stop", "shell command that stops the service which has the stores open")
 	commandFlag(flags, &c.Start, "start", "shell command that starts it again, whatever has happened")
+	commandFlag(flags, &c.Run, "run", "shell command that has the running service compact itself, in place of --stop and --start")
 	commandFlag(flags, &c.Ready, "ready", "shell command that passes once the service is back")
 	parsedFlag(flags, &c.MaxDowntime, "max-downtime", "TIME", units.ParsePositiveDuration, "cancel in time to have the service back within this long (default no limit)")
-	parsedFlag(flags, &c.ReadyTimeout, "ready-timeout", "TIME", units.ParsePositiveDuration, "fail if the service is not back this long after --start (default 5m)")
+	parsedFlag(flags, &c.ReadyTimeout, "ready-timeout", "TIME", units.ParsePositiveDuration, "fail if the service is not back this long after --start or --run (default 5m)")
 }
 
 // commandFlag defines a flag that takes a shell command.
@@ -41,12 +42,17 @@ func commandFlag(flags *pflag.FlagSet, into *string, name, usage string) {
 	}, usage)
 }
 
-// validateHooks rejects hooks without a path, and a stop or start command without the other.
+// validateHooks rejects hooks without a path, a stop or start command without the other, and
+// what a run command rules out.
 func validateHooks(c hooks.Commands, flags *pflag.FlagSet, local bool) error {
 	name, hasHooks := firstGiven(flags, hookFlagNames...)
 	switch {
 	case hasHooks && !local:
 		return errors.New(name + " needs a PATH: no command travels to a cluster; put it in the executor's --config file")
+	case c.Run != "":
+		if other, ok := firstGiven(flags, "stop", "start", "max-downtime", "verify", "rate", "in-place", "output"); ok {
+			return errors.New("--run has the service compact itself while it runs, so " + other + " cannot apply; leave out one of the two")
+		}
 	case hasHooks && (c.Stop == "" || c.Start == ""):
 		return errors.New("give both --stop and --start, so that the service comes back")
 	}
@@ -104,7 +110,7 @@ func compactStopped(ctx context.Context, a *app, opts compactOptions, found exte
 		}
 		return nil
 	}
-	if slices.ContainsFunc(passed, func(path string) bool { return !hooks.BelowMinimum(ctx, stores[path], req) }) {
+	if !allBelowMinimum(ctx, stores, passed, req) {
 		var downtime time.Duration
 		downtime, err = service.WhileStopped(ctx, compact)
 		result.SetDowntime(downtime)
@@ -125,4 +131,38 @@ func compactStopped(ctx context.Context, a *app, opts compactOptions, found exte
 		result.Errors = append(result.Errors, messages.BucketError{Code: store.CodeOf(err), Message: err.Error(), Remedy: store.RemedyOf(err)})
 	}
 	return result, nil
+}
+
+// allBelowMinimum reports whether each store at paths has too little garbage for req. If so, it
+// settles the results of those that are in use, whose own jobs would fail on the lock.
+func allBelowMinimum(ctx context.Context, stores map[string]*external.Store, paths []string, req store.Request) bool {
+	inUse := map[string]store.Result{}
+	for _, path := range paths {
+		estimate, below := hooks.BelowMinimum(ctx, stores[path], req)
+		if !below {
+			return false
+		}
+		if estimate.InUse {
+			inUse[path] = hooks.LeftAlone(estimate, req)
+		}
+	}
+	for path, result := range inUse {
+		stores[path].Instead = func(context.Context, store.Request) (store.Result, error) { return result, nil }
+	}
+	return true
+}
+
+// delegateToOwner makes the stores' jobs share one call of the run command, which the first
+// job makes.
+func delegateToOwner(a *app, commands hooks.Commands, stores map[string]*external.Store, paths []string) {
+	service, _ := serviceOf(a, commands, stores, paths) // Nothing is stopped, so no state directory is needed.
+	var once sync.Once
+	var results map[string]store.Result
+	var err error
+	for _, path := range paths {
+		stores[path].Instead = func(ctx context.Context, req store.Request) (store.Result, error) {
+			once.Do(func() { results, err = service.RunCompaction(ctx, req) })
+			return results[external.Resolve(path)], err
+		}
+	}
 }

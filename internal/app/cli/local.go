@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/internal/app/natsserver"
 	"github.com/tamp/tamp/internal/app/node"
 	"github.com/tamp/tamp/internal/app/term"
@@ -36,6 +37,10 @@ func compactPaths(ctx context.Context, a *app, opts compactOptions, base string)
 		stores[path] = external.At(path)
 		stores[path].InPlace = opts.inPlace
 		stores[path].Output = opts.output
+		stores[path].Owner = external.OwnerWith(opts.hooks)
+	}
+	if opts.hooks.Run != "" {
+		delegateToOwner(a, opts.hooks, stores, found.Stores)
 	}
 	if opts.hooks.Stop != "" && !opts.request.DryRun {
 		return compactStopped(ctx, a, opts, found, stores, base)
@@ -55,7 +60,14 @@ func compactFound(ctx context.Context, a *app, opts compactOptions, found extern
 	// The cluster starts while the stores are checked, and gets none until all pass.
 	var checks errgroup.Group
 	checks.Go(func() error {
-		_, err := checkStores(ctx, a, opts, &found, func(path string) error { return check(stores[path], ctx) })
+		_, err := checkStores(ctx, a, opts, &found, func(path string) error {
+			err := check(stores[path], ctx)
+			req := store.Request{Mode: opts.request.Mode, MinGarbage: opts.request.MinGarbage}
+			if errors.Is(err, store.CodeLocked) && !opts.request.DryRun && allBelowMinimum(ctx, stores, []string{path}, req) {
+				return nil
+			}
+			return err
+		})
 		return err
 	})
 	defer func() {
@@ -160,7 +172,7 @@ func checkStores(ctx context.Context, a *app, opts compactOptions, found *extern
 		return nil, errInterrupted
 	}
 
-	refusals := term.Problems(found.Problems)
+	refusals := advice.Problems(found.Problems)
 	var usable []string
 	for i, path := range found.Stores {
 		switch failure := failures[i]; {

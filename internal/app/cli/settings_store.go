@@ -41,7 +41,7 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	if err != nil {
 		return node.StoreGlob{}, err
 	}
-	scripts := map[string]*string{"stop": &commands.Stop, "start": &commands.Start, "ready": &commands.Ready, "leads": &commands.Leads}
+	scripts := map[string]*string{"stop": &commands.Stop, "start": &commands.Start, "run": &commands.Run, "ready": &commands.Ready, "leads": &commands.Leads}
 	for _, setting := range settings {
 		if err := setting.Apply(flags.Lookup(setting.Key)); err != nil {
 			return node.StoreGlob{}, err
@@ -56,12 +56,14 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	switch stops := commands.Stop != ""; {
 	case table == "" || path == "":
 		return node.StoreGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB` or `etcd: URL`")
-	case stops != (commands.Start != ""), !stops && commands.MaxDowntime+commands.ReadyTimeout != 0:
+	case commands.Run != "" && (stops || commands.Start != "" || commands.MaxDowntime != 0):
+		return node.StoreGlob{}, item.Errorf("run has the owner compact itself, with no downtime; leave out stop, start and max-downtime")
+	case stops != (commands.Start != ""), !commands.Hooked() && commands.MaxDowntime+commands.ReadyTimeout != 0:
 		return node.StoreGlob{}, item.Errorf("this store needs both stop and start")
 	case group == "" && commands.Leads != "":
 		return node.StoreGlob{}, item.Errorf("leads needs a group to lead")
-	case group == "" && !stops && commands.Ready != "":
-		return node.StoreGlob{}, item.Errorf("ready needs stop and start, or a group")
+	case group == "" && !commands.Hooked() && commands.Ready != "":
+		return node.StoreGlob{}, item.Errorf("ready needs stop and start, or a group, or run")
 	}
 	glob, err := globIn(item, table, path)
 	commands.Dir = item.Dir()

@@ -5,13 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"iter"
 	"net/http"
 	"strconv"
 	"time"
 
-	"github.com/tamp/tamp/internal/app/term"
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -49,12 +48,12 @@ type api struct {
 	cache  cache
 }
 
-// advice words the remedy of an error as the command line does, and prints nothing. Its
-// commands name no server, because the console does not know how a viewer reaches NATS.
-var advice = term.NewPrinter(io.Discard, io.Discard, func() string { return "" })
+// adviser words the remedy of an error as the command line does. Its commands name no server,
+// because the console does not know how a viewer reaches NATS.
+var adviser = advice.Adviser{ServerArgument: func() string { return "" }}
 
 // messageOf returns the text of err with its remedy worded.
-func messageOf(err error) string { return advice.Advise(err.Error(), store.RemedyOf(err)) }
+func messageOf(err error) string { return adviser.Advise(err.Error(), store.RemedyOf(err)) }
 
 // query asks the cluster for something, and returns the reply and how long it may be
 // cached.
@@ -95,7 +94,7 @@ func (a *api) history(ctx context.Context) (any, time.Duration, error) {
 		op := &operations[i]
 		op.Jobs = nil
 		op.Errors = op.Errors[:min(len(op.Errors), 1)]
-		*op = advice.AdvisedOperation(*op)
+		*op = adviser.AdvisedOperation(*op)
 	}
 	return operations, keepList, err
 }
@@ -123,7 +122,7 @@ func (a *api) serveOperation(w http.ResponseWriter, r *http.Request) {
 		}
 		// The grid is read after the record, so that it is final if the record has ended.
 		grid, err := a.client.Grid(ctx, id)
-		view := operationView{Operation: advice.AdvisedOperation(op), Grid: grid}
+		view := operationView{Operation: adviser.AdvisedOperation(op), Grid: grid}
 		keep := keepLive
 		if err != nil {
 			view.GridError = messageOf(err)
@@ -149,7 +148,7 @@ func (a *api) serveBuckets(w http.ResponseWriter, r *http.Request) {
 		page, err := a.client.BucketPage(ctx, messages.BucketsRequest{ID: id, From: from, Limit: bucketsPerPage})
 		for i, bucket := range page.Buckets {
 			if bucket.Error != nil {
-				page.Buckets[i].Error = advice.ErrorOf(bucket.Error)
+				page.Buckets[i].Error = adviser.ErrorOf(bucket.Error)
 			}
 		}
 		return page, keepLive, err

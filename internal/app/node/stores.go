@@ -86,7 +86,9 @@ func (g StoreGlob) bucket(path string) messages.Bucket {
 // that record a stop are kept in data.
 func (g StoreGlob) withHooks(path, data string, log *slog.Logger) *hooks.Store {
 	service := hooks.Service{Commands: g.Commands, StateDir: data, Log: log.With("bucket", g.bucket(path).String())}
-	return hooks.Wrap(service, external.Resolve(path), external.At(path))
+	target := external.At(path)
+	target.Owner = external.OwnerWith(g.Commands)
+	return hooks.Wrap(service, external.Resolve(path), target)
 }
 
 // RecoverServices starts the services that an earlier run left stopped. It starts them
@@ -270,15 +272,14 @@ func (s *storeSet) add(g StoreGlob, bucket messages.Bucket, path string) error {
 	if s.added[bucket] {
 		return nil
 	}
-	var target store.Store = external.At(path)
+	var target store.Store
 	var options []executor.Option
-	switch {
-	case g.Group != "":
+	if g.Group == "" {
+		target = g.withHooks(path, s.data, s.log)
+	} else {
 		m := &groupMember{glob: g, path: path, data: s.data, log: s.log}
 		target = m
 		options = append(options, executor.AsReplica(m.replica()))
-	case g.Commands.Stop != "":
-		target = g.withHooks(path, s.data, s.log)
 	}
 	if err := s.exec.Add(bucket, target, options...); err != nil {
 		return err

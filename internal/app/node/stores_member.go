@@ -83,6 +83,11 @@ func (m *groupMember) Estimate(ctx context.Context, req store.Request) (store.Es
 	return m.current().Estimate(ctx, req)
 }
 
+// Inspect implements store.Inspector.
+func (m *groupMember) Inspect(ctx context.Context, exact bool) (store.Info, error) {
+	return m.current().Inspect(ctx, exact)
+}
+
 // covers reports whether the glob would match path if that existed.
 func (g StoreGlob) covers(path string) bool {
 	matched, _ := filepath.Match(g.glob, path) // a malformed one matches nothing

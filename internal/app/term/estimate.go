@@ -11,10 +11,20 @@ import (
 func (s *Screen) estimateTable(r Report, listAll string) {
 	rows := [][]Cell{{Left("STORE"), Right("SIZE"), Right("WOULD FREE"), Right("WOULD WRITE"), Right("SCRATCH"), Left("")}}
 	var notes []string
+	var anyInUse, isTotal bool
 	row := func(name string, e store.Estimate, remark Cell) {
 		freed := SizeOf(e.Freed, e.Before)
+		anyInUse = anyInUse || e.InUse
 		if e.LowerBound {
 			freed = "at least " + freed
+		} else if e.InUse || isTotal && anyInUse {
+			freed = "about " + freed
+		}
+		if e.InUse {
+			notes = append(notes, name+": the store is in use, so its figures are estimates")
+		}
+		if e.Note != "" {
+			notes = append(notes, name+": "+e.Note)
 		}
 		if e.Refusal != "" {
 			notes = append(notes, name+": a real run would be refused: "+e.Refusal)
@@ -46,6 +56,7 @@ func (s *Screen) estimateTable(r Report, listAll string) {
 		}
 	}
 	if b := r.Bytes; r.Buckets.Total > 1 {
+		isTotal = true
 		row("total", store.Estimate{Before: b.Before, Freed: b.Before - b.After, Written: b.Written, Scratch: b.Scratch, LowerBound: b.LowerBound}, Left(""))
 	}
 	s.Table(rows)

@@ -20,10 +20,12 @@ func (s *Screen) DescribeStore(path string, info store.Info) {
 	switch {
 	case info.Exact:
 		s.field("reclaimable", "%s", SizeOf(info.Reclaimable, info.Size))
-	case len(info.Levels) == 0: // the store could not be opened, as a note says
+	case info.Unmeasured: // A note says why.
 		s.field("reclaimable", "unknown")
+	case info.InUse:
+		s.field("reclaimable", "about %s; an estimate, because the store is in use", SizeOf(info.Reclaimable, info.Size))
 	default:
-		s.field("reclaimable", "about %s; --exact counts it", SizeOf(info.Reclaimable, info.Size))
+		s.field("reclaimable", "about %s; an estimate from a sample, and --exact counts it", SizeOf(info.Reclaimable, info.Size))
 	}
 	s.field("other files", "%s", Size(info.Other))
 	s.drawLevels(info)
@@ -34,6 +36,23 @@ func (s *Screen) DescribeStore(path string, info store.Info) {
 	for _, note := range info.Notes {
 		s.field("note", "%s", note)
 	}
+}
+
+// ListParts prints the largest parts of a store, if there are any.
+func (s *Screen) ListParts(engine store.Engine, parts []store.Part) {
+	if len(parts) == 0 {
+		return
+	}
+	heading := "  BUCKET"
+	if engine == store.Pebble {
+		heading = "  KEY PREFIX"
+	}
+	rows := [][]Cell{{Left(heading), Right("LIVE"), Right("GARBAGE")}}
+	for _, part := range parts {
+		rows = append(rows, []Cell{Left("  " + part.Name), Right(Size(part.Bytes)), Right(SizeOf(part.Garbage, part.Bytes+part.Garbage))})
+	}
+	s.Say("")
+	s.Table(rows)
 }
 
 // drawLevels prints a bar for each level of a Pebble store that has sstables.

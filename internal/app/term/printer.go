@@ -6,6 +6,8 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+
+	"github.com/tamp/tamp/internal/app/advice"
 )
 
 // Printer prints the results of one command, as text or as JSON.
@@ -14,10 +16,8 @@ type Printer struct {
 	Stdout, Stderr *Screen
 	// JSON is set if the result is to be one JSON document.
 	JSON bool
-	// Local is set once an operation runs inside this process.
-	Local bool
+	advice.Adviser
 
-	serverArgument func() string
 	// answered is set once standard output has its JSON.
 	answered bool
 }
@@ -25,7 +25,7 @@ type Printer struct {
 // NewPrinter returns a printer of text. serverArgument gives the flags that take a
 // suggested command to the same cluster.
 func NewPrinter(stdout, stderr io.Writer, serverArgument func() string) *Printer {
-	return &Printer{Stdout: newScreen(stdout), Stderr: newScreen(stderr), serverArgument: serverArgument}
+	return &Printer{Stdout: newScreen(stdout), Stderr: newScreen(stderr), Adviser: advice.Adviser{ServerArgument: serverArgument}}
 }
 
 // Answered reports whether standard output already has its JSON, so that an error

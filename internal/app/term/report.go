@@ -66,8 +66,8 @@ func (r *Report) SetDowntime(downtime time.Duration) {
 // Report prints the result of an operation or a dry run, and then the causes of its failures.
 func (p *Printer) Report(r Report) {
 	r.Operation = p.AdvisedOperation(r.Operation)
-	r.Results = p.advisedBuckets(r.Results)
-	listAll := "tamp get " + string(r.ID) + " --buckets" + p.serverArgument()
+	r.Results = p.AdvisedBuckets(r.Results)
+	listAll := "tamp get " + string(r.ID) + " --buckets" + p.ServerArgument()
 	switch {
 	case p.JSON:
 		PrintJSON(p, r)

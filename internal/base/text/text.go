@@ -30,6 +30,10 @@ func Printable(s string) string {
 	return out.String()
 }
 
+// Escape is Printable for bytes that must stay distinct, such as keys. It also doubles each
+// backslash, so that no two inputs have the same result.
+func Escape(raw []byte) string { return Printable(strings.ReplaceAll(string(raw), `\`, `\\`)) }
+
 // IsPrintable reports whether s is valid UTF-8 of visible characters and spaces.
 func IsPrintable(s string) bool {
 	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return !unicode.IsGraphic(r) })

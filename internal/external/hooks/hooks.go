@@ -1,5 +1,5 @@
 // Package hooks stops a service for the length of a compaction, and starts it
-// again however that ends.
+// again however that ends. Or it has the service compact itself (run.go).
 //
 // A command may hold secrets, and a shell quotes its command when it complains.
 // So errors, which travel to records and traces, carry neither a command nor its
@@ -36,6 +36,8 @@ const (
 // Commands are the shell commands that steer one service. Any may be empty.
 type Commands struct {
 	Stop, Start, Ready, Leads string
+	// Run has the service compact its stores itself, in place of Stop and Start.
+	Run string
 	// Dir is where they run; the working directory if empty.
 	Dir string
 	// MaxDowntime runs from the beginning of Stop until Ready passes. Zero is no limit.
@@ -44,9 +46,16 @@ type Commands struct {
 	ReadyTimeout time.Duration
 }
 
-// Target is a store that the service keeps locked while it runs.
+// Hooked reports whether the commands let a job run although the service has the store open.
+func (c Commands) Hooked() bool { return c.Stop != "" || c.Run != "" }
+
+// Target is a store that the service keeps locked while it runs. Measuring it must take no
+// lock, on which a start of the service would fail.
 type Target interface {
 	store.Store
+	store.Inspector
+	// Size returns the size of the store's files.
+	Size() (int64, error)
 	// Check says why the store could not be compacted now.
 	Check(ctx context.Context) error
 	// Preflight says why req would be refused even with the service stopped.
@@ -161,10 +170,10 @@ func reserve(downtime time.Duration) time.Duration {
 
 // checkSyntax finds the typing error that would otherwise show with the service down.
 func (s Service) checkSyntax(ctx context.Context) error {
-	for _, hook := range [][2]string{{"stop", s.Stop}, {"start", s.Start}, {"ready", s.Ready}} {
+	for _, hook := range [][2]string{{"stop", s.Stop}, {"start", s.Start}, {"run", s.Run}, {"ready", s.Ready}} {
 		if output, err := s.parse(ctx, hook[1]); err != nil {
 			s.logOutput(ctx, hook[0], output, err)
-			return store.Errorf(store.CodeInvalid, "the shell cannot read the %s command (%w), so nothing was stopped; see the log", hook[0], err)
+			return store.Errorf(store.CodeInvalid, "the shell cannot read the %s command (%w), so nothing was stopped or run; see the log", hook[0], err)
 		}
 	}
 	return nil

@@ -35,8 +35,12 @@ func (o *owned) Check(context.Context) error {
 func (o *owned) Preflight(context.Context, store.Request) error { return o.fault }
 
 func (o *owned) Estimate(ctx context.Context, _ store.Request) (store.Estimate, error) {
-	return store.Estimate{Before: 100, Live: 90}, o.Check(ctx)
+	return store.Estimate{Before: 100, Live: 90, InUse: errors.Is(o.Check(ctx), store.CodeLocked)}, o.fault
 }
+
+func (o *owned) Inspect(context.Context, bool) (store.Info, error) { return store.Info{}, o.fault }
+
+func (o *owned) Size() (int64, error) { return 100, o.fault }
 
 func (o *owned) Compact(ctx context.Context, _ store.Request) (store.Result, error) {
 	if err := errors.Join(o.Check(ctx), os.WriteFile(filepath.Join(o.dir, "steps"), []byte(o.steps()+" compact\n"), 0o600)); err != nil || o.work == nil {
@@ -182,8 +186,12 @@ func TestRecoveryWaitsForAnOrphansLock(t *testing.T) {
 func TestWhatStopsNothing(t *testing.T) {
 	t.Parallel()
 	s, o := running(t)
-	if _, err := s.Estimate(t.Context(), store.Request{}); !errors.Is(err, store.CodeLocked) {
-		t.Errorf("an estimate gives %v", err)
+	if e, err := s.Estimate(t.Context(), store.Request{}); err != nil || !e.InUse {
+		t.Errorf("an estimate gives %+v and %v, want one of a store in use", e, err)
+	}
+	const want = "the store is in use, and an estimated 10.0% garbage is below the minimum of 30%"
+	if result, err := s.Compact(t.Context(), store.Request{MinGarbage: 0.3}); err != nil || result.Skipped != want {
+		t.Errorf("in use and below the minimum: got %+v and %v, want it skipped as %q", result, err, want)
 	}
 	s.service.StateDir = filepath.Join(o.dir, "up", "state")
 	if _, err := s.Compact(t.Context(), store.Request{}); err == nil || o.steps() != "" {
@@ -194,21 +202,6 @@ func TestWhatStopsNothing(t *testing.T) {
 	}
 	if _, err := s.Compact(t.Context(), store.Request{MinGarbage: 0.3}); err != nil || o.steps() != "compact" {
 		t.Errorf("below the minimum: steps %q and error %v", o.steps(), err)
-	}
-}
-
-func TestNoEstimateOpensAStoreWhoseServiceIsAboutToStart(t *testing.T) {
-	t.Parallel()
-	s, o := running(t)
-	sibling := Wrap(s.service, "/other-db", o)
-	o.work = func(ctx context.Context) error {
-		if _, err := sibling.Estimate(ctx, store.Request{}); !errors.Is(err, store.CodeLocked) {
-			t.Errorf("an estimate of the service's other store gives %v", err)
-		}
-		return nil
-	}
-	if _, err := s.Compact(t.Context(), store.Request{}); err != nil {
-		t.Error(err)
 	}
 }
 

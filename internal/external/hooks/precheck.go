@@ -2,6 +2,7 @@ package hooks
 
 import (
 	"context"
+	"fmt"
 
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -16,12 +17,29 @@ func CheckRunning(ctx context.Context, target Target, req store.Request) error {
 	return target.Preflight(ctx, req)
 }
 
-// BelowMinimum reports whether the store is known, without a stop, to have too
-// little garbage for req. Of a locked store that cannot be known.
-func BelowMinimum(ctx context.Context, target store.Store, req store.Request) bool {
+// BelowMinimum reports whether the store is known, without a stop, to have too little garbage
+// for req. It also returns the estimate that shows this.
+func BelowMinimum(ctx context.Context, target store.Store, req store.Request) (store.Estimate, bool) {
 	if req.MinGarbage == 0 || req.Mode == store.Migrate {
-		return false
+		return store.Estimate{}, false
 	}
 	e, err := target.Estimate(ctx, store.Request{Mode: req.Mode, MinGarbage: req.MinGarbage})
-	return err == nil && e.Freed == 0 && e.Written == 0
+	return e, err == nil && e.Freed == 0 && e.Written == 0
+}
+
+// LeftAlone returns the result for a store that is below the minimum by the estimate e.
+func LeftAlone(e store.Estimate, req store.Request) store.Result {
+	share := float64(e.Before-e.Live) / float64(max(e.Before, 1))
+	verdict := fmt.Sprintf("below the minimum of %.4g%%", 100*req.MinGarbage)
+	if share >= req.MinGarbage {
+		verdict = "not worth a rewrite"
+	}
+	result := store.Result{Before: e.Before, After: e.Before, Skipped: fmt.Sprintf("%.1f%% garbage is %s", 100*share, verdict)}
+	if e.InUse {
+		result.Skipped = "the store is in use, and an estimated " + result.Skipped
+	}
+	if e.Note != "" {
+		result.Notes = []string{e.Note}
+	}
+	return result
 }

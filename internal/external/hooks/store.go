@@ -13,9 +13,10 @@ import (
 // leadsLimit bounds the leads command.
 const leadsLimit = 3 * time.Second
 
-// Store is one store whose service is stopped for each compaction.
+// Store is one store together with the commands of its service, which may be none.
 type Store struct {
 	service   Service
+	path      string
 	target    Target
 	unhealthy atomic.Bool
 }
@@ -25,7 +26,7 @@ func Wrap(service Service, path string, target Target) *Store {
 	service.Stores = map[string]Target{path: target}
 	service.Tell = func(step string) { service.Log.Info(step) }
 	service.Show = func(output string) { service.Log.Warn("the ready command does not pass yet", "output", output) }
-	return &Store{service: service, target: target}
+	return &Store{service: service, path: path, target: target}
 }
 
 // Recover starts the service if an earlier run left it stopped.
@@ -34,16 +35,20 @@ func (s *Store) Recover(ctx context.Context) error { return s.service.Recover(ct
 // Compact implements store.Store. It returns only when the service is back, or the wait
 // for it is given up. The result has the downtime even when there is an error.
 func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
-	if s.service.Stop == "" {
-		return s.target.Compact(ctx, req)
-	}
 	if req, err = req.Normalize(); err != nil {
 		return result, err
+	}
+	if !s.service.Hooked() {
+		return s.compactIfClosed(ctx, req)
 	}
 	service := s.service
 	service.Tell = func(step string) {
 		service.Log.InfoContext(ctx, step)
 		req.OnProgress(store.Progress{Waiting: step})
+	}
+	if service.Run != "" {
+		results, err := service.RunCompaction(ctx, req)
+		return results[s.path], err
 	}
 	if err := service.Recover(ctx); err != nil {
 		return result, err
@@ -51,7 +56,9 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Re
 	if err := CheckRunning(ctx, s.target, req); err != nil {
 		return result, err
 	}
-	if BelowMinimum(ctx, s.target, req) {
+	if estimate, below := BelowMinimum(ctx, s.target, req); below && estimate.InUse {
+		return LeftAlone(estimate, req), nil
+	} else if below {
 		return s.target.Compact(ctx, req) // which leaves it alone, and says why
 	}
 	downtime, err := service.WhileStopped(ctx, func(ctx context.Context) (err error) {
@@ -62,14 +69,26 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Re
 	return result, err
 }
 
-// Estimate implements store.Store. It never opens a store that has a stop command. That
-// may be free only because another store's job has stopped the same service, whose
-// start would then fail on the estimate's lock.
-func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
-	if s.service.Stop != "" {
-		return store.Estimate{}, store.Errorf(store.CodeLocked, "it belongs to its service, and only a real compaction stops the service")
+// compactIfClosed compacts a store whose service has no commands. That the store is in use is
+// no failure if it would be left alone anyway.
+func (s *Store) compactIfClosed(ctx context.Context, req store.Request) (store.Result, error) {
+	result, err := s.target.Compact(ctx, req)
+	if errors.Is(err, store.CodeLocked) {
+		if estimate, below := BelowMinimum(ctx, s.target, req); below {
+			return LeftAlone(estimate, req), nil
+		}
 	}
+	return result, err
+}
+
+// Estimate implements store.Store. It runs no command.
+func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	return s.target.Estimate(ctx, req)
+}
+
+// Inspect implements store.Inspector.
+func (s *Store) Inspect(ctx context.Context, exact bool) (store.Info, error) {
+	return s.target.Inspect(ctx, exact)
 }
 
 // Health runs the ready command once. Without one, it knows only of a service

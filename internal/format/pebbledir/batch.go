@@ -9,6 +9,8 @@ type Write struct {
 	Key, End  []byte
 	ValueLen  int
 	Tombstone bool
+	// KeepsOlder is set for a merge or a range key, which replace no older value of Key.
+	KeepsOlder bool
 }
 
 // Pebble's kinds of write, which are part of its file formats.
@@ -65,7 +67,7 @@ func eachWrite(batch []byte, visit func(Write)) {
 		case kind == kindRangeDelete || kind == kindExcise:
 			visit(Write{Key: key, End: value})
 		case kind != kindLogData && kind != kindIngest: // a range key counts as a point at its start
-			visit(Write{Key: key, ValueLen: len(value), Tombstone: IsTombstone(kind)})
+			visit(Write{Key: key, ValueLen: len(value), Tombstone: IsTombstone(kind), KeepsOlder: kind != kindSet && !IsTombstone(kind)})
 		}
 	}
 }

@@ -93,21 +93,31 @@ func unflushedLogs(manifest manifestState, dirs ...string) ([]File, error) {
 	return logs, nil
 }
 
-// readManifestState reads a MANIFEST. It accepts an incomplete last record, and fails for
-// a corrupt one.
-func readManifestState(path string) (manifestState, error) {
+// readManifestState reads the counters of a MANIFEST.
+func readManifestState(path string) (manifest manifestState, err error) {
+	manifest.torn, err = eachRecord(path, func(record []byte) error {
+		manifest.apply(record)
+		return nil
+	})
+	if err == nil && manifest.nextFile == 0 {
+		err = damaged("%s holds no record", filepath.Base(path))
+	}
+	return manifest, err
+}
+
+// eachRecord visits the records of a MANIFEST, each of which is valid only during its call.
+// It fails for a corrupt record, and reports whether the last one is incomplete.
+func eachRecord(path string, visit func(record []byte) error) (torn bool, err error) {
 	f, err := os.Open(path)
 	if err != nil {
-		return manifestState{}, err
+		return false, err
 	}
-	defer f.Close()        //nolint:errcheck // only read
-	const enough = 1 << 10 // of a record, to hold the fields that apply reads
-	var manifest manifestState
+	defer f.Close() //nolint:errcheck // only read
 	var record []byte
 	for buffer := make([]byte, blockSize); ; {
 		n, err := io.ReadFull(f, buffer)
 		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
-			return manifestState{}, err
+			return false, err
 		}
 		block := buffer[:n]
 		for len(block) >= headerSize {
@@ -116,32 +126,29 @@ func readManifestState(path string) (manifestState, error) {
 				if end := headerSize + int(binary.LittleEndian.Uint16(block[4:])); n < blockSize && end > len(block) {
 					break
 				}
-				return manifestState{}, damaged("%s has a corrupt record", filepath.Base(path))
+				return false, damaged("%s has a corrupt record", filepath.Base(path))
 			}
 			kind := block[headerSize-1]
 			if kind == fullChunk || kind == firstChunk {
 				record = record[:0]
 			}
-			record = append(record, chunk[:min(len(chunk), enough-len(record))]...)
-			manifest.torn = kind != fullChunk && kind != lastChunk
-			if !manifest.torn {
-				manifest.apply(record)
+			record = append(record, chunk...)
+			torn = kind != fullChunk && kind != lastChunk
+			if !torn {
+				if err := visit(record); err != nil {
+					return false, err
+				}
 			}
 			block = block[headerSize+len(chunk):]
 		}
 		if n < blockSize {
-			manifest.torn = manifest.torn || len(block) > 0
-			if manifest.nextFile == 0 {
-				return manifestState{}, damaged("%s holds no record", filepath.Base(path))
-			}
-			return manifest, nil
+			return torn || len(block) > 0, nil
 		}
 	}
 }
 
 // apply reads the counters, which Pebble writes first in a version edit.
 func (h *manifestState) apply(edit []byte) {
-	const comparer, oldestLog, nextFile, lastSequence, previousLog = 1, 2, 3, 4, 9
 	for len(edit) > 0 {
 		value, n := binary.Uvarint(edit[1:])
 		if n <= 0 {
@@ -150,15 +157,15 @@ func (h *manifestState) apply(edit []byte) {
 		tag := edit[0]
 		edit = edit[1+n:]
 		switch tag {
-		case comparer:
+		case tagComparer:
 			edit = edit[min(value, uint64(len(edit))):]
-		case oldestLog:
+		case tagOldestLog:
 			h.oldestLog = value
-		case nextFile:
+		case tagNextFile:
 			h.nextFile = value
-		case lastSequence:
+		case tagLastSequence:
 			h.lastSequence = value
-		case previousLog:
+		case tagPreviousLog:
 		default:
 			return
 		}

@@ -81,7 +81,7 @@ function outcome(bucket) {
 function describeResult({ result, error, estimate }) {
   if (error) return problem(error);
   if (estimate) {
-    const figures = `would free ${estimate.lower_bound ? 'at least ' : ''}${bytes(estimate.freed)} of ${bytes(estimate.before)}`;
+    const figures = `would free ${estimate.lower_bound ? 'at least ' : ''}${estimate.in_use ? 'about ' : ''}${bytes(estimate.freed)} of ${bytes(estimate.before)}${estimate.in_use ? ' (in use)' : ''}`;
     return estimate.refusal ? `${figures}; a real run would be refused: ${estimate.refusal}` : figures;
   }
   if (!result) return '';

@@ -189,3 +189,16 @@ func (b *builder) writePage(kind page.Kind, elements []page.Element) (page.ID, e
 	b.out.zero(pages*b.pageSize - size)
 	return id, b.out.err
 }
+
+// finish writes the last pages, and returns the copy's state for a source in the state meta.
+func (b *builder) finish(meta page.Meta) (_ page.Meta, err error) {
+	if meta.Root, err = b.finishTree(); err != nil {
+		return meta, err
+	}
+	if meta.StoresFreelist() {
+		meta.Freelist, err = b.writePage(page.Freelist, nil)
+	}
+	meta.Shrinking = page.NotShrinking
+	meta.Pages = b.next
+	return meta, err
+}

@@ -74,18 +74,11 @@ func build(ctx context.Context, src *page.Tree, pageSize int, out *writer, onPag
 	}
 	// The last pages still refer to the source's map.
 	err = page.Guard(func() (err error) {
-		meta.Root, err = b.finishTree()
+		meta, err = b.finish(meta)
 		return err
 	})
 	if err != nil {
 		return Plan{}, err
 	}
-	meta.Shrinking = page.NotShrinking
-	if src.StoresFreelist() {
-		if meta.Freelist, err = b.writePage(page.Freelist, nil); err != nil {
-			return Plan{}, err
-		}
-	}
-	meta.Pages = b.next
 	return Plan{Meta: meta, Content: b.content, Used: used, InUse: used.Count() * int64(src.PageSize)}, nil
 }

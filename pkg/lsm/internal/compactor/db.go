@@ -15,7 +15,7 @@ import (
 
 // Levels is the number of levels in a Pebble store, and Bottom the last of them.
 const (
-	Levels = 7
+	Levels = pebbledir.Levels
 	Bottom = Levels - 1
 )
 
@@ -169,6 +169,9 @@ func Select(tables []Table, keep func(Table) bool) (kept []Table) {
 func OnLevel(tables []Table, level int) []Table {
 	return Select(tables, func(t Table) bool { return t.Level == level })
 }
+
+// Described reports whether the table's properties have been read, and not only its outline.
+func (t Table) Described() bool { return t.Compression != "" }
 
 // virtual reports whether the table is only a part of its file, as after an excise.
 func (t Table) virtual() bool { return t.ID != t.File }

@@ -80,15 +80,20 @@ func (s *storeHandle) decide(ctx context.Context, db DB, req store.Request, foun
 		}
 	}
 	plan, err := input.Plan(ctx)
-	d := newDecision(plan, db.Compare, req, s.size, found)
+	return s.decisionFor(plan, db.Compare, req, found), err
+}
+
+// decisionFor works out what a plan means for this store, and for the disk that its result goes to.
+func (s *storeHandle) decisionFor(plan compactor.Plan, order compactor.Order, req store.Request, found inventory) decision {
+	d := newDecision(plan, order, req, s.size, found)
 	if s.optionsChanged && !d.writes() {
 		d.changesOptions = true
 		d.need = max(found.needToOpen(), 0)
 	}
 	if s.output != nil {
-		d.aimAtOutput(db.Compare, s.size, found)
+		d.aimAtOutput(order, s.size, found)
 	}
-	return d, err
+	return d
 }
 
 // aimAtOutput changes the figures to those of a job that writes the store elsewhere. That

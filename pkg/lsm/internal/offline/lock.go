@@ -24,17 +24,34 @@ var errLocked = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is op
 
 // lock takes Pebble's own lock on dir: shared to read, exclusive to write. It
 // creates no LOCK file, and fails with fs.ErrNotExist if there is none.
-func lock(ctx context.Context, dir string, exclusive bool) (*os.File, error) {
+func lock(ctx context.Context, dir string, exclusive bool) (f *os.File, err error) {
+	err = retryWhileLocked(ctx, func() (err error) {
+		f, err = tryLock(filepath.Join(dir, "LOCK"), exclusive)
+		return err
+	})
+	return f, err
+}
+
+// awaitUnlocked fails as a shared lock would, and takes none.
+func awaitUnlocked(ctx context.Context, dir string) error {
+	return retryWhileLocked(ctx, func() error { return testLock(filepath.Join(dir, "LOCK")) })
+}
+
+// inUse reports whether a process has the store open now.
+func inUse(dir string) bool { return errors.Is(testLock(filepath.Join(dir, "LOCK")), errLocked) }
+
+// retryWhileLocked repeats try while it finds the store locked, for at most lockTimeout.
+func retryWhileLocked(ctx context.Context, try func() error) error {
 	for start := time.Now(); ; {
-		f, err := tryLock(filepath.Join(dir, "LOCK"), exclusive)
+		err := try()
 		if store.CodeOf(err) == store.CodePermission {
-			return nil, withAccessAdvice(err, "run as the store's owner")
+			return withAccessAdvice(err, "run as the store's owner")
 		}
 		if !errors.Is(err, errLocked) || time.Since(start) > lockTimeout {
-			return f, err
+			return err
 		}
 		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
-			return nil, err
+			return err
 		}
 	}
 }

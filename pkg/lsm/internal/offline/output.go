@@ -30,7 +30,7 @@ func (c *Store) WithOutput(path string) *Store {
 
 // compactToOutput is Compact for a store that has an output.
 func (c *Store) compactToOutput(ctx context.Context, req store.Request) (_ store.Result, err error) {
-	source, err := c.openHandle(ctx, toRead)
+	source, err := c.openHandle(ctx, toCopy)
 	if err != nil {
 		return store.Result{}, err
 	}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"syscall"
 
 	"github.com/tamp/tamp/internal/base/disk"
@@ -46,15 +47,18 @@ type storeHandle struct {
 type purpose int
 
 const (
-	// toRead shares the lock with other readers, and needs only read access.
+	// toRead fails if the store is open, and needs only read access. It takes no lock,
+	// because an owner that started meanwhile would fail on it.
 	toRead purpose = iota
-	// toReadUnlocked takes no lock, so the owner may change the files meanwhile.
-	toReadUnlocked
+	// toReadInUse does not look at the lock, so the owner may change the files meanwhile.
+	toReadInUse
+	// toCopy shares the lock with other readers.
+	toCopy
 	// toCompact takes the lock exclusively.
 	toCompact
 )
 
-// openHandle locks the store and makes the checks that do not need Pebble. It changes
+// openHandle locks the store as the purpose requires, and makes the checks that do not need Pebble. It changes
 // nothing. The caller must call end.
 func (c *Store) openHandle(ctx context.Context, purpose purpose) (_ *storeHandle, err error) {
 	path := c.path
@@ -62,7 +66,7 @@ func (c *Store) openHandle(ctx context.Context, purpose purpose) (_ *storeHandle
 		return nil, err
 	}
 	// Another engine's LOCK is not ours to take, so look first. A running owner's
-	// files can seem damaged for an instant, so damage is reported only under the lock.
+	// files can seem damaged for an instant, so damage is reported only once there is no owner.
 	if _, err := pebbledir.Identify(path); err != nil && !errors.Is(err, store.CodeDamaged) {
 		return nil, err
 	}
@@ -70,11 +74,15 @@ func (c *Store) openHandle(ctx context.Context, purpose purpose) (_ *storeHandle
 		return nil, err
 	}
 	s := &storeHandle{driver: c.driver}
-	if purpose != toReadUnlocked {
+	switch purpose {
+	case toRead:
+		err = awaitUnlocked(ctx, path)
+	case toCopy, toCompact:
 		s.lock, err = lock(ctx, path, purpose == toCompact)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return nil, err
-		}
+	case toReadInUse:
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
 	}
 	err = s.examine(path)
 	switch {
@@ -90,7 +98,7 @@ func (c *Store) openHandle(ctx context.Context, purpose purpose) (_ *storeHandle
 		err = s.refusal()
 	}
 	// Files that change under an unlocked reader do not show damage.
-	if err == nil && purpose != toReadUnlocked {
+	if err == nil && purpose != toReadInUse {
 		err = s.dir.CheckHistory(s.wal)
 	}
 	if err != nil {
@@ -98,6 +106,33 @@ func (c *Store) openHandle(ctx context.Context, purpose purpose) (_ *storeHandle
 		return nil, err
 	}
 	return s, nil
+}
+
+// readClosed calls use with a handle that holds no lock. If that fails and an owner has
+// opened the store meanwhile, the failure says nothing about the store, and readClosed
+// reports that it is locked.
+func (c *Store) readClosed(ctx context.Context, use func(*storeHandle) error) error {
+	before := openingOf(c.path)
+	s, err := c.openHandle(ctx, toRead)
+	if err == nil {
+		err = use(s)
+	}
+	if err != nil && ctx.Err() == nil && (inUse(c.path) || openingOf(c.path) != before) {
+		return errLocked
+	}
+	return err
+}
+
+// openingOf identifies the last opening of a store for writing, each of which writes a new
+// OPTIONS file. It is 0 if the directory cannot be read.
+func openingOf(dir string) (number uint64) {
+	names, _ := os.ReadDir(dir)
+	for _, entry := range names {
+		if strings.HasPrefix(entry.Name(), "OPTIONS-") {
+			number = max(number, pebbledir.Classify(entry.Name()).Number)
+		}
+	}
+	return number
 }
 
 // examine fills in the handle from the store's files. It fails for a store that tamp
@@ -188,11 +223,16 @@ func (s *storeHandle) read(ctx context.Context, use func(DB, *Disk) error) error
 	config.ReadOnly = true
 	config.Disk = s.newDisk(ctx, true)
 	err := s.open(config, func(db DB) error { return use(db, config.Disk) })
-	errno, _ := errors.AsType[syscall.Errno](err)
-	switch code := store.CodeOf(err); {
-	case err != nil && ctx.Err() != nil:
+	if err != nil && ctx.Err() != nil {
 		return ctx.Err()
-	case code == store.CodeNotFound, code == store.CodeInternal && errno == 0:
+	}
+	return asDamage(err)
+}
+
+// asDamage reports an error of reading as damage, unless the operating system explains it.
+func asDamage(err error) error {
+	errno, _ := errors.AsType[syscall.Errno](err)
+	if code := store.CodeOf(err); code == store.CodeNotFound || code == store.CodeInternal && errno == 0 {
 		return store.Errorf(store.CodeDamaged, "the Pebble store is damaged: %w; restore it from a backup", err)
 	}
 	return err

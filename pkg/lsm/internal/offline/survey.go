@@ -24,20 +24,30 @@ type inventory struct {
 
 // takeInventory lists the store's tables, logs and obsolete files. It fails if tamp could
 // not reproduce a table.
-func (s *storeHandle) takeInventory(db DB, d *Disk) (found inventory, err error) {
-	if found.tables, err = db.Tables(); err != nil {
+func (s *storeHandle) takeInventory(db DB, d *Disk) (inventory, error) {
+	tables, err := db.Tables()
+	if err != nil {
 		return inventory{}, err
 	}
-	if err := checkTables(found.tables, s.driver.NoZstd); err != nil {
+	if err := checkTables(tables, s.driver.NoZstd); err != nil {
 		return inventory{}, err
 	}
-	used, replayed, logsIngest := map[string]int64{}, map[string]bool{}, false
-	found.logs = d.replayedLogs()
-	for _, path := range found.logs {
-		log, err := pebbledir.ReadLog(path, nil)
-		if err != nil {
+	logs := map[string]pebbledir.Log{}
+	for _, path := range d.replayedLogs() {
+		if logs[path], err = pebbledir.ReadLog(path, nil); err != nil {
 			return inventory{}, err
 		}
+	}
+	return s.inventoryOf(tables, logs), checkFilters(db, tables)
+}
+
+// inventoryOf returns the inventory of a store with the given tables and unflushed logs,
+// which are keyed by their paths.
+func (s *storeHandle) inventoryOf(tables []compactor.Table, logs map[string]pebbledir.Log) inventory {
+	found := inventory{tables: tables}
+	used, replayed, logsIngest := map[string]int64{}, map[string]bool{}, false
+	for path, log := range logs {
+		found.logs = append(found.logs, path)
 		found.unflushed += log.Used
 		// A table adds a sequence number to each write, and an entry in its filter.
 		found.flushRoom += compactor.WithMargin(log.Used) + 10*log.Writes
@@ -65,7 +75,7 @@ func (s *storeHandle) takeInventory(db DB, d *Disk) (found inventory, err error)
 			found.obsolete += f.Size - used[f.Name]
 		}
 	}
-	return found, checkFilters(db, found.tables)
+	return found
 }
 
 // onDisk is a DB whose tables' sizes include the dead parts of their files.

@@ -49,6 +49,28 @@ func tryLock(path string, exclusive bool) (*os.File, error) {
 	return f, nil
 }
 
+// testLock fails with errLocked if a process holds Pebble's lock for writing. It takes no lock.
+func testLock(path string) error {
+	locking.Lock()
+	defer locking.Unlock()
+	if openHere(path) {
+		return errLocked
+	}
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close() //nolint:errcheck // only read
+	request := unix.Flock_t{Type: unix.F_RDLCK}
+	if err := unix.FcntlFlock(f.Fd(), unix.F_GETLK, &request); err != nil {
+		return &fs.PathError{Op: "test the lock of", Path: path, Err: err}
+	}
+	if request.Type != unix.F_UNLCK {
+		return errLocked
+	}
+	return nil
+}
+
 // openHere reports whether this process has the file at path open.
 func openHere(path string) bool {
 	var file, open unix.Stat_t

@@ -41,3 +41,13 @@ func renameOpen(f *os.File, path string) (*os.File, error) {
 }
 
 func unlock(f *os.File) { _ = f.Close() } // nothing was written to it
+
+// testLock fails with errLocked if a process holds Pebble's lock. Windows shows that only by
+// refusing to open the file, so it holds the lock for an instant.
+func testLock(path string) error {
+	f, err := tryLock(path, false)
+	if err == nil {
+		unlock(f)
+	}
+	return err
+}

@@ -1,4 +1,6 @@
-package term
+// Package advice words the remedies of errors as commands and flags, for the command line and
+// the console.
+package advice
 
 import (
 	"errors"
@@ -51,35 +53,43 @@ var wordings = map[store.RemedyKind]string{
 	store.RemedyChooseOutput:       "{message}; or give --output a path on a disk with more free space",
 }
 
+// Adviser words remedies for one reader.
+type Adviser struct {
+	// Local is set once an operation runs inside this process.
+	Local bool
+	// ServerArgument gives the flags that take a suggested command to the same cluster.
+	ServerArgument func() string
+}
+
 // Advise returns a failure's message with its remedy worded as a command or a flag. It ignores
 // an unknown remedy.
-func (p *Printer) Advise(message string, remedy store.Remedy) string {
+func (a Adviser) Advise(message string, remedy store.Remedy) string {
 	wording, known := wordings[remedy.Kind]
 	// A local record ends with this process, so there is nothing to retry by id.
-	if !known || p.Local && remedy.Kind == store.RemedyRetry {
+	if !known || a.Local && remedy.Kind == store.RemedyRetry {
 		return message
 	}
 	database, table, _ := strings.Cut(remedy.Subject, ".")
 	return strings.NewReplacer(
 		"{message}", message,
 		"{subject}", remedy.Subject,
-		"{server}", p.serverArgument(),
+		"{server}", a.ServerArgument(),
 		"{database}", strconv.Quote(database),
 		"{table}", strconv.Quote(table),
 	).Replace(wording)
 }
 
 // ErrorOf returns err as JSON output shows it, with each remedy worded.
-func (p *Printer) ErrorOf(err error) *messages.Error {
+func (a Adviser) ErrorOf(err error) *messages.Error {
 	out := messages.ErrorOf(err)
 	all, several := errors.AsType[Problems](err)
 	if !several {
-		out.Message = p.Advise(out.Message, out.Remedy)
+		out.Message = a.Advise(out.Message, out.Remedy)
 		return out
 	}
 	var advised Problems
 	for _, problem := range all {
-		advised = append(advised, errors.New(p.Advise(problem.Error(), store.RemedyOf(problem))))
+		advised = append(advised, errors.New(a.Advise(problem.Error(), store.RemedyOf(problem))))
 	}
 	out.Message = messages.ErrorOf(advised).Message
 	out.Remedy = store.RemedyOf(all[0])
@@ -87,25 +97,25 @@ func (p *Printer) ErrorOf(err error) *messages.Error {
 }
 
 // AdvisedOperation returns a copy of op with the remedies of its failures worded.
-func (p *Printer) AdvisedOperation(op messages.Operation) messages.Operation {
+func (a Adviser) AdvisedOperation(op messages.Operation) messages.Operation {
 	op.Errors = slices.Clone(op.Errors)
-	op.Recent = p.advisedBuckets(op.Recent)
+	op.Recent = a.AdvisedBuckets(op.Recent)
 	for i, failure := range op.Errors {
-		op.Errors[i].Message = p.Advise(failure.Message, failure.Remedy)
+		op.Errors[i].Message = a.Advise(failure.Message, failure.Remedy)
 	}
 	return op
 }
 
-// advisedBuckets returns a copy of buckets with the remedies of their failures and refusals worded.
-func (p *Printer) advisedBuckets(buckets []messages.BucketStatus) []messages.BucketStatus {
+// AdvisedBuckets returns a copy of buckets with the remedies of their failures and refusals worded.
+func (a Adviser) AdvisedBuckets(buckets []messages.BucketStatus) []messages.BucketStatus {
 	buckets = slices.Clone(buckets)
 	for i, bucket := range buckets {
 		if bucket.Error != nil {
-			buckets[i].Error = p.ErrorOf(bucket.Error)
+			buckets[i].Error = a.ErrorOf(bucket.Error)
 		}
 		if bucket.Estimate != nil {
 			estimate := *bucket.Estimate
-			estimate.Refusal = p.Advise(estimate.Refusal, estimate.Remedy)
+			estimate.Refusal = a.Advise(estimate.Refusal, estimate.Remedy)
 			buckets[i].Estimate = &estimate
 		}
 	}
@@ -113,6 +123,6 @@ func (p *Printer) advisedBuckets(buckets []messages.BucketStatus) []messages.Buc
 }
 
 // Hint returns a command to type next about an operation, for the same cluster.
-func (p *Printer) Hint(command string, id messages.OperationID) string {
-	return "tamp " + command + " " + string(id) + p.serverArgument()
+func (a Adviser) Hint(command string, id messages.OperationID) string {
+	return "tamp " + command + " " + string(id) + a.ServerArgument()
 }

@@ -1,4 +1,4 @@
-package term
+package advice
 
 import (
 	"go/scanner"
@@ -45,7 +45,7 @@ func TestEveryRemedyHasAWording(t *testing.T) {
 }
 
 func TestRemediesThatDoNotApplyAreIgnored(t *testing.T) {
-	p := &Printer{Local: true}
+	p := Adviser{Local: true}
 	for _, kind := range []store.RemedyKind{"", "from_a_later_version", store.RemedyRetry} {
 		if got := p.Advise("cause", store.Remedy{Kind: kind}); got != "cause" {
 			t.Errorf("remedy %q gave %q, want only the cause", kind, got)
@@ -54,12 +54,16 @@ func TestRemediesThatDoNotApplyAreIgnored(t *testing.T) {
 }
 
 func TestLibrariesNameNoCommandOrFlag(t *testing.T) {
-	commandLine := []string{"internal/app/cli", "internal/app/config", "internal/app/connect", "internal/app/node", "internal/app/term"}
+	commandLine := []string{"internal/app/advice", "internal/app/cli", "internal/app/config", "internal/app/connect", "internal/app/node", "internal/app/term"}
 	advice := regexp.MustCompile("`tamp |(^|[ (`])--[a-z]")
 	for _, root := range []string{"internal", "pkg", "services", "streams"} {
 		err := fs.WalkDir(os.DirFS("../../.."), root, func(path string, _ fs.DirEntry, err error) error {
 			if slices.Contains(commandLine, path) {
 				return fs.SkipDir
+			}
+			// A note has no remedy, and the one on etcd's old revisions must give etcd's own command.
+			if path == "internal/external/measure.go" {
+				return nil
 			}
 			if err != nil || !strings.HasSuffix(path, ".go") || strings.HasSuffix(path, "_test.go") {
 				return err
