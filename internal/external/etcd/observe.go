@@ -24,8 +24,11 @@ const (
 	maxAdvertised = 4
 )
 
-// observe asks all members for their state at the same time. It lists them anew, because
-// members can join and leave during a job.
+// observe asks all members for their state. It lists them anew, because members can join and
+// leave during a job.
+//
+// The voting members are asked together, and last. A learner may be silent for many seconds
+// without failing the check of health, and what they had said would be too old by then.
 func (s *session) observe(ctx context.Context) (view, error) {
 	list, err := s.listMembers(ctx)
 	if err != nil {
@@ -36,11 +39,15 @@ func (s *session) observe(ctx context.Context) (view, error) {
 		return view{}, store.Errorf(store.CodeUnsupported, "the cluster lists %d members, and tamp handles from 1 to %d", len(listed), MaxMembers)
 	}
 	v := view{members: make([]member, len(listed))}
-	var probes sync.WaitGroup
-	for i, entry := range listed {
-		probes.Go(func() { v.members[i] = s.probe(ctx, entry) })
+	for _, learners := range []bool{true, false} {
+		var probes sync.WaitGroup
+		for i, entry := range listed {
+			if entry.GetIsLearner() == learners {
+				probes.Go(func() { v.members[i] = s.probe(ctx, entry) })
+			}
+		}
+		probes.Wait()
 	}
-	probes.Wait()
 	slices.SortFunc(v.members, func(a, b member) int { return cmp.Compare(a.id, b.id) })
 	for _, m := range v.voters() {
 		for _, a := range m.alarms {
