@@ -1,11 +1,13 @@
 package bolt_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"path/filepath"
 	"reflect"
 	"slices"
@@ -106,6 +108,48 @@ func rewriteSome(b *bbolt.Bucket, random *rand.Rand) (err error) {
 	return err
 }
 
+// Here pages split and merge, and buckets come, go and become inline, under the walk.
+func TestAWalkSurvivesATreeThatChangesItsShape(t *testing.T) {
+	t.Parallel()
+	path := bloated(t)
+	db := openAsOwner(t, path)
+	done := make(chan error, 1)
+	go func() {
+		random := rand.New(rand.NewPCG(1, 2))
+		var err error
+		for i := 0; i < 3000 && err == nil; i++ {
+			err = db.Update(func(tx *bbolt.Tx) error { return changeABucket(tx, random) })
+		}
+		done <- err
+	}()
+	for len(done) == 0 {
+		if _, err := bolt.Closed(path).Monitor().Top(t.Context(), 3); err != nil {
+			t.Errorf("got %v, want figures", err)
+			break
+		}
+	}
+	testutil.Must(t, <-done)
+}
+
+// changeABucket deletes one of a few buckets, or puts or deletes a run of keys in it.
+func changeABucket(tx *bbolt.Tx, random *rand.Rand) error {
+	name := bolttest.Key(random.IntN(3))
+	b, err := tx.CreateBucketIfNotExists(name)
+	if err != nil || random.IntN(50) == 0 {
+		return errors.Join(err, tx.DeleteBucket(name))
+	}
+	first := random.IntN(2000)
+	puts := random.IntN(2) == 0
+	for i := range random.IntN(200) {
+		if puts {
+			err = errors.Join(err, b.Put(bolttest.Key(first+i), make([]byte, 100)))
+		} else {
+			err = errors.Join(err, b.Delete(bolttest.Key(first+i)))
+		}
+	}
+	return err
+}
+
 func TestAMonitorNeverReportsDamage(t *testing.T) {
 	t.Parallel()
 	path := bloated(t)
@@ -116,6 +160,33 @@ func TestAMonitorNeverReportsDamage(t *testing.T) {
 		bolttest.Patch(t, path, root*pageSize+8+random.Int64N(200), []byte{byte(random.Uint32())})
 		if _, err := bolt.Closed(path).Monitor().Inspect(t.Context()); err != nil && store.CodeOf(err) != store.CodeBusy {
 			t.Fatalf("got %v, want figures or the code busy", err)
+		}
+	}
+}
+
+// Such a walk would count whole ranges of keys as garbage, and could go round without end.
+func TestAMonitorGivesNoFiguresForKeysOutOfOrder(t *testing.T) {
+	t.Parallel()
+	const (
+		firstChild  = 24
+		secondChild = 40
+	)
+	damages := map[string]func(file []byte, root int64) (offset int64, patch []byte){
+		"a page under two keys": func(file []byte, root int64) (int64, []byte) {
+			return root + secondChild, file[root+firstChild:][:8]
+		},
+		"a key that is too large": func(file []byte, root int64) (int64, []byte) {
+			return root + int64(bytes.Index(file[root:], []byte("key-"))), []byte("z")
+		},
+	}
+	for name, damage := range damages {
+		path := bloated(t)
+		var root int64
+		bolttest.View(t, path, func(tx *bbolt.Tx) { root = int64(tx.Bucket([]byte("data")).Root()) })
+		offset, patch := damage(testutil.Value(os.ReadFile(path))(t), root*pageSize)
+		bolttest.Patch(t, path, offset, patch)
+		if _, err := bolt.Closed(path).Monitor().Inspect(t.Context()); store.CodeOf(err) != store.CodeBusy {
+			t.Errorf("%s: got %v, want the code busy", name, err)
 		}
 	}
 }

@@ -198,6 +198,9 @@ func (l *Live) nextLeaf(b *liveBucket) (err error) {
 		if branch := &b.path[len(b.path)-1]; branch.child+1 < len(branch.entries) {
 			branch.child++
 			b.path, err = l.descend(b.path, branch.entries[branch.child].Child, nil)
+			if err == nil && b.path[len(b.path)-1].firstAfter(b.last) > 0 {
+				return ErrUnreadable // The leaves are out of order.
+			}
 			return err
 		}
 	}

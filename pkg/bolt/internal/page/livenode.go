@@ -1,6 +1,7 @@
 package page
 
 import (
+	"bytes"
 	"errors"
 	"io"
 
@@ -100,6 +101,9 @@ func readEntries(header Page, size int64, read func(from, length int64) ([]byte,
 			return nil, 0, err
 		}
 		e.Key, e.Value = data[:keySize], data[keySize:]
+		if i > 0 && bytes.Compare(e.Key, entries[i-1].Key) <= 0 {
+			return nil, 0, ErrUnreadable
+		}
 		if e.Flags == BucketFlag {
 			if e.inline, err = readInline(e.Value); err != nil {
 				return nil, 0, err
