@@ -1,12 +1,14 @@
 package lsm_test
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -16,7 +18,11 @@ import (
 
 	"github.com/tamp/tamp/internal/base/disk/disktest"
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm"
+	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
+	"github.com/tamp/tamp/pkg/lsm/internal/offline"
+	"github.com/tamp/tamp/pkg/lsm/internal/sampler"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -214,6 +220,41 @@ func TestAMonitorReportsDamageOnlyInAClosedStore(t *testing.T) {
 		damage()
 		if _, err = lsm.Closed(dir).Monitor().Inspect(t.Context()); store.CodeOf(err) != store.CodeDamaged {
 			t.Errorf("closed: got %v, want the code damaged", err)
+		}
+	}
+}
+
+func TestAManifestThatGoesAfterTheSampleIsNoDamage(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	newOwner.bloat(t, dir, 500)
+	defer newOwner.openReadOnly(t, dir).close()
+	take := func(ctx context.Context, found pebbledir.Dir, files []pebbledir.File, logs []string) (compactor.Sample, int, error) {
+		sample, missing, err := sampler.Take(ctx, found, files, logs)
+		return sample, missing, errors.Join(err, os.Remove(filepath.Join(dir, found.Manifest)))
+	}
+	_, err := offline.New(offline.Driver{}, dir).Monitor(offline.Sampler{Take: take}).Inspect(t.Context())
+	if store.CodeOf(err) != store.CodeBusy {
+		t.Errorf("got %v, want the code busy", err)
+	}
+}
+
+func TestASampleThatLacksFilesSaysSo(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	newOwner.bloat(t, dir, 5000)
+	defer newOwner.openReadOnly(t, dir).close()
+	monitor := lsm.Closed(dir).Monitor()
+	for _, lacksFile := range []bool{false, true} {
+		if lacksFile {
+			testutil.Must(t, os.Remove(glob(t, dir, "*.sst")[0]))
+		}
+		info := testutil.Value(monitor.Inspect(t.Context()))(t)
+		estimate := testutil.Value(monitor.Estimate(t.Context(), store.Request{}))(t)
+		for _, note := range []string{strings.Join(info.Notes, "; "), estimate.Note} {
+			if strings.Contains(note, "may be more garbage") != lacksFile {
+				t.Errorf("got the note %q, where a file is lacking: %t", note, lacksFile)
+			}
 		}
 	}
 }

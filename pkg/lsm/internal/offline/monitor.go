@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/tamp/tamp/internal/format/pebbledir"
@@ -16,6 +17,13 @@ import (
 
 // sampleAttempts is how often a store is sampled while its owner keeps replacing the files.
 const sampleAttempts = 3
+
+// errKeptChanging wraps no cause, because the code of that may say that the store is damaged.
+var errKeptChanging = store.Errorf(store.CodeBusy, "its files kept changing, or could not be read, while its owner has it open; "+
+	"try again, or stop the owner to have them checked")
+
+// incompleteNote goes with the figures of a sample that lacks some of the store's files.
+const incompleteNote = "its owner changed some files before they could be read, so there may be more garbage"
 
 // Sampler is what a Monitor needs of a version of Pebble. Its one value is in pkg/lsm/monitor.go.
 type Sampler struct {
@@ -81,9 +89,7 @@ func (m *Monitor) measure(ctx context.Context) (best *measurement, err error) {
 		}
 	}
 	if best == nil {
-		// The cause is not wrapped, because its code may say that the store is damaged.
-		return nil, store.Errorf(store.CodeBusy, "its files kept changing, or could not be read, while its owner has it open; "+
-			"try again, or stop the owner to have them checked")
+		return nil, errKeptChanging
 	}
 	return best, nil
 }
@@ -176,6 +182,9 @@ func (m *Monitor) Estimate(ctx context.Context, req store.Request) (store.Estima
 		estimate.InUse = true
 		estimate.LogGarbage = taken.found.obsolete + taken.sample.LogGarbage()
 	}
+	if taken.missing > 0 {
+		estimate.Note = strings.TrimSuffix(incompleteNote+"; "+estimate.Note, "; ")
+	}
 	return estimate, err
 }
 
@@ -186,10 +195,7 @@ func (m *Monitor) Inspect(ctx context.Context) (store.Info, error) {
 	if err != nil && !errors.Is(err, store.CodeUnsupported) {
 		return store.Info{}, err
 	}
-	info, errDirectory := describeDirectory(m.store.path)
-	for attempt := 1; errDirectory != nil && attempt < sampleAttempts; attempt++ {
-		info, errDirectory = describeDirectory(m.store.path)
-	}
+	info, errDirectory := m.describe()
 	switch {
 	case errDirectory != nil:
 		return store.Info{}, errDirectory
@@ -207,8 +213,25 @@ func (m *Monitor) Inspect(ctx context.Context) (store.Info, error) {
 	if plan.Linked > 0 {
 		info.Notes = append(info.Notes, "after a rewrite, "+compactor.LinkedNote(plan.Linked))
 	}
+	if taken.missing > 0 {
+		info.Notes = append(info.Notes, incompleteNote)
+	}
 	taken.describeLevels(taken.sample.Tables, &info)
 	return info, nil
+}
+
+// describe is describeDirectory for a store whose owner may be replacing its files.
+func (m *Monitor) describe() (store.Info, error) {
+	for range sampleAttempts {
+		opening := openingOf(m.store.path)
+		running := m.InUse()
+		info, err := describeDirectory(m.store.path)
+		running = running || m.InUse() || openingOf(m.store.path) != opening
+		if err == nil || !running || !mayBeTorn(err) {
+			return info, err
+		}
+	}
+	return store.Info{}, errKeptChanging
 }
 
 // Top returns the n key prefixes that take the most space, the largest first.
