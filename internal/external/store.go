@@ -142,10 +142,8 @@ func (s *Store) Size() (int64, error) {
 		return info.Size(), nil
 	}
 	dir, err := pebbledir.Identify(s.path)
-	if err != nil { // A running owner may have been replacing its MANIFEST.
-		if dir, err = pebbledir.Identify(s.path); err != nil {
-			return 0, err
-		}
+	if err != nil {
+		return 0, err
 	}
 	wal, _ := dir.FindWAL() // Logs that are not shown to be the store's do not count.
 	return dir.Size(wal.Dirs())

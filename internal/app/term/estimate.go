@@ -32,9 +32,6 @@ func (s *Screen) estimateTable(r Report, listAll string) {
 		if e.Linked > 0 {
 			notes = append(notes, name+": after a rewrite, hard links or symbolic links would keep "+Size(e.Linked)+" of the old files on disk")
 		}
-		if e.Note != "" {
-			notes = append(notes, name+": "+e.Note)
-		}
 		rows = append(rows, []Cell{Left(name), Right(Size(e.Before)), Right(freed), Right(Size(e.Written)), Right(Size(e.Scratch)), remark})
 	}
 	for _, b := range r.Results {

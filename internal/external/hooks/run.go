@@ -144,7 +144,8 @@ func (s Service) settledSizes(ctx context.Context) (map[string]int64, error) {
 		}
 		previous = total
 		// The work is done, so a cancel only ends the wait.
-		if time.Since(lastFall) >= settleTime || time.Since(began) >= settleLimit || wait.Sleep(ctx, pollEvery) != nil {
+		settled := time.Since(lastFall) >= settleTime || time.Since(began) >= settleLimit
+		if goesOn := !settled && wait.Sleep(ctx, pollEvery) == nil; !goesOn {
 			return sizes, nil
 		}
 	}

@@ -9,11 +9,13 @@ package pebbledir
 import (
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -51,11 +53,31 @@ type Dir struct {
 func (d Dir) NeedsV1() bool { return d.Format < OldestV2Format }
 
 // Identify says which Pebble store dir holds, or what it holds instead.
+//
+// A running owner's files can seem damaged while it replaces its MANIFEST or its OPTIONS. So
+// Identify reports damage only if two looks find it and the directory has not changed meanwhile.
 func Identify(dir string) (Dir, error) {
-	info, err := os.Stat(dir)
-	if err != nil {
-		return Dir{}, err
+	const attempts = 50
+	var lastChange time.Time
+	for range attempts {
+		info, err := os.Stat(dir)
+		if err != nil {
+			return Dir{}, err
+		}
+		found, err := identifyOnce(dir, info)
+		if !errors.Is(err, store.CodeDamaged) && !errors.Is(err, fs.ErrNotExist) {
+			return found, err
+		}
+		if after, errAfter := os.Stat(dir); errAfter != nil || after.ModTime().Equal(lastChange) {
+			return Dir{}, err
+		}
+		lastChange = info.ModTime()
+		time.Sleep(10 * time.Millisecond) // A directory's time can be that coarse.
 	}
+	return Dir{}, store.Errorf(store.CodeBusy, "its files kept changing while they were read; try again")
+}
+
+func identifyOnce(dir string, info fs.FileInfo) (Dir, error) {
 	if !info.IsDir() {
 		return Dir{}, store.Errorf(store.CodeUnsupported, "%w: a Pebble store is a directory, and this is a file", ErrNoStore)
 	}
