@@ -26,12 +26,13 @@ func (f files) Create(name string, _ vfs.DiskWriteCategory) (vfs.File, error) {
 	return adapt(f.disk.Create(name))
 }
 
-func (f files) Remove(name string) error         { return f.disk.Remove(name) }
-func (f files) Rename(from, to string) error     { return f.disk.Rename(from, to) }
-func (files) Lock(string) (io.Closer, error)     { return offline.NoLock{}, nil }
-func (files) MkdirAll(string, os.FileMode) error { return nil }
-func (files) Link(_, _ string) error             { return errors.ErrUnsupported }
-func (files) RemoveAll(string) error             { return errors.ErrUnsupported }
+func (f files) List(dir string) ([]string, error) { return f.disk.List(dir) }
+func (f files) Remove(name string) error          { return f.disk.Remove(name) }
+func (f files) Rename(from, to string) error      { return f.disk.Rename(from, to) }
+func (files) Lock(string) (io.Closer, error)      { return offline.NoLock{}, nil }
+func (files) MkdirAll(string, os.FileMode) error  { return nil }
+func (files) Link(_, _ string) error              { return errors.ErrUnsupported }
+func (files) RemoveAll(string) error              { return errors.ErrUnsupported }
 
 func (files) OpenReadWrite(string, vfs.DiskWriteCategory, ...vfs.OpenOption) (vfs.File, error) {
 	return nil, errors.ErrUnsupported

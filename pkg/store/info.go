@@ -44,6 +44,8 @@ type Info struct {
 	Pages  *Pages  `json:"pages,omitempty"`
 	// Members are the replicas of a store that is a whole cluster.
 	Members []Member `json:"members,omitempty"`
+	// Staged describes the work that has been staged for a Pebble store, if any has.
+	Staged *Staging `json:"staged,omitempty"`
 	// Notes say what limits these figures or a compaction.
 	Notes []string `json:"notes,omitempty"`
 }

@@ -28,3 +28,17 @@ func SyncDirWith(open func(name string) (*os.File, error), name string) error {
 	}
 	return errors.Join(err, dir.Close())
 }
+
+// SyncFile makes the content of the file at path durable, also what other processes have
+// written. It changes nothing in the file.
+func SyncFile(path string) error {
+	flag := os.O_RDONLY
+	if runtime.GOOS == "windows" { // It syncs only a file that is open for writing.
+		flag = os.O_RDWR
+	}
+	f, err := os.OpenFile(path, flag, 0)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Sync(), f.Close())
+}

@@ -3,6 +3,7 @@ package pebbledir
 import (
 	"bytes"
 	"cmp"
+	"fmt"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ const Levels = 7
 
 // Version is the set of files that a MANIFEST describes at one of its records.
 type Version struct {
+	Position Position
 	Comparer string
 	// OldestLog is the number of the oldest log whose writes may be in no table.
 	OldestLog, NextFile, LastSequence uint64
@@ -53,12 +55,15 @@ type Table struct {
 func (t Table) Virtual() bool { return t.File != t.Number }
 
 // Bounds are the first and the last key of a table.
-type Bounds struct{ Smallest, Largest Key }
+type Bounds struct {
+	Smallest Key `json:"smallest"`
+	Largest  Key `json:"largest"`
+}
 
 // Key is a key together with its trailer, which holds its sequence number and its kind.
 type Key struct {
-	User    []byte
-	Trailer uint64
+	User    []byte `json:"user"`
+	Trailer uint64 `json:"trailer"`
 }
 
 // Excluded reports whether the key is the end of a range, and so not itself in the table.
@@ -67,14 +72,9 @@ func (k Key) Excluded() bool {
 	return k.Trailer>>8 == sentinelSeq
 }
 
-// compare orders keys as a table of the default comparer does: the newer comes first.
-func (k Key) compare(other Key) int {
+// Compare orders keys as a table of the default comparer does: the newer comes first.
+func (k Key) Compare(other Key) int {
 	return cmp.Or(bytes.Compare(k.User, other.User), cmp.Compare(other.Trailer, k.Trailer))
-}
-
-// Contains reports whether key lies within the bounds, under the default comparer.
-func (b Bounds) Contains(key []byte) bool {
-	return bytes.Compare(b.Smallest.User, key) <= 0 && !b.EndsBefore(key)
 }
 
 // EndsBefore reports whether all of the bounds lie before key, under the default comparer.
@@ -88,14 +88,29 @@ func (t Table) Bounds() Bounds {
 	if t.Points == nil || t.RangeKeys == nil {
 		return *cmp.Or(t.Points, t.RangeKeys)
 	}
-	all := *t.Points
-	if t.RangeKeys.Smallest.compare(all.Smallest) < 0 {
-		all.Smallest = t.RangeKeys.Smallest
+	return t.Points.Join(*t.RangeKeys)
+}
+
+// Join returns the smallest bounds that hold both b and other, under the default comparer.
+func (b Bounds) Join(other Bounds) Bounds {
+	if other.Smallest.Compare(b.Smallest) < 0 {
+		b.Smallest = other.Smallest
 	}
-	if t.RangeKeys.Largest.compare(all.Largest) > 0 {
-		all.Largest = t.RangeKeys.Largest
+	if other.Largest.Compare(b.Largest) > 0 {
+		b.Largest = other.Largest
 	}
-	return all
+	return b
+}
+
+// Covers reports whether every user key within other is also within b, under the default comparer.
+func (b Bounds) Covers(other Bounds) bool {
+	if bytes.Compare(other.Smallest.User, b.Smallest.User) < 0 {
+		return false
+	}
+	if other.Largest.Excluded() {
+		return bytes.Compare(other.Largest.User, b.Largest.User) <= 0
+	}
+	return !b.EndsBefore(other.Largest.User)
 }
 
 // BlobReference says how many bytes of values a table keeps in one blob file.
@@ -107,21 +122,21 @@ type Blob struct{ File, Size, ValueSize, Created uint64 }
 // SortedTables lists the tables by level, and within a level by their first keys.
 func (v Version) SortedTables() []Table {
 	return slices.SortedFunc(maps.Values(v.Tables), func(a, b Table) int {
-		return cmp.Or(cmp.Compare(a.Level, b.Level), a.Bounds().Smallest.compare(b.Bounds().Smallest), cmp.Compare(a.Number, b.Number))
+		return cmp.Or(cmp.Compare(a.Level, b.Level), a.Bounds().Smallest.Compare(b.Bounds().Smallest), cmp.Compare(a.Number, b.Number))
 	})
 }
 
 // ReadVersion returns the version at the last complete record of the current MANIFEST.
 func (d Dir) ReadVersion() (Version, error) {
-	v := newVersion()
-	if _, err := eachRecord(filepath.Join(d.Path, d.Manifest), v.apply); err != nil {
-		return Version{}, err
-	}
-	if v.NextFile == 0 {
-		return Version{}, damaged("%s holds no record", d.Manifest)
-	}
-	return v, nil
+	h, err := readHistory(d.ManifestPath(), d.Manifest, Position{})
+	return h.last, err
 }
+
+// ManifestPath returns the path of the current MANIFEST.
+func (d Dir) ManifestPath() string { return filepath.Join(d.Path, d.Manifest) }
+
+// TableName returns the name of the table file with the given number.
+func TableName(number uint64) string { return fmt.Sprintf("%06d.sst", number) }
 
 func newVersion() Version {
 	return Version{Tables: map[uint64]Table{}, Backings: map[uint64]uint64{}, Blobs: map[uint64]Blob{}}

@@ -51,3 +51,9 @@ func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Es
 func (s *ClosedStore) Inspect(ctx context.Context, exact bool) (store.Info, error) {
 	return s.offline.Inspect(ctx, exact)
 }
+
+// Apply swaps in the work that lsm.ClosedStore.Stage has staged. It is the same as
+// lsm.ClosedStore.Apply, for the formats that need Pebble v1.
+func (s *ClosedStore) Apply(ctx context.Context, verify bool) (store.Staging, error) {
+	return s.offline.Apply(ctx, verify)
+}

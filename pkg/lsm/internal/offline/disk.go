@@ -45,6 +45,7 @@ type Disk struct {
 	dir      pebbledir.Dir
 	access   disk.Access
 	readOnly bool
+	view     view
 	pacer    *ratelimit.Pacer
 	// reserve is the free space that tables leave for the MANIFEST.
 	reserve int64
@@ -125,6 +126,9 @@ func (d *Disk) outside(path string) bool { return filepath.Dir(path) != d.dir.Pa
 // Open opens a file for reading. Pebble sets sequential for a file that only one iterator
 // will read, which can then be buffered.
 func (d *Disk) Open(path string, sequential bool) (*File, error) {
+	if d.view.current != "" && filepath.Base(path) == "CURRENT" {
+		path = d.view.current
+	}
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err

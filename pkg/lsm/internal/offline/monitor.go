@@ -42,8 +42,7 @@ type Monitor struct {
 
 // Monitor returns a Monitor of the same store, with the same output.
 func (c *Store) Monitor(sampler Sampler) *Monitor {
-	anyFormat := Driver{Accept: func(pebbledir.Dir) error { return nil }}
-	return &Monitor{store: &Store{driver: anyFormat, path: c.path, output: c.output}, sampler: sampler}
+	return &Monitor{store: c.inAnyFormat(), sampler: sampler}
 }
 
 // InUse reports whether a process has the store open.

@@ -41,6 +41,8 @@ type storeHandle struct {
 	bloomBits int
 	// optionsChanged is set when a migration has changed dir.Options.
 	optionsChanged bool
+	// view is set to read the store as an apply would leave it.
+	view view
 }
 
 // purpose says what a handle is for, which decides how the store is locked.
@@ -211,7 +213,7 @@ func (s *storeHandle) createLock(ctx context.Context) error {
 // newDisk returns a Disk for one opening of the store.
 func (s *storeHandle) newDisk(ctx context.Context, readOnly bool) *Disk {
 	return &Disk{
-		ctx: ctx, dir: s.dir, access: s.access, readOnly: readOnly,
+		ctx: ctx, dir: s.dir, access: s.access, readOnly: readOnly, view: s.view,
 		abandoned: make(chan struct{}), replayed: map[string]bool{},
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"sync/atomic"
 
+	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -18,10 +19,17 @@ type Store struct {
 	// output is where the compacted store is written, or empty for in its own directory.
 	output     string
 	compacting atomic.Bool
+	// Observe, which only tests set, sees each change that an apply has made, and can fail it.
+	Observe func(Change) error
 }
 
 // New returns the store at path. It does no I/O.
 func New(driver Driver, path string) *Store { return &Store{driver: driver, path: path} }
+
+// inAnyFormat returns the same store for work that opens no database, and so needs no driver.
+func (c *Store) inAnyFormat() *Store {
+	return &Store{driver: Driver{Accept: func(pebbledir.Dir) error { return nil }}, path: c.path, output: c.output}
+}
 
 // Check makes every quick refusal that Compact would, and changes nothing.
 func (c *Store) Check(ctx context.Context) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 
+	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/blob"
 
@@ -22,6 +23,7 @@ type Points struct {
 	ValueLen int
 
 	iter           sstable.Iterator
+	value          pebble.LazyValue
 	bounds         *pebbledir.Bounds
 	started, valid bool
 	// blobLen is the length of the last value that was met in a blob file.
@@ -59,7 +61,7 @@ func (p *Points) SeekGE(key []byte) bool {
 		key = p.bounds.Smallest.User
 	}
 	if kv := p.iter.SeekGE(key, 0); kv != nil {
-		p.arrive(kv.K, kv.V.Len())
+		p.arrive(kv.K, kv.V.LazyValue())
 	}
 	return p.valid
 }
@@ -75,14 +77,15 @@ func (p *Points) Next() bool {
 	p.valid = false
 	p.blobLen = 0
 	if kv := p.iter.Next(); kv != nil {
-		p.arrive(kv.K, kv.V.Len())
+		p.arrive(kv.K, kv.V.LazyValue())
 	}
 	return p.valid
 }
 
-func (p *Points) arrive(key sstable.InternalKey, valueLen int) {
+func (p *Points) arrive(key sstable.InternalKey, value pebble.LazyValue) {
 	p.InternalKey = key
-	p.ValueLen = valueLen + p.blobLen
+	p.value = value
+	p.ValueLen = value.Len() + p.blobLen
 	p.valid = !p.bounds.EndsBefore(key.UserKey)
 }
 
@@ -110,6 +113,15 @@ func (p *Points) NewestReplacing(key []byte) (seq uint64, found bool) {
 
 // Tombstone reports whether the current key deletes older versions, and has no value.
 func (p *Points) Tombstone() bool { return pebbledir.IsTombstone(uint8(p.Kind())) }
+
+// Value returns the current value. It fails for one that is kept in a blob file.
+func (p *Points) Value() ([]byte, error) {
+	if p.blobLen > 0 {
+		return nil, errors.New("the value is in a blob file")
+	}
+	value, _, err := p.value.Value(nil)
+	return value, err
+}
 
 // Size is the uncompressed size of the current key and value.
 func (p *Points) Size() int { return p.InternalKey.Size() + p.ValueLen }

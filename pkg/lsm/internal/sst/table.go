@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 
+	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/block"
 	"github.com/cockroachdb/pebble/v2/vfs"
@@ -23,14 +24,17 @@ type Table struct {
 }
 
 // Path returns the path of the table file with the given number.
-func Path(dir string, number uint64) string {
-	return filepath.Join(dir, fmt.Sprintf("%06d.sst", number))
-}
+func Path(dir string, number uint64) string { return filepath.Join(dir, pebbledir.TableName(number)) }
 
 // Open opens a table of the store in dir. It fails with fs.ErrNotExist if the owner has
 // replaced the table.
 func Open(dir string, entry pebbledir.Table) (*Table, error) {
-	f, err := vfs.Default.Open(Path(dir, entry.File))
+	return OpenPath(Path(dir, entry.File), entry)
+}
+
+// OpenPath is Open for a file that is not in its store.
+func OpenPath(path string, entry pebbledir.Table) (*Table, error) {
+	f, err := vfs.Default.Open(path)
 	if err != nil {
 		return nil, err
 	}
@@ -38,7 +42,8 @@ func Open(dir string, entry pebbledir.Table) (*Table, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	file, err := newFile(readable, sstable.ReaderOptions{})
+	anyBloom := bloom.FilterPolicy(1) // A filter says itself how many bits it has.
+	file, err := newFile(readable, sstable.ReaderOptions{Filters: map[string]sstable.FilterPolicy{anyBloom.Name(): anyBloom}})
 	if err != nil {
 		return nil, err
 	}
@@ -92,15 +97,11 @@ type RangeDelete struct {
 // RangeDeletes lists the table's range deletes in key order. They do not overlap, because
 // each stretch of keys has only its newest.
 func (t *Table) RangeDeletes() (deletes []RangeDelete, err error) {
-	transforms := sstable.FragmentIterTransforms{SyntheticSeqNum: t.fixedSeq()}
-	iter, err := t.NewRawRangeDelIter(context.Background(), transforms, sstable.NoReadEnv)
-	if iter == nil || err != nil {
-		return nil, err
-	}
-	defer iter.Close()
 	bounds := t.Entry.Points
-	span, err := iter.First()
-	for ; span != nil && bounds != nil; span, err = iter.Next() {
+	if bounds == nil {
+		return nil, nil
+	}
+	err = t.EachRangeDeleteSpan(func(span sstable.Span) error {
 		clipped := RangeDelete{Start: bytes.Clone(span.Start), End: bytes.Clone(span.End), Seq: uint64(span.LargestSeqNum())}
 		if bytes.Compare(clipped.Start, bounds.Smallest.User) < 0 {
 			clipped.Start = bounds.Smallest.User
@@ -111,6 +112,63 @@ func (t *Table) RangeDeletes() (deletes []RangeDelete, err error) {
 		if bytes.Compare(clipped.Start, clipped.End) < 0 {
 			deletes = append(deletes, clipped)
 		}
-	}
+		return nil
+	})
 	return deletes, err
+}
+
+// EachRangeDeleteSpan visits the range deletes as the file has them, even beyond the table's bounds.
+func (t *Table) EachRangeDeleteSpan(visit func(sstable.Span) error) error {
+	iter, err := t.NewRawRangeDelIter(context.Background(), sstable.FragmentIterTransforms{SyntheticSeqNum: t.fixedSeq()}, sstable.NoReadEnv)
+	if iter == nil || err != nil {
+		return err
+	}
+	return eachSpan(iter, visit)
+}
+
+// EachRangeKeySpan visits the range keys as the file has them, even beyond the table's bounds.
+func (t *Table) EachRangeKeySpan(visit func(sstable.Span) error) error {
+	iter, err := t.NewRawRangeKeyIter(context.Background(), sstable.FragmentIterTransforms{SyntheticSeqNum: t.fixedSeq()}, sstable.NoReadEnv)
+	if iter == nil || err != nil {
+		return err
+	}
+	return eachSpan(iter, visit)
+}
+
+// spanIterator is the part of Pebble's iterator over ranges that tamp uses.
+type spanIterator interface {
+	First() (*sstable.Span, error)
+	Next() (*sstable.Span, error)
+	Close()
+}
+
+// eachSpan visits the iterator's spans, each of which is valid only during its call, and closes it.
+func eachSpan(iter spanIterator, visit func(sstable.Span) error) error {
+	defer iter.Close()
+	span, err := iter.First()
+	for ; span != nil; span, err = iter.Next() {
+		if err := visit(*span); err != nil {
+			return err
+		}
+	}
+	return err
+}
+
+// FilterDenies reports whether the table's filter denies one of its first n keys.
+func (t *Table) FilterDenies(n int) (denies bool, err error) {
+	keys, err := t.Points()
+	if err != nil {
+		return false, err
+	}
+	probe, err := t.Points()
+	if err != nil {
+		return false, errors.Join(err, keys.Close())
+	}
+	for ; n > 0 && !denies && keys.Next(); n-- {
+		denies = probe.iter.SeekPrefixGE(keys.UserKey, keys.UserKey, 0) == nil
+	}
+	if err := errors.Join(keys.Close(), probe.Close()); err != nil {
+		return false, err
+	}
+	return denies, nil
 }
