@@ -39,6 +39,7 @@ func benchmarks() []benchmark {
 		pebbleBenchmarks(),
 		boltBenchmarks(),
 		inPlaceBenchmarks(),
+		inUseBenchmarks(),
 		etcdBenchmarks(),
 		serviceBenchmarks(),
 		treeBenchmarks(),

@@ -11,6 +11,8 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/bloom"
+
+	"github.com/tamp/tamp/internal/base/disk"
 )
 
 // pebbleEntrySize is about what an entry takes in a table.
@@ -157,27 +159,18 @@ func (s *pebbleStore) fill(ctx context.Context) error {
 	)
 }
 
-// withCopy calls use with a fresh copy of the store. The sstables are linked, because they
-// never change.
+// withCopy calls use with a fresh copy of the store, which is synced and cached. Links would
+// not do, because replacing a linked table frees nothing, and tamp then leaves the store alone.
 func (s *pebbleStore) withCopy(use func(dir string) error) (err error) {
 	dir := s.dir + "-copy"
 	entries, err := os.ReadDir(s.dir)
 	if err := errors.Join(err, os.Mkdir(dir, 0o700)); err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	// The sync keeps the freeing of these files out of the next measurement.
+	defer func() { err = errors.Join(err, os.RemoveAll(dir), disk.SyncDir(filepath.Dir(dir))) }()
 	for _, entry := range entries {
-		from := filepath.Join(s.dir, entry.Name())
-		to := filepath.Join(dir, entry.Name())
-		if filepath.Ext(from) == ".sst" {
-			err = os.Link(from, to)
-		} else {
-			var content []byte
-			if content, err = os.ReadFile(from); err == nil {
-				err = os.WriteFile(to, content, 0o600)
-			}
-		}
-		if err != nil {
+		if err := copyByPage(filepath.Join(s.dir, entry.Name()), filepath.Join(dir, entry.Name())); err != nil {
 			return err
 		}
 	}
@@ -192,8 +185,7 @@ func (s *pebbleStore) checkGarbage(db *pebble.DB) error {
 	return nil
 }
 
-// directorySize adds up the files that a directory lists. A table that has gone
-// from it counts for nothing, though a link elsewhere keeps its blocks.
+// directorySize adds up the files that a directory lists.
 func directorySize(dir string) (total int64) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
