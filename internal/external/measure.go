@@ -10,6 +10,7 @@ import (
 
 	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/bolt"
+	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -57,6 +58,11 @@ func (m measurer) inspect(ctx context.Context, exact bool) (info store.Info, err
 	}
 	if err == nil {
 		info.Notes = append(info.Notes, m.notes(ctx, info.Size)...)
+		var errStaged error
+		if info.Staged, errStaged = lsm.Closed(m.path).Staged(); errStaged != nil {
+			info.Staged = nil
+			info.Notes = append(info.Notes, "its staged work could not be read: "+errStaged.Error())
+		}
 	}
 	return info, err
 }

@@ -2,15 +2,14 @@ package external
 
 import (
 	"context"
-	"fmt"
+	"errors"
 	"os"
 	"sync"
 	"sync/atomic"
 
-	"github.com/dustin/go-humanize"
-
 	"github.com/tamp/tamp/internal/external/hooks"
 	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/lsm"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -23,8 +22,8 @@ type Store struct {
 	// Output, if set likewise, is where the compacted store is written. The store itself is
 	// then only read.
 	Output string
-	// Owner, if set likewise, says what becomes of a process that has the store open.
-	Owner Owner
+	// Hooks, if set likewise, are the commands with which a job would run. An estimate allows for them.
+	Hooks hooks.Commands
 	// Instead, if set likewise, takes the place of the compaction. Check then always passes.
 	Instead func(context.Context, store.Request) (store.Result, error)
 
@@ -32,33 +31,6 @@ type Store struct {
 	compacting sync.Mutex
 	spare      atomic.Pointer[child]
 }
-
-// Owner says what a job does about a process that has the store open.
-type Owner int
-
-// These are the ways to deal with an owner.
-const (
-	// OwnerRefuses means that the job is refused.
-	OwnerRefuses Owner = iota
-	// OwnerStops means that the owner is stopped for the job.
-	OwnerStops
-	// OwnerCompacts means that the owner does the job itself.
-	OwnerCompacts
-)
-
-// OwnerWith returns the way to deal with an owner that has the given commands.
-func OwnerWith(commands hooks.Commands) Owner {
-	switch {
-	case commands.Run != "":
-		return OwnerCompacts
-	case commands.Stop != "":
-		return OwnerStops
-	}
-	return OwnerRefuses
-}
-
-var errInUse = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is open in another process; stop that process first"),
-	store.Remedy{Kind: store.RemedyStopOwner})
 
 // At returns the store at path, without looking at it.
 func At(path string) *Store { return &Store{path: path} }
@@ -79,27 +51,19 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 // Estimate implements store.Store. It also works while another process has the store open.
 func (s *Store) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	out, err := s.run(ctx, taskOf(verbEstimate, req), req.OnProgress)
-	switch e := &out.Estimate; {
-	case s.Owner == OwnerCompacts && err == nil:
-		*e = asOwnersJob(*e, req)
-	case s.Owner == OwnerRefuses && e.InUse && (e.Written > 0 || e.Freed != 0 || req.MinGarbage == 0):
-		e.SetRefusal(errInUse)
+	if err != nil {
+		return store.Estimate{}, err
 	}
-	return out.Estimate, err
+	return s.underHooks(out.Estimate, req), nil
 }
 
-// asOwnersJob turns the estimate of tamp's own job into that of the owner's. The owner keeps its
-// logs, and what tamp would need or refuse does not matter.
-func asOwnersJob(e store.Estimate, req store.Request) store.Estimate {
-	owners := store.Estimate{Before: e.Before, Live: min(e.Live+e.LogGarbage, e.Before), FreeDisk: e.FreeDisk, InUse: e.InUse}
-	if e.Freed > e.LogGarbage && float64(owners.Before-owners.Live) >= req.MinGarbage*float64(owners.Before) {
-		owners.Freed = e.Freed - e.LogGarbage
-		owners.Written = e.Written
+// Locked reports whether another process has the store open, and so keeps a job out. It reads
+// none of a Pebble store, because a service may be waiting to start.
+func (s *Store) Locked(ctx context.Context) bool {
+	if info, err := os.Stat(s.path); err == nil && info.IsDir() {
+		return lsm.Closed(s.path).Monitor().InUse()
 	}
-	if e.LogGarbage > e.Before/10 {
-		owners.Note = fmt.Sprintf("its logs hold another %s of garbage, which only a compaction with the owner stopped frees", humanize.Bytes(uint64(e.LogGarbage)))
-	}
-	return owners
+	return errors.Is(s.Check(ctx), store.CodeLocked)
 }
 
 // Check says why the store could not be compacted now, and changes nothing.

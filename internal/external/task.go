@@ -18,20 +18,25 @@ const (
 	verbPreflight verb = "preflight"
 	verbInspect   verb = "inspect"
 	verbTop       verb = "top"
+	verbStage     verb = "stage"
+	verbApply     verb = "apply"
 )
 
 // task is one call of an engine, in a form that can go to another process.
 type task struct {
-	Verb       verb
-	Mode       store.Mode
-	Layout     store.Layout
-	Verify     bool
-	MinGarbage float64
-	Rate       int64
-	Exact      bool
-	Parts      int
-	InPlace    bool
-	Output     string
+	Verb            verb
+	Mode            store.Mode
+	Layout          store.Layout
+	Verify          bool
+	MinGarbage      float64
+	Rate            int64
+	Exact           bool
+	Parts           int
+	InPlace         bool
+	Output          string
+	Budget          store.Budget
+	StagedElsewhere int64
+	DryRun          bool
 
 	keepChild bool
 }
@@ -42,6 +47,7 @@ type outcome struct {
 	Estimate store.Estimate
 	Info     store.Info
 	Top      []store.Part
+	Staging  store.Staging
 }
 
 func taskOf(v verb, req store.Request) task {
@@ -70,6 +76,8 @@ func (t task) run(ctx context.Context, path string, e engine, onProgress func(st
 		out.Info, err = m.inspect(ctx, t.Exact)
 	case verbTop:
 		out.Top, err = m.monitor.Top(ctx, t.Parts)
+	case verbStage, verbApply:
+		out.Staging, err = t.runStaging(ctx, path, e, onProgress)
 	default:
 		err = store.Errorf(store.CodeInvalid, "unknown task %q", t.Verb)
 	}

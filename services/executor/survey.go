@@ -165,6 +165,7 @@ func (s *session) estimate(ctx context.Context, survey execmsg.Survey) (estimate
 		if inspector, ok := target.(store.Inspector); ok && s.measurements.wouldKeepInfo(m.Reclaimable) {
 			if info, err := inspector.Inspect(ctx, false); err == nil {
 				info.Notes = nil
+				info.Staged = nil
 				info.Levels = info.Levels[:min(len(info.Levels), 8)]
 				info.Members = info.Members[:min(len(info.Members), 8)]
 				m.Info = &info

@@ -50,6 +50,7 @@ With a scope instead of paths, ask a running cluster to compact its stores.`,
   tamp compact ./chaindata --output /mnt/spare/chaindata
   tamp compact ./chaindata --mode migrate --compression zstd
   tamp compact ./chaindata --stop 'systemctl stop geth' --start 'systemctl start geth'
+  tamp compact -r ~/.gaia/data --staged --stop 'systemctl stop gaiad' --start 'systemctl start gaiad'
   tamp compact ./chaindata --min-garbage 20% --run 'curl -fsS -X POST http://127.0.0.1:8080/compact'
   tamp compact --etcd https://10.0.0.1:2379 --cacert ca.pem --verify
   tamp compact --database shop --table orders --detach`,

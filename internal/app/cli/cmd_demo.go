@@ -52,6 +52,13 @@ func runDemo(ctx context.Context, a *app) error {
 	if !a.out.JSON {
 		a.out.Proofs(proofs)
 	}
+	staged, err := demo.RunStaged(ctx, a.out.Stderr)
+	if err != nil {
+		return err
+	}
+	if !a.out.JSON {
+		a.out.StagedProof(staged)
+	}
 	table, err := demoTable(ctx, a)
 	if err != nil {
 		return err
@@ -59,9 +66,10 @@ func runDemo(ctx context.Context, a *app) error {
 	if a.out.JSON {
 		term.PrintJSON(a.out, struct {
 			term.Report
-			Proofs []demo.Proof    `json:"proofs"`
-			Table  demo.TableProof `json:"table"`
-		}{result, proofs, table})
+			Proofs []demo.Proof     `json:"proofs"`
+			Staged demo.StagedProof `json:"staged"`
+			Table  demo.TableProof  `json:"table"`
+		}{result, proofs, staged, table})
 		return nil
 	}
 	a.out.TableProof(table)

@@ -17,7 +17,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-var hookFlagNames = []string{"stop", "start", "run", "ready", "max-downtime", "ready-timeout"}
+var hookFlagNames = []string{"stop", "start", "run", "ready", "max-downtime", "ready-timeout", "staged", "budget"}
 
 // hookFlags defines the flags that stop and start the service which owns the stores.
 func hookFlags(flags *pflag.FlagSet, c *hooks.Commands) {
@@ -27,6 +27,8 @@ func hookFlags(flags *pflag.FlagSet, c *hooks.Commands) {
 	commandFlag(flags, &c.Ready, "ready", "shell command that passes once the service is back")
 	parsedFlag(flags, &c.MaxDowntime, "max-downtime", "TIME", units.ParsePositiveDuration, "cancel in time to have the service back within this long (default no limit)")
 	parsedFlag(flags, &c.ReadyTimeout, "ready-timeout", "TIME", units.ParsePositiveDuration, "fail if the service is not back this long after --start or --run (default 5m)")
+	flags.BoolVar(&c.Staged, "staged", false, "prepare the work while the service runs, and stop it only to apply that (Pebble)")
+	budgetFlag(flags, &c.Budget)
 }
 
 // commandFlag defines a flag that takes a shell command.
@@ -49,8 +51,14 @@ func validateHooks(c hooks.Commands, flags *pflag.FlagSet, local bool) error {
 	switch {
 	case hasHooks && !local:
 		return errors.New(name + " needs a PATH: no command travels to a cluster; put it in the executor's --config file")
+	case flags.Changed("budget") && !c.Staged:
+		return errors.New("--budget limits staged work; add --staged")
+	case c.Staged && c.Run == "" && c.Stop == "":
+		return errors.New("--staged needs --stop and --start; or use `tamp stage` now and `tamp apply` at the next restart")
+	case c.Staged && (flags.Changed("in-place") || flags.Changed("output")):
+		return errors.New("--staged replaces tables within the store; leave out --in-place and --output")
 	case c.Run != "":
-		if other, ok := firstGiven(flags, "stop", "start", "max-downtime", "verify", "rate", "in-place", "output"); ok {
+		if other, ok := firstGiven(flags, "stop", "start", "staged", "max-downtime", "verify", "rate", "in-place", "output"); ok {
 			return errors.New("--run has the service compact itself while it runs, so " + other + " cannot apply; leave out one of the two")
 		}
 	case hasHooks && (c.Stop == "" || c.Start == ""):
@@ -152,17 +160,24 @@ func allBelowMinimum(ctx context.Context, stores map[string]*external.Store, pat
 	return true
 }
 
-// delegateToOwner makes the stores' jobs share one call of the run command, which the first
-// job makes.
-func delegateToOwner(a *app, commands hooks.Commands, stores map[string]*external.Store, paths []string) {
-	service, _ := serviceOf(a, commands, stores, paths) // Nothing is stopped, so no state directory is needed.
+// shareOneJob makes the stores' jobs share one call of the run command, or one stop for their
+// staged work. The first job does all of it.
+func shareOneJob(a *app, commands hooks.Commands, stores map[string]*external.Store, paths []string) error {
+	service, err := serviceOf(a, commands, stores, paths)
+	compact := service.RunCompaction
+	if commands.Staged {
+		compact = service.StagedCompaction
+		if err != nil { // Only a stop needs the state directory.
+			return err
+		}
+	}
 	var once sync.Once
 	var results map[string]store.Result
-	var err error
 	for _, path := range paths {
 		stores[path].Instead = func(ctx context.Context, req store.Request) (store.Result, error) {
-			once.Do(func() { results, err = service.RunCompaction(ctx, req) })
+			once.Do(func() { results, err = compact(ctx, req) })
 			return results[external.Resolve(path)], err
 		}
 	}
+	return nil
 }

@@ -37,15 +37,20 @@ func compactPaths(ctx context.Context, a *app, opts compactOptions, base string)
 		stores[path] = external.At(path)
 		stores[path].InPlace = opts.inPlace
 		stores[path].Output = opts.output
-		stores[path].Owner = external.OwnerWith(opts.hooks)
+		stores[path].Hooks = opts.hooks
 	}
-	if opts.hooks.Run != "" {
-		delegateToOwner(a, opts.hooks, stores, found.Stores)
+	if opts.hooks.Stop == "" || opts.request.DryRun {
+		warnOfStoppedService(a, stores, found.Stores)
 	}
-	if opts.hooks.Stop != "" && !opts.request.DryRun {
+	switch {
+	case opts.request.DryRun:
+	case opts.hooks.Run != "" || opts.hooks.Staged:
+		if err := shareOneJob(a, opts.hooks, stores, found.Stores); err != nil {
+			return term.Report{}, err
+		}
+	case opts.hooks.Stop != "":
 		return compactStopped(ctx, a, opts, found, stores, base)
 	}
-	warnOfStoppedService(a, stores, found.Stores)
 	return compactFound(ctx, a, opts, found, stores, base)
 }
 

@@ -90,7 +90,7 @@ func newRootCommand(a *app) *cobra.Command {
 	choiceFlag(root, flags, &a.logLevel, "log-level", "least level to log (default info for serve, else error)", "debug", "info", "warn", "error")
 	choiceFlag(root, flags, &a.logFormat, "log-format", "format of logs (default text)", telemetry.Text, telemetry.JSON)
 	root.AddCommand(
-		newDemoCommand(a), newInspectCommand(a), newCompactCommand(a),
+		newDemoCommand(a), newInspectCommand(a), newCompactCommand(a), newStageCommand(a), newApplyCommand(a),
 		newListCommand(a), newGetCommand(a), newWatchCommand(a), newCancelCommand(a), newPauseCommand(a), newResumeCommand(a),
 		newStatusCommand(a), newForgetCommand(a), newPolicyCommand(a), newTableCommand(a), newServeCommand(a), newVersionCommand(a),
 	)

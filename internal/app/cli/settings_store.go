@@ -11,6 +11,7 @@ import (
 	"github.com/tamp/tamp/internal/app/node"
 	"github.com/tamp/tamp/internal/external/hooks"
 	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // storeOf reads one store of a configuration file. It is written either as the text of a
@@ -56,6 +57,8 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	switch stops := commands.Stop != ""; {
 	case table == "" || path == "":
 		return node.StoreGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB` or `etcd: URL`")
+	case commands.Staged && !stops, commands.Budget != (store.Budget{}) && !commands.Staged:
+		return node.StoreGlob{}, item.Errorf("budget needs `staged: true`, and that needs stop and start")
 	case commands.Run != "" && (stops || commands.Start != "" || commands.MaxDowntime != 0):
 		return node.StoreGlob{}, item.Errorf("run has the owner compact itself, with no downtime; leave out stop, start and max-downtime")
 	case stops != (commands.Start != ""), !commands.Hooked() && commands.MaxDowntime+commands.ReadyTimeout != 0:

@@ -87,7 +87,7 @@ func (g StoreGlob) bucket(path string) messages.Bucket {
 func (g StoreGlob) withHooks(path, data string, log *slog.Logger) *hooks.Store {
 	service := hooks.Service{Commands: g.Commands, StateDir: data, Log: log.With("bucket", g.bucket(path).String())}
 	target := external.At(path)
-	target.Owner = external.OwnerWith(g.Commands)
+	target.Hooks = g.Commands
 	return hooks.Wrap(service, external.Resolve(path), target)
 }
 

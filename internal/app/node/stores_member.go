@@ -49,6 +49,7 @@ func (m *groupMember) current() *hooks.Store {
 	if resolved != m.resolved {
 		m.resolved = resolved
 		m.store = m.glob.withHooks(m.path, m.data, m.log)
+		m.store.YieldAfterStaging = true
 	}
 	return m.store
 }

@@ -27,6 +27,14 @@ func (p *Printer) Proofs(proofs []demo.Proof) {
 	}
 }
 
+// StagedProof prints what the demo's staging has freed, and what it cost the owner.
+func (p *Printer) StagedProof(proof demo.StagedProof) {
+	p.Stdout.Say("")
+	p.Stdout.Say("%s was staged while its owner made %s. The apply took %s, and frees %s.",
+		proof.Store, Count(proof.Live.Acknowledged, "write"), Duration(proof.Downtime), SizeOf(proof.Applied.Frees, proof.Applied.Size))
+	p.Stdout.Say("Reopened, it has all of those writes, and the same %s as before.", Count(proof.After.Records, "record"))
+}
+
 // TableProof prints the changelog of the demo's table.
 func (p *Printer) TableProof(proof demo.TableProof) {
 	rows := [][]Cell{{Left("KIND"), Left("KEY"), Left("VALUE")}}

@@ -27,6 +27,9 @@ func (s *Screen) DescribeStore(path string, info store.Info) {
 	default:
 		s.field("reclaimable", "about %s; an estimate from a sample, and --exact counts it", SizeOf(info.Reclaimable, info.Size))
 	}
+	if info.Staged != nil {
+		s.field("staged", "%s", describeStaged(*info.Staged))
+	}
 	s.field("other files", "%s", Size(info.Other))
 	s.drawLevels(info)
 	if pages := info.Pages; pages != nil {

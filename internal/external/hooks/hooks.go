@@ -1,5 +1,6 @@
 // Package hooks stops a service for the length of a compaction, and starts it
-// again however that ends. Or it has the service compact itself (run.go).
+// again however that ends. Or it has the service compact itself (run.go), or stops it only to
+// apply work that was staged while it ran (staged.go).
 //
 // A command may hold secrets, and a shell quotes its command when it complains.
 // So errors, which travel to records and traces, carry neither a command nor its
@@ -38,6 +39,10 @@ type Commands struct {
 	Stop, Start, Ready, Leads string
 	// Run has the service compact its stores itself, in place of Stop and Start.
 	Run string
+	// Staged has a job prepared while the service runs, within Budget, so that the service is
+	// stopped only to apply it.
+	Staged bool
+	Budget store.Budget
 	// Dir is where they run; the working directory if empty.
 	Dir string
 	// MaxDowntime runs from the beginning of Stop until Ready passes. Zero is no limit.
@@ -54,10 +59,11 @@ func (c Commands) Hooked() bool { return c.Stop != "" || c.Run != "" }
 type Target interface {
 	store.Store
 	store.Inspector
+	Stager
 	// Size returns the size of the store's files.
 	Size() (int64, error)
-	// Check says why the store could not be compacted now.
-	Check(ctx context.Context) error
+	// Locked reports whether a process has the store open.
+	Locked(ctx context.Context) bool
 	// Preflight says why req would be refused even with the service stopped.
 	Preflight(ctx context.Context, req store.Request) error
 }
@@ -289,7 +295,7 @@ func (s Service) answers(ctx context.Context) bool {
 func (s Service) awaitStores(ctx context.Context, limit time.Duration, giveUp func(context.Context) bool) bool {
 	deadline := time.Now().Add(limit)
 	for _, target := range s.Stores {
-		for errors.Is(target.Check(ctx), store.CodeLocked) {
+		for target.Locked(ctx) {
 			if time.Now().After(deadline) || giveUp(ctx) {
 				return false
 			}

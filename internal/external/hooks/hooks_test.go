@@ -19,6 +19,8 @@ import (
 // owned is a store that is locked while the file "up" exists. It and the commands
 // write what they do to the file "steps".
 type owned struct {
+	// Stager is nil, since staging is tested with real stores.
+	Stager
 	dir   string
 	fault error
 	work  func(context.Context) error
@@ -39,6 +41,8 @@ func (o *owned) Estimate(ctx context.Context, _ store.Request) (store.Estimate, 
 }
 
 func (o *owned) Inspect(context.Context, bool) (store.Info, error) { return store.Info{}, o.fault }
+
+func (o *owned) Locked(ctx context.Context) bool { return errors.Is(o.Check(ctx), store.CodeLocked) }
 
 func (o *owned) Size() (int64, error) { return 100, o.fault }
 
@@ -157,12 +161,9 @@ type orphaned struct {
 	checks int
 }
 
-func (o *orphaned) Check(context.Context) error {
+func (o *orphaned) Locked(context.Context) bool {
 	o.checks--
-	if o.checks > 0 {
-		return store.CodeLocked
-	}
-	return os.Remove(filepath.Join(o.dir, "up"))
+	return o.checks > 0 || os.Remove(filepath.Join(o.dir, "up")) != nil
 }
 
 func TestRecoveryWaitsForAnOrphansLock(t *testing.T) {

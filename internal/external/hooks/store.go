@@ -10,11 +10,22 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// leadsLimit bounds the leads command.
-const leadsLimit = 3 * time.Second
+const (
+	// leadsLimit bounds the leads command.
+	leadsLimit = 3 * time.Second
+	// pendingLimit is how long staged work is applied without being staged again.
+	pendingLimit = time.Hour
+)
 
 // Store is one store together with the commands of its service, which may be none.
 type Store struct {
+	// YieldAfterStaging has a job return as busy once it has staged its work, and the next job
+	// apply it. The executor then checks a replica group again just before the stop, however
+	// long the staging took. It must be set before the first call.
+	YieldAfterStaging bool
+	// pending is the round that such a job has left.
+	pending atomic.Pointer[stagedRound]
+
 	service   Service
 	path      string
 	target    Target
@@ -50,6 +61,9 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Re
 		results, err := service.RunCompaction(ctx, req)
 		return results[s.path], err
 	}
+	if service.Staged {
+		return s.compactStaged(ctx, service, req)
+	}
 	if err := service.Recover(ctx); err != nil {
 		return result, err
 	}
@@ -67,6 +81,24 @@ func (s *Store) Compact(ctx context.Context, req store.Request) (result store.Re
 	})
 	result.Downtime = downtime
 	return result, err
+}
+
+// compactStaged stages the store unless the last job has, and applies the work.
+func (s *Store) compactStaged(ctx context.Context, service Service, req store.Request) (store.Result, error) {
+	round := s.pending.Swap(nil)
+	if round == nil || req.Mode != store.Reclaim || time.Since(round.ended) > pendingLimit {
+		staged, err := service.stage(ctx, req)
+		if err != nil {
+			return store.Result{}, err
+		}
+		round = &staged
+		if s.YieldAfterStaging && len(round.toApply) > 0 {
+			s.pending.Store(round)
+			return store.Result{}, store.Errorf(store.CodeBusy, "its work is staged, and its replica group is checked again before the stop")
+		}
+	}
+	results, err := service.apply(ctx, req, *round)
+	return results[s.path], err
 }
 
 // compactIfClosed compacts a store whose service has no commands. That the store is in use is
