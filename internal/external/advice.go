@@ -27,7 +27,7 @@ func (t task) withRemedies(path string, out outcome, err error) (outcome, error)
 // is the number of bytes that the disk lacks, and is not positive if that is unknown.
 func (t task) remedyFor(path string, code store.Code, shortfall int64) store.RemedyKind {
 	switch {
-	case t.Verb == verbInspect:
+	case t.Verb == verbInspect, t.Verb == verbTop, t.Verb == verbStage, t.Verb == verbApply:
 		return ""
 	case t.Output != "" && code == store.CodeNoSpace:
 		return store.RemedyChooseOutput

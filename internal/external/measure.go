@@ -41,8 +41,9 @@ func (m measurer) estimate(ctx context.Context, req store.Request) (estimate sto
 	if errors.Is(err, store.CodeLocked) {
 		estimate, err = m.monitor.Estimate(ctx, req)
 	}
-	if err == nil && estimate.Note == "" {
-		estimate.Note = strings.Join(m.notes(ctx, estimate.Before), "; ")
+	if err == nil {
+		notes := append(m.notes(ctx, estimate.Before), estimate.Note)
+		estimate.Note = strings.TrimSuffix(strings.Join(notes, "; "), "; ")
 	}
 	return estimate, err
 }

@@ -2,6 +2,7 @@ package external
 
 import (
 	"fmt"
+	"strings"
 
 	"github.com/dustin/go-humanize"
 
@@ -16,7 +17,11 @@ var errInUse = store.WithRemedy(store.Errorf(store.CodeLocked, "the store is ope
 func (s *Store) underHooks(e store.Estimate, req store.Request) store.Estimate {
 	switch {
 	case s.Hooks.Run != "":
-		return withoutLogs(e, req)
+		job := withoutLogs(e, req)
+		if job.Freed == 0 && req.MinGarbage == 0 {
+			job.Note = strings.TrimSuffix("with no minimum of garbage, the run command would be run all the same; "+job.Note, "; ")
+		}
+		return job
 	case s.Hooks.Staged:
 		return s.withinBudget(e, req)
 	case s.Hooks.Stop == "" && e.InUse && (e.Written > 0 || e.Freed != 0 || req.MinGarbage == 0):
@@ -28,10 +33,13 @@ func (s *Store) underHooks(e store.Estimate, req store.Request) store.Estimate {
 // withoutLogs returns the estimate of a job that leaves the owner's logs alone, and to which
 // the needs and refusals of a closed compaction do not apply.
 func withoutLogs(e store.Estimate, req store.Request) store.Estimate {
-	job := store.Estimate{Before: e.Before, Live: min(e.Live+e.LogGarbage, e.Before), FreeDisk: e.FreeDisk, InUse: e.InUse}
+	job := store.Estimate{Before: e.Before, Live: min(e.Live+e.LogGarbage, e.Before), FreeDisk: e.FreeDisk, InUse: e.InUse, Note: e.Note}
 	if e.Freed > e.LogGarbage && float64(job.Before-job.Live) >= req.MinGarbage*float64(job.Before) {
 		job.Freed = e.Freed - e.LogGarbage
 		job.Written = e.Written
+	}
+	if e.LogGarbage > 0 { // The engine's note may be about the logs.
+		job.Note = ""
 	}
 	if e.LogGarbage > e.Before/10 {
 		job.Note = fmt.Sprintf("its logs hold another %s of garbage, which only a compaction of the closed store frees", humanize.Bytes(uint64(e.LogGarbage)))

@@ -24,6 +24,8 @@ type sizes struct {
 	inUse int64
 	// interrupted is set when a run that shrank the file in place did not finish.
 	interrupted bool
+	// ownerRuns is set when the file was measured beside its owner.
+	ownerRuns bool
 }
 
 func sizesOf(meta page.Meta, info fs.FileInfo, plan pack.Plan) sizes {
@@ -51,6 +53,11 @@ func targetPageSize(req store.Request) int {
 func skipReason(req store.Request, s sizes) string {
 	// The minimum goes by lengths, as every figure that a user could choose it from does.
 	share := float64(max(s.length-s.packed, 0)) / float64(s.length)
+	if s.ownerRuns {
+		// An owner adds the hole at the end again when it starts. Counting that would have the
+		// owner of a small file stopped again and again.
+		share = float64(s.garbage()) / float64(s.occupied)
+	}
 	switch {
 	case req.Mode == store.Migrate && (req.Layout.PageSize == 0 || req.Layout.PageSize == s.pageSize):
 		return fmt.Sprintf("nothing to migrate: the page size stays %s", humanize.IBytes(uint64(s.pageSize)))

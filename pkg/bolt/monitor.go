@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"github.com/dustin/go-humanize"
+
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
@@ -51,7 +53,18 @@ func (s *source) sizesOfLive(live *page.Live, sizer *pack.Sizer) (sizes, error) 
 	if s.info, err = s.file.Stat(); err != nil {
 		return sizes{}, err
 	}
-	return sizesOf(live.Meta, s.info, plan), nil
+	size := sizesOf(live.Meta, s.info, plan)
+	size.ownerRuns = s.isLocked(disk.Shared)
+	return size, nil
+}
+
+// holeNote says that much of a running owner's file is a hole, or is empty if it is not.
+func holeNote(size sizes) string {
+	hole := size.length - size.occupied
+	if !size.ownerRuns || hole <= size.length/4 {
+		return ""
+	}
+	return humanize.Bytes(uint64(hole)) + " of its length is a hole that its owner keeps to grow into, which takes no disk and does not count towards a minimum of garbage"
 }
 
 // Estimate predicts what Compact would do once no process has the file open.
@@ -78,7 +91,8 @@ func (m *Monitor) estimate(ctx context.Context, req store.Request) (estimate sto
 			return err
 		}
 		estimate, refusal = m.store.predict(src, req, size)
-		estimate.InUse = src.isLocked(disk.Shared)
+		estimate.InUse = size.ownerRuns
+		estimate.Note = holeNote(size)
 		return nil
 	})
 	return estimate, refusal, err
@@ -107,7 +121,10 @@ func (m *Monitor) Inspect(ctx context.Context) (info store.Info, err error) {
 			return err
 		}
 		info = describe(size, sizer.picture)
-		info.InUse = src.isLocked(disk.Shared)
+		info.InUse = size.ownerRuns
+		if note := holeNote(size); note != "" {
+			info.Notes = append(info.Notes, note)
+		}
 		if _, err := src.whyInPlace(false); errors.Is(err, store.CodeUnsupported) {
 			info.Notes = append(info.Notes, err.Error())
 		}

@@ -43,8 +43,10 @@ func TestAFileInUseHasTheFiguresOfTheClosedOne(t *testing.T) {
 		want := testutil.Value(closed.Estimate(t.Context(), store.Request{}))(t)
 		openAsOwner(t, path)
 		unchanged(t, path)
-		if got := testutil.Value(closed.Monitor().Inspect(t.Context()))(t); !reflect.DeepEqual(got, wantInfo) {
-			t.Errorf("%s: got %+v, want %+v", shape, got, wantInfo)
+		info := testutil.Value(closed.Monitor().Inspect(t.Context()))(t)
+		info.Notes = nil // One may name the hole at the file's end.
+		if !reflect.DeepEqual(info, wantInfo) {
+			t.Errorf("%s: got %+v, want %+v", shape, info, wantInfo)
 		}
 		got := testutil.Value(closed.Monitor().Estimate(t.Context(), store.Request{}))(t)
 		if !got.InUse || got.Freed != want.Freed || got.Written != want.Written || got.Refusal != "" {
@@ -256,4 +258,19 @@ func TestPreflightFindsThatAnOpenFileWouldNotFit(t *testing.T) {
 	migration := store.Request{Mode: store.Migrate, Layout: store.Layout{PageSize: 16 << 10}}
 	wantError(t, bolt.Closed(path).Preflight(t.Context(), migration), store.CodeNoSpace, "need")
 	testutil.Must(t, bolt.Closed(path).Preflight(t.Context(), store.Request{}))
+}
+
+func TestTheHoleAtTheEndDoesNotCountTowardsTheMinimum(t *testing.T) {
+	t.Parallel()
+	path := filepath.Join(t.TempDir(), "db")
+	bolttest.Update(t, path, small, bolttest.Fill(0, 4000, 100, 0.75))
+	testutil.Must(t, os.Truncate(path, 16<<20))
+	openAsOwner(t, path)
+	monitor := bolt.Closed(path).Monitor()
+	if e := testutil.Value(monitor.Estimate(t.Context(), store.Request{MinGarbage: 0.5}))(t); e.Freed != 0 || e.Note == "" {
+		t.Errorf("got %+v, want a file that is mostly a hole left alone, with a note", e)
+	}
+	if e := testutil.Value(monitor.Estimate(t.Context(), store.Request{MinGarbage: 0.1}))(t); e.Freed == 0 {
+		t.Errorf("got %+v, want it compacted for its real garbage", e)
+	}
 }

@@ -77,13 +77,19 @@ func (ms *measurements) wouldKeepInfo(reclaimable int64) bool {
 // noteCompaction updates a store's measurement after a job. It assumes that the garbage is gone,
 // unless the job skipped the store or only migrated it.
 func (ms *measurements) noteCompaction(s storeID, mode store.Mode, result store.Result) {
-	sizes := messages.Sizes{Size: result.After, Pinned: result.Pinned}
+	m := messages.Measurement{Sizes: messages.Sizes{Size: result.After, Pinned: result.Pinned}}
+	ms.mu.Lock()
+	last := ms.all[s]
+	ms.mu.Unlock()
 	if result.Skipped != "" || mode == store.Migrate {
-		ms.mu.Lock()
-		sizes.Reclaimable = min(ms.all[s].Reclaimable, result.After)
-		ms.mu.Unlock()
+		m.Reclaimable = min(last.Reclaimable, result.After)
+		m.LowerBound = last.LowerBound
+		m.InUse = last.InUse
 	}
-	ms.set(s, messages.Measurement{Sizes: sizes})
+	if result.Skipped != "" {
+		m.Info = last.Info
+	}
+	ms.set(s, m)
 }
 
 // each calls visit for every measurement, after dropping those of stores that are no longer here.

@@ -41,7 +41,7 @@ var wordings = map[store.RemedyKind]string{
 	store.RemedyListKept:           "{message}; `tamp list` shows those kept",
 	store.RemedyListOperations:     "{message}; `tamp list` shows them",
 	store.RemedyListTables:         "{message}; `tamp table list` shows them",
-	store.RemedyStopOwner:          "{message}; a real `tamp compact` can stop the owner with --stop and --start",
+	store.RemedyStopOwner:          "{message}; `tamp compact` can stop the owner with --stop and --start, have it compact itself with --run, or work on etcd with --etcd",
 	store.RemedyStartPlanner:       "{message} with `tamp serve planner` or `tamp serve all`",
 	store.RemedySetInboxPrefix:     "{message}, as in --inbox-prefix _INBOX.viewer",
 	store.RemedyListPartitions:     "{message}; `tamp table describe` shows them",

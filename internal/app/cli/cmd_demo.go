@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/tamp/tamp/internal/app/demo"
-	"github.com/tamp/tamp/internal/app/natsserver"
 	"github.com/tamp/tamp/internal/app/node"
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/external"
@@ -118,11 +117,10 @@ func compactDemoStores(ctx context.Context, a *app, stores map[string]store.Stor
 // embedded as a store's owner would embed it. The cluster hosts tables if tablesDir is not
 // empty.
 func withPrivateCluster(ctx context.Context, a *app, tablesDir string, stores map[string]store.Store, use func(runCtx context.Context, c *client.Client) error) error {
-	server, err := natsserver.Start(natsserver.Config{Logger: a.log})
+	server, err := startPrivateServer(a)
 	if err != nil {
 		return err
 	}
-	defer server.Close()
 	runCtx, cancel := a.withForceCancel(ctx)
 	defer cancel()
 	n := node.New(runCtx, a.nodeConfig(server.Connect, streams.Options{Memory: true}))

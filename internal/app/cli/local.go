@@ -100,14 +100,19 @@ func compactFound(ctx context.Context, a *app, opts compactOptions, found extern
 	return result, err
 }
 
+// startPrivateServer starts a NATS server that stores nothing, and lasts until the process ends.
+// Stopping it would free nothing of value, and NATS can panic if it is stopped just after its start.
+func startPrivateServer(a *app) (*natsserver.Server, error) {
+	return natsserver.Start(natsserver.Config{Logger: a.log})
+}
+
 // compactPrivately starts a private cluster, has addStores give its executor the stores, and
 // compacts them all. Every job has returned when it does.
 func compactPrivately(ctx context.Context, a *app, opts compactOptions, addStores func(*executor.Executor) error) (term.Report, error) {
-	server, err := natsserver.Start(natsserver.Config{Logger: a.log})
+	server, err := startPrivateServer(a)
 	if err != nil {
 		return term.Report{}, err
 	}
-	defer server.Close()
 	// Only the second signal stops the services, because they must cancel the operation at the first.
 	runCtx, cancel := a.withForceCancel(ctx)
 	defer cancel()

@@ -173,8 +173,6 @@ func (s *Server) URL() string { return s.running.Load().ClientURL() }
 // Close stops the server and waits for it.
 func (s *Server) Close() {
 	if s.watch == nil {
-		// Otherwise Shutdown sleeps 50 ms for consumers, which have all gone.
-		_ = s.running.Load().ShutdownJetStream()
 		s.shutDown()
 		return
 	}

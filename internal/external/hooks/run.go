@@ -25,11 +25,11 @@ const (
 // returns each store's result under its key in Stores.
 func (s Service) RunCompaction(ctx context.Context, req store.Request) (map[string]store.Result, error) {
 	began := time.Now()
-	if err := s.checkRun(ctx, req); err != nil {
-		return nil, err
-	}
 	if skipped, all := s.belowMinimum(ctx, req); all {
 		return skipped, nil
+	}
+	if err := s.checkRun(ctx, req); err != nil {
+		return nil, err
 	}
 	before, err := s.sizes()
 	if err != nil {
@@ -57,8 +57,8 @@ func (s Service) RunCompaction(ctx context.Context, req store.Request) (map[stri
 		result := store.Result{Before: before[path], After: after[path], Duration: time.Since(began)}
 		result.Notes = []string{"its owner compacted it; the sizes include what the owner wrote meanwhile"}
 		if result.Freed() <= 0 {
-			result.Notes = []string{"the run command passed, but the store has not shrunk; check that the command compacts this store and waits for the end, " +
-				"and that the garbage is not in logs, which a running owner keeps"}
+			result.Notes = []string{"the run command passed, but the store has not shrunk: it had no garbage that its owner can free while it runs, " +
+				"or the command does not compact it and wait for the end"}
 		}
 		if req.Rate > 0 {
 			result.Notes = append(result.Notes, "the rate does not apply to an owner's own compaction")

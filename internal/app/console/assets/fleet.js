@@ -31,7 +31,7 @@ export function showFleet(latest) {
       h('ul.stores.scroll', top.map((s) => h('li', h('button', { 'data-store': keyOf(s), 'aria-pressed': s === store },
         h('span.name', s.bucket, ' ', h('span.aside', s.executor)),
         share(h('span.extent', meter(s.size, { garbage: s.reclaimable, pinned: s.pinned })), s.size, largest),
-        h('span.figure', h('b', s.lower_bound && '≥ ', s.in_use && '≈ ', bytes(s.reclaimable)), h('span.aside', ` of ${bytes(s.size)}`)))))),
+        h('span.figure', h('b', s.lower_bound ? '≥ ' : s.in_use && '≈ ', bytes(s.reclaimable)), h('span.aside', ` of ${bytes(s.size)}`)))))),
     ]);
   byId('store').hidden = !store;
   if (store) show('store', picture(store));
@@ -41,7 +41,7 @@ function picture({ bucket, executor, at, size, reclaimable, lower_bound: atLeast
   return [
     h('h2', bucket),
     h('p.aside', info && `${info.engine} · `, `${executor} · measured `, relative(at)),
-    h('p', h('b', atLeast && 'At least ', inUse && 'About ', bytes(reclaimable)), ` of ${bytes(size)} can be reclaimed.`, inUse && ' The store is in use, so this is an estimate.'),
+    h('p', h('b', atLeast ? 'At least ' : inUse && 'About ', bytes(reclaimable)), ` of ${bytes(size)} can be reclaimed.`, inUse && ' The store is in use, so this is an estimate.'),
     info?.pages ? pages(info.pages) : info?.levels ? levels(info) : info?.members ? members(info.members) : h('p.aside', info
       ? 'This store has no tables yet.'
       : 'There is no picture of this store. A dry run takes one of the stores with the most to reclaim.'),

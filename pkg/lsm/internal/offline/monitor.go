@@ -215,6 +215,12 @@ func (m *Monitor) Inspect(ctx context.Context) (store.Info, error) {
 	if taken.missing > 0 {
 		info.Notes = append(info.Notes, incompleteNote)
 	}
+	if inLogs := taken.found.obsolete + taken.sample.LogGarbage(); taken.inUse && inLogs > info.Size/10 {
+		info.Notes = append(info.Notes, compactor.Bytes(inLogs)+" of the garbage is in logs, which only a compaction of the closed store frees")
+	}
+	if note := preallocationNote("would free", preallocated(taken.files)); note != "" && taken.wal.Primary == "" {
+		info.Notes = append(info.Notes, note)
+	}
 	taken.describeLevels(taken.sample.Tables, &info)
 	return info, nil
 }
