@@ -3,12 +3,15 @@
 package programs
 
 import (
+	"errors"
 	"fmt"
 	"math"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"github.com/cockroachdb/pebble/v2"
 
 	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/store"
@@ -117,4 +120,45 @@ func TestTheRecipesForGeth(t *testing.T) {
 		t.Errorf("after the steps %q the chain's state is %s, want one stop and %s", g.steps(), got, state)
 	}
 	g.pay(1)
+}
+
+// doubleEveryKey writes each key of a closed store again, and has a snapshot keep the old versions
+// on the bottom level. On a chain as small as these, geth collects all other garbage by itself.
+func doubleEveryKey(t *testing.T, dir string) {
+	t.Helper()
+	db := testutil.Value(pebble.Open(dir, &pebble.Options{}))(t)
+	snapshot := db.NewSnapshot()
+	iter := testutil.Value(snapshot.NewIter(nil))(t)
+	for valid := iter.First(); valid; valid = iter.Next() {
+		testutil.Must(t, db.Set(iter.Key(), iter.Value(), pebble.NoSync))
+	}
+	testutil.Must(t, errors.Join(iter.Close(), db.Compact(t.Context(), nil, []byte{0xff}, false), snapshot.Close(), db.Close()))
+}
+
+func TestStagingBesideGeth(t *testing.T) {
+	t.Parallel()
+	g := startGeth(t)
+	g.pay(200)
+	g.script("systemctl stop geth")
+	eventually(t, "geth has ended", func() bool { return !g.inspect().InUse })
+	doubleEveryKey(t, g.chaindata)
+	g.script("systemctl start geth")
+	eventually(t, "geth answers", func() bool { return strings.HasPrefix(g.state(), `"200 0x`) })
+	g.pay(20)
+	state := g.state()
+	before := g.inspect()
+	staging := recipe(t, "docs/guides/staging.md", "Compacting Pebble beside its running owner", "sh")
+	result := decode[struct{ Bytes struct{ Before, After int64 } }](g.script(strings.TrimSpace(staging) + " --json")).Bytes
+	t.Logf("staging freed %d of %d bytes, with the levels %v", result.Before-result.After, result.Before, before.Levels)
+	if result.Before-result.After < before.Levels[0].Size/10 || g.steps() != "start stop start stop start" {
+		t.Errorf("got %+v after the steps %q, want space freed in one more stop", result, g.steps())
+	}
+	if got := g.state(); got != state {
+		t.Errorf("the chain's state is %s, want %s", got, state)
+	}
+	g.pay(1)
+	g.ask("debug.chaindbCompact()")
+	if got := g.ask("eth.getBlock(100).hash"); !strings.Contains(state, strings.Trim(got, `"`)) {
+		t.Errorf("after geth's own compaction block 100 is %s, want that of %s", got, state)
+	}
 }
