@@ -1,0 +1,5 @@
+//go:build !cgo
+
+package stagetest
+
+const cgo = false
