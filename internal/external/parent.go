@@ -22,10 +22,10 @@ const cancelGrace = 30 * time.Second
 // child is a process that runs tasks on one store, one after another. It has
 // the store open only during a task.
 type child struct {
-	cmd       *exec.Cmd
-	orders    *gob.Encoder
-	reports   *gob.Decoder
-	lastWords head
+	cmd     *exec.Cmd
+	orders  *gob.Encoder
+	reports *gob.Decoder
+	stderr  head
 }
 
 func startChild(path string) (*child, error) {
@@ -35,7 +35,7 @@ func startChild(path string) (*child, error) {
 	}
 	c := &child{cmd: exec.Command(binary, ChildCommand, path)}
 	c.cmd.Args[0] = os.Args[0]
-	c.cmd.Stderr = &c.lastWords
+	c.cmd.Stderr = &c.stderr
 	c.cmd.SysProcAttr = ownProcessGroup()
 	stdin, err := c.cmd.StdinPipe()
 	if err != nil {
@@ -74,7 +74,7 @@ func (c *child) run(ctx context.Context, t task, onProgress func(store.Progress)
 	case last.Final:
 		return outcome{}, store.WithRemedy(store.Errorf(last.Code, "%s", last.Message), last.Remedy)
 	}
-	return outcome{}, crashError(exit, string(c.lastWords))
+	return outcome{}, crashError(exit, string(c.stderr))
 }
 
 // end stops a child that has no task, and says how it ended.

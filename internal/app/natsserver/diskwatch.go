@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/service"
 	"github.com/tamp/tamp/pkg/messages"
@@ -156,6 +157,10 @@ func probe(dir string, size int) error {
 	content := make([]byte, size)
 	_, _ = rand.Read(content) // It never fails.
 	err := os.WriteFile(path, content, 0o600)
+	// Some disks fail only at a sync. That is worth its cost only before a restart.
+	if err == nil && size >= restartRoom {
+		err = disk.SyncFile(path)
+	}
 	_ = os.Remove(path) // The next probe overwrites a file that stays.
 	return err
 }

@@ -72,6 +72,8 @@ func adviceFor(cause string) string {
 		return "; give {cert} and {key} a client certificate that etcd trusts"
 	case has("does not look like a TLS handshake"), has("handshake failed: EOF"):
 		return "; if etcd serves no TLS there, use http://"
+	case has("server preface") && has("closed network connection"): // The client has given up waiting.
+		return "; it accepts connections and does not answer within {dial-timeout}, so it may be frozen or overloaded"
 	case has("server preface"), has("broken pipe"), has("connection reset"):
 		return "; check that this is etcd's client port, and whether it needs https://, or {cert} and {key}"
 	}

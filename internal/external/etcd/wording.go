@@ -8,7 +8,7 @@ import (
 
 // settingMark matches a setting that a message names. It lists them, so that braces in a
 // path or a member's name stay as they are.
-var settingMark = regexp.MustCompile(`\{(etcd|cacert|cert|key|user|password|quota|min-garbage|(command|health)-timeout|(drop|keep)-revisions)\}`)
+var settingMark = regexp.MustCompile(`\{(etcd|cacert|cert|key|user|password|quota|min-garbage|(command|dial|health)-timeout|(drop|keep)-revisions)\}`)
 
 // word returns a message with each setting named as the user knows it.
 func (c Config) word(message string) string {

@@ -81,8 +81,8 @@ const relayScript = "command -p cat; command -p cat >/dev/null"
 func (c Commands) launch(command string, limit time.Duration) (output string, err error) {
 	var out tail
 	cmd := c.shell(context.Background(), command)
-	sink, drained, hangUp := startRelay(&out)
-	defer hangUp()
+	sink, drained, stopReading := startRelay(&out)
+	defer stopReading()
 	if sink != nil {
 		cmd.Stdout, cmd.Stderr = sink, sink
 	}
@@ -98,20 +98,20 @@ func (c Commands) launch(command string, limit time.Duration) (output string, er
 	case <-time.After(limit):
 		return out.String(), errTooSlow
 	}
-	linger := 50 * time.Millisecond
+	outputWait := 50 * time.Millisecond
 	if err != nil { // the output is worth a longer wait
-		linger = time.Second
+		outputWait = time.Second
 	}
 	select {
 	case <-drained:
-	case <-time.After(linger):
+	case <-time.After(outputWait):
 	}
 	return out.String(), err
 }
 
 // startRelay gives a nil sink if there can be no relay: the start matters more
 // than its output.
-func startRelay(to io.Writer) (sink *os.File, drained <-chan struct{}, hangUp func()) {
+func startRelay(to io.Writer) (sink *os.File, drained <-chan struct{}, stopReading func()) {
 	source, sink, err := os.Pipe()
 	if err != nil {
 		return nil, nil, func() {}
@@ -119,7 +119,7 @@ func startRelay(to io.Writer) (sink *os.File, drained <-chan struct{}, hangUp fu
 	defer source.Close() //nolint:errcheck // the relay has its own copy
 	relay := Commands{Dir: "/"}.shell(context.Background(), relayScript)
 	relay.Stdin = source
-	heard, err := relay.StdoutPipe()
+	relayed, err := relay.StdoutPipe()
 	if err == nil {
 		err = relay.Start()
 	}
@@ -129,14 +129,14 @@ func startRelay(to io.Writer) (sink *os.File, drained <-chan struct{}, hangUp fu
 	}
 	done := make(chan struct{})
 	go func() {
-		_, _ = io.Copy(to, heard) // until the end of the output, or hangUp
+		_, _ = io.Copy(to, relayed) // until the end of the output, or stopReading
 		close(done)
 		_ = relay.Wait()
 	}()
-	return sink, done, func() { _ = heard.Close() }
+	return sink, done, func() { _ = relayed.Close() }
 }
 
-// tail keeps the end of a command's output, where it names its trouble.
+// tail keeps the end of a command's output, where it names the cause of a failure.
 type tail struct {
 	mu   sync.Mutex
 	kept []byte

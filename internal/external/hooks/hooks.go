@@ -34,7 +34,7 @@ const (
 	pollEvery   = 200 * time.Millisecond
 )
 
-// Commands are the shell commands that steer one service. Any may be empty.
+// Commands are the shell commands that control one service. Any may be empty.
 type Commands struct {
 	Stop, Start, Ready, Leads string
 	// Run has the service compact its stores itself, in place of Stop and Start.
@@ -76,9 +76,9 @@ type Service struct {
 	// StateDir holds the markers, away from the stores and their owner.
 	StateDir string
 	Log      *slog.Logger
-	// Tell hears of each step, in words for people. Calls may overlap.
+	// Tell receives a description of each step. Calls may overlap.
 	Tell func(step string)
-	// Show hears the output of a ready command that does not pass. It may hold secrets,
+	// Show receives the output of a ready command that does not pass. It may hold secrets,
 	// so it is for the terminal or the log alone.
 	Show func(output string)
 }
@@ -127,13 +127,13 @@ func (s Service) recover(ctx context.Context, m *markers) error {
 // The downtime runs from the beginning of the stop until the service is ready, or the
 // wait for that is given up. It comes with an error too, and is zero if nothing was stopped.
 func (s Service) WhileStopped(ctx context.Context, work func(context.Context) error) (downtime time.Duration, err error) {
-	steady := context.WithoutCancel(ctx)
+	uncancelledCtx := context.WithoutCancel(ctx)
 	m, err := s.claim()
 	if err != nil {
 		return 0, err
 	}
 	defer m.release()
-	if err := cmp.Or(s.recover(steady, m), s.checkSyntax(steady), ctx.Err()); err != nil {
+	if err := cmp.Or(s.recover(uncancelledCtx, m), s.checkSyntax(uncancelledCtx), ctx.Err()); err != nil {
 		return 0, err
 	}
 	if err := m.set(); err != nil {
@@ -143,7 +143,7 @@ func (s Service) WhileStopped(ctx context.Context, work func(context.Context) er
 	began, stopped := time.Now(), false
 	endWatch := s.watchDowntime()
 	defer func() {
-		startErr := s.start(steady, m, !stopped)
+		startErr := s.start(uncancelledCtx, m, !stopped)
 		downtime = time.Since(began)
 		endWatch()
 		err = s.conclude(downtime, startErr, err)
@@ -156,7 +156,7 @@ func (s Service) WhileStopped(ctx context.Context, work func(context.Context) er
 		ctx, cancel = context.WithTimeoutCause(ctx, limit, errDowntime)
 		defer cancel()
 	}
-	if err := s.stop(steady, m, min(limit, stopLimit)); err != nil {
+	if err := s.stop(uncancelledCtx, m, min(limit, stopLimit)); err != nil {
 		return 0, err
 	}
 	stopped = true

@@ -18,9 +18,9 @@ import (
 )
 
 // Each store has two files in the state directory. Both are empty, so they need no
-// block of a full disk and hold nothing to obey.
+// block of a full disk and hold no command that could be run.
 const (
-	// claimSuffix is locked by the tamp that steers the store's service. It is never removed.
+	// claimSuffix is locked by the tamp that stops and starts the store's service. It is never removed.
 	claimSuffix = ".lock"
 	// markerSuffix exists from before the stop until the service is back. The stop
 	// command shares its lock, and so shows when it outlives tamp.

@@ -65,14 +65,14 @@ func (s Service) watchDowntime() (end func()) {
 	if s.MaxDowntime == 0 {
 		return func() {}
 	}
-	told := make(chan struct{})
+	reported := make(chan struct{})
 	timer := time.AfterFunc(s.MaxDowntime, func() {
-		defer close(told)
+		defer close(reported)
 		s.Tell(fmt.Sprintf("the downtime limit of %v has passed, and the service is not known to be back", s.MaxDowntime))
 	})
 	return func() {
 		if !timer.Stop() {
-			<-told
+			<-reported
 		}
 	}
 }
