@@ -84,12 +84,12 @@ func TestSpaceReservedPastTheEndOfALogGetsANote(t *testing.T) {
 			t.Errorf("the note is %q, want none while no space is reserved", note)
 		}
 		log := testutil.Value(os.OpenFile(logs[0], os.O_WRONLY, 0))(t)
-		testutil.Must(t, unix.Fallocate(int(log.Fd()), unix.FALLOC_FL_KEEP_SIZE, testutil.Value(log.Stat())(t).Size(), 20e6), log.Close())
-		if note := testutil.Value(o.closed(dir).Estimate(t.Context(), store.Request{}))(t).Note; !strings.Contains(note, "would free another 20 MB") {
-			t.Errorf("the dry run's note is %q, want another 20 MB", note)
+		testutil.Must(t, unix.Fallocate(int(log.Fd()), unix.FALLOC_FL_KEEP_SIZE, testutil.Value(log.Stat())(t).Size(), 40e6), log.Close())
+		if note := testutil.Value(o.closed(dir).Estimate(t.Context(), store.Request{}))(t).Note; !strings.Contains(note, "would free another 40 MB") {
+			t.Errorf("the dry run's note is %q, want another 40 MB", note)
 		}
-		if notes := o.compact(t, dir, store.Request{}).Notes; !strings.Contains(strings.Join(notes, " "), "freed another 20 MB") {
-			t.Errorf("the notes are %q, want another 20 MB", notes)
+		if notes := o.compact(t, dir, store.Request{}).Notes; !strings.Contains(strings.Join(notes, " "), "freed another 40 MB") {
+			t.Errorf("the notes are %q, want another 40 MB", notes)
 		}
 	})
 }

@@ -12,7 +12,8 @@ import (
 )
 
 // leastNotedPreallocation is the space past the ends of logs from which a note mentions it.
-const leastNotedPreallocation = 1e6
+// It is more than Pebble reserves with its default options, so that not every store gets the note.
+const leastNotedPreallocation = 32e6
 
 // preallocated is the disk space that the logs among files take beyond their lengths, and
 // that removing them would free.
