@@ -3,7 +3,6 @@ package sst
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"sort"
 
@@ -59,8 +58,7 @@ func (t *Table) Index() (*Index, error) {
 
 // read returns the entries of one index block.
 func (x *Index) read(from Block) (blocks []Block, err error) {
-	noMetadata := func(*block.Metadata, []byte) error { return nil }
-	buffer, err := x.table.BlockReader().Read(context.Background(), block.NoReadEnv, nil, from.Handle, blockkind.Index, noMetadata)
+	buffer, err := x.table.readBlock(from.Handle, blockkind.Index)
 	if err != nil {
 		return nil, err
 	}

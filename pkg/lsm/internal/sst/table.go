@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"github.com/cockroachdb/pebble/v2/bloom"
 	"github.com/cockroachdb/pebble/v2/sstable"
 	"github.com/cockroachdb/pebble/v2/sstable/block"
+	"github.com/cockroachdb/pebble/v2/sstable/block/blockkind"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
 	"github.com/tamp/tamp/internal/format/pebbledir"
@@ -20,7 +20,8 @@ import (
 // MANIFEST describes them, which for a virtual or ingested table is not as the file has them.
 type Table struct {
 	tableFile
-	Entry pebbledir.Table
+	Entry       pebbledir.Table
+	metSuffixes bool
 }
 
 // Path returns the path of the table file with the given number.
@@ -42,12 +43,12 @@ func OpenPath(path string, entry pebbledir.Table) (*Table, error) {
 	if err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
-	anyBloom := bloom.FilterPolicy(1) // A filter says itself how many bits it has.
-	file, err := newFile(readable, sstable.ReaderOptions{Filters: map[string]sstable.FilterPolicy{anyBloom.Name(): anyBloom}})
+	t := &Table{Entry: entry}
+	t.tableFile, err = newFile(readable, sstable.ReaderOptions{KeySchemas: watchSuffixes(&t.metSuffixes)})
 	if err != nil {
 		return nil, err
 	}
-	return &Table{tableFile: file, Entry: entry}, nil
+	return t, nil
 }
 
 // Use opens a table, calls use, and closes it. It names the table in an error, and returns a
@@ -154,21 +155,8 @@ func eachSpan(iter spanIterator, visit func(sstable.Span) error) error {
 	return err
 }
 
-// FilterDenies reports whether the table's filter denies one of its first n keys.
-func (t *Table) FilterDenies(n int) (denies bool, err error) {
-	keys, err := t.Points()
-	if err != nil {
-		return false, err
-	}
-	probe, err := t.Points()
-	if err != nil {
-		return false, errors.Join(err, keys.Close())
-	}
-	for ; n > 0 && !denies && keys.Next(); n-- {
-		denies = probe.iter.SeekPrefixGE(keys.UserKey, keys.UserKey, 0) == nil
-	}
-	if err := errors.Join(keys.Close(), probe.Close()); err != nil {
-		return false, err
-	}
-	return denies, nil
+// readBlock reads a block that needs no decoding. The caller must release it.
+func (t *Table) readBlock(handle block.Handle, kind blockkind.Kind) (block.BufferHandle, error) {
+	noMetadata := func(*block.Metadata, []byte) error { return nil }
+	return t.BlockReader().Read(context.Background(), block.NoReadEnv, nil, handle, kind, noMetadata)
 }

@@ -1,6 +1,8 @@
 package stagetest
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"slices"
 	"testing"
@@ -99,9 +101,14 @@ func (o owner) version(t *testing.T) pebbledir.Version {
 // backup copies the store and its logs, and returns the path of the copy.
 func (o owner) backup(t *testing.T) string {
 	t.Helper()
-	path := t.TempDir() + "/copy"
-	testutil.Must(t, os.CopyFS(path, os.DirFS(o.Root)))
-	return path
+	for attempt := 1; ; attempt++ {
+		path := t.TempDir() + "/copy"
+		// An owner that has the store open may still be deleting its obsolete files.
+		if err := os.CopyFS(path, os.DirFS(o.Root)); !errors.Is(err, fs.ErrNotExist) || attempt == 10 {
+			testutil.Must(t, err)
+			return path
+		}
+	}
 }
 
 // restore moves a backup into the place of the store.

@@ -128,9 +128,14 @@ func (n *newerKeys) enter(entry pebbledir.Table, key []byte) error {
 
 // close ends the cursor. Its error must not be dropped: a cursor that has failed finds no more
 // tombstones, and the scan would wrongly count the table as free of the values that they hide.
+// The same holds for one that has sought among keys with suffixes.
 func (c *cursor) close() error {
 	c.table.inUse = false
-	if err := c.points.Close(); err != nil {
+	err := c.points.Close()
+	if err == nil && c.table.MetSuffixes() {
+		err = errSplit
+	}
+	if err != nil {
 		return fmt.Errorf("table %06d: %w", c.table.Entry.File, err)
 	}
 	return nil

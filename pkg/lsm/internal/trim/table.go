@@ -7,6 +7,8 @@ import (
 	"errors"
 	"os"
 
+	"github.com/cockroachdb/pebble/v2/bloom"
+
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
@@ -57,6 +59,9 @@ func (j *job) scanTable(ctx context.Context, table *sst.Table, out sink) (survey
 	if err := errors.Join(err, s.newer.close()); err != nil {
 		return survey{}, err
 	}
+	if table.MetSuffixes() {
+		return survey{}, errSplit
+	}
 	found := survey{tally: s.tally, size: int64(table.Entry.Size)}
 	for _, t := range newer {
 		found.against = append(found.against, t.Number)
@@ -76,6 +81,9 @@ func (j *job) surveyTable(ctx context.Context, t pebbledir.Table) error {
 		}
 		if names := compactor.ForeignCollectors(properties.PropertyCollectorNames); len(names) > 0 {
 			return unsupported("it has the property collector %q, which only its owner's code has", names[0])
+		}
+		if name := properties.FilterPolicyName; name != "" && name != bloom.FilterPolicy(0).Name() {
+			return unsupported("it has the filter policy %q, which only its owner's code has", name)
 		}
 		// With nothing above it and no garbage of its own, a table need not be read.
 		found := survey{size: int64(t.Size), tally: tally{raw: 1, kept: 1}}
@@ -98,7 +106,7 @@ func (j *job) writeReplacement(ctx context.Context, t pebbledir.Table, limit int
 		}
 	}()
 	err = sst.Use(j.dir.Path, t, func(original *sst.Table) error {
-		if err := checkFilter(original); err != nil {
+		if err := checkSplit(original); err != nil {
 			return err
 		}
 		found, file, err := j.writeFile(ctx, original, limit)
@@ -180,16 +188,26 @@ func (j *job) checkReplacement(ctx context.Context, original *sst.Table, r stage
 		return err
 	}
 	_, err = j.scanTable(ctx, original, c)
-	return cmp.Or(err, c.finish(), checkFilter(replacement))
+	if err := cmp.Or(err, c.finish()); err != nil {
+		return err
+	}
+	// tamp has no Split function, so a sign of one here is a filter that lacks a key.
+	faulty, err := replacement.ReliesOnSplit()
+	if faulty {
+		return errDiffers
+	}
+	return err
 }
 
-// checkFilter fails if a table's filter denies one of its first keys. The owner then has a Split
-// function under the default comparer's name, and would miss keys in a filter of tamp's.
-func checkFilter(table *sst.Table) error {
-	const probes = 16
-	denies, err := table.FilterDenies(probes)
-	if denies {
-		return unsupported("its filter is built on key prefixes, by a Split function that only its owner's code has")
+// errSplit is for an owner that has a Split function under the default comparer's name. Without that
+// function tamp could miss keys in the owner's tables, and the owner in tamp's.
+var errSplit = unsupported("its keys are divided by a Split function that only its owner's code has")
+
+// checkSplit fails if a table shows that its owner has a Split function.
+func checkSplit(table *sst.Table) error {
+	relies, err := table.ReliesOnSplit()
+	if relies {
+		return errSplit
 	}
 	return err
 }
