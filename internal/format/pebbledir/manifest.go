@@ -147,7 +147,7 @@ func eachRecord(path string, visit func(record []byte) error) (torn bool, err er
 	}
 }
 
-// apply reads the counters, which Pebble writes first in a version edit.
+// apply reads the counters. In a version edit, only the backings of virtual tables come before any.
 func (h *manifestState) apply(edit []byte) {
 	for len(edit) > 0 {
 		value, n := binary.Uvarint(edit[1:])
@@ -165,7 +165,10 @@ func (h *manifestState) apply(edit []byte) {
 			h.nextFile = value
 		case tagLastSequence:
 			h.lastSequence = value
-		case tagPreviousLog:
+		case tagNewBacking:
+			_, n := binary.Uvarint(edit) // This is its size.
+			edit = edit[max(n, 0):]
+		case tagPreviousLog, tagDeletedBacking:
 		default:
 			return
 		}

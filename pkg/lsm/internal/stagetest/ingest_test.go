@@ -74,3 +74,18 @@ func TestAnIngestedTableThatOnlyALogNamesSurvives(t *testing.T) {
 		})
 	})
 }
+
+// An excise takes sequence numbers that no log shows. Its record in the MANIFEST has them after
+// its backings.
+func TestWorkIsAppliedWhenTheLastRecordIsAnExcise(t *testing.T) {
+	t.Parallel()
+	each(t, []owner{{Library: 1, Format: formatExcise}, newest}, func(t *testing.T, o owner) {
+		o.use(t, func(s script) {
+			s.fill()
+			s.shadow()
+			testutil.Must(t, s.ingest(sets(101, 102, 10), &span{key(100), key(120)}))
+			testutil.Must(t, s.write(sets(5, 6, 10)[0]))
+		})
+		o.wantApplied(t, o.stage(t))
+	})
+}
