@@ -41,7 +41,10 @@ func (c *Store) Apply(ctx context.Context, verify bool) (applied store.Staging, 
 
 	w, err := readWork(folder, s.dir)
 	if applied.Stale = staged.Reason(err); applied.Stale == "" {
-		if err := cmp.Or(err, checkStageable(s.dir), s.createLock(ctx)); err != nil {
+		if err := cmp.Or(err, checkStageable(s.dir)); err != nil {
+			return store.Staging{}, err
+		}
+		if err := s.createLock(ctx); err != nil {
 			return store.Staging{}, err
 		}
 		if applied, err = s.applyWork(ctx, folder, w, verify, changer{access: s.access, observe: c.Observe}); err != nil {
@@ -81,7 +84,10 @@ func (s *storeHandle) applyWork(ctx context.Context, folder *staged.Folder, w wo
 	swap.manifest = next
 	version.NextFile = next + 1
 
-	if err = swap.prepare(version); err == nil {
+	if err = folder.RenewAccess(w.valid); err == nil {
+		err = swap.prepare(version)
+	}
+	if err == nil {
 		applied.Digest, err = s.checkVersion(ctx, swap.view(), verify)
 	}
 	if err != nil {
@@ -107,9 +113,7 @@ func (s *storeHandle) nextNumber(version pebbledir.Version) (uint64, error) {
 		files = append(logs, files...)
 	}
 	for _, f := range files {
-		if f.Own() {
-			next = max(next, f.Number+1)
-		}
+		next = max(next, f.Number+1)
 	}
 	return next, nil
 }
@@ -145,6 +149,10 @@ func (s *storeHandle) checkVersion(ctx context.Context, v view, verify bool) (di
 		return err
 	})
 	if errors.Is(err, store.CodeDamaged) {
+		// The staged work is not at fault if the present version does not open either.
+		if err := s.read(ctx, func(DB, *Disk) error { return nil }); err != nil {
+			return "", err
+		}
 		return "", store.Errorf(store.CodeMismatch, "Pebble does not open the new version; discard the staged work (%s)", err.Error())
 	}
 	return digest, err

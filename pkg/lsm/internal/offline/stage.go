@@ -45,6 +45,10 @@ func (c *Store) Stage(ctx context.Context, req store.StageRequest, stage Stager)
 		defer order.Folder.Unlock()
 	}
 	report, err := stage(ctx, order)
+	if err != nil && !req.DryRun {
+		// On a full disk the plan cannot be saved, and the owner needs the space.
+		_ = order.Folder.RemoveUnsaved()
+	}
 	switch {
 	case err != nil && ctx.Err() != nil:
 		return store.Staging{}, ctx.Err()
@@ -164,7 +168,8 @@ func (c *Store) RemoveReplaced(applied store.Staging) error {
 			live[t.File] = true
 		}
 		for _, number := range applied.Replaced {
-			if live[number] {
+			// A store that has been restored can be about to use a number again.
+			if live[number] || number >= version.NextFile {
 				return store.Errorf(store.CodeInvalid, "table %06d is in use again, so the store is not the one that was applied to", number)
 			}
 		}
@@ -174,12 +179,23 @@ func (c *Store) RemoveReplaced(applied store.Staging) error {
 			}
 		}
 	}
-	// A folder that has a plan again belongs to a later run.
-	if _, err := staged.In(c.path).Load(); staged.Reason(err) == "" {
+	return removeUnplanned(staged.In(c.path))
+}
+
+// removeUnplanned removes the folder, unless a later run has it locked or has left a plan there.
+func removeUnplanned(folder *staged.Folder) error {
+	if !folder.Exists() {
+		return nil
+	}
+	if err := folder.LockToRemove(); errors.Is(err, staged.ErrBusy) {
+		return nil
+	} else if err != nil {
 		return err
 	}
-	if _, err := c.Discard(); !errors.Is(err, staged.ErrBusy) {
+	defer folder.Unlock()
+	if _, err := folder.Load(); staged.Reason(err) == "" {
 		return err
 	}
-	return nil
+	_, err := folder.Remove(time.Time{})
+	return err
 }

@@ -22,7 +22,7 @@ type swap struct {
 	dir   pebbledir.Dir
 	files []pebbledir.File
 	moves []move
-	// moved counts the moves that have been made.
+	// moved counts the moves that have been tried. One that has failed may still have been made.
 	moved int
 	// manifest is the number of the new MANIFEST.
 	manifest uint64
@@ -60,10 +60,10 @@ func (s *swap) markers() []pebbledir.File {
 // prepare puts all files of the new version into the store's directory, durably.
 func (s *swap) prepare(version pebbledir.Version) error {
 	for _, m := range s.moves {
+		s.moved++
 		if err := s.rename(m.from, s.path(pebbledir.TableName(m.table))); err != nil {
 			return err
 		}
-		s.moved++
 	}
 	if err := s.create(s.path(s.manifestName()), version.Manifest()); err != nil {
 		return err
@@ -92,7 +92,9 @@ func (s *swap) undo() (err error) {
 		}
 	}
 	for _, m := range s.moves[:s.moved] {
-		err = errors.Join(err, s.rename(s.path(pebbledir.TableName(m.table)), m.from))
+		if errRename := s.rename(s.path(pebbledir.TableName(m.table)), m.from); !errors.Is(errRename, fs.ErrNotExist) {
+			err = errors.Join(err, errRename)
+		}
 	}
 	return err
 }

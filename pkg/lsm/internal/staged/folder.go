@@ -11,6 +11,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/tamp/tamp/internal/base/disk"
@@ -57,9 +60,6 @@ func (f *Folder) TablePath(table uint64) string { return f.path(fmt.Sprintf("%06
 
 // Create makes the folder unless it exists, with the access rules of the store's directory.
 func (f *Folder) Create() error {
-	if f.Exists() {
-		return nil
-	}
 	parent, err := os.Open(filepath.Dir(f.dir))
 	if err != nil {
 		return err
@@ -69,22 +69,31 @@ func (f *Folder) Create() error {
 	if err != nil {
 		return err
 	}
-	if err := os.Mkdir(f.dir, 0o700); err != nil {
+	err = os.Mkdir(f.dir, 0o700)
+	existed := errors.Is(err, fs.ErrExist)
+	if err != nil && !existed {
 		return err
 	}
-	folder, err := os.Open(f.dir)
-	if err != nil {
+	folder, info, err := openItself(f.dir)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return ErrBusy // Another run has just removed it.
+	case errors.Is(err, errLink), err == nil && !info.IsDir():
+		_ = folder.Close()
+		return store.Errorf(store.CodeUnsupported, "%s in the store is a link or a file, and staging needs that name for a folder; remove it", FolderName)
+	case err != nil:
 		return err
 	}
 	defer folder.Close() //nolint:errcheck // nothing is written through it
-	info, err := folder.Stat()
-	if err != nil {
-		return err
-	}
 	if !disk.CanGive(access.Owner, info) {
 		access.UID = disk.OwnerOf(info).UID // The store's owner then gets in through the group.
 	}
-	return errors.Join(access.Give(folder), disk.SyncDir(filepath.Dir(f.dir)))
+	// A run that was killed may have left the folder without the rules. One that another user
+	// has made cannot be changed, and need not be.
+	if err := access.Give(folder); err != nil && !existed {
+		return err
+	}
+	return disk.SyncDir(filepath.Dir(f.dir))
 }
 
 // Lock keeps other processes from changing the folder until Unlock. New files get the given
@@ -93,9 +102,12 @@ func (f *Folder) Lock(access disk.Access) error {
 	f.access = access
 	lock, err := f.create(f.path(lockName))
 	if errors.Is(err, fs.ErrExist) {
+		_ = f.renewAccess(f.path(lockName)) // A run that was killed may have left it without the rules.
 		lock, err = os.Open(f.path(lockName))
 	}
-	if err != nil {
+	if errors.Is(err, fs.ErrNotExist) {
+		return ErrBusy // Another run has just removed the folder.
+	} else if err != nil {
 		return err
 	}
 	return f.take(lock)
@@ -115,10 +127,8 @@ func (f *Folder) LockToRemove() error {
 // take locks the open lock file, or closes it.
 func (f *Folder) take(lock *os.File) error {
 	locked, err := disk.TryLock(lock, disk.Exclusive)
-	held, errHeld := lock.Stat()
 	// Whoever had the lock before may have removed the folder.
-	named, errNamed := os.Stat(f.path(lockName))
-	if err == nil && (!locked || errHeld != nil || errNamed != nil || !os.SameFile(held, named)) {
+	if err == nil && (!locked || !f.isLockFile(lock)) {
 		err = ErrBusy
 	}
 	if err != nil {
@@ -128,11 +138,19 @@ func (f *Folder) take(lock *os.File) error {
 	return nil
 }
 
+// isLockFile reports whether an open file is still the folder's lock file.
+func (f *Folder) isLockFile(file *os.File) bool {
+	held, errHeld := file.Stat()
+	named, errNamed := os.Stat(f.path(lockName))
+	return errHeld == nil && errNamed == nil && os.SameFile(held, named)
+}
+
 // Unlock ends the lock, if there is one.
 func (f *Folder) Unlock() {
 	if f.lock != nil {
 		_ = disk.Unlock(f.lock) // A process that is being forked has a copy for an instant.
 		_ = f.lock.Close()      // Nothing was written to it.
+		f.lock = nil
 	}
 }
 
@@ -166,6 +184,14 @@ func (f *Folder) KeepManifest(name string) {
 	_ = os.Link(filepath.Join(filepath.Dir(f.dir), name), f.path(manifestName))
 }
 
+// IsOnlyOtherLink reports whether the folder's link to a MANIFEST is the one other name that the
+// file at path has.
+func (f *Folder) IsOnlyOtherLink(path string) bool {
+	kept, errKept := os.Lstat(f.path(manifestName))
+	file, errFile := os.Lstat(path)
+	return errKept == nil && errFile == nil && os.SameFile(kept, file) && disk.HardLinks(file) == 2
+}
+
 // Save replaces the plan's file, which is one line of JSON and a line with its SHA-256.
 func (f *Folder) Save(plan Plan) error {
 	plan.Version = formatVersion
@@ -179,6 +205,7 @@ func (f *Folder) Save(plan Plan) error {
 	}
 	_, err = fmt.Fprintf(file, "%s\n%x\n", content, sha256.Sum256(content))
 	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		_ = os.Remove(f.path(tempName)) // The disk may be full.
 		return err
 	}
 	if err := os.Rename(f.path(tempName), f.path(planName)); err != nil {
@@ -201,6 +228,8 @@ func (f *Folder) Load() (plan Plan, err error) {
 		return Plan{}, &StaleError{"its plan is damaged"}
 	case json.Unmarshal(content, &plan) != nil || plan.Version != formatVersion:
 		return Plan{}, &StaleError{"another version of tamp has staged it"}
+	case slices.ContainsFunc(plan.Replacements, Replacement.malformed):
+		return Plan{}, &StaleError{"its plan is damaged"}
 	}
 	return plan, nil
 }
@@ -234,17 +263,37 @@ func (f *Folder) MatchesChecksum(r Replacement) bool {
 }
 
 // Size returns the disk space that the staged tables take, whether or not a plan lists them.
-func (f *Folder) Size() (size int64) {
+func (f *Folder) Size() int64 { return f.sumTables(fs.FileInfo.Size) }
+
+// Releasable returns the disk space that removing the staged tables would free.
+func (f *Folder) Releasable() int64 {
+	return f.sumTables(func(info fs.FileInfo) int64 {
+		if disk.HardLinks(info) > 1 {
+			return 0
+		}
+		return disk.Allocated(info)
+	})
+}
+
+func (f *Folder) sumTables(measure func(fs.FileInfo) int64) (sum int64) {
+	if !f.Exists() {
+		return 0
+	}
 	entries, _ := os.ReadDir(f.dir)
 	for _, entry := range entries {
 		if info, err := entry.Info(); err == nil && isTable(entry.Name()) {
-			size += info.Size()
+			sum += measure(info)
 		}
 	}
-	return size
+	return sum
 }
 
-func isTable(name string) bool { return filepath.Ext(name) == ".table" }
+// isTable reports whether name is one that TablePath gives.
+func isTable(name string) bool {
+	number, found := strings.CutSuffix(name, ".table")
+	_, err := strconv.ParseUint(number, 10, 64)
+	return found && err == nil
+}
 
 // RemoveOthers deletes the staged tables that are not among the replacements. It stops at the
 // deadline, unless that is zero.
@@ -255,9 +304,24 @@ func (f *Folder) RemoveOthers(replacements []Replacement, deadline time.Time) er
 	}
 	entries, err := os.ReadDir(f.dir)
 	for _, entry := range entries {
-		if path := f.path(entry.Name()); err == nil && isTable(path) && !keep[path] && (deadline.IsZero() || time.Now().Before(deadline)) {
+		if path := f.path(entry.Name()); err == nil && isTable(entry.Name()) && !keep[path] && (deadline.IsZero() || time.Now().Before(deadline)) {
 			err = os.Remove(path)
 		}
+	}
+	return err
+}
+
+// RemoveUnsaved deletes the staged tables that the saved plan does not list, and the folder if
+// there is no such plan. No later run could use them.
+func (f *Folder) RemoveUnsaved() error {
+	plan, err := f.Load()
+	switch {
+	case f.lock == nil || !f.isLockFile(f.lock):
+		return nil
+	case Reason(err) != "":
+		_, err = f.Remove(time.Time{})
+	case err == nil:
+		err = f.RemoveOthers(plan.Replacements, time.Time{})
 	}
 	return err
 }
@@ -279,8 +343,12 @@ func (f *Folder) Remove(deadline time.Time) (left int64, err error) {
 	if left = f.Size(); left > 0 {
 		return left, nil
 	}
-	if err := remove(lockName); err != nil {
-		return 0, err
+	// A lock file that is not held here belongs to a run that has just started.
+	if f.lock != nil && remove(lockName) != nil {
+		f.Unlock() // Windows removes no file that is open.
+		if err := remove(lockName); err != nil {
+			return 0, err
+		}
 	}
 	_ = os.Remove(f.dir) // It stays if somebody has put other files there.
 	return 0, nil

@@ -70,6 +70,11 @@ func (r Replacement) Staged() int64 {
 	return r.File.Size
 }
 
+// malformed reports whether the replacement has a file that no MANIFEST entry could describe.
+func (r Replacement) malformed() bool {
+	return r.File != nil && (r.File.Size <= 0 || r.File.Points == nil && r.File.RangeKeys == nil)
+}
+
 // Summary sums up the replacements.
 func Summary(replacements []Replacement) store.Staging {
 	summary := store.Staging{Tables: len(replacements)}
