@@ -65,6 +65,8 @@ func (c *Store) compactInPlace(ctx context.Context, req store.Request) (store.Re
 	if err := s.applyTargetLayout(req); err != nil {
 		return store.Result{}, err
 	}
+	folder := s.lockStaged()
+	defer folder.Unlock()
 	job := newCompaction(s, req)
 	defer job.meter.Stop()
 	if err := s.read(ctx, func(db DB, d *Disk) error { return job.prepare(ctx, db, d) }); err != nil {
@@ -78,9 +80,17 @@ func (c *Store) compactInPlace(ctx context.Context, req store.Request) (store.Re
 	if err != nil {
 		return store.Result{}, err
 	}
+	if err := ctx.Err(); err != nil {
+		return store.Result{}, err
+	}
+	stagedNote, err := s.removeStaged(folder)
+	if err != nil {
+		return store.Result{}, err
+	}
 	if err := job.write(ctx); err != nil {
 		return store.Result{}, err
 	}
+	job.addNote(stagedNote)
 	job.addNote(ownerNote)
 	if err := job.measureAfter(); err != nil {
 		return store.Result{}, err

@@ -15,6 +15,7 @@ import (
 	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/internal/output"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
+	"github.com/tamp/tamp/pkg/lsm/internal/staged"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -217,7 +218,7 @@ func (s *storeHandle) notCopied() (notes []string) {
 	const mostNamed = 8
 	var names []string
 	for _, f := range s.files {
-		if !f.Own() {
+		if !f.Own() && f.Name != staged.FolderName {
 			names = append(names, f.Name)
 		}
 	}
@@ -226,6 +227,7 @@ func (s *storeHandle) notCopied() (notes []string) {
 	}
 	if len(names) > 0 {
 		size, _ := s.dir.OtherSize(s.wal.Dirs()) // the names matter more than the figure
+		size = max(size-staged.In(s.dir.Path).Size(), 0)
 		notes = append(notes, fmt.Sprintf("not copied, because they are not Pebble's (%s): %s; the owner may need them beside the output",
 			compactor.Bytes(size), strings.Join(names, ", ")))
 	}

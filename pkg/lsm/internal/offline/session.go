@@ -41,6 +41,8 @@ type storeHandle struct {
 	bloomBits int
 	// optionsChanged is set when a migration has changed dir.Options.
 	optionsChanged bool
+	// stagedStays is why a compaction cannot remove the staged work, or nil.
+	stagedStays error
 	// view is set to read the store as an apply would leave it.
 	view view
 }
@@ -157,6 +159,7 @@ func (s *storeHandle) examine(path string) (err error) {
 	if s.files, err = pebbledir.List(path); err != nil {
 		return err
 	}
+	s.forgetStagedLink()
 	if s.size, err = s.dir.Size(s.wal.Dirs()); err != nil {
 		return err
 	}

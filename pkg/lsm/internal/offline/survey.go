@@ -17,7 +17,8 @@ type inventory struct {
 	unflushed, flushRoom int64
 	// obsolete is the size of all that is gone once Pebble has opened the store.
 	obsolete int64
-	// obsoleteFiles can be deleted before that, which frees releasable bytes.
+	// obsoleteFiles can be deleted before that, as can the staged work. Together that frees
+	// releasable bytes.
 	obsoleteFiles []pebbledir.File
 	releasable    int64
 }
@@ -44,7 +45,7 @@ func (s *storeHandle) takeInventory(db DB, d *Disk) (inventory, error) {
 // inventoryOf returns the inventory of a store with the given tables and unflushed logs,
 // which are keyed by their paths.
 func (s *storeHandle) inventoryOf(tables []compactor.Table, logs map[string]pebbledir.Log) inventory {
-	found := inventory{tables: tables}
+	found := inventory{tables: tables, releasable: s.stagedSpace()}
 	used, replayed, logsIngest := map[string]int64{}, map[string]bool{}, false
 	for path, log := range logs {
 		found.logs = append(found.logs, path)
