@@ -38,15 +38,33 @@ func openItself(path string) (*os.File, fs.FileInfo, error) {
 // store's rules may have changed since the files were written. It fails for a file that this user
 // cannot read.
 func (f *Folder) RenewAccess(replacements []Replacement) error {
+	var paths []string
 	for _, r := range replacements {
-		if r.File == nil {
-			continue
+		if r.File != nil {
+			paths = append(paths, f.TablePath(r.Table))
 		}
-		if err := f.renewAccess(f.TablePath(r.Table)); err != nil {
+	}
+	// The owner is waiting, so the oldest and the newest file stand for all.
+	if len(paths) == 0 || f.hasAccess(paths[0]) && f.hasAccess(paths[len(paths)-1]) {
+		return nil
+	}
+	for _, path := range paths {
+		if err := f.renewAccess(path); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// hasAccess reports whether the file at path is known to have the access rules.
+func (f *Folder) hasAccess(path string) bool {
+	file, _, err := openItself(path)
+	if err != nil {
+		return false
+	}
+	defer file.Close() //nolint:errcheck // only read
+	has, err := disk.AccessOf(file)
+	return err == nil && reflect.DeepEqual(has.ForOtherFiles(), f.access)
 }
 
 // renewAccess gives one file the access rules, unless it has them. It leaves alone a file that
@@ -57,9 +75,8 @@ func (f *Folder) renewAccess(path string) error {
 		return err
 	}
 	defer file.Close() //nolint:errcheck // nothing is written through it
-	has, err := disk.AccessOf(file)
-	if err != nil || disk.HardLinks(info) > 1 || reflect.DeepEqual(has.ForOtherFiles(), f.access) {
-		return err
+	if disk.HardLinks(info) > 1 || f.hasAccess(path) {
+		return nil
 	}
 	if err := f.access.Give(file); errors.Is(err, fs.ErrPermission) {
 		return nil
