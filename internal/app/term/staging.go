@@ -73,6 +73,8 @@ func describeStep(step StagingStep, s store.Staging) string {
 		return "removed " + Size(s.Staged) + " of staged work"
 	case s.Stale != "":
 		return "the staged work has gone stale and was not applied, because " + s.Stale
+	case step == Applied && s.Frees < 0: // A note names the links that keep the old tables.
+		return fmt.Sprintf("applied %s, which frees nothing and takes %s more disk", tables, Size(-s.Frees))
 	case step == Applied && s.Tables > 0:
 		return fmt.Sprintf("applied %s; the owner frees %s when it starts", tables, SizeOf(s.Frees, s.Size))
 	case step == Applied && len(s.Notes) > 0:
