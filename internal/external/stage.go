@@ -20,6 +20,12 @@ func (s *Store) Stage(ctx context.Context, req store.StageRequest) (store.Stagin
 	return out.Staging, err
 }
 
+// PrepareApply starts the child process for an Apply that comes next, because starting one takes
+// longer than most applies. Release ends it if no Apply follows.
+func (s *Store) PrepareApply(ctx context.Context) {
+	_, _ = s.run(ctx, task{Verb: verbIdle, keepChild: true}, nil) // Apply would meet the same fault, and report it.
+}
+
 // Apply swaps in the staged work that is still valid.
 func (s *Store) Apply(ctx context.Context, verify bool) (store.Staging, error) {
 	out, err := s.run(ctx, task{Verb: verbApply, Verify: verify}, nil)

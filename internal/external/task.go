@@ -20,6 +20,8 @@ const (
 	verbTop       verb = "top"
 	verbStage     verb = "stage"
 	verbApply     verb = "apply"
+	// verbIdle does nothing. Its answer shows that a child process has started.
+	verbIdle verb = "idle"
 )
 
 // task is one call of an engine, in a form that can go to another process.
@@ -78,6 +80,7 @@ func (t task) run(ctx context.Context, path string, e engine, onProgress func(st
 		out.Top, err = m.monitor.Top(ctx, t.Parts)
 	case verbStage, verbApply:
 		out.Staging, err = t.runStaging(ctx, path, e, onProgress)
+	case verbIdle:
 	default:
 		err = store.Errorf(store.CodeInvalid, "unknown task %q", t.Verb)
 	}

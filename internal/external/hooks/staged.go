@@ -13,9 +13,15 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
+// mostPrepared bounds the stores whose applies are prepared at once, since each keeps a process.
+const mostPrepared = 8
+
 // Stager is a store whose compaction can be prepared while its service runs.
 type Stager interface {
 	Stage(ctx context.Context, req store.StageRequest) (store.Staging, error)
+	// PrepareApply does the part of Apply that needs no stop, and Release undoes it.
+	PrepareApply(ctx context.Context)
+	Release()
 	Apply(ctx context.Context, verify bool) (store.Staging, error)
 	// RemoveReplaced deletes the files that an apply has made obsolete.
 	RemoveReplaced(applied store.Staging) error
@@ -96,6 +102,10 @@ func (s Service) apply(ctx context.Context, req store.Request, round stagedRound
 	applied := map[string]store.Staging{}
 	var downtime time.Duration
 	var err error
+	for _, path := range round.toApply[:min(len(round.toApply), mostPrepared)] {
+		s.Stores[path].PrepareApply(ctx)
+		defer s.Stores[path].Release()
+	}
 	if len(round.toApply) > 0 {
 		downtime, err = s.WhileStopped(ctx, func(ctx context.Context) error {
 			for _, path := range round.toApply {
