@@ -75,6 +75,12 @@ func (f File) Own() bool { return f.Kind >= TableFile }
 
 // Classify reads a file's kind and number from its name.
 func Classify(name string) File {
+	// Nearly all files are tables, and a pattern is much slower than this.
+	if digits, isTable := strings.CutSuffix(name, ".sst"); isTable {
+		if number, err := strconv.ParseUint(digits, 10, 64); err == nil {
+			return File{Name: name, Kind: TableFile, Number: number}
+		}
+	}
 	for _, known := range names {
 		if match := known.pattern.FindStringSubmatch(name); match != nil {
 			number, _ := strconv.ParseUint(match[1], 10, 64)
@@ -86,7 +92,13 @@ func Classify(name string) File {
 
 // List classifies the entries of dir. Anything but a regular file, or a link to
 // one, is an OtherFile, and only files with a known name have a Size.
-func List(dir string) ([]File, error) {
+func List(dir string) ([]File, error) { return list(dir, true) }
+
+// listWithoutTableSizes is List for a caller that needs only the names of the tables. It saves a
+// system call for each.
+func listWithoutTableSizes(dir string) ([]File, error) { return list(dir, false) }
+
+func list(dir string, tableSizes bool) ([]File, error) {
 	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return nil, err
@@ -94,7 +106,8 @@ func List(dir string) ([]File, error) {
 	files := make([]File, 0, len(entries))
 	for _, entry := range entries {
 		file := Classify(entry.Name())
-		if file.Kind != OtherFile {
+		nameIsEnough := !tableSizes && file.Kind == TableFile && entry.Type().IsRegular()
+		if file.Kind != OtherFile && !nameIsEnough {
 			switch info, err := os.Stat(filepath.Join(dir, file.Name)); {
 			case errors.Is(err, fs.ErrNotExist): // a running owner has just removed it
 				continue
@@ -130,14 +143,27 @@ func RemovedButLinked(before, after []File) (size int64) {
 
 // Size sums the lengths of Pebble's own files, those in walDirs included.
 func (d Dir) Size(walDirs []string) (int64, error) {
-	var size int64
-	for i, dir := range append([]string{d.Path}, walDirs...) {
-		files, err := List(dir)
+	files, err := List(d.Path)
+	if err != nil {
+		return 0, err
+	}
+	return SizeOf(files, walDirs)
+}
+
+// SizeOf is Dir.Size for a store whose directory has been listed.
+func SizeOf(files []File, walDirs []string) (size int64, err error) {
+	for _, file := range files {
+		if file.Own() {
+			size += file.Size
+		}
+	}
+	for _, dir := range walDirs {
+		logs, err := List(dir)
 		if err != nil {
 			return 0, err
 		}
-		for _, file := range files {
-			if file.Kind == WALFile || i == 0 && file.Own() {
+		for _, file := range logs {
+			if file.Kind == WALFile {
 				size += file.Size
 			}
 		}

@@ -81,7 +81,7 @@ func identifyOnce(dir string, info fs.FileInfo) (Dir, error) {
 	if !info.IsDir() {
 		return Dir{}, store.Errorf(store.CodeUnsupported, "%w: a Pebble store is a directory, and this is a file", ErrNoStore)
 	}
-	files, err := List(dir)
+	files, err := listWithoutTableSizes(dir)
 	if err != nil {
 		return Dir{}, err
 	}

@@ -74,7 +74,7 @@ func unflushedLogs(manifest manifestState, dirs ...string) ([]File, error) {
 		if dir == "" {
 			continue
 		}
-		files, err := List(dir)
+		files, err := listWithoutTableSizes(dir)
 		if err != nil {
 			return nil, err
 		}

@@ -160,7 +160,7 @@ func (s *storeHandle) examine(path string) (err error) {
 		return err
 	}
 	s.forgetStagedLink()
-	if s.size, err = s.dir.Size(s.wal.Dirs()); err != nil {
+	if s.size, err = pebbledir.SizeOf(s.files, s.wal.Dirs()); err != nil {
 		return err
 	}
 	manifest, err := os.Open(filepath.Join(path, s.dir.Manifest))
