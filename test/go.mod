@@ -5,7 +5,7 @@ module github.com/tamp/tamp/test
 go 1.26.0
 
 require (
-	github.com/cockroachdb/pebble v1.1.5 // indirect
+	github.com/cockroachdb/pebble v1.1.5
 	github.com/cockroachdb/pebble/v2 v2.1.7
 	github.com/dustin/go-humanize v1.1.0
 	github.com/mattn/go-runewidth v0.0.30 // indirect

@@ -40,6 +40,7 @@ func benchmarks() []benchmark {
 		boltBenchmarks(),
 		inPlaceBenchmarks(),
 		inUseBenchmarks(),
+		stagingBenchmarks(),
 		etcdBenchmarks(),
 		serviceBenchmarks(),
 		treeBenchmarks(),
