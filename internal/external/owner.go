@@ -47,14 +47,14 @@ func withoutLogs(e store.Estimate, req store.Request) store.Estimate {
 	return job
 }
 
-// withinBudget returns the estimate of one round of staging. That takes the best tables first,
-// so it frees at least its budget's share of the garbage.
+// withinBudget returns the estimate of one round of staging. It knows no single table, so it
+// assumes that a budget which is too small frees its share of the garbage.
 func (s *Store) withinBudget(e store.Estimate, req store.Request) store.Estimate {
 	job := withoutLogs(e, req)
 	if budget := min(s.Hooks.Budget.Of(e.Before), e.FreeDisk/2); job.Written > budget {
 		job.Freed = int64(float64(job.Freed) * float64(budget) / float64(job.Written))
 		job.Written = budget
-		job.LowerBound = true
+		job.Note = "the budget does not cover all of its garbage, so these figures are rough; a dry run of staging reads every table"
 	}
 	job.Scratch = job.Written
 	if _, kind, _ := recognize(s.path); kind == store.Bolt {

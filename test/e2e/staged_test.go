@@ -57,7 +57,7 @@ func TestStageAndApplyTheStoresOfANode(t *testing.T) {
 		t.Fatalf("got %+v, want two stores staged to free over half, and the bbolt file skipped", staged)
 	}
 	tamp.run(t, 0, "inspect", current).awaitOutput(`staged +\d+ tables staged in .* an apply would free`)
-	tamp.run(t, 1, "apply", current).awaitOutput("open in another process")
+	tamp.run(t, 1, "apply", current).awaitOutput("open in another process; stop its owner, apply")
 	equal(t, "the tables before the apply", tableBytes(t, current), before)
 
 	testutil.Must(t, owner.Close())
@@ -78,6 +78,7 @@ func TestStaleWorkIsNoFailure(t *testing.T) {
 	tamp.run(t, 0, "inspect", dir).awaitOutput("cannot be applied, because the owner has replaced")
 	tamp.run(t, 0, "apply", dir).awaitOutput("gone stale")
 	tamp.run(t, 0, "apply", dir).awaitOutput("nothing is staged")
+	tamp.run(t, 0, "stage", dir).awaitOutput("no table that can be replaced has enough garbage")
 }
 
 func TestAStagedCompactionStopsTheServiceOnceAndOnlyToApply(t *testing.T) {
@@ -94,7 +95,7 @@ func TestAStagedCompactionStopsTheServiceOnceAndOnlyToApply(t *testing.T) {
 	s.run(t, 1, compactWithHooks(a, "--staged", "--mode=optimize")...).awaitOutput("only reclaims")
 	s.run(t, 0, compactWithHooks(a, "--staged", "--min-garbage=99%")...)
 	s.run(t, 0, compactWithHooks(a, "--staged", "--budget=10kB")...).awaitOutput("too small")
-	if e := decode[record](s.run(t, 0, compactWithHooks(a, "--staged", "--dry-run", "--budget=100kB")...)).Results[0].Estimate; e.Written != 100_000 || !e.LowerBound {
+	if e := decode[record](s.run(t, 0, compactWithHooks(a, "--staged", "--dry-run", "--budget=100kB")...)).Results[0].Estimate; e.Written != 100_000 || e.Note == "" {
 		t.Errorf("the dry run gives %+v, want it to keep to the budget", e)
 	}
 	equal(t, "steps", s.read("steps"), "")

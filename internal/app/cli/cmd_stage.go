@@ -99,7 +99,7 @@ func parseBudget(text string) (budget store.Budget, err error) {
 		budget.Bytes, err = units.ParseSize(text)
 	}
 	// A small number without a unit is almost certainly a percentage without its sign.
-	if err == nil && budget.Share == 0 && budget.Bytes <= 100 {
+	if err == nil && budget.Share == 0 && budget.Bytes < 1000 {
 		err = errors.New("write a size like 50GB, or a percentage above 0% with its sign")
 	}
 	return budget, err

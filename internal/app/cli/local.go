@@ -38,6 +38,10 @@ func compactPaths(ctx context.Context, a *app, opts compactOptions, base string)
 		stores[path].InPlace = opts.inPlace
 		stores[path].Output = opts.output
 		stores[path].Hooks = opts.hooks
+		// A budget in bytes covers all stores, and a dry run estimates each by itself.
+		if budget := &stores[path].Hooks.Budget; budget.Bytes > 0 {
+			budget.Bytes = max(budget.Bytes/int64(len(found.Stores)), 1)
+		}
 	}
 	if opts.hooks.Stop == "" || opts.request.DryRun {
 		warnOfStoppedService(a, stores, found.Stores)

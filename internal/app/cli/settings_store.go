@@ -57,8 +57,10 @@ func storeOf(ctx context.Context, item config.Value) (node.StoreGlob, error) {
 	switch stops := commands.Stop != ""; {
 	case table == "" || path == "":
 		return node.StoreGlob{}, item.Errorf("a store needs `table: DATABASE.TABLE` and `path: GLOB` or `etcd: URL`")
-	case commands.Staged && !stops, commands.Budget != (store.Budget{}) && !commands.Staged:
-		return node.StoreGlob{}, item.Errorf("budget needs `staged: true`, and that needs stop and start")
+	case commands.Staged && !stops:
+		return node.StoreGlob{}, item.Errorf("staged needs stop and start")
+	case commands.Budget != (store.Budget{}) && !commands.Staged:
+		return node.StoreGlob{}, item.Errorf("budget needs `staged: true`")
 	case commands.Run != "" && (stops || commands.Start != "" || commands.MaxDowntime != 0):
 		return node.StoreGlob{}, item.Errorf("run has the owner compact itself, with no downtime; leave out stop, start and max-downtime")
 	case stops != (commands.Start != ""), !commands.Hooked() && commands.MaxDowntime+commands.ReadyTimeout != 0:

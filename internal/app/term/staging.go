@@ -45,7 +45,7 @@ func (p *Printer) Staging(r StagingReport) {
 		frees += s.Frees
 		p.Stdout.Say("%s: %s", s.Path, describeStep(r.Step, s.Staging))
 		if s.Left > 0 {
-			p.Stdout.Say("%s: about %s of garbage did not fit the budget of %s, and is left for another round", s.Path, Size(s.Left), Size(s.Budget))
+			p.Stdout.Say("%s: about %s of garbage is left for another round, because the budget and the free space allowed this store only %s", s.Path, Size(s.Left), Size(s.Budget))
 		}
 		if s.Digest != "" {
 			p.Stdout.Say("%s: verified, same digest before and after: %s", s.Path, s.Digest)
@@ -77,10 +77,14 @@ func describeStep(step StagingStep, s store.Staging) string {
 		return fmt.Sprintf("applied %s, which frees nothing and takes %s more disk", tables, Size(-s.Frees))
 	case step == Applied && s.Tables > 0:
 		return fmt.Sprintf("applied %s; the owner frees %s when it starts", tables, SizeOf(s.Frees, s.Size))
-	case step == Applied && len(s.Notes) > 0:
-		return "nothing was applied"
-	case s.Tables == 0:
+	case step == Applied && len(s.Notes) > 0: // A note says why.
+		return "unchanged"
+	case step == Applied:
 		return "nothing is staged, so there is nothing to apply"
+	case s.Tables == 0 && s.Left == 0:
+		return "nothing is staged, because no table that can be replaced has enough garbage"
+	case s.Tables == 0:
+		return "nothing is staged"
 	case step == WouldStage:
 		return fmt.Sprintf("would stage %s in about %s of extra disk; an apply would then free about %s", tables, Size(s.Staged), SizeOf(s.Frees, s.Size))
 	}

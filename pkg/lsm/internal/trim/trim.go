@@ -69,7 +69,7 @@ func Stage(ctx context.Context, order staged.Order) (store.Staging, error) {
 		j.plan.Replacements = nil
 		err = store.Errorf(store.CodeBusy, "staging cannot go on, because %s; run it again", reason)
 	}
-	if err := errors.Join(err, j.finish()); err != nil {
+	if err := cmp.Or(err, j.finish()); err != nil {
 		return store.Staging{}, err
 	}
 	return j.report()

@@ -3,6 +3,7 @@ package trim
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"hash/crc32"
@@ -166,7 +167,7 @@ func (f *outputFile) Write(p []byte) error {
 // Finish implements objstorage.Writable.
 func (f *outputFile) Finish() error {
 	if f.err == nil {
-		f.record(errors.Join(f.buffer.Flush(), f.file.Sync()))
+		f.record(cmp.Or(f.buffer.Flush(), f.file.Sync()))
 	}
 	return nil
 }
