@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -177,9 +178,8 @@ func TestConditionsAreCheckedAgainAfterTheJitter(t *testing.T) {
 			const period = 1000 * time.Hour
 			inner := &fake{}
 			changed := time.Now().Add(period)
-			var s *auto.Store
-			var stop func()
-			s, stop = start(t, inner, auto.Config{
+			var started atomic.Pointer[auto.Store]
+			s, stop := start(t, inner, auto.Config{
 				Period: period, Check: -1, Jitter: 5 * time.Minute,
 				Veto: func(ctx context.Context, _ auto.Trigger) error {
 					if !time.Now().After(changed) {
@@ -193,11 +193,12 @@ func TestConditionsAreCheckedAgainAfterTheJitter(t *testing.T) {
 						return nil
 					default:
 						// This call would deadlock if the veto were asked under a lock.
-						_, err := s.Compact(ctx, store.Request{})
+						_, err := started.Load().Compact(ctx, store.Request{})
 						return err
 					}
 				},
 			})
+			started.Store(s)
 			time.Sleep(period + 6*time.Minute)
 			stop()
 			state := s.State()
