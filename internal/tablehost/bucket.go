@@ -31,7 +31,8 @@ const busyPeriod = 20 * time.Second
 type bucket struct {
 	session *session
 
-	id       catalog.Bucket
+	id catalog.Bucket
+	// table is the record with which the bucket began, for the fields that never change.
 	table    messages.Table
 	assigned uint64
 	log      *slog.Logger
@@ -42,6 +43,8 @@ type bucket struct {
 	retired atomic.Bool
 	// wide is set once the table has more than maxPurged buckets.
 	wide atomic.Bool
+	// wanted is what the catalog last said about the bucket's table and partition.
+	wanted atomic.Pointer[wanted]
 
 	mu sync.Mutex
 	// term is the term that is serving. While it is nil, problem says why.
@@ -74,11 +77,11 @@ func (b *bucket) run() {
 	for b.ctx.Err() == nil {
 		began := time.Now()
 		err := b.lead()
-		if time.Since(began) > time.Minute {
+		if time.Since(began) > time.Minute || errors.Is(err, errStarting) {
 			backoff.Reset()
 		}
 		b.setTerm(nil, err)
-		if !errors.Is(err, errDeposed) {
+		if isFailure(err) {
 			b.failures.Note(b.ctx, "the bucket does not serve; starting it again", err)
 		}
 		_ = backoff.Sleep(b.ctx) // The loop condition checks the context.
@@ -90,6 +93,9 @@ func (b *bucket) run() {
 		b.failures.Note(context.WithoutCancel(b.ctx), "cannot remove the bucket's files", os.RemoveAll(b.path()))
 	}
 }
+
+// isFailure reports whether a term ended for another reason than a move or a changed definition.
+func isFailure(err error) bool { return !errors.Is(err, errDeposed) && !errors.Is(err, errStarting) }
 
 // setTerm records the term that is serving or, if t is nil, the reason why none is.
 func (b *bucket) setTerm(t *term, problem error) {
@@ -125,6 +131,9 @@ func (b *bucket) use(ctx context.Context, work func(context.Context, *term) erro
 	err := work(ctx, t)
 	if errors.Is(err, store.CodeDamaged) {
 		t.end(err) // the next term checks the local files, and fetches them anew
+	}
+	if err != nil && errors.Is(context.Cause(t.ctx), errStarting) {
+		return errStarting
 	}
 	if err != nil && t.ctx.Err() != nil {
 		return errDeposed

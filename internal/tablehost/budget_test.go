@@ -31,7 +31,7 @@ func newTermsWithBudget(t *testing.T, count int) []*term {
 		tree := testutil.Value(mergetree.Open(t.TempDir(), mergetree.Config{}))(t)
 		b := &bucket{session: s, table: messages.Table{CreateTableRequest: messages.CreateTableRequest{Buckets: 1}}}
 		each := &term{session: s, bucket: b, tree: tree, ctx: t.Context(), commitNow: wait.NewSignal()}
-		each.codec = catalog.NewCodec(&each.options.Options)
+		each.definition = testutil.Value(catalog.Define(b.table))(t)
 		each.flushNow = wait.NewSignal()
 		each.users.Go(func() { _ = each.flushOnRequest() })
 		t.Cleanup(func() { each.users.Wait(); _ = tree.Close() })
@@ -103,7 +103,7 @@ func TestABucketThatCannotFlushHoldsUpOnlyItself(t *testing.T) {
 	<-full
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	other := &term{session: all[1].session, bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, codec: all[1].codec, commitNow: wait.NewSignal()}
+	other := &term{session: all[1].session, bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, codec: all[1].definition.Codec, commitNow: wait.NewSignal()}
 	fill(t, []*term{other}, all)
 	if ctx.Err() != nil {
 		t.Error("the other bucket waited for 30 seconds, want it to write without waiting")

@@ -16,6 +16,7 @@ import (
 	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -82,10 +83,11 @@ func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
 	if at.rows >= end {
 		return nil
 	}
-	room := min(catalog.BatchSize, catalog.Room(t.session.clusterState.Conn().MaxPayload()))
+	room := catalog.Room(t.session.clusterState.Conn().MaxPayload())
 	next := at.rows
 	var batch []*nats.Msg
 	var line bytes.Buffer
+	var previous row.Kind
 	for change, err := range commit.Changelog(t.ctx, at.rows) {
 		if err == nil {
 			err = t.render(&line, change)
@@ -94,7 +96,13 @@ func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
 			t.end(err)
 			return err
 		}
-		if len(batch) == 0 || len(batch[len(batch)-1].Data)+line.Len() > room {
+		// The two rows of an update stay in one message if they can, so that a reader gets them together.
+		limit := min(catalog.BatchSize, room)
+		if previous == row.UpdateBefore && change.Kind == row.UpdateAfter {
+			limit = room
+		}
+		previous = change.Kind
+		if len(batch) == 0 || len(batch[len(batch)-1].Data)+line.Len() > limit {
 			if len(batch) == messagesPerBatch {
 				if err := t.publishBatch(t.ctx, batch, at, next); err != nil {
 					return err
@@ -114,8 +122,9 @@ func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
 
 // render replaces the content of line with the JSON of one change.
 func (t *term) render(line *bytes.Buffer, change mergetree.Change) error {
-	value, errValue := t.codec.FromTree(change.Value)
-	key, errKey := codec.JSON(string(change.Key))
+	value, errValue := t.definition.Codec.FromTree(change.Value)
+	keyText, errKey := t.definition.Schema.KeyText(change.Key)
+	key, _ := codec.JSON(keyText) // Every string can be encoded.
 	line.Reset()
 	line.WriteString(`{"kind":"` + change.Kind.String() + `","key":`)
 	line.Write(key)
@@ -138,6 +147,7 @@ func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, 
 	if !t.session.lease.Held() {
 		return errDeposed
 	}
+	batch[0].Header.Set(catalog.PreviousHeader, strconv.FormatUint(at.revision, 10))
 	batch[len(batch)-1].Header.Set(catalog.LastHeader, "1")
 	revision, err := kv.Publish(ctx, t.session.clusterState.Conn(), append(batch, &nats.Msg{
 		Subject: t.bucket.id.CursorSubject(), Data: strconv.AppendUint(nil, rows, 10),

@@ -12,7 +12,7 @@ import (
 // changelog.size-retained. The stream's own max_bytes cannot do that, because it would also
 // delete the cursors of idle buckets, which would then publish their rows again.
 func (t *term) trimChangelog() error {
-	if t.options.ChangelogSize == 0 {
+	if t.definition.Parsed.ChangelogSize == 0 {
 		return nil
 	}
 	rows := catalog.AllChangelog(t.bucket.table.ID)
@@ -32,7 +32,7 @@ func (t *term) trimChangelog() error {
 func (t *term) firstRetained(rows string) (sequence uint64, err error) {
 	// Info changes its handle without a lock, so this function takes a handle of its own.
 	stream, err := t.session.clusterState.JS.Stream(t.ctx, t.changelogStream.CachedInfo().Config.Name)
-	if err != nil || int64(stream.CachedInfo().State.Bytes) <= t.options.ChangelogSize {
+	if err != nil || int64(stream.CachedInfo().State.Bytes) <= t.definition.Parsed.ChangelogSize {
 		return 0, err
 	}
 	oldest, err := stream.GetMsg(t.ctx, 1, jetstream.WithGetMsgSubject(rows))
@@ -43,7 +43,7 @@ func (t *term) firstRetained(rows string) (sequence uint64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	excess := int64(info.State.Bytes) - t.options.ChangelogSize
+	excess := int64(info.State.Bytes) - t.definition.Parsed.ChangelogSize
 	for sequence = oldest.Sequence; excess > 0; {
 		msg, err := stream.GetMsg(t.ctx, sequence, jetstream.WithGetMsgSubject(rows))
 		if err != nil {

@@ -25,7 +25,7 @@ const keptSnapshots = 2
 // commitPeriodically takes a snapshot whenever the commit interval has passed or the
 // backlog is full, until the term ends.
 func (t *term) commitPeriodically() error {
-	tick := time.NewTicker(min(t.options.CommitInterval, service.PollInterval))
+	tick := time.NewTicker(min(t.definition.Parsed.CommitInterval, service.PollInterval))
 	defer tick.Stop()
 	var dueSince time.Time
 	for {
@@ -37,7 +37,7 @@ func (t *term) commitPeriodically() error {
 				dueSince = time.Now()
 			}
 			var err error
-			if t.backlogIsFull() || !dueSince.IsZero() && time.Since(dueSince) >= t.options.CommitInterval {
+			if t.backlogIsFull() || !dueSince.IsZero() && time.Since(dueSince) >= t.definition.Parsed.CommitInterval {
 				if _, err = t.snapshot(t.ctx, nil); err == nil {
 					dueSince = time.Time{}
 				}
@@ -47,6 +47,7 @@ func (t *term) commitPeriodically() error {
 			t.setProblem(cmp.Or(errRepair, err, t.pins.publishFailure()))
 			return errors.Join(errRepair, err, errAfter)
 		})
+		err = errors.Join(err, t.followCatalog())
 		if !errors.Is(err, errDeposed) {
 			t.bucket.failures.Note(t.ctx, "cannot commit; trying again", err)
 		}

@@ -1,6 +1,7 @@
 package tablehost
 
 import (
+	"context"
 	"errors"
 	"math"
 	"slices"
@@ -63,6 +64,11 @@ func (t *term) follow() error {
 // apply writes the valid rows of a batch to the tree, and counts the others as skipped. It
 // returns scratch for reuse.
 func (t *term) apply(batch catalog.Batch, position uint64, scratch []row.Row) ([]row.Row, error) {
+	t.applyMu.Lock()
+	defer t.applyMu.Unlock()
+	if err := context.Cause(t.ctx); err != nil {
+		return nil, err
+	}
 	rows, err := batch.Rows(scratch)
 	if errors.Is(err, store.CodeUnsupported) {
 		return nil, err
@@ -106,7 +112,7 @@ func (t *term) validateRow(r row.Row) (row.Row, error) {
 	if err := catalog.CheckSize(r, catalog.Room(math.MaxInt64)); err != nil {
 		return r, err
 	}
-	return t.codec.ToTree(r)
+	return t.definition.Codec.ToTree(r)
 }
 
 // skips are the invalid records since the last snapshot. They go by position, so that
@@ -145,5 +151,5 @@ func (s *skips) moveTo(head *catalog.Head, position uint64) {
 // backlogIsFull reports whether so much has been applied since the last snapshot that the
 // next is due.
 func (t *term) backlogIsFull() bool {
-	return t.backlog.Load() >= catalog.MaxBacklog/4 || t.backlogSize.Load() >= t.options.CommitSize
+	return t.backlog.Load() >= catalog.MaxBacklog/4 || t.backlogSize.Load() >= t.definition.Parsed.CommitSize
 }

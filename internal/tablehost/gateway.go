@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/cluster/schema"
 	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
@@ -49,6 +50,7 @@ func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error 
 	})
 	for subject, handle := range map[string]micro.HandlerFunc{
 		messages.SubjectTableWrite:  endpoint.Endpoint(ctx, g.server, g.write),
+		messages.SubjectTableDelete: endpoint.Endpoint(ctx, g.server, g.delete),
 		messages.SubjectTableGet:    endpoint.Endpoint(ctx, g.server, g.get),
 		messages.SubjectTableScan:   endpoint.Endpoint(ctx, g.server, g.scan),
 		messages.SubjectTableCommit: endpoint.Endpoint(ctx, g.server, g.commit),
@@ -69,27 +71,104 @@ func (s *session) serveRows(ctx context.Context, running *sync.WaitGroup) error 
 	return nil
 }
 
-func (g gateway) write(ctx context.Context, req messages.WriteRequest) (reply messages.WriteReply, err error) {
+// These are the requests of pkg/messages as they may be written, with keys that need not be text.
+type (
+	writeRequest struct {
+		messages.WriteRequest
+		Rows []schema.WrittenRow `json:"rows"`
+	}
+	keysRequest struct {
+		messages.Partition
+		Key  schema.WrittenKey   `json:"key"`
+		Keys []schema.WrittenKey `json:"keys"`
+	}
+	scanRequest struct {
+		messages.ScanRequest
+		From   schema.WrittenKey `json:"from"`
+		To     schema.WrittenKey `json:"to"`
+		Prefix schema.WrittenKey `json:"prefix"`
+	}
+)
+
+// getReply is the reply for one key or for several, whichever is not nil.
+type getReply struct {
+	*messages.GetRowReply
+	*messages.GetRowsReply
+}
+
+// keys returns the request's one key, or its several.
+func (r keysRequest) keys() ([]string, error) {
+	if r.Keys == nil {
+		return []string{string(r.Key)}, nil
+	}
+	if r.Key != "" {
+		return nil, store.Errorf(store.CodeInvalid, "give key or keys, not both")
+	}
+	keys := make([]string, len(r.Keys))
+	for i, key := range r.Keys {
+		keys[i] = string(key)
+	}
+	return keys, nil
+}
+
+func (g gateway) write(ctx context.Context, req writeRequest) (reply messages.WriteReply, err error) {
 	table, err := g.client.Table(ctx, req.TableName)
 	if err != nil {
 		return reply, err
 	}
-	for i := range req.Rows {
-		req.Rows[i].Partition = cmp.Or(req.Rows[i].Partition, req.Partition.Partition)
+	rows := make([]messages.Row, len(req.Rows))
+	for i, written := range req.Rows {
+		rows[i] = written.WithTextKey()
+		rows[i].Partition = cmp.Or(written.Partition, req.Partition.Partition)
 	}
-	reply.Written, err = table.WriteOnce(ctx, cmp.Or(req.ID, rand.Text()), req.Rows...)
+	reply.Written, err = table.WriteOnce(ctx, cmp.Or(req.ID, rand.Text()), rows...)
 	return reply, err
 }
 
-func (g gateway) get(ctx context.Context, req messages.GetRowRequest) (reply messages.GetRowReply, err error) {
+func (g gateway) delete(ctx context.Context, req keysRequest) (reply messages.WriteReply, err error) {
+	keys, err := req.keys()
+	if err != nil {
+		return reply, err
+	}
 	table, err := g.client.Table(ctx, req.TableName)
 	if err == nil {
-		reply.Value, reply.Found, err = table.Get(ctx, req.Partition.Partition, req.Key)
+		reply.Written, err = table.Delete(ctx, req.Partition.Partition, keys...)
 	}
 	return reply, err
 }
 
-func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply messages.ScanReply, err error) {
+func (g gateway) get(ctx context.Context, req keysRequest) (reply getReply, err error) {
+	keys, err := req.keys()
+	if err != nil {
+		return reply, err
+	}
+	table, err := g.client.Table(ctx, req.TableName)
+	if err != nil {
+		return reply, err
+	}
+	if req.Keys == nil {
+		reply.GetRowReply = new(messages.GetRowReply)
+		reply.Value, reply.Found, err = table.Get(ctx, req.Partition.Partition, keys[0])
+		return reply, err
+	}
+	reply.GetRowsReply = &messages.GetRowsReply{Rows: []messages.Row{}}
+	room := int(g.server.Conn.MaxPayload())
+	for r, err := range table.GetRows(ctx, req.Partition.Partition, keys...) {
+		room -= len(r.Value)
+		if err == nil && room < 0 {
+			err = store.Errorf(store.CodeInvalid, "the rows do not fit into one reply; ask for fewer keys")
+		}
+		if err != nil {
+			return reply, err
+		}
+		if r.Value != nil {
+			reply.Rows = append(reply.Rows, r)
+		}
+	}
+	return reply, nil
+}
+
+func (g gateway) scan(ctx context.Context, req scanRequest) (reply messages.ScanReply, err error) {
 	table, err := g.client.Table(ctx, req.TableName)
 	if err != nil {
 		return reply, err
@@ -99,7 +178,11 @@ func (g gateway) scan(ctx context.Context, req messages.ScanRequest) (reply mess
 	}
 	limit := cmp.Or(req.Limit, defaultLimit)
 	page := endpoint.NewPage[messages.Row](g.server.Conn, 0)
-	for r, err := range table.Scan(ctx, client.ScanOptions{Partition: req.Partition.Partition, Unnamed: req.Unnamed, After: req.After, PageRows: limit + 1}) {
+	opts := client.ScanOptions{
+		Partition: req.Partition.Partition, Unnamed: req.Unnamed, After: req.After, PageRows: limit + 1,
+		From: string(req.From), To: string(req.To), Prefix: string(req.Prefix),
+	}
+	for r, err := range table.Scan(ctx, opts) {
 		if err != nil {
 			return reply, err
 		}

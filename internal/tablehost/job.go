@@ -46,6 +46,9 @@ func (h hostedStore) use(ctx context.Context, work func(context.Context, *term) 
 	if table, _, err := s.tableCatalog.Table(ctx, h.name); err == nil && (table.ID != h.id.Table || table.State == messages.TableDropping) {
 		return catalog.Dropped(h.name)
 	}
+	if partition, err := s.tableCatalog.Partition(ctx, h.id.Table, h.id.Partition); err == nil && partition.State == catalog.PartitionDropped {
+		return catalog.DroppedPartition(h.name, h.id.Partition)
+	}
 	return failure
 }
 
@@ -57,7 +60,7 @@ func (h hostedStore) Compact(ctx context.Context, req store.Request) (result sto
 		if err := t.catchUp(ctx); err != nil {
 			return err
 		}
-		if t.options.WriteOnly {
+		if t.definition.Parsed.WriteOnly {
 			result.Skipped = "the table has the option write-only"
 		} else if result, err = t.compact(ctx, req); err != nil {
 			return err

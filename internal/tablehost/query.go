@@ -1,10 +1,12 @@
 package tablehost
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"iter"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -78,13 +80,14 @@ func (t *term) answer(ctx context.Context, q catalog.Query, a *catalog.Answer) e
 		err = t.read(waitCtx, func(view *mergetree.View) error {
 			value, found, err := view.Get(q.Key)
 			if found {
-				value, err = t.codec.FromTree(value)
+				value, err = t.definition.Codec.FromTree(value)
 				a.Rows = a.Rows.Add(row.Row{Key: q.Key, Value: value})
 			}
 			return err
 		})
-	case catalog.Scan:
-		err = t.read(waitCtx, func(view *mergetree.View) error { return t.fillPage(a, q, view.Scan(ctx, successor(q.Key), nil)) })
+	case catalog.Scan, catalog.Range:
+		lower := slices.MaxFunc([][]byte{successor(q.Key), q.Lower}, bytes.Compare)
+		err = t.read(waitCtx, func(view *mergetree.View) error { return t.fillPage(a, q, view.Scan(ctx, lower, q.Upper)) })
 	case catalog.Base:
 		err = t.base(ctx, waitCtx, q, a)
 	case catalog.Commit:
@@ -114,7 +117,7 @@ func (t *term) fillPage(a *catalog.Answer, q catalog.Query, rows iter.Seq2[row.R
 	count := 0
 	for r, err := range rows {
 		if err == nil {
-			r.Value, err = t.codec.FromTree(r.Value)
+			r.Value, err = t.definition.Codec.FromTree(r.Value)
 		}
 		a.More = !a.Rows.Fits(r, room) || count > 0 && count == q.Limit
 		if err != nil || a.More {

@@ -14,7 +14,6 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
-	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
@@ -27,10 +26,6 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // start brings the bucket to its latest snapshot.
 func (t *term) start() (err error) {
-	if t.options, err = tableopts.ParseHosted(t.bucket.table.Options); err != nil {
-		return store.Errorf(store.CodeUnsupported, "%w; is this executor older than the planner?", err)
-	}
-	t.codec = catalog.NewCodec(&t.options.Options)
 	if t.logStream, err = t.stream(streams.Log(t.bucket.table.ID)); err != nil {
 		return err
 	}
@@ -81,7 +76,7 @@ func (t *term) checkAnchor(position uint64) error {
 // restore opens the merge tree at the latest snapshot, and downloads the files that are
 // not on disk.
 func (t *term) restore() (err error) {
-	config := mergetree.Config{Options: t.options.Tree, Cache: t.session.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true}
+	config := mergetree.Config{Options: t.definition.Parsed.Tree, Cache: t.session.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true}
 	if len(t.head.Snapshots) == 0 {
 		if err = os.RemoveAll(t.bucket.path()); err == nil {
 			t.tree, err = mergetree.Open(t.bucket.path(), config)

@@ -145,7 +145,8 @@ func (s *session) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	s.dropped = nil
 	for id, b := range s.buckets {
 		head := s.mirror.Heads[id]
-		if !mine(head) || head.Assigned != b.assigned || s.mirror.Tables[id.Table].State == messages.TableDropping {
+		if !mine(head) || head.Assigned != b.assigned || s.mirror.Tables[id.Table].State == messages.TableDropping ||
+			!s.mirror.Partition(id.Table, id.Partition).Exists() {
 			b.retire(errDeposed)
 		}
 		if b.retired.Load() {
@@ -155,18 +156,21 @@ func (s *session) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	for id, head := range s.mirror.Heads {
 		table, known := s.mirror.Tables[id.Table]
 		wide := s.mirror.BucketCount(table) > maxPurged
+		partition := s.mirror.Partition(id.Table, id.Partition)
 		switch {
 		case !known || !mine(head):
 		case s.buckets[id] != nil:
 			s.buckets[id].wide.Store(wide)
-		case table.State != messages.TableDropping:
+			s.buckets[id].want(table, partition)
+		case table.State == messages.TableDropping:
+			s.dropped = append(s.dropped, head)
+			s.sweepNow.Set()
+		case partition.Exists():
 			b := s.newBucket(ctx, table, head)
 			s.buckets[id] = b
 			b.wide.Store(wide)
+			b.want(table, partition)
 			running.Go(b.run)
-		default:
-			s.dropped = append(s.dropped, head)
-			s.sweepNow.Set()
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package tablehost
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +15,6 @@ import (
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/service"
-	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/internal/jetstream/lease"
 	"github.com/tamp/tamp/internal/operation/record"
@@ -34,8 +34,7 @@ type term struct {
 	users sync.WaitGroup
 
 	epoch           uint64
-	options         tableopts.Hosted
-	codec           catalog.Codec
+	definition      *catalog.Definition
 	tree            *mergetree.Tree
 	logStream       jetstream.Stream
 	changelogStream jetstream.Stream
@@ -44,6 +43,8 @@ type term struct {
 	pins    pins
 	rounds  rounds
 
+	// applyMu is held while a batch is applied, and to keep any more from being applied.
+	applyMu sync.Mutex
 	// applied is the log position of the last batch. Backlog counts the batches since
 	// the last snapshot, and backlogSize their bytes.
 	applied              atomic.Uint64
@@ -56,6 +57,8 @@ type term struct {
 	confirmed, lost atomic.Pointer[[]string]
 	// cached is set if the restore has used a local file, which the snapshot store may lack.
 	cached bool
+	// cleared is the head's Cleared, for commitPeriodically to read without commitLock.
+	cleared int
 
 	// commitLock is held while a commit runs, and guards the fields below. It is a semaphore
 	// so that a context can end the wait for it.
@@ -108,7 +111,7 @@ func (b *bucket) lead() error {
 	if t.tree != nil {
 		_ = t.tree.Close() // Closing a tree cannot fail.
 	}
-	if t.head.Revision != 0 && b.ctx.Err() == nil && !errors.Is(err, errDeposed) {
+	if t.head.Revision != 0 && b.ctx.Err() == nil && isFailure(err) {
 		t.head.Problem = record.Reason(err.Error())
 		_, _ = t.session.tableCatalog.PutHead(b.ctx, t.head) // The caller logs the problem too.
 	}
@@ -128,9 +131,11 @@ func (t *term) takeOver() (err error) {
 		return lease.ErrLost
 	}
 	head.Epoch++
+	errDefine := t.define(&head)
 	t.head, err = t.session.tableCatalog.PutHead(t.ctx, head)
 	t.epoch = head.Epoch
-	return err
+	t.cleared = head.Cleared
+	return cmp.Or(err, errDefine)
 }
 
 // confirm writes the head, for as long as it takes to learn whether that worked. It

@@ -26,12 +26,15 @@ func (c *Client) Tables(ctx context.Context) iter.Seq2[messages.Table, error] {
 // DescribeTable returns a table with all of its buckets.
 func (c *Client) DescribeTable(ctx context.Context, name messages.TableName) (messages.TableStatus, error) {
 	hosted := []messages.HostedStatus{}
+	var consumers []messages.ConsumerStatus
 	for from := 0; ; {
 		status, err := call[messages.TableStatus](ctx, c, messages.SubjectTableDescribe, messages.DescribeTableRequest{TableName: name, From: from})
 		hosted = append(hosted, status.Hosted...)
+		consumers = append(consumers, status.Consumers...)
 		from = status.Next
 		if err != nil || from == 0 {
 			status.Hosted = hosted
+			status.Consumers = consumers
 			return status, err
 		}
 	}

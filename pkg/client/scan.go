@@ -2,14 +2,17 @@ package client
 
 import (
 	"bytes"
+	"cmp"
 	"container/heap"
 	"context"
+	"errors"
 	"iter"
 	"slices"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 // The pages that a scan holds take about scanMemory together, and none more than pageSize.
@@ -26,6 +29,12 @@ type ScanOptions struct {
 	Unnamed bool
 	// After leaves out that row and those before it.
 	After messages.RowKey
+	// From is the lowest key, and To the key before which the scan ends. Each may be only the first
+	// parts of a key that has several. Prefix keeps the keys that start with it. All three apply
+	// within each partition.
+	From, To, Prefix string
+	// Limit, if set, is the most rows of the scan.
+	Limit int
 	// PageRows, if set, is the most rows to fetch from a bucket at a time.
 	PageRows int
 }
@@ -35,27 +44,68 @@ type ScanOptions struct {
 // An error ends the sequence.
 func (t *Table) Scan(ctx context.Context, opts ScanOptions) iter.Seq2[messages.Row, error] {
 	return func(yield func(messages.Row, error) bool) {
-		partitions, err := t.partitionsOf(ctx, opts.Partition, opts.Unnamed)
-		for more := true; err == nil && more && len(partitions) > 0; partitions = partitions[1:] {
-			query := catalog.Query{Verb: catalog.Scan, Room: min(scanMemory/t.definition.Buckets, pageSize), Limit: max(opts.PageRows, 0)}
-			if partitions[0] == opts.After.Partition {
-				query.Key = []byte(opts.After.Key)
-			}
-			if partitions[0] >= opts.After.Partition {
-				more, err = t.scanPartition(ctx, partitions[0], query, func(r messages.Row) bool { return yield(r, nil) })
-			}
-		}
-		if err != nil {
+		wanted := true
+		count := 0
+		err := t.scan(ctx, opts, func(r messages.Row) bool {
+			count++
+			wanted = yield(r, nil)
+			return wanted && count != opts.Limit
+		})
+		if err != nil && wanted {
 			yield(messages.Row{}, err)
 		}
 	}
+}
+
+// scan yields the chosen rows of one partition after the other, until yield returns false.
+func (t *Table) scan(ctx context.Context, opts ScanOptions, yield func(messages.Row) bool) error {
+	query, after, err := t.scanQuery(opts)
+	if err != nil {
+		return err
+	}
+	partitions, err := t.partitionsOf(ctx, opts.Partition, opts.Unnamed)
+	if err != nil {
+		return err
+	}
+	for _, partition := range partitions {
+		if partition < opts.After.Partition {
+			continue
+		}
+		query.Key = nil
+		if partition == opts.After.Partition {
+			query.Key = after
+		}
+		if more, err := t.scanPartition(ctx, partition, query, yield); !more {
+			return err
+		}
+	}
+	return nil
+}
+
+// scanQuery returns the query for each bucket of a scan, and the stored key of the option After.
+func (t *Table) scanQuery(opts ScanOptions) (query catalog.Query, after []byte, err error) {
+	if opts.Limit < 0 {
+		return query, nil, store.Errorf(store.CodeInvalid, "limit %d is negative", opts.Limit)
+	}
+	columns := t.definition.Load().Schema
+	query = catalog.Query{Verb: catalog.Scan, Room: min(scanMemory/t.buckets, pageSize), Limit: cmp.Or(max(opts.PageRows, 0), opts.Limit)}
+	if query.Lower, query.Upper, err = columns.Range(opts.From, opts.To, opts.Prefix); err != nil {
+		return query, nil, err
+	}
+	if len(query.Lower)+len(query.Upper) > 0 {
+		query.Verb = catalog.Range
+	}
+	if opts.After.Key != "" {
+		after, err = columns.EncodeKey(opts.After.Key)
+	}
+	return query, after, err
 }
 
 // scanPartition merges the rows of a partition's buckets by key. It returns false once
 // yield does.
 func (t *Table) scanPartition(ctx context.Context, partition string, query catalog.Query, yield func(messages.Row) bool) (more bool, err error) {
 	var all pagers
-	for _, b := range catalog.Buckets(t.definition, partition) {
+	for _, b := range catalog.Buckets(t.Definition(), partition) {
 		all = append(all, &pager{table: t, bucket: b, query: query})
 	}
 	if err := inParallel(ctx, all, func(ctx context.Context, p *pager) error { return p.fetch(ctx) }); err != nil {
@@ -63,8 +113,8 @@ func (t *Table) scanPartition(ctx context.Context, partition string, query catal
 	}
 	all = slices.DeleteFunc(all, func(p *pager) bool { return len(p.rows) == 0 })
 	for heap.Init(&all); len(all) > 0; {
-		if !yield(all[0].row()) {
-			return false, nil
+		if r, err := all[0].row(0); err != nil || !yield(r) {
+			return false, err
 		}
 		if err := all[0].advance(ctx); err != nil {
 			return false, err
@@ -87,9 +137,12 @@ type pager struct {
 	rows   []row.Row
 }
 
-// fetch reads the next page.
+// fetch reads the next page. A bucket whose partition has been dropped has no more rows.
 func (p *pager) fetch(ctx context.Context) (err error) {
-	if p.answer, err = p.table.ask(ctx, p.bucket, p.query); err != nil {
+	p.answer, err = p.table.ask(ctx, p.bucket, p.query)
+	if errors.Is(err, catalog.ErrPartitionDropped) {
+		p.answer = catalog.Answer{}
+	} else if err != nil {
 		return err
 	}
 	p.rows, err = p.answer.Rows.Rows(nil)
@@ -100,9 +153,10 @@ func (p *pager) fetch(ctx context.Context) (err error) {
 	return err
 }
 
-// row returns the current row.
-func (p *pager) row() messages.Row {
-	return messages.Row{Key: string(p.rows[0].Key), Value: p.rows[0].Value, Partition: p.bucket.Partition}
+// row returns one of the page's remaining rows, of which the first is the current one.
+func (p *pager) row(i int) (messages.Row, error) {
+	key, err := p.table.definition.Load().Schema.KeyText(p.rows[i].Key)
+	return messages.Row{Key: key, Value: p.rows[i].Value, Partition: p.bucket.Partition}, err
 }
 
 // advance moves to the next row, and fetches a page if necessary.

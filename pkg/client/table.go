@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,11 +16,9 @@ import (
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/state"
-	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
-	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/streams"
 )
@@ -32,13 +30,17 @@ const maxParallelBuckets = 32
 var tableSubjects = []string{"tamp.log.", "tamp.bucket.", "$KV." + streams.Tables, "$JS.API.STREAM.", "$JS.API.CONSUMER.CREATE." + streams.Changelog("")}
 
 // Table reads and writes one hosted table. It is safe for concurrent use, and needs no
-// closing. Its calls ride out a failover, and need a planner only to create a partition.
+// closing. Its calls ride out a failover, and need a planner only to create a partition or to
+// start a named consumer.
 type Table struct {
 	client       *Client
 	tableCatalog catalog.Catalog
-	definition   messages.Table
-	codec        catalog.Codec
-	// partitions holds the names that are known to exist.
+	name         messages.TableName
+	id           messages.TableID
+	buckets      int
+	// definition is replaced when the table turns out to have been altered.
+	definition atomic.Pointer[catalog.Definition]
+	// partitions holds, by name, when each partition was last seen to take writes.
 	partitions sync.Map
 }
 
@@ -53,13 +55,27 @@ func (c *Client) Table(ctx context.Context, name messages.TableName) (*Table, er
 	case definition.State != messages.TableReady:
 		return nil, store.Errorf(store.CodeNotFound, "table %s is still being created; create it again to wait for that", name)
 	}
-	options, err := tableopts.ParseHosted(definition.Options)
-	if err != nil {
-		return nil, store.Errorf(store.CodeUnsupported, "table %s needs a newer client: %w", name, err)
+	t := &Table{client: c, tableCatalog: tableCatalog, name: name, id: definition.ID, buckets: definition.Buckets}
+	if err := t.define(definition); err != nil {
+		return nil, err
 	}
-	t := &Table{client: c, tableCatalog: tableCatalog, definition: definition, codec: catalog.NewCodec(&options.Options)}
-	t.partitions.Store("", true)
 	return t, nil
+}
+
+// define makes record the definition against which rows are checked.
+func (t *Table) define(record messages.Table) error {
+	definition, err := catalog.Define(record)
+	if err != nil {
+		return store.Errorf(store.CodeUnsupported, "table %s needs a newer client: %w", t.name, err)
+	}
+	t.definition.Store(definition)
+	return nil
+}
+
+// redefine reads the table's definition again, and reports whether it is newer than known.
+func (t *Table) redefine(ctx context.Context, known *catalog.Definition) bool {
+	record, _, err := t.tableCatalog.Table(ctx, t.name)
+	return err == nil && record.ID == t.id && record.Version > known.Version && t.define(record) == nil
 }
 
 // lookUp opens the catalog and reads a table's definition.
@@ -116,67 +132,22 @@ func (c *Client) retry(ctx context.Context, attempt func() error) error {
 	}
 }
 
-// Definition is the table as it was created.
-func (t *Table) Definition() messages.Table { return t.definition }
+// Definition is the table as it was when it was opened. A write whose row does not fit that reads
+// it again, so a column can be used as soon as it has been added.
+func (t *Table) Definition() messages.Table { return t.definition.Load().Table }
 
 // checkNotDropped fails if the table is known to have been dropped.
 func (t *Table) checkNotDropped(ctx context.Context) error {
-	now, _, err := t.tableCatalog.Table(ctx, t.definition.TableName)
-	if err == nil && (now.ID != t.definition.ID || now.State == messages.TableDropping) {
-		return catalog.Dropped(t.definition.TableName)
+	now, _, err := t.tableCatalog.Table(ctx, t.name)
+	if err == nil && (now.ID != t.id || now.State == messages.TableDropping) {
+		return catalog.Dropped(t.name)
 	}
 	return nil
 }
 
-// hasPartition reports whether a partition exists, and remembers those that do.
-func (t *Table) hasPartition(ctx context.Context, name string) (exists bool, err error) {
-	_, exists = t.partitions.Load(name)
-	if exists {
-		return true, nil
-	}
-	if err := (messages.Partition{TableName: t.definition.TableName, Partition: name}).Validate(); err != nil {
-		return false, err
-	}
-	err = t.client.retry(ctx, func() (err error) {
-		exists, err = t.tableCatalog.HasPartition(ctx, t.definition.ID, name)
-		return err
-	})
-	if exists {
-		t.partitions.Store(name, true)
-	} else if err == nil {
-		err = t.checkNotDropped(ctx)
-	}
-	return exists, err
-}
-
-var errTwoPartitions = store.Errorf(store.CodeInvalid, "ask for a named partition or for the unnamed one, not both")
-
-// partitionsOf returns the named partition, or the unnamed one, or else all of them.
-func (t *Table) partitionsOf(ctx context.Context, name string, unnamed bool) (names []string, err error) {
-	if name != "" && unnamed {
-		return nil, errTwoPartitions
-	}
-	if name != "" || unnamed {
-		exists, err := t.hasPartition(ctx, name)
-		if err == nil && !exists {
-			err = store.WithRemedy(store.Errorf(store.CodeNotFound, "table %s has no partition %q", t.definition.TableName, name),
-				store.Remedy{Kind: store.RemedyListPartitions})
-		}
-		return []string{name}, err
-	}
-	err = t.client.retry(ctx, func() (err error) {
-		names, err = t.tableCatalog.Partitions(ctx, t.definition.ID)
-		if err == nil && len(names) == 0 {
-			return catalog.Dropped(t.definition.TableName)
-		}
-		return err
-	})
-	return names, err
-}
-
 // bucketOf returns the bucket that holds a key.
 func (t *Table) bucketOf(partition string, key []byte) catalog.Bucket {
-	return catalog.Bucket{Table: t.definition.ID, Partition: partition, Index: catalog.IndexOf(key, t.definition.Buckets)}
+	return catalog.Bucket{Table: t.id, Partition: partition, Index: catalog.IndexOf(key, t.buckets)}
 }
 
 // ask sends a query to the bucket's leader, which handles it in
@@ -224,7 +195,13 @@ func (t *Table) noAnswerError(ctx context.Context, b catalog.Bucket, waited time
 	if err := t.checkNotDropped(ctx); err != nil {
 		return err
 	}
-	name := b.Named(t.definition.TableName)
+	if b.Partition != "" {
+		if p, err := t.tableCatalog.Partition(ctx, t.id, b.Partition); err == nil && p.State == catalog.PartitionDropped {
+			t.partitions.Delete(b.Partition)
+			return catalog.DroppedPartition(t.name, b.Partition)
+		}
+	}
+	name := b.Named(t.name)
 	if waited > startTimeout && !t.tableHostExpected(ctx, b) {
 		return store.WithRemedy(store.Errorf(store.CodeNotFound, "no executor hosts tables, so bucket %s cannot be read; start one", name),
 			store.Remedy{Kind: store.RemedyStartExecutor})
@@ -247,25 +224,6 @@ func (t *Table) tableHostExpected(ctx context.Context, b catalog.Bucket) bool {
 	return err != nil || len(hosts) > 0
 }
 
-// Get returns a key's value. It sees every write that was acknowledged before it.
-func (t *Table) Get(ctx context.Context, partition, key string) (value json.RawMessage, found bool, err error) {
-	if key == "" || len(key) > row.MaxKeySize {
-		return nil, false, store.Errorf(store.CodeInvalid, "a key has 1 to %d bytes", row.MaxKeySize)
-	}
-	if exists, err := t.hasPartition(ctx, partition); !exists {
-		return nil, false, err
-	}
-	answer, err := t.ask(ctx, t.bucketOf(partition, []byte(key)), catalog.Query{Verb: catalog.Get, Key: []byte(key)})
-	if err != nil {
-		return nil, false, err
-	}
-	rows, err := answer.Rows.Rows(nil)
-	if len(rows) == 0 {
-		return nil, false, err
-	}
-	return rows[0].Value, true, nil
-}
-
 // Commit makes each bucket of a partition confirm a snapshot of all acknowledged writes
 // and publish its changelog. An empty partition means the whole table. A round that is not
 // empty compacts the buckets first. Commit returns the number of buckets.
@@ -277,11 +235,13 @@ func (t *Table) Commit(ctx context.Context, partition string, round messages.Rou
 	if err != nil {
 		return 0, err
 	}
-	buckets := catalog.Buckets(t.definition, partitions...)
+	buckets := catalog.Buckets(t.Definition(), partitions...)
 	query := catalog.Query{Verb: catalog.Commit, ID: rand.Text(), Round: round}
 	return len(buckets), inParallel(ctx, buckets, func(ctx context.Context, b catalog.Bucket) error {
-		_, err := t.ask(ctx, b, query)
-		return err
+		if _, err := t.ask(ctx, b, query); !errors.Is(err, catalog.ErrPartitionDropped) {
+			return err
+		}
+		return nil
 	})
 }
 

@@ -6,6 +6,8 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"hash/crc32"
+	"maps"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -45,14 +47,13 @@ func (t *Table) Write(ctx context.Context, rows ...messages.Row) (int, error) {
 // WriteOnce is Write under an id of the caller's. Repeated with the same id and rows
 // within a minute, it writes none of them twice.
 func (t *Table) WriteOnce(ctx context.Context, id string, rows ...messages.Row) (int, error) {
-	writes, err := t.splitByBucket(rows)
+	writes, err := t.prepare(ctx, rows)
 	if err != nil {
 		return 0, err
 	}
-	for _, p := range writes {
-		if err := t.ensurePartition(ctx, p.bucket.Partition); err != nil {
-			return 0, err
-		}
+	partitions := namedPartitions(writes)
+	if err := t.ensurePartitions(ctx, partitions, time.Now().Add(-partitionTrust)); err != nil {
+		return 0, err
 	}
 	var written atomic.Int64
 	err = inParallel(ctx, writes, func(ctx context.Context, p *bucketWrite) error {
@@ -67,7 +68,60 @@ func (t *Table) WriteOnce(ctx context.Context, id string, rows ...messages.Row) 
 		}
 		return nil
 	})
+	if err == nil {
+		// A partition that was dropped meanwhile is created again, or nobody would read its log.
+		err = t.ensurePartitions(ctx, partitions, time.Now().Add(partitionTrust))
+	}
 	return int(written.Load()), err
+}
+
+// Delete removes keys from a partition, as a Write of a -D row for each does. It is no error if
+// the table lacks a key.
+func (t *Table) Delete(ctx context.Context, partition string, keys ...string) (int, error) {
+	t.redefine(ctx, t.definition.Load())
+	if err := t.definition.Load().Parsed.CheckDeleteByKey(); err != nil {
+		return 0, err
+	}
+	rows := make([]messages.Row, len(keys))
+	for i, key := range keys {
+		rows[i] = messages.Row{Kind: row.Delete, Key: key, Partition: partition}
+	}
+	if err := t.Check(rows...); err != nil {
+		return 0, err
+	}
+	// A write would create the partition.
+	if exists, err := t.hasPartition(ctx, partition); err != nil {
+		return 0, err
+	} else if !exists {
+		return 0, catalog.NoSuchPartition(t.name, partition)
+	}
+	return t.Write(ctx, rows...)
+}
+
+// Check returns the *RowError that Write would, by the table's Definition, and writes nothing.
+func (t *Table) Check(rows ...messages.Row) error {
+	_, err := t.splitByBucket(t.definition.Load(), rows)
+	return err
+}
+
+// prepare is splitByBucket. If that refuses a row, it tries again with the table's latest definition.
+func (t *Table) prepare(ctx context.Context, rows []messages.Row) ([]*bucketWrite, error) {
+	known := t.definition.Load()
+	writes, err := t.splitByBucket(known, rows)
+	if err != nil && t.redefine(ctx, known) {
+		return t.splitByBucket(t.definition.Load(), rows)
+	}
+	return writes, err
+}
+
+// namedPartitions lists the partitions of writes, apart from the unnamed one, which always exists.
+func namedPartitions(writes []*bucketWrite) []string {
+	names := map[string]bool{}
+	for _, w := range writes {
+		names[w.bucket.Partition] = true
+	}
+	delete(names, "")
+	return slices.Collect(maps.Keys(names))
 }
 
 // bucketWrite is the rows of one write that go to one bucket. counts has the number of
@@ -78,22 +132,17 @@ type bucketWrite struct {
 	counts  []int64
 }
 
-// splitByBucket validates the rows, and packs them into batches for their buckets.
-func (t *Table) splitByBucket(rows []messages.Row) (writes []*bucketWrite, err error) {
+// splitByBucket converts and validates the rows, and packs them into batches for their buckets.
+func (t *Table) splitByBucket(definition *catalog.Definition, rows []messages.Row) (writes []*bucketWrite, _ error) {
 	room := catalog.Room(t.client.js.Conn().MaxPayload())
 	byBucket := map[catalog.Bucket]*bucketWrite{}
-	var key []byte
 	for i, given := range rows {
-		key = append(key[:0], given.Key...)
-		r := row.Row{Kind: given.Kind, Key: key, Value: given.Value}
-		bucket := t.bucketOf(given.Partition, key)
-		if err = catalog.CheckSize(r, room); err == nil {
-			_, err = t.codec.ToTree(r)
-		}
+		r, err := definition.Codec.ToLog(given, room)
+		bucket := t.bucketOf(given.Partition, r.Key)
 		p := byBucket[bucket]
 		if p == nil && err == nil {
 			p = &bucketWrite{bucket: bucket}
-			err = messages.Partition{TableName: t.definition.TableName, Partition: given.Partition}.Validate()
+			err = messages.Partition{TableName: t.name, Partition: given.Partition}.Validate()
 			byBucket[bucket] = p
 			writes = append(writes, p)
 		}
@@ -102,7 +151,7 @@ func (t *Table) splitByBucket(rows []messages.Row) (writes []*bucketWrite, err e
 		}
 		if len(p.batches) == 0 || !p.batches[len(p.batches)-1].Fits(r, min(room, catalog.BatchSize)) {
 			// The capacity assumes that the remaining rows are like this one, and spread evenly.
-			likely := (len(r.Key) + len(r.Value) + 8) * (1 + (len(rows)-i)/t.definition.Buckets)
+			likely := (len(r.Key) + len(r.Value) + 8) * (1 + (len(rows)-i)/t.buckets)
 			p.batches = append(p.batches, make(catalog.Batch, 0, min(likely, catalog.BatchSize)))
 			p.counts = append(p.counts, 0)
 		}
@@ -111,19 +160,6 @@ func (t *Table) splitByBucket(rows []messages.Row) (writes []*bucketWrite, err e
 		p.counts[last]++
 	}
 	return writes, nil
-}
-
-// ensurePartition asks the planner to create a partition, unless it exists.
-func (t *Table) ensurePartition(ctx context.Context, name string) error {
-	exists, err := t.hasPartition(ctx, name)
-	if exists || err != nil {
-		return err
-	}
-	request := messages.Partition{TableName: t.definition.TableName, Partition: name}
-	if _, err = call[messages.Partition](ctx, t.client, messages.SubjectTablePartition, request); err == nil {
-		t.partitions.Store(name, true)
-	}
-	return err
 }
 
 // publish appends a batch to a bucket's log, from which internal/tablehost/follow.go
@@ -146,6 +182,6 @@ func (t *Table) publish(ctx context.Context, subject, id string, batch catalog.B
 		if dropped := t.checkNotDropped(ctx); dropped != nil {
 			return dropped
 		}
-		return fmt.Errorf("the log of %s takes no writes: %w", t.definition.TableName, provision.Explain(err))
+		return fmt.Errorf("the log of %s takes no writes: %w", t.name, provision.Explain(err))
 	})
 }

@@ -1,6 +1,7 @@
 package messages
 
 import (
+	"cmp"
 	"encoding/json"
 	"time"
 
@@ -15,12 +16,18 @@ const (
 	SubjectTableDescribe  = "tamp.api.table.describe"  // DescribeTableRequest, answered by TableStatus
 	SubjectTableDrop      = "tamp.api.table.drop"      // DropTableRequest, answered by Table
 	SubjectTablePartition = "tamp.api.table.partition" // Partition, which it creates; answered by itself
+	SubjectTableAlter     = "tamp.api.table.alter"     // AlterTableRequest, answered by Table
+
+	SubjectTableDropPartition = "tamp.api.table.drop-partition" // Partition, answered by itself
+	SubjectTableConsumer      = "tamp.api.table.consumer"       // ConsumerRequest, which creates it; answered by itself
+	SubjectTableDropConsumer  = "tamp.api.table.drop-consumer"  // ConsumerRequest, answered by itself
 )
 
 // These are the subjects for rows, which every executor that hosts tables serves.
 const (
 	SubjectTableWrite  = "tamp.api.table.write"  // WriteRequest, answered by WriteReply
-	SubjectTableGet    = "tamp.api.table.get"    // GetRowRequest, answered by GetRowReply
+	SubjectTableGet    = "tamp.api.table.get"    // GetRowRequest, answered by GetRowReply; or KeysRequest, by GetRowsReply
+	SubjectTableDelete = "tamp.api.table.delete" // KeysRequest, answered by WriteReply
 	SubjectTableScan   = "tamp.api.table.scan"   // ScanRequest, answered by ScanReply
 	SubjectTableCommit = "tamp.api.table.commit" // CommitRequest, answered by CommitReply
 )
@@ -33,6 +40,10 @@ const (
 	MaxPartitionedBuckets = 32_768
 	// MaxTables is the most tables of a cluster.
 	MaxTables = 1000
+	// MaxColumns is the most columns of a table, and MaxKeyColumns the most in its key.
+	MaxColumns, MaxKeyColumns = 1000, 16
+	// MaxConsumers is the most named consumers of a table.
+	MaxConsumers = 100
 )
 
 // TableName names a hosted table.
@@ -68,6 +79,37 @@ type CreateTableRequest struct {
 	// Buckets is the number of buckets in each partition. It never changes.
 	Buckets int               `json:"buckets"`
 	Options map[string]string `json:"options,omitempty"`
+	// Columns are optional. With them, every row is converted to their types, and Key names
+	// the columns that make up its key.
+	Key     []string `json:"key,omitempty"`
+	Columns []Column `json:"columns,omitempty"`
+}
+
+// Column is a declared field of a table's rows. It may be null or absent, unless it is in the key.
+type Column struct {
+	Name string     `json:"name"`
+	Type ColumnType `json:"type"`
+}
+
+// ColumnType says which values a column takes.
+type ColumnType string
+
+// These are the types of columns.
+const (
+	TextColumn      ColumnType = "text"
+	IntColumn       ColumnType = "int"    // a whole number of 64 bits
+	NumberColumn    ColumnType = "number" // an exact decimal
+	BoolColumn      ColumnType = "bool"
+	TimestampColumn ColumnType = "timestamp" // an instant, stored as RFC 3339 text in UTC
+	JSONColumn      ColumnType = "json"
+)
+
+// AlterTableRequest changes a table's options and adds columns. Repeating it changes nothing more.
+type AlterTableRequest struct {
+	TableName
+	// Options are set, and the others stay. An empty value returns an option to its default.
+	Options map[string]string `json:"options,omitempty"`
+	Columns []Column          `json:"columns,omitempty"`
 }
 
 // TableID distinguishes a table from earlier tables of the same name.
@@ -89,6 +131,8 @@ type Table struct {
 	ID      TableID    `json:"id"`
 	State   TableState `json:"state"`
 	Created time.Time  `json:"created"`
+	// Version counts the times that the table has been altered.
+	Version int `json:"version,omitempty"`
 }
 
 // ListTablesRequest asks for tables, in the order of their names.
@@ -110,7 +154,8 @@ type DescribeTableRequest struct {
 	From int `json:"from,omitempty"`
 }
 
-// TableStatus is the present state of a table. Only Hosted differs between its pages.
+// TableStatus is the present state of a table. Hosted differs between its pages, and only the
+// first has Consumers.
 type TableStatus struct {
 	Table
 	// ChangelogStream is the JetStream stream of the changelog, and ChangelogSubject
@@ -118,8 +163,9 @@ type TableStatus struct {
 	ChangelogStream  string `json:"changelog_stream"`
 	ChangelogSubject string `json:"changelog_subject"`
 	// ChangelogBytes is the size of one replica of that stream, or zero if it is unknown.
-	ChangelogBytes int64          `json:"changelog_bytes,omitempty"`
-	Hosted         []HostedStatus `json:"hosted"`
+	ChangelogBytes int64            `json:"changelog_bytes,omitempty"`
+	Hosted         []HostedStatus   `json:"hosted"`
+	Consumers      []ConsumerStatus `json:"consumers,omitempty"`
 	// Next is 0 on the last page.
 	Next int `json:"next,omitempty"`
 }
@@ -142,6 +188,42 @@ type HostedStatus struct {
 	LastSkipped string `json:"last_skipped,omitempty"`
 	// Problem is why the bucket does not serve, or cannot commit.
 	Problem string `json:"problem,omitempty"`
+	// Version is that of the table's definition under which the bucket works.
+	Version int `json:"version,omitempty"`
+}
+
+// ConsumerRequest names a consumer of a table's changelog. For a new consumer, Partition or
+// Unnamed chooses what it reads, as in a ScanRequest.
+type ConsumerRequest struct {
+	Partition
+	Unnamed  bool   `json:"unnamed,omitempty"`
+	Consumer string `json:"consumer"`
+}
+
+// Validate returns an error if a name is missing or invalid.
+func (r ConsumerRequest) Validate() error {
+	if r.Consumer == "" {
+		return store.Errorf(store.CodeInvalid, "a consumer needs a name")
+	}
+	return cmp.Or(r.Partition.Validate(), validateName("consumer", r.Consumer, MaxNameLength))
+}
+
+// ConsumerStatus is how far a named consumer has read a table's changelog.
+type ConsumerStatus struct {
+	Name string `json:"name"`
+	// Partition or Unnamed is set if it reads only that partition.
+	Partition string `json:"partition,omitempty"`
+	Unnamed   bool   `json:"unnamed,omitempty"`
+	// Position is empty until it has read the snapshots with which its changelog starts.
+	Position string `json:"position,omitempty"`
+	// Lag counts the published changes that it has not read, and Oldest is when the first of them
+	// was published.
+	Lag    int64     `json:"lag"`
+	Oldest time.Time `json:"oldest,omitzero"`
+	// Lost is set if changes that it has not read were deleted to keep the table's size limit.
+	Lost bool `json:"lost,omitempty"`
+	// Updated is when it last stored its position.
+	Updated time.Time `json:"updated"`
 }
 
 // DropTableRequest begins to delete a table and all its rows.
@@ -155,9 +237,11 @@ type DropTableRequest struct {
 // Row is one line of a table's input, content or changelog.
 type Row struct {
 	Kind row.Kind `json:"kind"`
-	Key  string   `json:"key"`
-	// Value is any JSON, and an object if the table's options name a field. A retract
-	// needs none.
+	// Key is text. With columns, it is the values of the key's columns with commas between them,
+	// and a write may leave it empty if Value has those.
+	Key string `json:"key"`
+	// Value is any JSON, and an object if the table has columns or its options name a field.
+	// A retract needs none.
 	Value     json.RawMessage `json:"value,omitempty"`
 	Partition string          `json:"partition,omitempty"`
 	// Position, in a changelog, is where to resume after this row. A write ignores it.
@@ -190,6 +274,17 @@ type GetRowReply struct {
 	Value json.RawMessage `json:"value,omitempty"`
 }
 
+// KeysRequest names some keys of one partition.
+type KeysRequest struct {
+	Partition
+	Keys []string `json:"keys"`
+}
+
+// GetRowsReply has the rows of the keys that were found, in the order of the request.
+type GetRowsReply struct {
+	Rows []Row `json:"rows"`
+}
+
 // ScanRequest asks for rows by partition and key: of one partition, or of all.
 type ScanRequest struct {
 	Partition
@@ -197,6 +292,11 @@ type ScanRequest struct {
 	Unnamed bool `json:"unnamed,omitempty"`
 	// After is the Next of the previous page.
 	After RowKey `json:"after,omitzero"`
+	// From is the lowest key, To the key before which the scan ends, and Prefix what each key
+	// starts with. They apply within each partition.
+	From   string `json:"from,omitempty"`
+	To     string `json:"to,omitempty"`
+	Prefix string `json:"prefix,omitempty"`
 	// Limit is the most rows on the page; 0 means 1,000.
 	Limit int `json:"limit,omitempty"`
 }

@@ -46,6 +46,16 @@ const (
 	RemedyStartPlanner       RemedyKind = "start_planner"        // start a planner
 	RemedySetInboxPrefix     RemedyKind = "set_inbox_prefix"     // connect with the inbox prefix of the user's role
 	RemedyListPartitions     RemedyKind = "list_partitions"      // list the table's partitions
+	RemedyListConsumers      RemedyKind = "list_consumers"       // list the table's consumers
+	RemedyDeleteConsumer     RemedyKind = "delete_consumer"      // delete the consumer, so that it starts again from the snapshots
+	RemedyNameConsumer       RemedyKind = "name_consumer"        // name the consumer when reading the changelog
+	RemedyGiveKey            RemedyKind = "give_key"             // name the columns of the table's key
+	RemedyGiveBuckets        RemedyKind = "give_buckets"         // give the table's number of buckets
+	RemedyGivePartition      RemedyKind = "give_partition"       // name a partition when writing
+	RemedyDeclareColumn      RemedyKind = "declare_column"       // declare the column when creating the table
+	RemedyAddColumn          RemedyKind = "add_column"           // add the column to the table
+	RemedyAlterTable         RemedyKind = "alter_table"          // alter the table
+	RemedyMigrateTable       RemedyKind = "migrate_table"        // migrate the table to another layout
 	RemedyStartExecutor      RemedyKind = "start_executor"       // start an executor that hosts tables
 	RemedyShrinkInPlace      RemedyKind = "shrink_in_place"      // ask for the file to be shrunk in place
 	RemedySeeTable           RemedyKind = "see_table"            // look at the table's buckets and the cluster's status

@@ -1,11 +1,9 @@
 package planner
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -16,24 +14,25 @@ import (
 
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
-	"github.com/tamp/tamp/internal/cluster/endpoint"
 	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/internal/jetstream/kv"
-	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
-	"github.com/tamp/tamp/streams"
 )
 
 // tableCatalog is the leading planner's access to the catalog of hosted tables, with a copy of that
 // catalog in memory.
 type tableCatalog struct {
 	catalog.Catalog
-	// changeMu is held while a table or partition is created or dropped.
+	// changeMu is held while a table, partition or consumer is created, altered or dropped.
 	changeMu sync.Mutex
 	// changed makes placePeriodically run before its next tick.
 	changed wait.Signal
+	// changelogAges holds the age limit that this planner has given each table's changelog
+	// stream. changeMu guards it.
+	changelogAges map[messages.TableID]time.Duration
 
 	mu     sync.Mutex
 	mirror *catalog.Mirror
@@ -70,6 +69,17 @@ func (l *leader) changeTable(ctx context.Context, name messages.TableName, chang
 	return table, err
 }
 
+// changeReadyTable is changeTable for a table that must exist and be ready.
+func (l *leader) changeReadyTable(ctx context.Context, name messages.TableName, change func(*messages.Table, uint64) error) (messages.Table, error) {
+	defer l.tableCatalog.changed.Set()
+	return l.changeTable(ctx, name, func(table *messages.Table, revision uint64) error {
+		if table.State != messages.TableReady {
+			return catalog.NoSuchTable(name)
+		}
+		return change(table, revision)
+	})
+}
+
 // createTable creates a hosted table, or finishes an earlier attempt with the same definition. The
 // table's buckets get their leaders in services/planner/hosting.go.
 func (l *leader) createTable(ctx context.Context, req messages.CreateTableRequest) (messages.Table, error) {
@@ -86,8 +96,11 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 			if *table, err = l.newTable(ctx, req); err == nil {
 				revision, err = l.tableCatalog.PutTable(ctx, *table, revision)
 			}
-		case table.Buckets != req.Buckets || !sameOptions(table.Options, req.Options):
-			return store.Errorf(store.CodeInvalid, "table %s exists with other buckets or options, which cannot change; choose another name", req.TableName)
+		case table.Buckets != req.Buckets || !slices.Equal(table.Key, req.Key):
+			return store.Errorf(store.CodeInvalid, "table %s exists with other buckets or another key, which cannot change; choose another name", req.TableName)
+		case !slices.Equal(table.Columns, req.Columns) || !sameOptions(table.Options, req.Options):
+			return store.WithRemedy(store.Errorf(store.CodeInvalid, "table %s exists with other columns or options; choose another name, or change it", req.TableName),
+				store.Remedy{Kind: store.RemedyAlterTable})
 		}
 		if err != nil {
 			return err
@@ -105,11 +118,15 @@ func sameOptions(a, b map[string]string) bool {
 	return errFirst == nil && errSecond == nil && reflect.DeepEqual(first, second)
 }
 
-// maxOptionsSize is the most bytes of a table's options. It keeps a definition, however it is
-// escaped, within the room that describeTable leaves for it.
-const maxOptionsSize = 6 << 10
+// These limit the bytes of a table's options, and of its whole definition as JSON. They keep a
+// definition within a reply of the smallest size that a NATS server may allow.
+const (
+	maxOptionsSize    = 6 << 10
+	maxDefinitionSize = 56 << 10
+)
 
-// checkDefinition returns an error if the request's name, bucket count or options are invalid.
+// checkDefinition returns an error if the request's name, bucket count, options or columns
+// are invalid.
 func checkDefinition(req messages.CreateTableRequest) error {
 	if req.Buckets < 1 || req.Buckets > messages.MaxTableBuckets {
 		return store.Errorf(store.CodeInvalid, "%d buckets is out of range; use 1 to %d", req.Buckets, messages.MaxTableBuckets)
@@ -124,8 +141,17 @@ func checkDefinition(req messages.CreateTableRequest) error {
 	if size > maxOptionsSize {
 		return store.Errorf(store.CodeInvalid, "the options have %d bytes; use at most %d", size, maxOptionsSize)
 	}
-	_, err := tableopts.ParseHosted(req.Options)
+	if size := jsonSize(req); size > maxDefinitionSize {
+		return store.Errorf(store.CodeInvalid, "the definition has %d bytes as JSON; use at most %d, with fewer columns or shorter names", size, maxDefinitionSize)
+	}
+	_, err := catalog.Define(messages.Table{CreateTableRequest: req})
 	return err
+}
+
+// jsonSize returns the size of a value that can always be encoded.
+func jsonSize[T any](value T) int {
+	data, _ := codec.JSON(value)
+	return len(data)
 }
 
 // newTable returns the catalog entry of a new table, or an error if the cluster has too many.
@@ -165,9 +191,10 @@ func (l *leader) finishCreating(ctx context.Context, table *messages.Table, revi
 		}
 	}
 	if err == nil {
-		err = l.tableCatalog.AddPartition(ctx, table.ID, "")
+		err = l.tableCatalog.PutPartition(ctx, catalog.Partition{Table: table.ID})
 	}
-	if err == nil {
+	// After a conflict, an earlier attempt has created the unnamed partition.
+	if err == nil || errors.Is(err, kv.ErrConflict) {
 		table.State = messages.TableReady
 		_, err = l.tableCatalog.PutTable(ctx, *table, revision)
 	}
@@ -213,100 +240,4 @@ func (l *leader) deleteStreams(ctx context.Context, id messages.TableID) error {
 	ctx, cancel := context.WithTimeout(ctx, 5*service.PollInterval)
 	defer cancel()
 	return catalog.DeleteStreams(ctx, l.clusterState.JS, id)
-}
-
-// addPartition adds a partition to a ready table. It does nothing if the partition exists.
-func (l *leader) addPartition(ctx context.Context, req messages.Partition) (messages.Partition, error) {
-	if err := req.Validate(); err != nil {
-		return req, err
-	}
-	defer l.tableCatalog.changed.Set()
-	_, err := l.changeTable(ctx, req.TableName, func(table *messages.Table, _ uint64) error {
-		if table.State != messages.TableReady {
-			return catalog.NoSuchTable(req.TableName)
-		}
-		return l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
-			if m.HasPartition(table.ID, req.Partition) {
-				return nil
-			}
-			buckets := m.BucketCount(*table)
-			if buckets+table.Buckets > messages.MaxPartitionedBuckets {
-				return store.Errorf(store.CodeInvalid, "table %s has %d partitions of %d buckets, and at most %d buckets in all; write to another table",
-					req.TableName, buckets/table.Buckets, table.Buckets, messages.MaxPartitionedBuckets)
-			}
-			if err := provision.CheckConsumers(ctx, l.clusterState.JS, streams.Log(table.ID), buckets+table.Buckets); err != nil {
-				return err
-			}
-			return l.tableCatalog.AddPartition(ctx, table.ID, req.Partition)
-		})
-	})
-	return req, err
-}
-
-func compareNames(a, b messages.TableName) int {
-	return cmp.Or(cmp.Compare(a.Database, b.Database), cmp.Compare(a.Table, b.Table))
-}
-
-func sortedTables(m *catalog.Mirror) []messages.Table {
-	return slices.SortedFunc(maps.Values(m.Tables), func(a, b messages.Table) int { return compareNames(a.TableName, b.TableName) })
-}
-
-// listTables returns one page of the hosted tables, in the order of their names.
-func (l *leader) listTables(ctx context.Context, req messages.ListTablesRequest) (reply messages.ListTablesReply, err error) {
-	page := endpoint.NewPage[messages.Table](l.clusterState.Conn(), 4*messages.MaxNameLength)
-	err = l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
-		for _, table := range sortedTables(m) {
-			if compareNames(table.TableName, req.From) >= 0 && !page.Add(table) {
-				reply.Next = table.TableName
-				break
-			}
-		}
-		return nil
-	})
-	reply.Tables = page.Items
-	return reply, err
-}
-
-// describeTable returns a table's definition and one page of its buckets.
-func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRequest) (status messages.TableStatus, err error) {
-	if err := cmp.Or(req.Validate(), notNegative("from", req.From)); err != nil {
-		return status, err
-	}
-	hosts, err := l.clusterState.Hosts(ctx)
-	if err != nil {
-		return status, err
-	}
-	const definitionSize = 40 << 10 // with the longest options
-	page := endpoint.NewPage[messages.HostedStatus](l.clusterState.Conn(), definitionSize)
-	err = l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
-		table, ok := m.Named(req.TableName)
-		if !ok {
-			return catalog.NoSuchTable(req.TableName)
-		}
-		status = messages.TableStatus{
-			Table:            table,
-			ChangelogStream:  streams.Changelog(table.ID),
-			ChangelogSubject: catalog.AllChangelog(table.ID),
-		}
-		heads := m.HeadsOf(table)
-		for i := req.From; i < len(heads) && status.Next == 0; i++ {
-			if len(hosts) == 0 {
-				heads[i].Problem = "no executor that hosts tables is up"
-			} else if !m.Stores.AnyReads(hosts, heads[i]) {
-				heads[i].Problem = "its snapshot is in " + heads[i].Latest().Store + ", which no executor that is up reads; give all the same snapshot store"
-			}
-			if !page.Add(heads[i].Status()) {
-				status.Next = i
-			}
-		}
-		return nil
-	})
-	if err == nil {
-		// A table that is being created or dropped may have no stream, and then has no size.
-		if changelog, err := l.clusterState.JS.Stream(ctx, status.ChangelogStream); err == nil {
-			status.ChangelogBytes = int64(changelog.CachedInfo().State.Bytes)
-		}
-	}
-	status.Hosted = page.Items
-	return status, err
 }

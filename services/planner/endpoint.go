@@ -51,6 +51,11 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		messages.SubjectTableDescribe:  endpoint.Endpoint(ctx, s, l.describeTable),
 		messages.SubjectTableDrop:      endpoint.Endpoint(ctx, s, l.dropTable),
 		messages.SubjectTablePartition: endpoint.Endpoint(ctx, s, l.addPartition),
+		messages.SubjectTableAlter:     endpoint.Endpoint(ctx, s, l.alterTable),
+
+		messages.SubjectTableDropPartition: endpoint.Endpoint(ctx, s, l.dropPartition),
+		messages.SubjectTableConsumer:      endpoint.Endpoint(ctx, s, l.addConsumer),
+		messages.SubjectTableDropConsumer:  endpoint.Endpoint(ctx, s, l.dropConsumer),
 	} {
 		if err := api.AddEndpoint(strings.ReplaceAll(strings.TrimPrefix(subject, "tamp.api."), ".", "-"), handler, micro.WithEndpointSubject(subject)); err != nil {
 			return nil, errors.Join(err, api.Stop())

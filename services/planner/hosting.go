@@ -24,8 +24,8 @@ import (
 // adding partitions take quadratic time.
 const pausePerBucket = 10 * time.Microsecond
 
-// placePeriodically returns every hosted bucket a leader, and finishes the creations and drops of
-// tables that were begun, until ctx ends.
+// placePeriodically gives every hosted bucket a leader, and finishes the creations and drops of
+// tables and partitions that were begun, until ctx ends.
 func (l *leader) placePeriodically(ctx context.Context) {
 	ticker := time.NewTicker(service.PollInterval / 2)
 	defer ticker.Stop()
@@ -46,6 +46,7 @@ func (l *leader) placePeriodically(ctx context.Context) {
 func (l *leader) place(ctx context.Context) (int, error) {
 	var heads []catalog.Head
 	var unfinished []messages.Table
+	var cleared []catalog.Partition
 	var stores catalog.Stores
 	dropping := map[messages.TableID]bool{}
 	err := l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
@@ -59,6 +60,9 @@ func (l *leader) place(ctx context.Context) (int, error) {
 				own = slices.DeleteFunc(own, func(h catalog.Head) bool { return h.Gone || h.Epoch == 0 })
 			}
 			heads = append(heads, own...)
+			if table.State == messages.TableReady {
+				cleared = append(cleared, m.Cleared(table)...)
+			}
 			if table.State == messages.TableCreating || table.State == messages.TableDropping && len(own) == 0 {
 				unfinished = append(unfinished, table)
 			}
@@ -70,6 +74,10 @@ func (l *leader) place(ctx context.Context) (int, error) {
 	}
 	for _, table := range unfinished {
 		err = errors.Join(err, l.finishTable(ctx, table))
+	}
+	for _, partition := range cleared {
+		partition.State = catalog.PartitionDropped
+		err = errors.Join(err, l.tableCatalog.PutPartition(ctx, partition))
 	}
 	return len(heads), err
 }
@@ -118,6 +126,7 @@ func (l *leader) finishTable(ctx context.Context, seen messages.Table) error {
 		}
 		ctx, cancel := context.WithTimeout(ctx, 5*service.PollInterval)
 		defer cancel()
+		delete(l.tableCatalog.changelogAges, table.ID)
 		return l.tableCatalog.RemoveTable(ctx, *table, revision)
 	})
 	return err
@@ -157,7 +166,8 @@ func (l *leader) bucketsLed(ctx context.Context) (map[string]int, error) {
 	led := map[string]int{}
 	return led, l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
 		for bucket, head := range m.Heads {
-			if _, up := hosts[head.Leader]; up && m.Tables[bucket.Table].State == messages.TableReady {
+			_, up := hosts[head.Leader]
+			if up && m.Tables[bucket.Table].State == messages.TableReady && m.Partition(bucket.Table, bucket.Partition).Exists() {
 				led[head.Leader]++
 			}
 		}

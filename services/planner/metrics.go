@@ -10,6 +10,7 @@ import (
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -21,6 +22,7 @@ const maxLookBack = 200
 type gauges struct {
 	*leader
 	up, success, failed, missed, buckets metric.Int64ObservableGauge
+	lagRows, lagAge                      metric.Int64ObservableGauge
 
 	mu sync.Mutex
 	// seen is the newest ended operation that has been read.
@@ -45,6 +47,8 @@ func (l *leader) observe(meter metric.Meter) (metric.Registration, error) {
 	g.failed = gauge("tamp.last_operation.failed", "", "1 if the last operation that ended has failed")
 	g.missed = gauge("tamp.policy.missed_runs", "", "Runs that a policy has missed since it was made")
 	g.buckets = gauge("tamp.operation.buckets", "", "Buckets of the active operation")
+	g.lagRows = gauge("tamp.consumer.lag_rows", "", "Published changes that a named consumer has not read")
+	g.lagAge = gauge("tamp.consumer.lag", "s", "Age of the oldest change that a named consumer has not read")
 	if failure != nil {
 		return nil, failure
 	}
@@ -54,7 +58,7 @@ func (l *leader) observe(meter metric.Meter) (metric.Registration, error) {
 		if !l.lease.Held() {
 			return nil
 		}
-		return errors.Join(g.executors(ctx, o), g.operations(ctx, o), g.policies(ctx, o))
+		return errors.Join(g.executors(ctx, o), g.operations(ctx, o), g.policies(ctx, o), g.consumers(ctx, o))
 	}, all...)
 }
 
@@ -134,4 +138,34 @@ func (g *gauges) policies(ctx context.Context, o metric.Observer) error {
 		}
 	}
 	return err
+}
+
+// consumers reports the lag of each named consumer of a hosted table.
+func (g *gauges) consumers(ctx context.Context, o metric.Observer) error {
+	consumers := map[messages.TableName][]catalog.Consumer{}
+	failure := g.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
+		for id, table := range m.Tables {
+			if all := m.Consumers(id); len(all) > 0 && table.State == messages.TableReady {
+				consumers[table.TableName] = all
+			}
+		}
+		return nil
+	})
+	for name, all := range consumers {
+		statuses, err := g.consumerStatuses(ctx, all[0].Table, all)
+		if err != nil {
+			failure = errors.Join(failure, err)
+			continue
+		}
+		for _, status := range statuses {
+			labels := metric.WithAttributes(attribute.String("database", name.Database), attribute.String("table", name.Table), attribute.String("consumer", status.Name))
+			var age time.Duration
+			if !status.Oldest.IsZero() {
+				age = time.Since(status.Oldest)
+			}
+			o.ObserveInt64(g.lagRows, status.Lag, labels)
+			o.ObserveInt64(g.lagAge, int64(age.Seconds()), labels)
+		}
+	}
+	return failure
 }

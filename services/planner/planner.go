@@ -125,6 +125,7 @@ func campaign(ctx context.Context, svc *service.Service, clusterState *state.Sta
 	}
 	l.tableCatalog.mirror = catalog.NewMirror(l.tableCatalog.Catalog)
 	l.tableCatalog.changed = wait.NewSignal()
+	l.tableCatalog.changelogAges = map[messages.TableID]time.Duration{}
 	l.dryRuns.termCtx = ctx
 	if cfg.MeterProvider != nil {
 		gauges, err := l.observe(cfg.MeterProvider.Meter("github.com/tamp/tamp/services/planner"))
@@ -142,6 +143,7 @@ func campaign(ctx context.Context, svc *service.Service, clusterState *state.Sta
 	background.Go(func() { l.sweepPeriodically(ctx) })
 	background.Go(func() { l.reapPeriodically(ctx) })
 	background.Go(func() { l.placePeriodically(ctx) })
+	background.Go(func() { l.retainPeriodically(ctx) })
 	background.Go(func() { l.runPolicies(ctx) })
 	background.Go(func() { l.surveyPeriodically(ctx) })
 	err = l.coordinate(ctx)

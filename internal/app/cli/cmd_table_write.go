@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/tamp/tamp/internal/app/jsonl"
+	"github.com/tamp/tamp/internal/app/load"
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
@@ -53,7 +53,7 @@ func newWriteCommand(a *app) *cobra.Command {
 func writeLines(ctx context.Context, t *client.Table, partition string, input io.Reader) (written int, err error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	for chunk := range jsonl.Chunks(ctx, input) {
+	for chunk := range load.Chunks(ctx, input) {
 		for i := range chunk.Rows {
 			chunk.Rows[i].Partition = cmp.Or(chunk.Rows[i].Partition, partition)
 		}

@@ -4,7 +4,8 @@
 // The catalog itself is a KV bucket with these keys:
 //
 //	TAMP_TABLES  table.<database>.<table>             the definition
-//	             partition.<id>.<partition>           that a partition exists
+//	             partition.<id>.<partition>           whether a partition exists
+//	             consumer.<id>.<name>                 a named consumer's position
 //	             bucket.<id>.<partition>.<n>          a bucket's leader and snapshots
 //	             host.<executor>                      the snapshot stores that it reads
 //	             proof                                written to show that a read was current
@@ -16,12 +17,14 @@ import (
 	"fmt"
 	"hash/crc32"
 	"strconv"
+	"strings"
 
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// formatVersion is that of every record, batch and message of this package.
+// formatVersion is that of every record, batch and message of this package, except for
+// the record of a table with columns.
 const formatVersion = 1
 
 // Bucket names one bucket of one table.
@@ -89,6 +92,16 @@ func (b Bucket) CursorSubject() string { return b.subject("tamp.changelog.", ".c
 
 // LeaderSubject is where the bucket's leader answers a Query.
 func (b Bucket) LeaderSubject() string { return b.subject("tamp.bucket.", ".") }
+
+// BucketOfChangelog is the reverse of ChangelogSubject.
+func BucketOfChangelog(subject string) (b Bucket, ok bool) {
+	tokens := strings.Split(subject, ".")
+	if len(tokens) != 6 {
+		return b, false
+	}
+	index, err := strconv.ParseUint(tokens[5], 10, 16)
+	return Bucket{messages.TableID(tokens[2]), text.FromToken(tokens[4]), int(index)}, err == nil
+}
 
 // AllChangelog matches the changelog of all of a table's buckets.
 func AllChangelog(id messages.TableID) string { return "tamp.changelog." + string(id) + ".rows.>" }

@@ -1,10 +1,10 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -35,6 +35,10 @@ type Head struct {
 	Problem     string     `json:"problem"`
 	// Gone is set when the files of a dropped bucket have been deleted.
 	Gone bool `json:"gone"`
+	// InForce is nil until a leader has recorded it.
+	InForce *InForce `json:"in_force,omitempty"`
+	// Cleared is the number of the last drop of its partition that the bucket has carried out.
+	Cleared int `json:"cleared,omitempty"`
 
 	// Revision is what the next write must expect.
 	Revision uint64 `json:"-"`
@@ -64,16 +68,11 @@ func (h Head) Latest() Snapshot {
 func (h Head) Status() messages.HostedStatus {
 	s := h.Latest()
 	return messages.HostedStatus{
+		Version:   cmp.Or(h.InForce, &InForce{}).Version,
 		Partition: h.Bucket.Partition, Bucket: h.Bucket.Index, Leader: h.Leader, LeaderEpoch: h.Epoch,
 		Snapshot: s.ID, Committed: s.Created.UTC(), Files: s.Files, Bytes: s.Bytes, Records: s.Records,
 		Skipped: h.Skipped, LastSkipped: h.LastSkipped, Problem: h.Problem,
 	}
-}
-
-// partition is the stored record of a partition.
-type partition struct {
-	Table messages.TableID `json:"table"`
-	Name  string           `json:"name"`
 }
 
 // hostRecord is the stored record of the snapshot stores that a table host can read.
@@ -93,10 +92,6 @@ func OpenCatalog(ctx context.Context, js jetstream.JetStream) (Catalog, error) {
 
 func tableKey(name messages.TableName) string {
 	return "table." + text.Token(name.Database) + "." + text.Token(name.Table)
-}
-
-func partitionKey(id messages.TableID, token string) string {
-	return "partition." + string(id) + "." + token
 }
 
 func (b Bucket) key() string { return b.subject("bucket.", ".") }
@@ -126,8 +121,7 @@ func (c Catalog) Table(ctx context.Context, name messages.TableName) (_ messages
 	if err != nil {
 		return messages.Table{}, 0, err
 	}
-	table, err := decode[messages.Table](tableKey(name), entry)
-	table.Created = table.Created.UTC()
+	table, err := decodeTable(tableKey(name), entry)
 	return table, entry.Revision, err
 }
 
@@ -144,56 +138,42 @@ func Dropped(name messages.TableName) error {
 
 // PutTable writes a definition if it is still at revision.
 func (c Catalog) PutTable(ctx context.Context, table messages.Table, revision uint64) (uint64, error) {
-	return put(ctx, c, tableKey(table.TableName), table, revision)
+	version := formatVersion
+	if len(table.Columns) > 0 {
+		version = columnsVersion
+	}
+	data, err := codec.Seal(version, table)
+	if err != nil {
+		return 0, err
+	}
+	return c.kv.Commit(ctx, kv.Update(tableKey(table.TableName), data, revision))
+}
+
+// columnsVersion is the format of the record of a table with columns. A release that does not know
+// columns refuses it, because that release would write rows unchecked and misread the keys.
+const columnsVersion = 2
+
+// decodeTable decodes a table's record in either format.
+func decodeTable(key string, entry kv.Entry) (table messages.Table, err error) {
+	table, err = decode[messages.Table](key, entry)
+	if errors.Is(err, store.CodeUnsupported) {
+		if table, err = codec.Unseal[messages.Table](columnsVersion, entry.Value); err != nil {
+			err = fmt.Errorf("read %s in %s: %w", key, streams.Tables, err)
+		}
+	}
+	table.Created = table.Created.UTC()
+	return table, err
 }
 
 // RemoveTable deletes all keys of a table. The definition goes last, so that a removal
 // that was cut short is taken up again, and leaves a tombstone for the Mirrors.
 func (c Catalog) RemoveTable(ctx context.Context, table messages.Table, revision uint64) error {
-	if err := errors.Join(c.kv.Purge(ctx, partitionKey(table.ID, "*")), c.kv.Purge(ctx, "bucket."+string(table.ID)+".>")); err != nil {
-		return err
+	for _, pattern := range []string{partitionKey(table.ID, "*"), consumerKey(table.ID, "*"), "bucket." + string(table.ID) + ".>"} {
+		if err := c.kv.Purge(ctx, pattern); err != nil {
+			return err
+		}
 	}
 	return c.kv.DeleteForGood(ctx, tableKey(table.TableName), revision)
-}
-
-// AddPartition creates a partition, unless it exists.
-func (c Catalog) AddPartition(ctx context.Context, id messages.TableID, name string) error {
-	_, err := put(ctx, c, partitionKey(id, text.Token(name)), partition{id, name}, 0)
-	if errors.Is(err, kv.ErrConflict) {
-		return nil
-	}
-	return err
-}
-
-// HasPartition reports whether a partition exists.
-func (c Catalog) HasPartition(ctx context.Context, id messages.TableID, name string) (bool, error) {
-	key := partitionKey(id, text.Token(name))
-	entry, err := c.kv.Get(ctx, key)
-	if err == nil && entry.Value == nil {
-		err = c.checkCurrent(ctx, key, entry.Revision)
-	}
-	return entry.Value != nil, err
-}
-
-// Partitions lists a table's partitions, in order.
-func (c Catalog) Partitions(ctx context.Context, id messages.TableID) (names []string, err error) {
-	revision, err := c.kv.Since(ctx, partitionKey(id, "*"), 0, func(key string, entry kv.Entry) error {
-		p, err := decode[partition](key, entry)
-		names = append(names, p.Name)
-		return err
-	})
-	if err == nil {
-		err = c.checkCurrent(ctx, partitionKey(id, "*"), revision)
-	}
-	slices.Sort(names)
-	return names, err
-}
-
-// checkCurrent fails with kv.ErrConflict if a key that matches pattern is newer than revision. A
-// deposed NATS leader could otherwise hide a partition, and with it acknowledged writes.
-func (c Catalog) checkCurrent(ctx context.Context, pattern string, revision uint64) error {
-	_, err := c.kv.Commit(ctx, kv.Write{Key: "proof", Value: []byte{formatVersion}, If: &kv.Check{Key: pattern, Revision: revision}})
-	return err
 }
 
 // PutStores says which values of Snapshot.Store an executor can read.

@@ -47,15 +47,16 @@ func TestAStaleReadHidesNoPartition(t *testing.T) {
 		natstest.Eventually(t, "the streams", func() bool { return streams.Apply(ctx, js, streams.Options{}) == nil })
 		current, errCurrent := catalog.OpenCatalog(ctx, js)
 		stale, errStale := catalog.OpenCatalog(ctx, deposed{js})
-		testutil.Must(t, errors.Join(errCurrent, errStale, current.AddPartition(ctx, "T", ""), current.AddPartition(ctx, "T", "new")))
-		if exists, err := stale.HasPartition(ctx, "T", "new"); !errors.Is(err, kv.ErrConflict) {
-			t.Errorf("got %v, %v; want a conflict", exists, err)
+		testutil.Must(t, errors.Join(errCurrent, errStale,
+			current.PutPartition(ctx, catalog.Partition{Table: "T"}), current.PutPartition(ctx, catalog.Partition{Table: "T", Name: "new"})))
+		if p, err := stale.Partition(ctx, "T", "new"); !errors.Is(err, kv.ErrConflict) {
+			t.Errorf("got %v, %v; want a conflict", p, err)
 		}
 		if names, err := stale.Partitions(ctx, "T"); !errors.Is(err, kv.ErrConflict) {
 			t.Errorf("got %q, %v; want a conflict", names, err)
 		}
-		if exists, err := current.HasPartition(ctx, "T", "other"); exists || err != nil {
-			t.Errorf("got %v, %v; want no such partition", exists, err)
+		if p, err := current.Partition(ctx, "T", "other"); p.Exists() || err != nil {
+			t.Errorf("got %v, %v; want no such partition", p, err)
 		}
 		if names, err := current.Partitions(ctx, "T"); err != nil || !slices.Equal(names, []string{"", "new"}) {
 			t.Errorf("got %q, %v; want the unnamed partition and new", names, err)

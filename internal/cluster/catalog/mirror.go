@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -21,14 +22,23 @@ type Mirror struct {
 
 	catalog    Catalog
 	ids        map[string]messages.TableID // by key
-	partitions map[messages.TableID][]string
+	partitions map[messages.TableID]*partitionSet
+	consumers  map[messages.TableID]map[string]Consumer
+}
+
+// partitionSet is the partitions of one table.
+type partitionSet struct {
+	// existing are the names of those that exist, in order.
+	existing []string
+	records  map[string]Partition
 }
 
 // NewMirror makes an empty copy.
 func NewMirror(c Catalog) *Mirror {
 	return &Mirror{
 		Tables: map[messages.TableID]messages.Table{}, Heads: map[Bucket]Head{}, Stores: Stores{},
-		catalog: c, ids: map[string]messages.TableID{}, partitions: map[messages.TableID][]string{},
+		catalog: c, ids: map[string]messages.TableID{},
+		partitions: map[messages.TableID]*partitionSet{}, consumers: map[messages.TableID]map[string]Consumer{},
 	}
 }
 
@@ -52,30 +62,26 @@ func (m *Mirror) Refresh(ctx context.Context) (err error) {
 func (m *Mirror) apply(key string, entry kv.Entry) error {
 	switch kind, _, _ := strings.Cut(key, "."); kind {
 	case "table":
-		table, err := decode[messages.Table](key, entry)
+		table, err := decodeTable(key, entry)
 		if err != nil {
 			return err
 		}
 		if old := m.ids[key]; old != table.ID {
 			delete(m.Tables, old)
 			delete(m.partitions, old)
+			delete(m.consumers, old)
 			maps.DeleteFunc(m.Heads, func(b Bucket, _ Head) bool { return b.Table == old })
 		}
 		m.ids[key] = table.ID
-		table.Created = table.Created.UTC()
 		if table.ID != "" {
 			m.Tables[table.ID] = table
 		} else {
 			delete(m.ids, key)
 		}
 	case "partition":
-		p, err := decode[partition](key, entry)
-		if err != nil {
-			return err
-		}
-		if at, known := slices.BinarySearch(m.partitions[p.Table], p.Name); !known {
-			m.partitions[p.Table] = slices.Insert(m.partitions[p.Table], at, p.Name)
-		}
+		return m.applyPartition(key, entry)
+	case "consumer":
+		return m.applyConsumer(key, entry)
 	case "host":
 		h, err := decode[hostRecord](key, entry)
 		if err != nil {
@@ -99,20 +105,87 @@ func (m *Mirror) Named(name messages.TableName) (messages.Table, bool) {
 	return table, ok
 }
 
-// HasPartition reports whether a table has that partition.
-func (m *Mirror) HasPartition(id messages.TableID, name string) bool {
-	_, has := slices.BinarySearch(m.partitions[id], name)
-	return has
+// applyPartition updates the copy with a partition's record.
+func (m *Mirror) applyPartition(key string, entry kv.Entry) error {
+	p, err := decode[Partition](key, entry)
+	if err != nil {
+		return err
+	}
+	p.Revision = entry.Revision
+	if m.partitions[p.Table] == nil {
+		m.partitions[p.Table] = &partitionSet{records: map[string]Partition{}}
+	}
+	set := m.partitions[p.Table]
+	set.records[p.Name] = p
+	switch at, listed := slices.BinarySearch(set.existing, p.Name); {
+	case p.Exists() && !listed:
+		set.existing = slices.Insert(set.existing, at, p.Name)
+	case !p.Exists() && listed:
+		set.existing = slices.Delete(set.existing, at, at+1)
+	}
+	return nil
 }
 
-// BucketCount is the number of buckets in all of a table's partitions.
+// applyConsumer updates the copy with a consumer's record, or with its deletion.
+func (m *Mirror) applyConsumer(key string, entry kv.Entry) error {
+	table, token, _ := strings.Cut(strings.TrimPrefix(key, "consumer."), ".")
+	id := messages.TableID(table)
+	consumer, err := decode[Consumer](key, entry)
+	switch {
+	case err != nil:
+		return err
+	case entry.Value == nil:
+		delete(m.consumers[id], token)
+	case m.consumers[id] == nil:
+		m.consumers[id] = map[string]Consumer{token: consumer}
+	default:
+		m.consumers[id][token] = consumer
+	}
+	return nil
+}
+
+func (m *Mirror) partitionsOf(id messages.TableID) *partitionSet {
+	return cmp.Or(m.partitions[id], &partitionSet{})
+}
+
+// Partition returns a partition's record, which has no revision if there is none.
+func (m *Mirror) Partition(id messages.TableID, name string) Partition {
+	p := m.partitionsOf(id).records[name]
+	p.Table = id
+	p.Name = name
+	return p
+}
+
+// Cleared lists the partitions of a table that are being dropped, and whose buckets are all empty.
+func (m *Mirror) Cleared(table messages.Table) (cleared []Partition) {
+	for _, p := range m.partitionsOf(table.ID).records {
+		behind := func(b Bucket) bool { return m.Heads[b].Cleared < p.Drops }
+		if p.State == PartitionDropping && !slices.ContainsFunc(Buckets(table, p.Name), behind) {
+			cleared = append(cleared, p)
+		}
+	}
+	return cleared
+}
+
+// Consumers lists a table's consumers, in the order of their names.
+func (m *Mirror) Consumers(id messages.TableID) []Consumer {
+	return slices.SortedFunc(maps.Values(m.consumers[id]), func(a, b Consumer) int { return cmp.Compare(a.Name, b.Name) })
+}
+
+// BucketCount is the number of buckets in the partitions of a table that exist.
 func (m *Mirror) BucketCount(table messages.Table) int {
-	return len(m.partitions[table.ID]) * table.Buckets
+	return len(m.partitionsOf(table.ID).existing) * table.Buckets
 }
 
-// HeadsOf lists the heads of all of a table's buckets, in order, those never led included.
+// HeadsOf lists the heads of a table's buckets, in order, those never led included. Those of dropped
+// partitions are listed only while the table is being dropped, when their last files must go.
 func (m *Mirror) HeadsOf(table messages.Table) []Head {
-	buckets := Buckets(table, m.partitions[table.ID]...)
+	set := m.partitionsOf(table.ID)
+	names := set.existing
+	if table.State == messages.TableDropping {
+		names = slices.Sorted(maps.Keys(set.records))
+	}
+	buckets := Buckets(table, names...)
 	heads := make([]Head, len(buckets))
 	for i, b := range buckets {
 		heads[i] = m.Heads[b]

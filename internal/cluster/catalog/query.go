@@ -12,7 +12,8 @@ type Verb string
 const (
 	Get    Verb = "get"
 	Scan   Verb = "scan"
-	Base   Verb = "base" // a scan of where the changelog starts
+	Range  Verb = "range" // a scan within bounds, which an older leader refuses instead of ignoring them
+	Base   Verb = "base"  // a scan of where the changelog starts
 	Commit Verb = "commit"
 )
 
@@ -25,6 +26,9 @@ type Query struct {
 	Verb Verb `json:"verb"`
 	// Key is the one to get, or the one after which a page starts.
 	Key []byte `json:"key,omitempty"`
+	// Lower is the lowest key of a range, and Upper the key before which it ends.
+	Lower []byte `json:"lower,omitempty"`
+	Upper []byte `json:"upper,omitempty"`
 	// Room and Limit bound a page's bytes and, unless 0, its rows.
 	Room  int `json:"room,omitempty"`
 	Limit int `json:"limit,omitempty"`
@@ -63,4 +67,7 @@ const (
 	FirstHeader = "Tamp-First"
 	// LastHeader is set on the message that its batch's cursor follows.
 	LastHeader = "Tamp-Last"
+	// PreviousHeader is set on the first message of a batch. It is the sequence of the bucket's
+	// previous cursor, which shows a reader whether a gap in the stream held rows of this bucket.
+	PreviousHeader = "Tamp-Previous"
 )

@@ -93,7 +93,7 @@ func FuzzBatch(f *testing.F) {
 func codecOf(t testing.TB, options map[string]string) catalog.Codec {
 	t.Helper()
 	parsed := testutil.Value(tableopts.ParseHosted(options))(t)
-	return catalog.NewCodec(&parsed.Options)
+	return catalog.NewCodec(&parsed.Options, nil)
 }
 
 // wantBack allows the text to have lost only its spaces.

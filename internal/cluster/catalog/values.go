@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"slices"
 	"strconv"
@@ -11,7 +12,9 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
+	"github.com/tamp/tamp/internal/cluster/schema"
 	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -24,14 +27,15 @@ import (
 // member of the object, as binary under the member's name.
 type Codec struct {
 	options *tableopts.Options
+	schema  *schema.Schema
 	// typed are the fields that the tree compares.
 	typed    []string
 	document bool
 }
 
 // NewCodec makes the codec of a table.
-func NewCodec(o *tableopts.Options) Codec {
-	c := Codec{options: o, typed: slices.Clone(o.SequenceFields)}
+func NewCodec(o *tableopts.Options, columns *schema.Schema) Codec {
+	c := Codec{options: o, schema: columns, typed: slices.Clone(o.SequenceFields)}
 	if o.TimeField != "" {
 		c.typed = append(c.typed, o.TimeField)
 	}
@@ -58,17 +62,57 @@ func CheckSize(r row.Row, room int) error {
 	return nil
 }
 
-// ToTree checks a row, and gives it as the tree takes it.
-func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
+// ToLog converts a user's row to the table's columns, and checks that the tree will take it.
+func (c Codec) ToLog(given messages.Row, room int) (row.Row, error) {
+	if c.schema != nil {
+		if err := checkJSON(given.Kind, given.Value); err != nil {
+			return row.Row{}, err
+		}
+	}
+	r, err := c.schema.Convert(given)
+	if err == nil {
+		err = CheckSize(r, room)
+	}
+	if err == nil {
+		_, err = c.ToTree(r)
+	}
+	return r, err
+}
+
+var errNotUTF8 = store.Errorf(store.CodeInvalid, "the row is not UTF-8; encode binary data as text, such as base64")
+
+// checkJSON refuses a value that is not JSON, or is missing from a row that needs one.
+func checkJSON(kind row.Kind, value []byte) error {
 	switch {
-	case !utf8.Valid(r.Key) || !utf8.Valid(r.Value):
-		return r, store.Errorf(store.CodeInvalid, "the row is not UTF-8; encode binary data as text, such as base64")
-	case len(r.Value) == 0 && !r.Kind.Retracts():
-		return r, store.Errorf(store.CodeInvalid, "the row has no value; give one, or the kind -D to delete its key")
-	case tooDeep(r.Value): // This comes first, because the next check recurses.
-		return r, store.Errorf(store.CodeInvalid, "the value has more than %d levels; flatten it", maxDepth)
-	case len(r.Value) > 0 && !gjson.ValidBytes(r.Value): // several times as fast as json.Valid
-		return r, store.Errorf(store.CodeInvalid, "the value is not JSON")
+	case !utf8.Valid(value):
+		return errNotUTF8
+	case len(value) == 0 && !kind.Retracts():
+		return store.Errorf(store.CodeInvalid, "the row has no value; give one, or the kind -D to delete its key")
+	case tooDeep(value): // This comes first, because the next check recurses.
+		return store.Errorf(store.CodeInvalid, "the value has more than %d levels; flatten it", maxDepth)
+	case len(value) > 0 && !gjson.ValidBytes(value): // several times as fast as json.Valid
+		return store.Errorf(store.CodeInvalid, "the value is not JSON")
+	}
+	return nil
+}
+
+// checkKey refuses a stored key that has no text.
+func (c Codec) checkKey(key []byte) error {
+	if c.schema != nil {
+		_, err := c.schema.KeyText(key)
+		return err
+	}
+	if !utf8.Valid(key) {
+		return errNotUTF8
+	}
+	return nil
+}
+
+// ToTree checks a row of the log, and gives it as the tree takes it. It does not check the value
+// against the columns, because the writer may know a column that has only just been added.
+func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
+	if err := cmp.Or(c.checkKey(r.Key), checkJSON(r.Kind, r.Value)); err != nil {
+		return r, err
 	}
 	if c.document && r.Kind.Retracts() && string(r.Value) == "null" {
 		r.Value = nil

@@ -15,7 +15,7 @@ func FuzzValue(f *testing.F) {
 	for _, value := range []string{`{"a":[1,-0.5e+3,true,null,"\u00e9\n"]}`, "01", "1.", "-", `"\x"`, "\"\t\"", "[1,]", "{} x", " ", "1\x00", "NaN", "\ufeff1"} {
 		f.Add([]byte(value))
 	}
-	codec := NewCodec(&tableopts.Options{})
+	codec := NewCodec(&tableopts.Options{}, nil)
 	f.Fuzz(func(t *testing.T, value []byte) {
 		_, err := codec.ToTree(row.Row{Key: []byte("k"), Value: value})
 		if want := json.Valid(value) && utf8.Valid(value) && !tooDeep(value); want != (err == nil) {

@@ -41,7 +41,7 @@ func checkFields(doc []byte) error {
 		case '"':
 			quoted := doc[i : closingQuote(doc, i)+1]
 			i += len(quoted) - 1
-			if hasHalfPair(quoted) {
+			if HasHalfPair(quoted) {
 				return fmt.Errorf("%.80s has half a surrogate pair, which is not text", quoted)
 			}
 			if !bytes.HasPrefix(bytes.TrimLeft(doc[i+1:], " \t\r\n"), []byte(":")) {
@@ -97,8 +97,8 @@ func unquote(quoted []byte) []byte {
 	return []byte(text)
 }
 
-// hasHalfPair reports whether a valid JSON string escapes a surrogate without its partner.
-func hasHalfPair(quoted []byte) bool {
+// HasHalfPair reports whether a valid JSON string escapes a surrogate without its partner.
+func HasHalfPair(quoted []byte) bool {
 	const escape = len(`\u0000`)
 	unitAt := func(i int) rune {
 		if !bytes.HasPrefix(quoted[i:], []byte(`\u`)) {

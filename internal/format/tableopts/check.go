@@ -57,10 +57,23 @@ func (o *Options) CheckChange(old *Options) error {
 		{"num-levels (by default, one more than the compaction trigger)", o.Producer == FullCompaction && o.Levels != old.Levels},
 	} {
 		if option.changed {
-			return invalid("option %s cannot change once a table exists; give its old value, or copy the rows to a new table", option.name)
+			return cannotChange(option.name)
 		}
 	}
 	return nil
+}
+
+func cannotChange(option string) error {
+	return invalid("option %s cannot change once a table exists; give its old value, or copy the rows to a new table", option)
+}
+
+// NamedFields lists the fields that the options name.
+func (o *Options) NamedFields() []string {
+	names := slices.Concat(o.SequenceFields, o.RowDeduplicateIgnores)
+	if o.TimeField != "" {
+		names = append(names, o.TimeField)
+	}
+	return names
 }
 
 // needsFields reports whether an option names a field, so that values must be documents.
@@ -71,6 +84,17 @@ func (o *Options) needsFields() bool {
 // Ignores is true of the kinds that are discarded on input.
 func (o *Options) Ignores(kind row.Kind) bool {
 	return o.IgnoreDelete && kind.Retracts() || o.IgnoreUpdateBefore && kind == row.UpdateBefore
+}
+
+// CheckDeleteByKey returns an error if a -D row that has only a key would not remove that key.
+func (o *Options) CheckDeleteByKey() error {
+	switch {
+	case o.IgnoreDelete:
+		return invalid("the table has the option ignore-delete, so a delete would do nothing")
+	case o.SequenceFields != nil:
+		return invalid("the table orders its rows by the sequence.field %q, which a key alone lacks; write a -D row that has it", o.SequenceFields[0])
+	}
+	return nil
 }
 
 // Check returns an error if a table with these options cannot take r.

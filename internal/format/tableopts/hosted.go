@@ -60,3 +60,36 @@ func ParseHosted(given map[string]string) (h Hosted, err error) {
 	}
 	return h, nil
 }
+
+// CheckChange refuses new options under which the rows of a hosted table would read differently.
+func (h *Hosted) CheckChange(old *Hosted) error {
+	if err := h.Options.CheckChange(&old.Options); err != nil {
+		return err
+	}
+	// A hosted table stores its values in another form while any option names a field.
+	if h.needsFields() != old.needsFields() {
+		return cannotChange("changelog-producer.row-deduplicate-ignore-fields")
+	}
+	return nil
+}
+
+// Overlay returns options with changes applied, and with all names in lower case. An empty value
+// among the changes removes its option.
+func Overlay(options, changes map[string]string) (map[string]string, error) {
+	result := map[string]string{}
+	for name, value := range options {
+		result[strings.ToLower(strings.TrimSpace(name))] = value
+	}
+	for name, value := range changes {
+		name = strings.ToLower(strings.TrimSpace(name))
+		if strings.TrimSpace(value) != "" {
+			result[name] = value
+			continue
+		}
+		if _, set := result[name]; !set {
+			return nil, invalid("the table does not set the option %.80q, so it cannot be removed", name)
+		}
+		delete(result, name)
+	}
+	return result, nil
+}

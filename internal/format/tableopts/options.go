@@ -163,6 +163,9 @@ func Resolve(given map[string]string) (Options, error) {
 // feature for an option of Paimon's that tamp lacks, and otherwise suggests the nearest
 // known name.
 func unknownOption(name string, known []string) error {
+	if err := spelledDifferently(name); err != nil {
+		return err
+	}
 	for prefix, feature := range map[string]string{
 		"partial-update.": "the partial-update engine", "aggregation.": "the aggregation engine",
 		"fields.": "the partial-update and aggregation engines", "compaction.offpeak": "off-peak hours",

@@ -37,10 +37,14 @@ func (t *Tree) Committed() (*Commit, error) {
 func (c *Commit) Base(ctx context.Context, lower []byte) iter.Seq2[row.Row, error] {
 	return rows(func(yield func(row.Row) error) error {
 		return c.with(func(held *version) error {
-			level := map[tableopts.Producer]int{tableopts.FullCompaction: held.Top, tableopts.Lookup: 1}[c.options.Producer]
-			return c.scan(ctx, held, level, lower, nil, yield)
+			return c.scan(ctx, held, held.baseLevel(c.options), lower, nil, yield)
 		})
 	})
+}
+
+// baseLevel is the first of the levels whose rows the changelog has reported.
+func (v *version) baseLevel(o *tableopts.Options) int {
+	return map[tableopts.Producer]int{tableopts.FullCompaction: v.Top, tableopts.Lookup: 1}[o.Producer]
 }
 
 // Change is one row of the changelog.

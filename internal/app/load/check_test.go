@@ -1,4 +1,4 @@
-package jsonl
+package load
 
 import (
 	"fmt"

@@ -1,5 +1,5 @@
-// Package jsonl reads a table's rows from JSON Lines, as people and programs save them.
-package jsonl
+// Package load reads a table's rows from JSON Lines, as people and programs save them.
+package load
 
 import (
 	"bufio"

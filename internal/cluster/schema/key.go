@@ -1,0 +1,234 @@
+package schema
+
+import (
+	"bytes"
+	"encoding/binary"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/tamp/tamp/internal/format/scalar"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// An encoded key is its parts one after the other, in the form that docs/reference/formats.md
+// gives. Stored rows depend on that form, so it never changes.
+const (
+	signBit = 1 << 63
+	// maxKeyDigits keeps the text of a key within the room that a message has for it.
+	maxKeyDigits = 100
+
+	// A number starts with one of these bytes.
+	negative, zero, positive = 0, 1, 2
+)
+
+// textEnd follows text that is not the key's last part. Text is UTF-8, whose bytes are below
+// 0xff, so adding one to each of them leaves zero free to sort before all text.
+const textEnd = 0
+
+// EncodeKey returns the stored form of a key's text.
+func (s *Schema) EncodeKey(key string) ([]byte, error) {
+	if s == nil {
+		return []byte(key), nil
+	}
+	parts, err := s.wholeKey(key)
+	if err != nil {
+		return nil, err
+	}
+	return s.encode(parts)
+}
+
+// wholeKey returns the converted JSON of all parts of a key's text.
+func (s *Schema) wholeKey(key string) ([]string, error) {
+	parts, err := s.split(key)
+	if err == nil && len(parts) < len(s.key) {
+		return nil, s.wrongParts(key, len(parts))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s.convertParts(parts)
+}
+
+// split returns the parts of a key's text, which may be fewer than the key has.
+func (s *Schema) split(key string) ([]string, error) {
+	if !utf8.ValidString(key) {
+		return nil, invalid("the key is not UTF-8")
+	}
+	if len(s.key) == 1 {
+		return []string{key}, nil
+	}
+	parts, err := splitKey(key)
+	if err != nil {
+		return nil, invalid("%.80q is not a key: %w", key, err)
+	}
+	if len(parts) > len(s.key) {
+		return nil, s.wrongParts(key, len(parts))
+	}
+	return parts, nil
+}
+
+func (s *Schema) wrongParts(key string, count int) error {
+	var names []string
+	for _, index := range s.key {
+		names = append(names, s.columns[index].Name)
+	}
+	return invalid("the table's key has %d parts, and %.80q has %d; write it as %s", len(s.key), key, count, strings.Join(names, ","))
+}
+
+// convertParts converts the first parts of a key to the JSON of their columns.
+func (s *Schema) convertParts(parts []string) (cells []string, err error) {
+	cells = make([]string, len(parts))
+	for i, part := range parts {
+		if cells[i], err = convert(s.columns[s.key[i]], gjson.Result{Type: gjson.String, Str: part, Raw: Quote(part)}); err != nil {
+			return nil, err
+		}
+	}
+	return cells, nil
+}
+
+// encode returns the stored form of a key's first parts.
+func (s *Schema) encode(cells []string) (key []byte, err error) {
+	for i, cell := range cells {
+		if key, err = s.appendPart(key, i, cell); err != nil {
+			return nil, err
+		}
+	}
+	return key, nil
+}
+
+// appendPart appends the key's part number i. The cell has been converted, so it parses.
+func (s *Schema) appendPart(key []byte, i int, cell string) ([]byte, error) {
+	switch column := s.columns[s.key[i]]; column.Type {
+	case messages.IntColumn:
+		whole, err := strconv.ParseInt(cell, 10, 64)
+		return binary.BigEndian.AppendUint64(key, uint64(whole)^signBit), err
+	case messages.NumberColumn:
+		return appendNumber(key, column, cell)
+	case messages.BoolColumn:
+		return append(key, cell[0]), nil
+	case messages.TimestampColumn:
+		at, err := time.Parse(time.RFC3339, cell[1:len(cell)-1])
+		return binary.BigEndian.AppendUint32(binary.BigEndian.AppendUint64(key, uint64(at.Unix())^signBit), uint32(at.Nanosecond())), err
+	default:
+		if i == len(s.key)-1 {
+			return append(key, gjson.Parse(cell).Str...), nil
+		}
+		for _, b := range []byte(gjson.Parse(cell).Str) {
+			key = append(key, b+1)
+		}
+		return append(key, textEnd), nil
+	}
+}
+
+// appendNumber appends a number's sign, the place of its decimal point, its digits and a zero
+// byte. All but the sign is inverted for a negative number, so that the larger sorts first.
+func appendNumber(key []byte, column messages.Column, cell string) ([]byte, error) {
+	number, err := scalar.ParseNumber(cell)
+	if err != nil {
+		return nil, err
+	}
+	if number.IsZero() {
+		return append(key, zero), nil
+	}
+	number.Reduce(number)
+	if whole, fraction := scalar.Digits(number); whole+fraction > maxKeyDigits {
+		return nil, invalid("column %q is in the key, where a number has at most %d digits", column.Name, maxKeyDigits)
+	}
+	digits := number.Coeff.String()
+	body := append(append([]byte{byte(128 + len(digits) + int(number.Exponent))}, digits...), 0)
+	if number.Negative {
+		return append(append(key, negative), inverted(body)...), nil
+	}
+	return append(append(key, positive), body...), nil
+}
+
+func inverted(data []byte) []byte {
+	result := make([]byte, len(data))
+	for i, b := range data {
+		result[i] = ^b
+	}
+	return result
+}
+
+var errBadKey = store.Errorf(store.CodeInvalid, "the key is not of the table's key columns; write through tamp.api.table.write")
+
+// KeyText is the reverse of EncodeKey.
+func (s *Schema) KeyText(key []byte) (string, error) {
+	if s == nil {
+		return string(key), nil
+	}
+	parts := make([]string, len(s.key))
+	for i := range parts {
+		var size int
+		parts[i], size = s.decodePart(key, i)
+		if size < 0 || !utf8.ValidString(parts[i]) {
+			return "", errBadKey
+		}
+		key = key[size:]
+	}
+	if len(key) > 0 {
+		return "", errBadKey
+	}
+	return JoinKey(parts), nil
+}
+
+// decodePart returns the text of part number i, with which key starts, and its encoded size.
+// That is negative if key does not start with such a part.
+func (s *Schema) decodePart(key []byte, i int) (part string, size int) {
+	switch kind := s.columns[s.key[i]].Type; {
+	case kind == messages.IntColumn && len(key) >= 8:
+		return strconv.FormatInt(int64(binary.BigEndian.Uint64(key)^signBit), 10), 8
+	case kind == messages.NumberColumn && len(key) >= 1:
+		return decodeNumber(key)
+	case kind == messages.BoolColumn && len(key) >= 1 && (key[0] == 't' || key[0] == 'f'):
+		return strconv.FormatBool(key[0] == 't'), 1
+	case kind == messages.TimestampColumn && len(key) >= 12:
+		at := time.Unix(int64(binary.BigEndian.Uint64(key)^signBit), int64(binary.BigEndian.Uint32(key[8:])))
+		return at.UTC().Format(time.RFC3339Nano), 12
+	case kind == messages.TextColumn && i == len(s.key)-1:
+		return string(key), len(key)
+	case kind == messages.TextColumn && bytes.IndexByte(key, textEnd) >= 0:
+		shifted := bytes.Clone(key[:bytes.IndexByte(key, textEnd)])
+		for at := range shifted {
+			shifted[at]--
+		}
+		return string(shifted), len(shifted) + 1
+	}
+	return "", -1
+}
+
+// decodeNumber is the reverse of appendNumber.
+func decodeNumber(key []byte) (part string, size int) {
+	sign := ""
+	body := key[1:]
+	switch key[0] {
+	case zero:
+		return "0", 1
+	case negative:
+		sign = "-"
+		body = inverted(body)
+	}
+	end := bytes.IndexByte(body, 0)
+	if key[0] > positive || end < 2 {
+		return "", -1
+	}
+	number, err := scalar.ParseNumber(sign + "0." + string(body[1:end]) + "e" + strconv.Itoa(int(body[0])-128))
+	if err != nil {
+		return "", -1
+	}
+	return number.Text('f'), end + 2
+}
+
+// KeyColumns returns the JSON object of the columns in a key's text.
+func (s *Schema) KeyColumns(key string) ([]byte, error) {
+	cells := make([]string, len(s.columns))
+	if _, err := s.settleKey(key, cells); err != nil {
+		return nil, err
+	}
+	return s.object(cells, 0), nil
+}

@@ -1,0 +1,88 @@
+package scalar
+
+import (
+	"errors"
+	"math/big"
+	"time"
+
+	"github.com/cockroachdb/apd/v3"
+)
+
+// TimeUnit is what a number counts since 1970.
+type TimeUnit string
+
+// The units. The zero TimeUnit is unknown. Date is no count, but a day written as 20261225.
+const (
+	Days         TimeUnit = "days"
+	Seconds      TimeUnit = "s"
+	Milliseconds TimeUnit = "ms"
+	Microseconds TimeUnit = "us"
+	Nanoseconds  TimeUnit = "ns"
+	Date         TimeUnit = "yyyymmdd"
+)
+
+// TimeUnits lists the units.
+var TimeUnits = []TimeUnit{Days, Seconds, Milliseconds, Microseconds, Nanoseconds, Date}
+
+var unitLengths = map[TimeUnit]time.Duration{
+	Days: 24 * time.Hour, Seconds: time.Second, Milliseconds: time.Millisecond, Microseconds: time.Microsecond, Nanoseconds: time.Nanosecond,
+}
+
+// A number tells its own unit if it is a time between these two years in that unit. No number
+// is such a time in two units. Days are never assumed, because spreadsheets count them from 1900.
+const firstLikelyYear, lastLikelyYear = 1980, 2200
+
+var errTimeRange = errors.New("it is not a time in the years 0 to 9999")
+
+// ParseEpoch reads a number as a time. If unit is unknown, the number's size must show it.
+func ParseEpoch(text string, unit TimeUnit) (time.Time, error) {
+	number, err := ParseNumber(text)
+	if err != nil {
+		return time.Time{}, err
+	}
+	if unit != "" {
+		return timeOf(number, unit)
+	}
+	for _, unit := range [...]TimeUnit{Seconds, Milliseconds, Microseconds, Nanoseconds, Date} {
+		if at, err := timeOf(number, unit); err == nil && at.Year() >= firstLikelyYear && at.Year() <= lastLikelyYear {
+			return at, nil
+		}
+	}
+	return time.Time{}, &AmbiguousError{"it could count days, seconds or smaller units since 1970", SettingTimeUnit}
+}
+
+// timeOf returns the time that a number stands for in a unit.
+func timeOf(number *apd.Decimal, unit TimeUnit) (time.Time, error) {
+	if unit == Date {
+		at, err := time.Parse("20060102", number.Text('f'))
+		if err != nil {
+			return at, errors.New("it is not a date like 20261225")
+		}
+		return at, nil
+	}
+	var product apd.Decimal
+	if _, err := apd.BaseContext.Mul(&product, number, apd.New(int64(unitLengths[unit]), 0)); err != nil {
+		return time.Time{}, errTimeRange
+	}
+	product.Reduce(&product)
+	nanoseconds, whole := new(big.Int).SetString(product.Text('f'), 10)
+	if !whole {
+		return time.Time{}, errFinerThanNanosecond
+	}
+	seconds, rest := new(big.Int).QuoRem(nanoseconds, big.NewInt(1e9), new(big.Int))
+	if seconds.BitLen() > 40 {
+		return time.Time{}, errTimeRange
+	}
+	return checkYear(time.Unix(seconds.Int64(), rest.Int64()))
+}
+
+var errFinerThanNanosecond = errors.New("it has digits below the nanosecond, which would be lost")
+
+// checkYear returns a time in UTC, or an error if RFC 3339 cannot write it.
+func checkYear(at time.Time) (time.Time, error) {
+	at = at.UTC()
+	if at.Year() < 0 || at.Year() > 9999 {
+		return at, errTimeRange
+	}
+	return at, nil
+}
