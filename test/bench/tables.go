@@ -28,6 +28,7 @@ import (
 func tableBenchmarks() []benchmark {
 	return []benchmark{
 		{"tables/write", tableWrite},
+		{"tables/load", tableLoad},
 		{"tables/read", tableRead},
 		{"tables/failover", tableFailover},
 		{"tables/snapshot", tableSnapshot},

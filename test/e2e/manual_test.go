@@ -34,23 +34,9 @@ var (
 // shell, and compares their output with the page, apart from the figures.
 func TestTutorialPrintsWhatItShows(t *testing.T) {
 	t.Parallel()
-	page := readRepositoryFile(t, "docs/start/tutorial.md")
-	var script, want strings.Builder
-	for _, block := range consoleBlock.FindAllStringSubmatch(page, -1) {
-		for line := range strings.Lines(block[1]) {
-			if command, isCommand := strings.CutPrefix(line, "$ "); isCommand {
-				script.WriteString(command)
-			} else {
-				want.WriteString(line)
-			}
-		}
-	}
-	if !strings.Contains(script.String(), "tamp compact") {
-		t.Fatalf("found these commands, want one that compacts:\n%s", &script)
-	}
-
+	script, want := commandsOf(t, "docs/start/tutorial.md")
 	var stderr strings.Builder
-	shell := exec.CommandContext(t.Context(), "sh", "-e", "-c", script.String())
+	shell := exec.CommandContext(t.Context(), "sh", "-e", "-c", script)
 	shell.Dir = repositoryRoot
 	shell.Env = slices.Concat(os.Environ(), isolatedEnv(t.TempDir()), []string{"WORK=" + t.TempDir()})
 	shell.Stderr = &stderr
@@ -58,9 +44,27 @@ func TestTutorialPrintsWhatItShows(t *testing.T) {
 	if err != nil {
 		t.Fatalf("the commands ended with %v, want success:\n%s", err, &stderr)
 	}
-	if !slices.Equal(stableWords(string(got)), stableWords(want.String())) {
-		t.Errorf("the commands printed:\n%s\nwant, apart from the figures:\n%s", got, &want)
+	if !slices.Equal(stableWords(string(got)), stableWords(want)) {
+		t.Errorf("the commands printed:\n%s\nwant, apart from the figures:\n%s", got, want)
 	}
+}
+
+// commandsOf returns the commands of a page's console blocks, and the output that they show.
+func commandsOf(t *testing.T, name string) (script, output string) {
+	t.Helper()
+	for _, block := range consoleBlock.FindAllStringSubmatch(readRepositoryFile(t, name), -1) {
+		for line := range strings.Lines(block[1]) {
+			if strings.HasPrefix(line, "$ ") || strings.HasPrefix(line, "> ") {
+				script += line[len("$ "):]
+			} else {
+				output += line
+			}
+		}
+	}
+	if !strings.Contains(script, "tamp ") {
+		t.Fatalf("found these commands in %s, want some of tamp's:\n%s", name, script)
+	}
+	return script, output
 }
 
 // stableWords returns the words of a command's output that are the same in every run.

@@ -37,7 +37,7 @@ func printedRows(p *process) (rows, position string) {
 
 func TestTableCommands(t *testing.T) {
 	t.Parallel()
-	cluster := env{"NATS_URL=" + tamp.start(t, "serve", "all", "--listen=127.0.0.1:0").awaitOutput(`listening on (\S+)`)}
+	cluster := startTables(t)
 	table := func(status int, command string, args ...string) *process {
 		t.Helper()
 		return cluster.run(t, status, append([]string{"table", command, "shop.prices"}, args...)...)

@@ -2,16 +2,13 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
-	"maps"
 	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/tamp/tamp/internal/app/term"
-	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 )
@@ -19,27 +16,28 @@ import (
 func newTableCommand(a *app) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: "table", Short: "Create, write and read hosted tables",
-		Example: `  tamp table create shop.prices --buckets 4 --option changelog-producer=lookup
-  echo '{"key":"tea","value":{"cents":350}}' | tamp table write shop.prices
+		Example: `  tamp table create shop.prices --key item --column item:text --column cents:int --option changelog-producer=lookup
+  tamp table write shop.prices prices.csv
+  tamp table scan shop.prices --format parquet --output prices.parquet
   tamp table changelog shop.prices --follow`,
 	}
 	cmd.AddCommand(
-		newCreateTableCommand(a), newListTablesCommand(a), newDescribeTableCommand(a), newDropTableCommand(a),
-		newWriteCommand(a), newCommitCommand(a), newGetRowCommand(a), newScanCommand(a), newChangelogCommand(a),
+		newCreateTableCommand(a), newListTablesCommand(a), newDescribeTableCommand(a), newAlterTableCommand(a), newDropTableCommand(a),
+		newWriteCommand(a), newDeleteCommand(a), newCommitCommand(a), newGetRowCommand(a), newScanCommand(a), newChangelogCommand(a),
 	)
 	return cmd
 }
 
 // newTableSubcommand returns a command whose first argument is a table. use lists the
-// arguments, of which those in brackets are optional. Requests about a table's definition go
-// on in services/planner/catalog.go.
+// arguments, of which those in brackets are optional, and one with three dots may be repeated.
+// Requests about a table's definition go on in services/planner/catalog.go.
 func newTableSubcommand(a *app, use, short string, run func(context.Context, *client.Client, messages.TableName, []string) error) *cobra.Command {
 	var name messages.TableName
 	wanted := strings.Fields(use)[1:]
 	cmd := &cobra.Command{
 		Use: use, Short: short, ValidArgsFunction: cobra.NoFileCompletions,
 		Args: func(cmd *cobra.Command, args []string) error {
-			if len(args) > len(wanted) || len(args) < len(wanted)-strings.Count(use, "[") {
+			if len(args) > len(wanted) && !strings.Contains(use, "...") || len(args) < len(wanted)-strings.Count(use, "[") {
 				return fmt.Errorf("`%s` needs %s, and got %s", cmd.CommandPath(), strings.Join(wanted, " "), term.Count(len(args), "argument"))
 			}
 			name.Database, name.Table, _ = strings.Cut(args[0], ".")
@@ -53,39 +51,6 @@ func newTableSubcommand(a *app, use, short string, run func(context.Context, *cl
 		}),
 	}
 	connectionFlags(a, cmd)
-	return cmd
-}
-
-func newCreateTableCommand(a *app) *cobra.Command {
-	var req messages.CreateTableRequest
-	cmd := newTableSubcommand(a, "create D.T", "Create a table", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
-		req.TableName = name
-		table, err := c.CreateTable(ctx, req)
-		if err == nil && a.out.JSON {
-			term.PrintJSON(a.out, table)
-		} else if err == nil {
-			a.out.Stdout.Say("Table %s is ready, with %s.", name, term.Count(table.Buckets, "bucket"))
-		}
-		return err
-	})
-	cmd.Flags().IntVar(&req.Buckets, "buckets", 0, "how many buckets each partition has, for good; one for each few GB is a fair start")
-	parsedFlag(cmd.Flags(), &req.Options, "option", "KEY=VALUE", func(text string) (map[string]string, error) {
-		name, value, ok := strings.Cut(text, "=")
-		name = strings.ToLower(strings.TrimSpace(name))
-		if _, twice := req.Options[name]; !ok || twice {
-			return nil, errors.New("give each option once, like changelog-producer=lookup")
-		}
-		options := map[string]string{name: strings.TrimSpace(value)}
-		maps.Copy(options, req.Options)
-		return options, nil
-	}, "an option of docs/reference/table-options.md; may be repeated")
-	cmd.PreRunE = func(*cobra.Command, []string) error {
-		if req.Buckets < 1 || req.Buckets > messages.MaxTableBuckets {
-			return fmt.Errorf("a table needs --buckets N, from 1 to %d", messages.MaxTableBuckets)
-		}
-		_, err := tableopts.ParseHosted(req.Options)
-		return err
-	}
 	return cmd
 }
 
@@ -130,13 +95,34 @@ func newDescribeTableCommand(a *app) *cobra.Command {
 }
 
 func newDropTableCommand(a *app) *cobra.Command {
-	return newTableSubcommand(a, "drop D.T", "Delete a table, its rows and its changelog, for good", func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) error {
-		err := c.DropTable(ctx, name)
-		if err == nil && a.out.JSON {
-			term.PrintJSON(a.out, name)
-		} else if err == nil {
-			a.out.Stdout.Say("Dropped table %s.", name)
+	var dropped messages.ConsumerRequest
+	const short = "Delete a table with its rows and changelog, or one partition or consumer, for good"
+	cmd := newTableSubcommand(a, "drop D.T", short, func(ctx context.Context, c *client.Client, name messages.TableName, _ []string) (err error) {
+		dropped.TableName = name
+		what := fmt.Sprintf("table %s", name)
+		switch {
+		case dropped.Consumer != "":
+			what = fmt.Sprintf("consumer %q of %s", dropped.Consumer, what)
+			err = c.DropConsumer(ctx, name, dropped.Consumer)
+		case dropped.Partition.Partition != "":
+			what = fmt.Sprintf("partition %q of %s", dropped.Partition.Partition, what)
+			err = c.DropPartition(ctx, dropped.Partition)
+		default:
+			err = c.DropTable(ctx, name)
+		}
+		switch {
+		case err != nil:
+		case !a.out.JSON:
+			a.out.Stdout.Say("Dropped %s.", what)
+		case dropped.Consumer != "":
+			term.PrintJSON(a.out, dropped)
+		default:
+			term.PrintJSON(a.out, dropped.Partition)
 		}
 		return err
 	})
+	nameFlag(cmd.Flags(), &dropped.Partition.Partition, "partition", "NAME", "delete only this partition's rows")
+	nameFlag(cmd.Flags(), &dropped.Consumer, "consumer", "NAME", "delete only this consumer of the changelog")
+	cmd.PreRunE = func(*cobra.Command, []string) error { return notBoth(cmd, "partition", "consumer") }
+	return cmd
 }

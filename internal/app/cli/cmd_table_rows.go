@@ -5,9 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/spf13/cobra"
 
+	"github.com/tamp/tamp/internal/app/export"
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
@@ -57,39 +59,60 @@ func newCommitCommand(a *app) *cobra.Command {
 	return cmd
 }
 
+const keyPartition = "the keys' partition (default the unnamed one)"
+
 func newGetRowCommand(a *app) *cobra.Command {
-	return newRowsCommand(a, "get D.T KEY", "Print one row", "the key's partition (default the unnamed one)",
-		func(ctx context.Context, t *client.Table, partition string, args []string) error {
-			value, found, err := t.Get(ctx, partition, args[0])
-			if err == nil && !found {
-				err = store.Errorf(store.CodeNotFound, "%s has no key %.200q", messages.Scope{
-					Database: t.Definition().Database, Table: t.Definition().Table, Partition: partition,
-				}, args[0])
+	return newRowsCommand(a, "get D.T KEY...", "Print the rows of some keys", keyPartition,
+		func(ctx context.Context, t *client.Table, partition string, keys []string) error {
+			var missing []string
+			found := func(yield func(messages.Row, error) bool) {
+				for r, err := range t.GetRows(ctx, partition, keys...) {
+					if err == nil && r.Value == nil {
+						missing = append(missing, fmt.Sprintf("%.200q", r.Key))
+					} else if !yield(r, err) {
+						return
+					}
+				}
 			}
-			return a.out.Rows(false, func(yield func(messages.Row, error) bool) {
-				yield(messages.Row{Key: args[0], Value: value, Partition: partition}, err)
-			})
+			table := t.Definition()
+			if _, err := export.Write(a.out.Records(), table, found, export.Options{Format: export.Rows}); err != nil || missing == nil {
+				return err
+			}
+			scope := messages.Scope{Database: table.Database, Table: table.Table, Partition: partition}
+			if len(missing) > mostKeysNamed {
+				missing = append(missing[:mostKeysNamed], fmt.Sprintf("and %d more", len(missing)-mostKeysNamed))
+			}
+			return store.Errorf(store.CodeNotFound, "%s has no key %s", scope, strings.Join(missing, ", "))
 		})
 }
 
-func newScanCommand(a *app) *cobra.Command {
-	var unnamed bool
-	cmd := newRowsCommand(a, "scan D.T", "Print all rows, by partition and key", onlyPartition,
-		func(ctx context.Context, t *client.Table, partition string, _ []string) error {
-			return a.out.Rows(false, t.Scan(ctx, client.ScanOptions{Partition: partition, Unnamed: unnamed}))
+// mostKeysNamed is how many missing keys an error lists.
+const mostKeysNamed = 10
+
+func newDeleteCommand(a *app) *cobra.Command {
+	return newRowsCommand(a, "delete D.T KEY...", "Delete the rows of some keys", keyPartition,
+		func(ctx context.Context, t *client.Table, partition string, keys []string) error {
+			count, err := t.Delete(ctx, partition, keys...)
+			if refusal, ok := errors.AsType[*client.RowError](err); ok {
+				return fmt.Errorf("key %.200q (nothing was deleted): %w", keys[refusal.Index], refusal.Cause)
+			}
+			if err == nil && a.out.JSON {
+				term.PrintJSON(a.out, messages.WriteReply{Written: count})
+			} else if err == nil {
+				a.out.Stdout.Say("Deleted %s.", term.Count(count, "key"))
+			}
+			return err
 		})
-	cmd.Flags().BoolVar(&unnamed, "unnamed", false, onlyUnnamed)
-	cmd.PreRunE = func(*cobra.Command, []string) error { return notBoth(cmd, "partition", "unnamed") }
-	return cmd
 }
 
 func newChangelogCommand(a *app) *cobra.Command {
 	var opts client.ChangelogOptions
+	format := export.Rows
 	cmd := newRowsCommand(a, "changelog D.T", "Print the latest snapshot's rows, and the changes since", onlyPartition,
 		func(ctx context.Context, t *client.Table, partition string, _ []string) error {
 			opts.Partition = partition
-			err := a.out.Rows(opts.Follow, t.Changelog(ctx, opts))
-			if opts.Follow && errors.Is(err, context.Canceled) { // the only way to end it
+			err := export.WriteChanges(a.out.Records(), t.Definition(), t.Changes(ctx, opts), format)
+			if opts.Follow && errors.Is(err, context.Canceled) { // That is the only way to end it.
 				return nil
 			}
 			return err
@@ -97,8 +120,10 @@ func newChangelogCommand(a *app) *cobra.Command {
 	flags := cmd.Flags()
 	flags.BoolVar(&opts.FromStart, "from-start", false, "replay all retained changes, in place of the snapshot")
 	nameFlag(flags, &opts.After, "after", "POSITION", "resume after the row that had this position")
+	nameFlag(flags, &opts.Consumer, "consumer", "NAME", "keep the position in the cluster under this name, and resume from it")
 	flags.BoolVar(&opts.Follow, "follow", false, "wait for more changes at the end")
 	flags.BoolVar(&opts.Unnamed, "unnamed", false, onlyUnnamed)
+	choiceFlag(cmd, flags, &format, "format", "the form of each line (default rows)", export.Rows, export.Debezium)
 	cmd.PreRunE = func(*cobra.Command, []string) error {
 		return cmp.Or(notBoth(cmd, "from-start", "after"), notBoth(cmd, "partition", "unnamed"))
 	}

@@ -4,80 +4,132 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"os"
+	"strings"
+	"time"
+	_ "time/tzdata" // A container often has no database of time zones.
 
 	"github.com/spf13/cobra"
 
 	"github.com/tamp/tamp/internal/app/load"
 	"github.com/tamp/tamp/internal/app/term"
+	"github.com/tamp/tamp/internal/format/scalar"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/store"
 )
 
+// mostRejectsShown is how many bad rows a check prints.
+const mostRejectsShown = 20
+
 func newWriteCommand(a *app) *cobra.Command {
-	cmd := newRowsCommand(a, "write D.T [FILE]", "Write JSON Lines from a file, or from standard input", "the partition of the rows that name none",
-		func(ctx context.Context, t *client.Table, partition string, args []string) error {
-			var input io.Reader = os.Stdin
-			if len(args) == 1 && args[0] != "-" {
-				file, err := os.Open(args[0])
-				if err != nil {
-					return err
-				}
-				defer file.Close() //nolint:errcheck // it is only read
-				input = file
+	var opts load.Options
+	var rejectsPath string
+	cmd := newRowsCommand(a, "write D.T [FILE...]", "Load rows from files, or from standard input", "the partition of the rows that name none",
+		func(ctx context.Context, t *client.Table, partition string, paths []string) error {
+			opts.Partition = partition
+			result, err := loadFiles(ctx, a.out, t, paths, rejectsPath, opts)
+			if err == nil && opts.CheckOnly && result.Rejected > 0 {
+				err = store.Errorf(store.CodeInvalid, "found %s; correct the file, or load the others with --rejects FILE", term.Count(result.Rejected, "bad row"))
 			}
-			written, err := writeLines(ctx, t, partition, input)
-			if a.out.JSON {
-				reply := struct {
-					messages.WriteReply
-					Error *messages.Error `json:"error,omitempty"`
-				}{WriteReply: messages.WriteReply{Written: written}}
-				if err != nil {
-					reply.Error = a.out.ErrorOf(err)
-				}
-				term.PrintJSON(a.out, reply)
-			} else {
-				a.out.Stdout.Say("Wrote %s.", term.Count(written, "row"))
-			}
+			printLoad(a.out, result, opts.CheckOnly, rejectsPath, err)
 			return err
 		})
-	cmd.Example = `  echo '{"kind":"+I","key":"k1","value":{"n":1}}' | tamp table write shop.orders`
+	cmd.Example = `  tamp table write shop.orders orders.csv
+  tamp table write shop.orders events.jsonl.gz --format debezium --rejects bad.jsonl
+  echo '{"kind":"+I","key":"k1","value":{"n":1}}' | tamp table write shop.orders`
 	cmd.ValidArgsFunction = nil
+	flags := cmd.Flags()
+	choiceFlag(cmd, flags, &opts.Format, "format", "the form of the files (default csv for .csv and .tsv, else rows)", load.Rows, load.JSON, load.CSV, load.Debezium)
+	keyFlag(flags, &opts.Key, "the fields that make up a row's key, for a table without columns")
+	flags.BoolVar(&opts.CheckOnly, "check", false, "check every row, and write nothing")
+	nameFlag(flags, &rejectsPath, "rejects", "FILE", "keep bad rows in this file, with their line and reason, and go on")
+	parsedFlag(flags, &opts.Mark, "decimal", "MARK", parseDecimalMark, "point or comma: the decimal mark, which settles a number like 1,234")
+	choiceFlag(cmd, flags, &opts.Time.Order, "date-order", "settles a date like 03/04/2026", scalar.DayFirst, scalar.MonthFirst)
+	choiceFlag(cmd, flags, &opts.Time.Unit, "time-unit", "what a number in a timestamp column counts since 1970", scalar.TimeUnits...)
+	parsedFlag(flags, &opts.Time.Zone, "time-zone", "ZONE", parseZone, "the zone of times that have no offset, such as Europe/Paris (default UTC)")
 	return cmd
 }
 
-// writeLines writes the rows of input, which is JSON Lines, to the table. It stops at the
-// first bad line, after writing all rows before it.
-func writeLines(ctx context.Context, t *client.Table, partition string, input io.Reader) (written int, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	for chunk := range load.Chunks(ctx, input) {
-		for i := range chunk.Rows {
-			chunk.Rows[i].Partition = cmp.Or(chunk.Rows[i].Partition, partition)
-		}
-		n, err := t.Write(ctx, chunk.Rows...)
-		if bad, ok := errors.AsType[*client.RowError](err); ok {
-			chunk.Err = fmt.Errorf("line %d: %w", chunk.Lines[bad.Index], bad.Cause)
-			n, err = t.Write(ctx, chunk.Rows[:bad.Index]...)
-		}
-		if err != nil {
-			return written + n, fmt.Errorf("%w; %s", err, describeFailedWrite(written, chunk.Lines[0]))
-		}
-		written += n
-		if chunk.Err != nil {
-			return written, fmt.Errorf("%w (nothing from there on was written)", chunk.Err)
-		}
+func parseDecimalMark(text string) (scalar.DecimalMark, error) {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "point", ".":
+		return scalar.Point, nil
+	case "comma", ",":
+		return scalar.Comma, nil
 	}
-	return written, ctx.Err()
+	return "", errors.New("use point or comma")
 }
 
-// describeFailedWrite says which rows are in the table after a failure to write the chunk that
-// starts at line. Earlier is the number of rows that were written before that chunk.
-func describeFailedWrite(earlier, line int) string {
-	if earlier == 0 {
-		return "rows that were not confirmed may have been written all the same"
+func parseZone(text string) (*time.Location, error) {
+	zone, err := time.LoadLocation(text)
+	if err != nil || text == "" {
+		return nil, errors.New("use a name like Europe/Paris, UTC or Local")
 	}
-	return fmt.Sprintf("all rows before line %d are written, and some from there on may be", line)
+	return zone, nil
+}
+
+// loadFiles runs a load, and shows its progress and keeps its bad rows.
+func loadFiles(ctx context.Context, out *term.Printer, t *client.Table, paths []string, rejectsPath string, opts load.Options) (_ load.Result, err error) {
+	files, err := load.Files(paths, os.Stdin)
+	if err != nil {
+		return load.Result{}, err
+	}
+	opts.Progress = out.LoadProgress()
+	opts.Note = func(note string) { out.Stderr.Say("%s", note) }
+	switch {
+	case rejectsPath != "":
+		rejects, errCreate := load.CreateRejects(rejectsPath, files)
+		if errCreate != nil {
+			return load.Result{}, errCreate
+		}
+		defer func() { err = cmp.Or(err, rejects.Close()) }()
+		opts.Reject = rejects.Add
+	case opts.CheckOnly:
+		opts.Reject = showFirstRejects(out)
+	}
+	return load.Load(ctx, t, files, opts)
+}
+
+// showFirstRejects returns a function that prints the first bad rows of a check.
+func showFirstRejects(out *term.Printer) func([]load.Rejected) error {
+	shown := 0
+	return func(rejected []load.Rejected) error {
+		for _, each := range rejected[:min(len(rejected), mostRejectsShown-shown)] {
+			out.Stderr.Say("%s: line %d: %s", each.File, each.Line, each.Reason)
+			shown++
+		}
+		return nil
+	}
+}
+
+// printLoad prints what a load has done, also if it has failed.
+func printLoad(out *term.Printer, result load.Result, checkOnly bool, rejectsPath string, err error) {
+	if out.JSON {
+		var reply struct {
+			messages.WriteReply
+			Valid    *int            `json:"valid,omitempty"`
+			Rejected int             `json:"rejected,omitempty"`
+			Error    *messages.Error `json:"error,omitempty"`
+		}
+		reply.Rejected = result.Rejected
+		if checkOnly {
+			reply.Valid = &result.Rows
+		} else {
+			reply.Written = result.Rows
+		}
+		if err != nil {
+			reply.Error = out.ErrorOf(err)
+		}
+		term.PrintJSON(out, reply)
+		return
+	}
+	if checkOnly {
+		out.Stdout.Say("Found %s, and wrote nothing.", term.Count(result.Rows, "valid row"))
+	} else {
+		out.Stdout.Say("Wrote %s.", term.Count(result.Rows, "row"))
+	}
+	if rejectsPath != "" && result.Rejected > 0 {
+		out.Stdout.Say("Rejected %s; see %s.", term.Count(result.Rejected, "row"), rejectsPath)
+	}
 }

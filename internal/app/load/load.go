@@ -1,149 +1,204 @@
-// Package load reads a table's rows from JSON Lines, as people and programs save them.
+// Package load writes files into a hosted table, as people and programs save them: tamp's own
+// rows, plain JSON lines, CSV and Debezium events.
 package load
 
 import (
-	"bufio"
-	"bytes"
+	"cmp"
 	"context"
 	"errors"
-	"io"
-	"iter"
+	"fmt"
 
-	"github.com/tamp/tamp/internal/base/text"
-	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/format/scalar"
+	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
 
+// Format is the form of a file's records.
+type Format string
+
+// The formats.
 const (
-	// maxLine leaves room for spaces around the largest row.
-	maxLine = 4 << 20
-	// A chunk ends when it reaches either of these limits.
-	chunkBytes, chunkRows = 8 << 20, 1 << 16
+	Rows     Format = "rows"
+	JSON     Format = "json"
+	CSV      Format = "csv"
+	Debezium Format = "debezium"
 )
 
-// Chunk holds consecutive rows and the line number of each. If Err is set, it is the last
-// chunk, and its rows are those that came before the error.
-type Chunk struct {
-	Rows  []messages.Row
-	Lines []int
-	Err   error
-	size  int
+// Table is the part of a *client.Table that a load uses.
+type Table interface {
+	Definition() messages.Table
+	Check(rows ...messages.Row) error
+	Write(ctx context.Context, rows ...messages.Row) (int, error)
 }
 
-// Chunks yields the rows of input, and reads ahead while the caller works. Each chunk
-// holds the rows that have arrived since the last one, so a file gives large chunks and
-// the rows of a slow pipe are not delayed. The sequence also ends when ctx is cancelled,
-// but a read that is blocked on input is not interrupted.
-func Chunks(ctx context.Context, input io.Reader) iter.Seq[Chunk] {
-	return func(yield func(Chunk) bool) {
-		// partial holds the chunk that is being filled, unless the reader or the caller
-		// has taken it. A full chunk goes through full, which makes the reader wait for
-		// the caller.
-		partial := make(chan Chunk, 1)
-		done := make(chan struct{})
-		full := make(chan Chunk)
-		go func() {
-			defer close(done)
-			read(input, func(line int, r messages.Row, err error) bool {
-				var c Chunk
-				select {
-				case c = <-partial:
-				default:
-				}
-				c.Err = err
-				if err == nil {
-					c.Rows = append(c.Rows, r)
-					c.Lines = append(c.Lines, line)
-					c.size = c.size + len(r.Key) + len(r.Value)
-				}
-				to := partial
-				if c.size >= chunkBytes || len(c.Rows) == chunkRows {
-					to = full
-				}
-				select {
-				case to <- c:
-					return ctx.Err() == nil
-				case <-ctx.Done():
-					return false
-				}
-			})
-		}()
-		for {
-			var c Chunk
-			select {
-			case <-ctx.Done():
-				return
-			case c = <-full:
-			case c = <-partial:
-			case <-done:
-				if len(partial) == 0 {
-					return
-				}
-				c = <-partial
-			}
-			if !yield(c) {
-				return
-			}
-		}
-	}
+// Options say how files are read, and what becomes of their records.
+type Options struct {
+	// Format, if it is empty, follows from each file's name.
+	Format Format
+	// Key names the fields that make up a row's key. A table with columns needs none.
+	Key []string
+	// Partition is that of the rows that name none.
+	Partition string
+	// Mark and Time settle the values that could be read in two ways.
+	Mark scalar.DecimalMark
+	Time scalar.TimeForm
+	// CheckOnly writes nothing.
+	CheckOnly bool
+	// Reject, if set, receives the bad records of each chunk, and the load goes on without them.
+	Reject func([]Rejected) error
+	// Note, if set, receives what the user should know about a file. Progress is called after each chunk.
+	Note     func(string)
+	Progress func(Progress)
 }
 
-// read parses each line that is not blank and passes it to emit. It stops after the first
-// error, or when emit returns false.
-func read(input io.Reader, emit func(line int, r messages.Row, err error) bool) {
-	lines := bufio.NewScanner(text.NewReader(input))
-	lines.Buffer(make([]byte, 64<<10), maxLine+len("\r\n"))
-	lines.Split(splitLines)
-	number := 0
-	for lines.Scan() {
-		number++
-		line := bytes.TrimSpace(bytes.TrimPrefix(lines.Bytes(), []byte("\ufeff")))
-		if len(line) == 0 {
-			continue
-		}
-		r, err := parse(line)
-		if err != nil {
-			err = store.Errorf(store.CodeInvalid, "line %d: %w", number, err)
-		}
-		if !emit(number, r, err) || err != nil {
-			return
-		}
-	}
-	if err := lines.Err(); errors.Is(err, bufio.ErrTooLong) {
-		emit(0, messages.Row{}, store.Errorf(store.CodeInvalid, "line %d has over %d bytes; give one row on each line", number+1, maxLine))
-	} else if err != nil {
-		emit(0, messages.Row{}, store.Errorf(store.CodeOf(err), "read line %d: %w", number+1, err))
-	}
+// Result counts what a load has done.
+type Result struct {
+	// Rows counts the rows that were written, or that a check found good.
+	Rows     int
+	Rejected int
 }
 
-// splitLines is like bufio.ScanLines, but also ends a line at a lone carriage return.
-func splitLines(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	advance, line, err = bufio.ScanLines(data, atEOF)
-	searched := line
-	if advance == 0 {
-		searched = data[:max(len(data)-1, 0)] // a newline may yet follow the last byte
-	}
-	if i := bytes.IndexByte(searched, '\r'); i >= 0 {
-		advance = i + 1
-		line = data[:i]
-	}
-	if len(line) > maxLine {
-		return 0, nil, bufio.ErrTooLong
-	}
-	return advance, line, err
+// Progress is how far a load is.
+type Progress struct {
+	Result
+	File string
+	// Read is the part of the file that has been read, from 0 to 1. It is negative for a pipe.
+	Read float64
 }
 
-const example = `{"key":"k1","value":{"n":1}}`
-
-// parse decodes one line, which is not empty, as a row.
-func parse(line []byte) (messages.Row, error) {
-	if line[0] == '[' {
-		return messages.Row{}, errors.New("it starts an array; give one object on each line, as `jq -c '.[]'` does")
-	}
-	r, err := codec.DecodeExactJSON[messages.Row](line)
+// Load writes the records of the files in order. Without Options.Reject it stops at the first bad
+// record, after writing all before it. The result is valid also with an error.
+func Load(ctx context.Context, table Table, files []File, opts Options) (Result, error) {
+	definition, err := catalog.Define(table.Definition())
 	if err != nil {
-		return r, errors.New(err.Error() + "; each line is a whole row, like " + example)
+		return Result{}, err
 	}
-	return r, nil
+	columns, err := newColumns(definition, opts)
+	if err != nil {
+		return Result{}, err
+	}
+	l := &loader{table: table, opts: opts, columns: columns}
+	for _, file := range files {
+		if len(opts.Key) > 0 && definition.Schema == nil && l.formatOf(file) == Rows {
+			return Result{}, invalid("--key is for the formats json, csv and debezium; give one of them with --format")
+		}
+	}
+	for _, file := range files {
+		if err := l.load(ctx, file); err != nil {
+			if len(files) > 1 {
+				err = fmt.Errorf("%s: %w", file.Name, err)
+			}
+			return l.result, err
+		}
+	}
+	return l.result, nil
+}
+
+func invalid(format string, args ...any) error {
+	return store.Errorf(store.CodeInvalid, format, args...)
+}
+
+// loader is the state of one call of Load.
+type loader struct {
+	table   Table
+	opts    Options
+	columns *columns
+	result  Result
+}
+
+func (l *loader) formatOf(file File) Format { return cmp.Or(l.opts.Format, formatOfName(file.Name)) }
+
+// load writes one file.
+func (l *loader) load(ctx context.Context, file File) error {
+	input, err := file.open()
+	if err != nil {
+		return err
+	}
+	defer input.close()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	for c := range chunks(ctx, l.columns.records(input, l.formatOf(file))) {
+		if err := l.take(ctx, file, c); err != nil {
+			return err
+		}
+		if l.opts.Progress != nil {
+			l.opts.Progress(Progress{Result: l.result, File: file.Name, Read: input.partRead()})
+		}
+	}
+	return ctx.Err()
+}
+
+// take writes the good records of a chunk, and then deals with its notes and bad records.
+func (l *loader) take(ctx context.Context, file File, c chunk) error {
+	count, err := l.submit(ctx, c.goodRows(l.stopsAt))
+	if _, refused := errors.AsType[*client.RowError](err); refused {
+		c.markRefused(l.table)
+		count, err = l.submit(ctx, c.goodRows(l.stopsAt))
+	}
+	earlier := l.result.Rows
+	l.result.Rows += count
+	if err != nil {
+		return fmt.Errorf("%w; %s", err, describeFailedWrite(earlier, c.records[0].line))
+	}
+	var rejected []Rejected
+	for _, r := range c.records {
+		if r.note != "" && l.opts.Note != nil {
+			l.opts.Note(file.Name + ": " + r.note)
+		}
+		if l.stopsAt(r) {
+			return cmp.Or(l.reject(rejected), l.stopError(r))
+		}
+		if r.err != nil {
+			rejected = append(rejected, rejectedOf(file, r))
+		}
+	}
+	return l.reject(rejected)
+}
+
+// submit writes rows, or only checks them.
+func (l *loader) submit(ctx context.Context, rows []messages.Row) (int, error) {
+	if !l.opts.CheckOnly {
+		return l.table.Write(ctx, rows...)
+	}
+	if err := l.table.Check(rows...); err != nil {
+		return 0, err
+	}
+	return len(rows), nil
+}
+
+// stopsAt reports whether the load ends at a record.
+func (l *loader) stopsAt(r record) bool {
+	return r.err != nil && (l.opts.Reject == nil || r.final || r.otherFormat != "")
+}
+
+func (l *loader) reject(rejected []Rejected) error {
+	if len(rejected) == 0 {
+		return nil
+	}
+	l.result.Rejected += len(rejected)
+	return l.opts.Reject(rejected)
+}
+
+// stopError returns the error with which the load ends at a bad record.
+func (l *loader) stopError(r record) error {
+	err := r.reason()
+	if l.opts.CheckOnly {
+		return fmt.Errorf("line %d: %w", r.line, err)
+	}
+	// A remedy continues the message, so the cause must then come last.
+	if store.RemedyOf(err).Kind != "" {
+		return fmt.Errorf("line %d (nothing from there on was written): %w", r.line, err)
+	}
+	return fmt.Errorf("line %d: %w (nothing from there on was written)", r.line, err)
+}
+
+// describeFailedWrite says which rows are in the table after a failure to write the chunk that
+// starts at line. Earlier is the number of rows that were written before that chunk.
+func describeFailedWrite(earlier, line int) string {
+	if earlier == 0 {
+		return "rows that were not confirmed may have been written all the same"
+	}
+	return fmt.Sprintf("all rows before line %d are written, and some from there on may be", line)
 }

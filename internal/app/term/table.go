@@ -1,16 +1,13 @@
 package term
 
 import (
-	"bufio"
 	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
-	"github.com/tamp/tamp/internal/base/text"
-	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/pkg/messages"
 )
 
@@ -28,6 +25,10 @@ func (p *Printer) TableStatus(status messages.TableStatus) {
 	out := p.Stdout
 	out.field("table", "%s, %s", status.TableName, status.State)
 	out.field("created", "%s", Timestamp(status.Created))
+	if len(status.Columns) > 0 {
+		out.field("key", "%s", strings.Join(status.Key, ","))
+		out.field("columns", "%s", columnsText(status.Columns))
+	}
 	if len(status.Options) > 0 {
 		out.field("options", "%s", OptionsText(status.Options))
 	}
@@ -53,32 +54,44 @@ func (p *Printer) TableStatus(status messages.TableStatus) {
 		}
 	}
 	out.Table(rows)
+	if len(status.Consumers) > 0 {
+		out.Say("")
+		out.consumers(status.Consumers)
+	}
 }
 
-// Rows prints rows as JSON Lines, and nothing else, on standard output. With flushEach, no row
-// waits in a buffer.
-func (p *Printer) Rows(flushEach bool, rows iter.Seq2[messages.Row, error]) error {
-	out := bufio.NewWriterSize(p.Stdout, 64<<10)
-	defer out.Flush() //nolint:errcheck // the screen keeps the error for finish
-	for each, err := range rows {
-		var line []byte
-		if err == nil {
-			line, err = codec.JSON(each)
+// consumers prints how far each named consumer has read.
+func (s *Screen) consumers(all []messages.ConsumerStatus) {
+	rows := [][]Cell{{Left("CONSUMER"), Right("LAG"), Right("OLDEST"), Left("UPDATED"), Left("")}}
+	for _, c := range all {
+		oldest := ""
+		if !c.Oldest.IsZero() {
+			oldest = Duration(time.Since(c.Oldest))
 		}
-		if err != nil {
-			return err
-		}
-		p.answered = true
-		if p.Stdout.terminal {
-			line = []byte(text.Printable(string(line)))
-		}
-		_, err = out.Write(append(line, '\n'))
-		if err == nil && flushEach {
-			err = out.Flush()
-		}
-		if err != nil {
-			return err
-		}
+		rows = append(rows, []Cell{Left(c.Name), Right(strconv.FormatInt(c.Lag, 10)), Right(oldest), Left(Timestamp(c.Updated)), consumerNote(c)})
 	}
-	return nil
+	s.Table(rows)
+}
+
+func consumerNote(c messages.ConsumerStatus) Cell {
+	switch {
+	case c.Lost:
+		return Left("changes that it has not read were deleted").in(Red)
+	case c.Position == "":
+		return Left("has not finished the initial snapshot")
+	case c.Partition != "":
+		return Left("reads only partition " + c.Partition)
+	case c.Unnamed:
+		return Left("reads only the unnamed partition")
+	}
+	return Left("")
+}
+
+// columnsText formats columns as NAME:TYPE, in their order.
+func columnsText(columns []messages.Column) string {
+	var all []string
+	for _, column := range columns {
+		all = append(all, column.Name+":"+string(column.Type))
+	}
+	return strings.Join(all, ", ")
 }

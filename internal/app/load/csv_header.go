@@ -1,0 +1,210 @@
+package load
+
+import (
+	"bufio"
+	"cmp"
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/tamp/tamp/internal/cluster/schema"
+	"github.com/tamp/tamp/pkg/messages"
+)
+
+// maxTitleLines is the most lines, apart from empty ones, that may stand above the header.
+const maxTitleLines = 50
+
+// separators lists the characters that may stand between cells.
+var separators = []rune{',', ';', '\t', '|'}
+
+var separatorNames = map[rune]string{',': "comma", ';': "semicolon", '\t': "tab", '|': "vertical bar"}
+
+// header is the line that names a CSV file's columns, and what it shows about the file.
+type header struct {
+	columns   *columns
+	separator rune
+	// padded is set if a space follows each separator.
+	padded   bool
+	endsInCR bool
+	lastLine int
+	names    []string
+	fields   []field
+	// key holds the places of the key's fields. It is empty if the file has the key in one reserved field.
+	key        []int
+	numbers    numberReader
+	likelySize int
+}
+
+// field is one column of a CSV file. It has no name if its header cell is empty.
+type field struct {
+	messages.Column
+	// quoted is the name as a JSON string.
+	quoted string
+}
+
+// findHeader reads up to the first line that names all fields of the key. It returns no header if
+// the file is empty, or if the record has an error.
+func (c *columns) findHeader(source *bufio.Reader) (*header, record) {
+	var first record
+	// unclosed is the text since a line that left a quote open, because a name may have a line break.
+	unclosed := ""
+	titles := 0
+	for number := 1; titles <= maxTitleLines; number++ {
+		line, endsInCR, err := readLine(source)
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return nil, badCSV(record{line: number}, err)
+		}
+		h := cmp.Or(c.headerIn(unclosed+line), c.headerIn(line))
+		if h != nil {
+			h.lastLine = number
+			h.endsInCR = endsInCR
+			return h.complete(line, titles-strings.Count(strings.Join(h.names, ""), "\n"))
+		}
+		if unclosed += line + "\n"; strings.Count(unclosed, `"`)%2 == 0 {
+			unclosed = ""
+		}
+		if strings.Trim(line, " \t,;|") != "" {
+			titles++
+			first = cmp.Or(first, record{line: number, text: line})
+		}
+	}
+	if titles > 0 {
+		first.err = c.noHeader(first.text)
+		first.final = true
+		first.otherFormat = otherFormat(strings.TrimSpace(first.text), CSV)
+	}
+	return nil, first
+}
+
+// readLine returns the next line without its end, and whether that was a lone carriage return.
+func readLine(source *bufio.Reader) (line string, endsInCR bool, err error) {
+	var text []byte
+	for len(text) <= maxRecord {
+		b, err := source.ReadByte()
+		switch {
+		case b == '\n', errors.Is(err, io.EOF) && len(text) > 0:
+			return string(text), false, nil
+		case err != nil:
+			return "", false, err
+		case b != '\r':
+			text = append(text, b)
+			continue
+		}
+		if next, _ := source.Peek(1); string(next) != "\n" { // An error shows again at the next read.
+			return string(text), true, nil
+		}
+	}
+	return "", false, errRecordTooLong
+}
+
+func (c *columns) noHeader(firstLine string) error {
+	switch {
+	case len(c.key) == 0:
+		return errNoKeyFlag
+	case !utf8.ValidString(firstLine):
+		return errNotUTF8
+	}
+	return invalid("no header names the key %.200s; the file starts with %.120q, and needs a line with the names of its columns", strings.Join(c.key, ","), firstLine)
+}
+
+// headerIn returns the header that a line is, or nil if it lacks the key. Of several separators
+// that show the key, the one that gives the most names wins.
+func (c *columns) headerIn(line string) (best *header) {
+	for _, separator := range separators {
+		h := &header{columns: c, separator: separator, padded: separator != '\t'}
+		names, err := h.newReader(strings.NewReader(line)).Read()
+		if err != nil || best != nil && len(names) <= len(best.names) {
+			continue
+		}
+		h.names = trimNames(names)
+		for _, name := range c.key {
+			h.key = append(h.key, findField(h.names, name))
+		}
+		if slices.Contains(h.key, -1) {
+			h.key = nil
+		}
+		if len(h.key) == 0 && !slices.Contains(h.names, schema.KeyField) {
+			continue
+		}
+		gaps := len(names) - 1
+		h.padded = h.padded && gaps > 0 && strings.Count(line, string(separator)+" ") >= gaps
+		best = h
+	}
+	return best
+}
+
+func trimNames(cells []string) []string {
+	names := make([]string, len(cells))
+	for i, cell := range cells {
+		names[i] = strings.TrimSpace(strings.TrimPrefix(cell, "\ufeff"))
+	}
+	return names
+}
+
+// complete matches the header's names to the table's columns, and returns it with its record.
+func (h *header) complete(line string, titles int) (*header, record) {
+	r := record{line: h.lastLine, text: line}
+	if r.err = h.matchNames(); r.err != nil {
+		r.final = true
+		return nil, r
+	}
+	if titles > 0 {
+		r.note = fmt.Sprintf("the header is on line %d, and what stands above it is left out", h.lastLine)
+	}
+	// Spreadsheets save semicolons where the comma is the decimal mark.
+	h.numbers = numberReader{mark: h.columns.opts.Mark, commaLikely: h.separator == ';'}
+	return h, r
+}
+
+// matchNames sets the header's fields, up to the last that has a name.
+func (h *header) matchNames() error {
+	if len(h.names) > 16*messages.MaxColumns {
+		return invalid("the header has %d cells; use at most %d", len(h.names), 16*messages.MaxColumns)
+	}
+	taken := map[string]string{}
+	for i, name := range h.names {
+		if name == "" {
+			continue
+		}
+		if !utf8.ValidString(name) {
+			return errNotUTF8
+		}
+		column := messages.Column{Name: name}
+		if !schema.IsReserved(name) {
+			var err error
+			if column, err = h.columns.columnOf(name); err != nil {
+				return err
+			}
+		}
+		if other, twice := taken[column.Name]; twice {
+			return invalid("the header has both %.80q and %.80q, which name one column; rename or delete one", other, name)
+		}
+		taken[column.Name] = name
+		h.fields = append(h.fields, make([]field, i-len(h.fields))...)
+		h.fields = append(h.fields, field{Column: column, quoted: schema.Quote(column.Name)})
+	}
+	return nil
+}
+
+func (h *header) newReader(source io.Reader) *csv.Reader {
+	reader := csv.NewReader(source)
+	reader.Comma = h.separator
+	reader.TrimLeadingSpace = h.padded
+	reader.FieldsPerRecord = -1
+	reader.ReuseRecord = true
+	return reader
+}
+
+// isRepeatedIn reports whether cells are the header again, as in files that were joined. A single
+// cell is always data.
+func (h *header) isRepeatedIn(cells []string) bool {
+	last := len(h.fields) - 1
+	return last > 0 && len(cells) == len(h.names) && strings.TrimSpace(cells[last]) == h.names[last] && slices.Equal(trimNames(cells), h.names)
+}

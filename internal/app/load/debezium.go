@@ -1,0 +1,108 @@
+package load
+
+import (
+	"bytes"
+	"strings"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/row"
+)
+
+// events reads one file of Debezium's change events.
+type events struct {
+	*columns
+	// types are the logical types in typesText, which is the schema of the latest event.
+	typesText string
+	types     map[string]logicalType
+}
+
+// parse is the lineParser of events.
+func (e *events) parse(rows []messages.Row, line string) ([]messages.Row, error) {
+	event, err := parseJSON(line)
+	if err != nil {
+		return rows, err
+	}
+	e.useSchema(event.Get("schema"))
+	if payload := event.Get("payload"); payload.Exists() {
+		event = payload
+	}
+	if event.Type == gjson.Null { // It is a tombstone, which follows a delete.
+		return rows, nil
+	}
+	switch op := event.Get("op"); strings.ToLower(op.Str) {
+	case "r", "c":
+		after, err := e.image(event, "after", row.Insert)
+		return append(rows, after), err
+	case "u":
+		return e.update(rows, event)
+	case "d":
+		before, err := e.image(event, "before", row.Delete)
+		return append(rows, before), err
+	case "":
+		return rows, invalid(`it has no "op", so it is not a change event`)
+	case "t":
+		return rows, invalid("the event truncates its table, which a load never does; drop the table or the partition, and load the lines after it")
+	default:
+		return rows, invalid("the event has the op %.20s; only r, c, u and d change rows", op.Raw)
+	}
+}
+
+// update appends the rows of an update. If that changes the key, it deletes the old row.
+func (e *events) update(rows []messages.Row, event gjson.Result) ([]messages.Row, error) {
+	after, err := e.image(event, "after", row.UpdateAfter)
+	if err != nil {
+		return rows, err
+	}
+	// Some databases send no old row, which they may do only if the key stays.
+	if event.Get("before").Type == gjson.Null {
+		return append(rows, after), nil
+	}
+	before, err := e.image(event, "before", row.UpdateBefore)
+	if err != nil {
+		return rows, err
+	}
+	oldRow, err := e.schema.Convert(before)
+	if err != nil {
+		return rows, err
+	}
+	newRow, err := e.schema.Convert(after)
+	switch {
+	case err != nil:
+		return rows, err
+	case !bytes.Equal(oldRow.Key, newRow.Key) || before.Partition != after.Partition:
+		before.Kind = row.Delete
+		after.Kind = row.Insert
+	case e.options.Engine != tableopts.Aggregation && e.options.Producer != tableopts.Input:
+		// The table has no use for the old row, and a reader could find its key missing between the two.
+		return append(rows, after), nil
+	}
+	return append(rows, before, after), nil
+}
+
+// image returns the row that an event has under the name "before" or "after".
+func (e *events) image(event gjson.Result, name string, kind row.Kind) (messages.Row, error) {
+	image := event.Get(name)
+	if !image.IsObject() {
+		return messages.Row{}, invalid("the event has no object %q, which its op needs", name)
+	}
+	if !kind.Retracts() && strings.Contains(image.Raw, `"`+unavailable+`"`) {
+		return messages.Row{}, invalid("the event has %s in place of a value, which would replace the real one; have the source send whole rows", unavailable)
+	}
+	// tamp's own events name their key and partition.
+	var source gjson.Result
+	if event.Get("source.connector").Str == "tamp" {
+		source = event.Get("source")
+	}
+	r, err := e.rowOf(image, source.Get("key").Str, e.decodeField)
+	r.Kind = kind
+	if partition := source.Get("partition").Str; partition != "" {
+		r.Partition = partition
+	}
+	return r, err
+}
+
+// unavailable is what Debezium sends for a large value that an update has not changed.
+const unavailable = "__debezium_unavailable_value"
