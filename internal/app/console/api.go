@@ -23,6 +23,7 @@ const (
 	keepStatus = 1900 * time.Millisecond
 	keepList   = 2900 * time.Millisecond
 	keepFleet  = 4900 * time.Millisecond
+	keepTable  = 4900 * time.Millisecond
 	keepEnded  = time.Minute
 )
 
@@ -74,6 +75,8 @@ func (a *api) register(mux *http.ServeMux) {
 		return policies, keepList, err
 	})
 	handle("history", queryTimeout, a.history)
+	handle("tables", queryTimeout, a.tables)
+	mux.HandleFunc("/api/table", a.serveTable)
 	mux.HandleFunc("/api/operations/{id}", a.serveOperation)
 	mux.HandleFunc("/api/operations/{id}/buckets/{from}", a.serveBuckets)
 }

@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/tamp/tamp/internal/base/testutil"
@@ -33,9 +34,9 @@ type rig struct {
 	server *httptest.Server
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, tweaks ...func(*server.Options)) *rig {
 	t.Parallel()
-	r := &rig{T: t, nats: natstest.Single(t)}
+	r := &rig{T: t, nats: natstest.Single(t, tweaks...)}
 	r.client = testutil.Value(client.New(r.nats.Connect(t)))(t)
 	r.nc = r.nats.Connect(t)
 	r.server = httptest.NewServer(Handler(testutil.Value(client.New(r.nc))(t)))

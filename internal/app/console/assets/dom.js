@@ -52,6 +52,7 @@ export const meter = (whole, parts) =>
 const marks = {
   succeeded: '✓', up: '✓', live: '●', failed: '✕', down: '✕', running: '▶', pending: '○',
   paused: '‖', stopping: '■', cancelled: '–', missed: '!', waiting: '‖', offline: '✕',
+  ready: '✓', creating: '○', dropping: '■', lost: '✕',
 };
 
 export const badge = (state) => h(`span.badge.${state}`, h('span', { 'aria-hidden': true }, marks[state]), state);

@@ -7,6 +7,7 @@ import { dark } from './grid.js';
 import { showHistory, showPolicies } from './lists.js';
 import { showOperation } from './operation.js';
 import { Source } from './source.js';
+import { showMissingTable, showTable, showTables, tablePath } from './tables.js';
 
 const outages = {
   console_down: 'The console’s server does not answer',
@@ -14,32 +15,42 @@ const outages = {
   unavailable: 'The planner does not answer',
 };
 
+// parents gives the tab of each page that has none of its own.
+const parents = { operation: 'history', table: 'tables' };
+
 const status = new Source(2000, refresh);
 const operation = new Source(1000, refresh);
 const history = new Source(3000, refresh);
 const policies = new Source(3000, refresh);
 const fleet = new Source(5000, refresh);
+const tables = new Source(3000, refresh);
+const table = new Source(5000, refresh);
 // lastActive keeps an operation in view from its end until the history has it.
 let lastActive;
 // rendered is the data that each section shows.
 let rendered = {};
 
 function route() {
-  const [page, id] = location.hash.slice(1).split('/');
+  const [page, id, name] = location.hash.slice(1).split('/');
   if (page === 'operation' && /^\w+$/.test(id ?? '')) return { page, id };
   if (page === 'history' || page === 'policies') return { page };
+  const path = page === 'table' && tablePath(id, name);
+  if (path) return { page, path };
+  if (page === 'tables' || page === 'table') return { page: 'tables' };
   return { page: 'overview', id: [lastActive, history.data?.[0]?.id].filter(Boolean).sort().at(-1) };
 }
 
 function poll() {
   if (document.hidden) return;
   lastActive = status.data?.active ?? lastActive;
-  const { page, id } = route();
+  const { page, id, path } = route();
   status.poll('status');
   if (page === 'overview' || page === 'operation') operation.poll(id && `operations/${id}`);
   if (page === 'history' || (page === 'overview' && !status.data?.active)) history.poll('history');
   if (page === 'overview') fleet.poll('fleet');
   if (page === 'policies') policies.poll('policies');
+  if (page === 'tables') tables.poll('tables');
+  if (page === 'table') table.poll(path);
 }
 
 function refresh() {
@@ -47,12 +58,20 @@ function refresh() {
   const { page, id } = route();
   for (const part of document.querySelectorAll('[data-pages]')) part.hidden = !part.dataset.pages.split(' ').includes(page);
   for (const tab of document.querySelectorAll('nav a')) {
-    tab.ariaCurrent = tab.hash === `#${page === 'operation' ? 'history' : page}` ? 'page' : null;
+    tab.ariaCurrent = tab.hash === `#${parents[page] ?? page}` ? 'page' : null;
   }
-  const shown = { overview: [operation, fleet, history], operation: [operation], history: [history], policies: [policies] }[page];
+  // The last figures of a table that is gone are not kept in view.
+  const missing = ['not_found', 'invalid'].includes(table.error?.code);
+  if (missing) table.data = undefined;
+  const shown = {
+    overview: [operation, fleet, history], operation: [operation], history: [history], policies: [policies], tables: [tables], table: [table],
+  }[page];
   showHealth(shown);
   if (page === 'history') section('history', history, showHistory);
   if (page === 'policies') section('policies', policies, showPolicies);
+  if (page === 'tables') section('tables', tables, showTables);
+  if (page === 'table' && missing) showMissingTable();
+  if (page === 'table' && !missing) section('table', table, showTable);
   if (page === 'overview') {
     section('fleet', fleet, showFleet);
     section('services', status, showServices);
