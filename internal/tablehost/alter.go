@@ -1,6 +1,9 @@
 package tablehost
 
 import (
+	"context"
+
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -82,6 +85,8 @@ func (t *term) clear(drop int) error {
 		return err
 	}
 	return withSlot(t.ctx, t.commitLock, func() error {
+		t.applyMu.Lock()
+		defer t.applyMu.Unlock()
 		if err := t.tree.Writer().Clear(t.ctx); err != nil {
 			return err
 		}
@@ -103,4 +108,20 @@ func (t *term) clear(drop int) error {
 		t.cleared = drop
 		return nil
 	})
+}
+
+// lockToApply takes applyMu, unless the term ends first. It waits while the bucket has been cleared
+// and its partition has not been created again. A late write thus stays in the log, and is neither
+// in a snapshot nor in the changelog of a partition that readers take to be empty.
+func (t *term) lockToApply() error {
+	for t.ctx.Err() == nil {
+		t.applyMu.Lock()
+		partition := t.bucket.wanted.Load().partition
+		if t.ctx.Err() == nil && (partition.State == catalog.PartitionLive || t.cleared < partition.Drops) {
+			return nil
+		}
+		t.applyMu.Unlock()
+		_ = wait.Sleep(t.ctx, reconcileInterval) // The loop condition checks the context.
+	}
+	return context.Cause(t.ctx)
 }

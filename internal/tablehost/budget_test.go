@@ -30,6 +30,7 @@ func newTermsWithBudget(t *testing.T, count int) []*term {
 	for i := range all {
 		tree := testutil.Value(mergetree.Open(t.TempDir(), mergetree.Config{}))(t)
 		b := &bucket{session: s, table: messages.Table{CreateTableRequest: messages.CreateTableRequest{Buckets: 1}}}
+		b.want(b.table, catalog.Partition{})
 		each := &term{session: s, bucket: b, tree: tree, ctx: t.Context(), commitNow: wait.NewSignal()}
 		each.definition = testutil.Value(catalog.Define(b.table))(t)
 		each.flushNow = wait.NewSignal()
@@ -103,7 +104,7 @@ func TestABucketThatCannotFlushHoldsUpOnlyItself(t *testing.T) {
 	<-full
 	ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
 	defer cancel()
-	other := &term{session: all[1].session, bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, codec: all[1].definition.Codec, commitNow: wait.NewSignal()}
+	other := &term{session: all[1].session, bucket: all[1].bucket, tree: all[1].tree, ctx: ctx, definition: all[1].definition, commitNow: wait.NewSignal()}
 	fill(t, []*term{other}, all)
 	if ctx.Err() != nil {
 		t.Error("the other bucket waited for 30 seconds, want it to write without waiting")

@@ -1,7 +1,6 @@
 package tablehost
 
 import (
-	"context"
 	"errors"
 	"math"
 	"slices"
@@ -64,11 +63,10 @@ func (t *term) follow() error {
 // apply writes the valid rows of a batch to the tree, and counts the others as skipped. It
 // returns scratch for reuse.
 func (t *term) apply(batch catalog.Batch, position uint64, scratch []row.Row) ([]row.Row, error) {
-	t.applyMu.Lock()
-	defer t.applyMu.Unlock()
-	if err := context.Cause(t.ctx); err != nil {
+	if err := t.lockToApply(); err != nil {
 		return nil, err
 	}
+	defer t.applyMu.Unlock()
 	rows, err := batch.Rows(scratch)
 	if errors.Is(err, store.CodeUnsupported) {
 		return nil, err

@@ -84,9 +84,9 @@ type (
 	}
 	scanRequest struct {
 		messages.ScanRequest
-		From   schema.WrittenKey `json:"from"`
-		To     schema.WrittenKey `json:"to"`
-		Prefix schema.WrittenKey `json:"prefix"`
+		From   schema.WrittenBound `json:"from"`
+		To     schema.WrittenBound `json:"to"`
+		Prefix schema.WrittenBound `json:"prefix"`
 	}
 )
 
@@ -178,9 +178,10 @@ func (g gateway) scan(ctx context.Context, req scanRequest) (reply messages.Scan
 	}
 	limit := cmp.Or(req.Limit, defaultLimit)
 	page := endpoint.NewPage[messages.Row](g.server.Conn, 0)
+	keyColumns := len(table.Definition().Key)
 	opts := client.ScanOptions{
 		Partition: req.Partition.Partition, Unnamed: req.Unnamed, After: req.After, PageRows: limit + 1,
-		From: string(req.From), To: string(req.To), Prefix: string(req.Prefix),
+		From: req.From.Text(keyColumns), To: req.To.Text(keyColumns), Prefix: req.Prefix.Text(keyColumns),
 	}
 	for r, err := range table.Scan(ctx, opts) {
 		if err != nil {

@@ -51,7 +51,8 @@ func (b *bucket) handleQuery(msg *nats.Msg) {
 			return
 		}
 		if err != nil {
-			answer = catalog.Answer{Error: messages.ErrorOf(err), Final: answer.Final}
+			// A commit that the end of its term has cut short is repeated in the next term.
+			answer = catalog.Answer{Error: messages.ErrorOf(err), Final: answer.Final && !errors.Is(err, errStarting)}
 		}
 		err = respond(msg, answer)
 		if errors.Is(err, nats.ErrMaxPayload) {

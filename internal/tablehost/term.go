@@ -57,7 +57,7 @@ type term struct {
 	confirmed, lost atomic.Pointer[[]string]
 	// cached is set if the restore has used a local file, which the snapshot store may lack.
 	cached bool
-	// cleared is the head's Cleared, for commitPeriodically to read without commitLock.
+	// cleared is the head's Cleared. Only commitPeriodically changes it, under applyMu.
 	cleared int
 
 	// commitLock is held while a commit runs, and guards the fields below. It is a semaphore

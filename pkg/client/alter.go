@@ -25,7 +25,18 @@ func (c *Client) AlterTable(ctx context.Context, req messages.AlterTableRequest)
 // gets a delete for each row. A later write creates the partition again. If its buckets make no
 // progress for a while it fails with store.CodeUnavailable, and the drop goes on without the caller.
 func (c *Client) DropPartition(ctx context.Context, partition messages.Partition) error {
+	if err := partition.Validate(); err != nil {
+		return err
+	}
 	tableCatalog, table, err := c.lookUp(ctx, partition.TableName)
+	if err != nil {
+		return err
+	}
+	var before catalog.Partition
+	err = c.retry(ctx, func() (err error) {
+		before, err = tableCatalog.PeekPartition(ctx, table.ID, partition.Partition)
+		return err
+	})
 	if err != nil {
 		return err
 	}
@@ -37,8 +48,9 @@ func (c *Client) DropPartition(ctx context.Context, partition messages.Partition
 		if err := wait.Sleep(ctx, 50*time.Millisecond); err != nil {
 			return err
 		}
-		record, err := tableCatalog.Partition(ctx, table.ID, partition.Partition)
-		if err != nil {
+		record, err := tableCatalog.PeekPartition(ctx, table.ID, partition.Partition)
+		// A record that has not changed may be a stale one, from before the drop.
+		if err != nil || record.Revision != 0 && record.Revision <= before.Revision && record.State != catalog.PartitionDropping {
 			continue
 		}
 		// A write may already have created the partition again.

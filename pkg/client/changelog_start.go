@@ -5,9 +5,12 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -36,6 +39,10 @@ func (r *changelogReader) noPosition() error {
 // in the stream, from which a single position can tell the rest.
 func (r *changelogReader) readInitial(ctx context.Context, partitions []string) error {
 	initial := r.progress.Initial
+	partitions, err := r.withChanged(ctx, partitions)
+	if err != nil {
+		return err
+	}
 	for _, b := range catalog.Buckets(r.Definition(), partitions...) {
 		order := b.Compare(initial.Bucket)
 		if initial.Done || order < 0 {
@@ -61,6 +68,45 @@ func (r *changelogReader) readInitial(ctx context.Context, partitions []string) 
 	return r.save(ctx)
 }
 
+// withChanged adds to partitions those that have changes ahead of the reader. One of them may have
+// been dropped since, and the reader must not report the deletes of rows that it has never reported.
+func (r *changelogReader) withChanged(ctx context.Context, partitions []string) ([]string, error) {
+	err := r.client.retry(ctx, func() error {
+		for cursor, err := range catalog.CursorsAfter(ctx, r.stream, r.id, r.progress.Reads, r.progress.At) {
+			if err != nil {
+				return r.unlessDropped(ctx, err)
+			}
+			if b, ok := catalog.BucketOfChangelog(cursor.Subject); ok {
+				partitions = append(partitions, b.Partition)
+			}
+		}
+		return nil
+	})
+	slices.Sort(partitions)
+	return slices.Compact(partitions), err
+}
+
+// emptyBase returns the base of a bucket whose partition has been dropped, which has no rows and
+// includes all of its changes. It reports false if the partition has been created again.
+func (r *changelogReader) emptyBase(ctx context.Context, b catalog.Bucket) (base catalog.Answer, dropped bool, err error) {
+	err = r.retryRequest(ctx, func(ctx context.Context) error {
+		before, err := r.tableCatalog.PeekPartition(ctx, r.id, b.Partition)
+		if err != nil {
+			return err
+		}
+		cursor, err := kv.Last(ctx, r.stream, b.CursorSubject())
+		if err != nil {
+			return err
+		}
+		base.ChangelogRows, _ = strconv.ParseUint(string(cursor.Value), 10, 64) // Without a cursor it is zero.
+		base.Published = cursor.Revision
+		after, err := r.tableCatalog.Partition(ctx, r.id, b.Partition)
+		dropped = !after.Exists() && after.Revision == before.Revision
+		return err
+	})
+	return base, dropped, err
+}
+
 // readBase emits the rows of the current bucket's base that follow the last key read. If the leader
 // no longer holds the snapshot, as after a failover, it goes on in the latest one.
 func (r *changelogReader) readBase(ctx context.Context) error {
@@ -74,6 +120,13 @@ func (r *changelogReader) readBase(ctx context.Context) error {
 		if errors.Is(err, store.CodeNotFound) && p.query.Snapshot != catalog.Latest {
 			p.query = latest()
 			continue
+		}
+		if err == nil && p.dropped {
+			p.answer, p.dropped, err = r.emptyBase(ctx, p.bucket)
+			if err == nil && !p.dropped {
+				p.query = latest()
+				continue
+			}
 		}
 		if err != nil {
 			return err

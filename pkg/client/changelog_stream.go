@@ -99,6 +99,9 @@ func (r *changelogReader) skipTo(ctx context.Context, sequence uint64) error {
 	if sequence <= at.Sequence {
 		return nil
 	}
+	if at.Sequence != 0 && r.progress.Reads == (catalog.Selection{}) {
+		return r.agedOut()
+	}
 	if at.Sequence != 0 {
 		var unread catalog.Unread
 		err := r.client.retry(ctx, func() (err error) {
@@ -110,6 +113,10 @@ func (r *changelogReader) skipTo(ctx context.Context, sequence uint64) error {
 		}
 		if unread.Lost {
 			return r.agedOut()
+		}
+		// A stale read may have taken these rows for deleted.
+		if unread.First != 0 && unread.First < sequence {
+			return nil
 		}
 	}
 	r.progress.At = catalog.Position{Sequence: sequence}

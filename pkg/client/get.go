@@ -59,10 +59,11 @@ func (t *Table) fill(ctx context.Context, r *messages.Row) error {
 
 // storedKey checks a key's text, and returns the key as the table stores it.
 func (t *Table) storedKey(key string) ([]byte, error) {
-	if key == "" || len(key) > row.MaxKeySize {
+	stored, err := t.definition.Load().Schema.EncodeKey(key)
+	if key == "" || len(stored) > row.MaxKeySize {
 		return nil, store.Errorf(store.CodeInvalid, "a key has 1 to %d bytes", row.MaxKeySize)
 	}
-	return t.definition.Load().Schema.EncodeKey(key)
+	return stored, err
 }
 
 // get returns the value of a stored key, or nil if the table lacks it.

@@ -135,12 +135,15 @@ type pager struct {
 	query  catalog.Query
 	answer catalog.Answer
 	rows   []row.Row
+	// dropped is set if the last fetch has found the bucket's partition dropped.
+	dropped bool
 }
 
 // fetch reads the next page. A bucket whose partition has been dropped has no more rows.
 func (p *pager) fetch(ctx context.Context) (err error) {
 	p.answer, err = p.table.ask(ctx, p.bucket, p.query)
-	if errors.Is(err, catalog.ErrPartitionDropped) {
+	p.dropped = errors.Is(err, catalog.ErrPartitionDropped)
+	if p.dropped {
 		p.answer = catalog.Answer{}
 	} else if err != nil {
 		return err

@@ -90,10 +90,8 @@ func (t *Table) Delete(ctx context.Context, partition string, keys ...string) (i
 		return 0, err
 	}
 	// A write would create the partition.
-	if exists, err := t.hasPartition(ctx, partition); err != nil {
+	if _, err := t.partitionsOf(ctx, partition, partition == ""); err != nil {
 		return 0, err
-	} else if !exists {
-		return 0, catalog.NoSuchPartition(t.name, partition)
 	}
 	return t.Write(ctx, rows...)
 }

@@ -184,14 +184,17 @@ func (l *leader) leaders(ctx context.Context, p *plan.Plan, hosted []int) (map[i
 	if err != nil {
 		return nil, err
 	}
-	// A bucket without a leader goes to any table host, which can report that its table was
-	// dropped.
+	// A bucket without a leader goes to any table host, which can report that its table or its
+	// partition was dropped.
 	anyone := append(slices.Sorted(maps.Keys(hosts)), plan.Nobody)[0]
 	leaders := make(map[int]string, len(hosted))
 	return leaders, l.tableCatalog.inspect(ctx, func(m *catalog.Mirror) error {
 		for _, index := range hosted {
 			entry := p.Entries[index]
-			leaders[index] = cmp.Or(m.Heads[catalog.FromNamed(entry.Hosted, entry.Bucket)].Leader, anyone)
+			leaders[index] = anyone
+			if m.Partition(entry.Hosted, entry.Bucket.Partition).Exists() {
+				leaders[index] = cmp.Or(m.Heads[catalog.FromNamed(entry.Hosted, entry.Bucket)].Leader, anyone)
+			}
 		}
 		return nil
 	})

@@ -47,6 +47,8 @@ type rig struct {
 	js     jetstream.JetStream
 	client *client.Client
 	log    *slog.Logger
+	// login is given to every connection.
+	login []nats.Option
 }
 
 // onBoth runs a test on one NATS node and on three, with no service started.
@@ -65,8 +67,8 @@ func singleNodeRig(t *testing.T) *rig {
 	return r
 }
 
-func newRig(t *testing.T, n *natstest.NATS) *rig {
-	r := &rig{T: t, nats: n, nc: n.Connect(t), log: slog.New(slog.NewTextHandler(t.Output(), nil))}
+func newRig(t *testing.T, n *natstest.NATS, login ...nats.Option) *rig {
+	r := &rig{T: t, nats: n, login: login, nc: n.Connect(t, login...), log: slog.New(slog.NewTextHandler(t.Output(), nil))}
 	r.js = testutil.Value(jetstream.New(r.nc))(r)
 	r.client = testutil.Value(client.New(r.nc))(r)
 	return r
@@ -102,7 +104,7 @@ type process struct {
 // returns its run function.
 func (r *rig) spawn(prepare func(*nats.Conn) func(context.Context) error) *process {
 	p := &process{Link: natstest.NewLink(), done: make(chan struct{})}
-	p.nc = r.nats.Connect(r.T, p.Option())
+	p.nc = r.nats.Connect(r.T, append([]nats.Option{p.Option()}, r.login...)...)
 	run := prepare(p.nc)
 	var ctx context.Context
 	ctx, p.cancel = context.WithCancel(context.Background())

@@ -85,11 +85,32 @@ type rows map[messages.RowKey]string
 // table creates the table orders. The options are name=value pairs between spaces.
 func (r *rig) table(buckets int, options string) *table {
 	r.Helper()
-	req := messages.CreateTableRequest{TableName: orders, Buckets: buckets, Options: map[string]string{}}
-	for option := range strings.FieldsSeq(options) {
+	return r.typedTable(buckets, options, "", "")
+}
+
+// optionsOf parses options that are written like "a=1 b=2".
+func optionsOf(text string) map[string]string {
+	options := map[string]string{}
+	for option := range strings.FieldsSeq(text) {
 		name, value, _ := strings.Cut(option, "=")
-		req.Options[name] = value
+		options[name] = value
 	}
+	return options
+}
+
+// columnsOf parses columns that are written like "a:int b:text".
+func columnsOf(text string) (columns []messages.Column) {
+	for column := range strings.FieldsSeq(text) {
+		name, kind, _ := strings.Cut(column, ":")
+		columns = append(columns, messages.Column{Name: name, Type: messages.ColumnType(kind)})
+	}
+	return columns
+}
+
+// typedTable is table with a key and columns.
+func (r *rig) typedTable(buckets int, options, key, columns string) *table {
+	r.Helper()
+	req := messages.CreateTableRequest{TableName: orders, Buckets: buckets, Options: optionsOf(options), Key: strings.Fields(key), Columns: columnsOf(columns)}
 	testutil.Value(r.client.CreateTable(r.Context(), req))(r)
 	return &table{Table: testutil.Value(r.client.Table(r.Context(), orders))(r), r: r, want: rows{}}
 }

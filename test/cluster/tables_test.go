@@ -188,17 +188,13 @@ func TestBadRowsAreRefusedOrIfPublishedRawCounted(t *testing.T) {
 func TestPlainJSONRequestsDoEverything(t *testing.T) {
 	r := singleNodeRig(t)
 	r.tableExecutor("a", tablehost.Config{})
-	natstest.Eventually(t, "the host", func() bool {
-		_, err := r.nc.Request("tamp.api.table.get", nil, time.Second)
-		return err == nil
-	})
 	const write = `,"id":"once","rows":[{"key":"b","value":2},{"key":"a","value":{"n": 1}},{"key":"c","value":3,"partition":"p"}]`
-	for _, step := range [][3]string{
+	r.converse([][3]string{
 		{"create", `,"buckets":0`, "use 1 to 4096"},
 		{"create", `,"buckets":2,"options":{"commit.intervall":"1s"}`, "the nearest is commit.interval"},
 		{"create", `,"buckets":2,"options":{"changelog-producer":"lookup"}`, `"state":"ready"`},
 		{"create", `,"buckets":2,"options":{"Changelog-Producer":"LOOKUP"}`, `"state":"ready"`},
-		{"create", `,"buckets":2,"options":{"changelog-producer":"input"}`, "exists with other buckets"},
+		{"create", `,"buckets":2,"options":{"changelog-producer":"input"}`, "exists with other columns or options"},
 		{"create", `,"buckets":3`, "exists with other buckets"},
 		{"write", write, `{"written":3}`},
 		{"write", `,"rows":[{"kind":"-d","key":"b"}]`, `{"written":1}`},
@@ -220,12 +216,7 @@ func TestPlainJSONRequestsDoEverything(t *testing.T) {
 		{"describe", "", `"partition":"p","bucket":1,"leader":"a"`},
 		{"drop", "", `"state":"dropping"`},
 		{"get", `,"key":"a"`, `"code":"not_found"`},
-	} {
-		body := `{"database":"shop","table":"orders"` + step[1] + "}"
-		if reply := testutil.Value(r.nc.Request("tamp.api.table."+step[0], []byte(body), time.Minute))(r); !strings.Contains(string(reply.Data), step[2]) {
-			t.Fatalf("%s %s gives %s, want %s", step[0], body, reply.Data, step[2])
-		}
-	}
+	})
 }
 
 func TestAnIdleBucketCommitsByAgeAndCompactsOnceWhenDue(t *testing.T) {

@@ -45,8 +45,17 @@ func partitionKey(id messages.TableID, token string) string {
 	return "partition." + string(id) + "." + token
 }
 
-// Partition reads a partition's record.
+// Partition reads a partition's record. If the partition does not exist, a checked write proves that.
 func (c Catalog) Partition(ctx context.Context, id messages.TableID, name string) (Partition, error) {
+	p, err := c.PeekPartition(ctx, id, name)
+	if err == nil && !p.Exists() {
+		err = c.checkCurrent(ctx, partitionKey(id, text.Token(name)), p.Revision)
+	}
+	return p, err
+}
+
+// PeekPartition reads a partition's record, which may be stale. It needs no permission to write.
+func (c Catalog) PeekPartition(ctx context.Context, id messages.TableID, name string) (Partition, error) {
 	key := partitionKey(id, text.Token(name))
 	entry, err := c.kv.Get(ctx, key)
 	if err != nil {
@@ -56,9 +65,6 @@ func (c Catalog) Partition(ctx context.Context, id messages.TableID, name string
 	p.Table = id
 	p.Name = name
 	p.Revision = entry.Revision
-	if err == nil && !p.Exists() {
-		err = c.checkCurrent(ctx, key, entry.Revision)
-	}
 	return p, err
 }
 

@@ -3,6 +3,7 @@ package catalog
 import (
 	"context"
 	"errors"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -15,39 +16,53 @@ import (
 
 // Unread is what a changelog has published after a position.
 type Unread struct {
-	// Rows counts the changes that the stream still has, and Oldest is when the first of them
-	// was published.
+	// Rows counts the changes that the stream still has. First is the sequence of the first of
+	// them, and Oldest is when it was published.
 	Rows   uint64
+	First  uint64
 	Oldest time.Time
 	// Lost is set if the stream has deleted some of the changes.
 	Lost bool
 }
 
-// UnreadAfter measures the changes of some partitions from a position on. It makes two requests for
-// each bucket that has such changes, which it finds by their cursors, because those never expire.
-func UnreadAfter(ctx context.Context, changelog jetstream.Stream, id messages.TableID, reads Selection, at Position) (unread Unread, err error) {
+// CursorsAfter yields the cursor of each bucket of some partitions that has published changes from
+// a position on. Cursors never expire. An error ends the sequence.
+func CursorsAfter(ctx context.Context, changelog jetstream.Stream, id messages.TableID, reads Selection, at Position) iter.Seq2[*jetstream.RawStreamMsg, error] {
 	cursors := AllCursors(id)
 	if reads != (Selection{}) {
 		cursors = strings.TrimSuffix(cursors, ">") + text.Token(reads.Partition) + ".*"
 	}
-	// A cursor that moves meanwhile comes up again.
-	seen := map[string]bool{}
-	for next := at.Sequence; ; {
-		cursor, err := NextMessage(ctx, changelog, cursors, next)
-		if cursor == nil {
+	return func(yield func(*jetstream.RawStreamMsg, error) bool) {
+		// A cursor that moves meanwhile comes up again.
+		seen := map[string]bool{}
+		for next := at.Sequence; ; {
+			cursor, err := NextMessage(ctx, changelog, cursors, next)
+			if err != nil {
+				yield(nil, err)
+			}
+			if cursor == nil || !seen[cursor.Subject] && !yield(cursor, nil) {
+				return
+			}
+			seen[cursor.Subject] = true
+			next = cursor.Sequence + 1
+		}
+	}
+}
+
+// UnreadAfter measures the changes of some partitions from a position on. It makes two requests for
+// each bucket that has such changes.
+func UnreadAfter(ctx context.Context, changelog jetstream.Stream, id messages.TableID, reads Selection, at Position) (unread Unread, _ error) {
+	for cursor, err := range CursorsAfter(ctx, changelog, id, reads, at) {
+		if err != nil {
 			return unread, err
 		}
-		next = cursor.Sequence + 1
-		if seen[cursor.Subject] {
-			continue
-		}
-		seen[cursor.Subject] = true
 		first, err := NextMessage(ctx, changelog, strings.Replace(cursor.Subject, ".cursor.", ".rows.", 1), at.Sequence)
 		if err != nil {
 			return unread, err
 		}
 		unread.add(cursor, first, at)
 	}
+	return unread, nil
 }
 
 // add counts one bucket, given its cursor and its first message of rows from the position on.
@@ -67,7 +82,8 @@ func (u *Unread) add(cursor, first *jetstream.RawStreamMsg, at Position) {
 		u.Lost = true
 	}
 	u.Rows += published - min(before, published)
-	if u.Oldest.IsZero() || first.Time.Before(u.Oldest) {
+	if u.First == 0 || first.Sequence < u.First {
+		u.First = first.Sequence
 		u.Oldest = first.Time
 	}
 }

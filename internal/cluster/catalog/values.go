@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
+	"time"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -13,6 +14,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
 	"github.com/tamp/tamp/internal/cluster/schema"
+	"github.com/tamp/tamp/internal/format/scalar"
 	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -70,6 +72,10 @@ func (c Codec) ToLog(given messages.Row, room int) (row.Row, error) {
 		}
 	}
 	r, err := c.schema.Convert(given)
+	if c.schema != nil {
+		// A quoted part of a key is escaped twice, which can take one more byte for each of its own.
+		room -= len(r.Key)
+	}
 	if err == nil {
 		err = CheckSize(r, room)
 	}
@@ -179,7 +185,7 @@ func (c Codec) pack(object []byte) ([]byte, error) {
 		}
 		if slices.Contains(c.typed, name) {
 			_ = toTyped.EncodeString(name)
-			encodeScalar(toTyped, value)
+			c.encodeField(toTyped, name, value)
 			count++
 		}
 		_ = toMembers.EncodeString(name)
@@ -189,6 +195,24 @@ func (c Codec) pack(object []byte) ([]byte, error) {
 	var all bytes.Buffer
 	_ = msgpack.NewEncoder(&all).EncodeMapLen(count)
 	return slices.Concat(all.Bytes(), typed.Bytes(), members.Bytes()), nil
+}
+
+// encodeField encodes a field that the tree compares. As text, a time with a fraction would sort
+// before its whole second, and as a float, a long number would lose digits.
+func (c Codec) encodeField(enc *msgpack.Encoder, name string, value json.RawMessage) {
+	switch declared, _ := c.schema.TypeOf(name); {
+	case declared == messages.TimestampColumn:
+		if at, err := time.Parse(`"`+time.RFC3339+`"`, string(value)); err == nil {
+			_ = enc.EncodeTime(at)
+			return
+		}
+	case declared == messages.NumberColumn && name != c.options.TimeField: // A time field is a whole number.
+		if number, err := scalar.ParseNumber(string(value)); err == nil {
+			_ = enc.EncodeString(string(schema.SortableNumber(number)))
+			return
+		}
+	}
+	encodeScalar(enc, value)
 }
 
 // encodeScalar encodes a JSON value with its type, so that the tree can compare it.

@@ -17,6 +17,8 @@ import (
 
 const null = "null"
 
+var errHalfPair = errors.New("it has half a surrogate pair, which is not text")
+
 // Convert returns a row as it is stored. Its key is encoded, and its value has the given
 // columns in their declared order, each in the form of its type. The key may be given as the
 // row's key, in its value, or in both. The value must be empty or valid JSON.
@@ -172,7 +174,7 @@ func convertText(value gjson.Result) (string, error) {
 		return `"` + value.Raw + `"`, nil
 	}
 	if strings.Contains(value.Raw, `\u`) && codec.HasHalfPair([]byte(value.Raw)) {
-		return "", errors.New("it has half a surrogate pair, which is not text")
+		return "", errHalfPair
 	}
 	return value.Raw, nil
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"github.com/cockroachdb/apd/v3"
 	"github.com/tidwall/gjson"
 
 	"github.com/tamp/tamp/internal/format/scalar"
@@ -24,6 +25,8 @@ const (
 
 	// A number starts with one of these bytes.
 	negative, zero, positive = 0, 1, 2
+	// pointBias is added to the place of a number's decimal point, which may be negative.
+	pointBias = 1 << 15
 )
 
 // textEnd follows text that is not the key's last part. Text is UTF-8, whose bytes are below
@@ -125,26 +128,35 @@ func (s *Schema) appendPart(key []byte, i int, cell string) ([]byte, error) {
 	}
 }
 
-// appendNumber appends a number's sign, the place of its decimal point, its digits and a zero
-// byte. All but the sign is inverted for a negative number, so that the larger sorts first.
+// appendNumber appends a number that is part of a key.
 func appendNumber(key []byte, column messages.Column, cell string) ([]byte, error) {
 	number, err := scalar.ParseNumber(cell)
 	if err != nil {
 		return nil, err
 	}
-	if number.IsZero() {
-		return append(key, zero), nil
-	}
 	number.Reduce(number)
 	if whole, fraction := scalar.Digits(number); whole+fraction > maxKeyDigits {
 		return nil, invalid("column %q is in the key, where a number has at most %d digits", column.Name, maxKeyDigits)
 	}
-	digits := number.Coeff.String()
-	body := append(append([]byte{byte(128 + len(digits) + int(number.Exponent))}, digits...), 0)
-	if number.Negative {
-		return append(append(key, negative), inverted(body)...), nil
+	return append(key, SortableNumber(number)...), nil
+}
+
+// SortableNumber returns bytes that sort as the numbers do: the sign, the place of the decimal point,
+// the digits and a zero byte. All but the sign is inverted for a negative number, so that the
+// larger sorts first.
+func SortableNumber(number *apd.Decimal) []byte {
+	if number.IsZero() {
+		return []byte{zero}
 	}
-	return append(append(key, positive), body...), nil
+	var reduced apd.Decimal
+	reduced.Reduce(number)
+	digits := reduced.Coeff.String()
+	body := binary.BigEndian.AppendUint16(nil, uint16(pointBias+len(digits)+int(reduced.Exponent)))
+	body = append(append(body, digits...), 0)
+	if reduced.Negative {
+		return append([]byte{negative}, inverted(body)...)
+	}
+	return append([]byte{positive}, body...)
 }
 
 func inverted(data []byte) []byte {
@@ -188,8 +200,7 @@ func (s *Schema) decodePart(key []byte, i int) (part string, size int) {
 	case kind == messages.BoolColumn && len(key) >= 1 && (key[0] == 't' || key[0] == 'f'):
 		return strconv.FormatBool(key[0] == 't'), 1
 	case kind == messages.TimestampColumn && len(key) >= 12:
-		at := time.Unix(int64(binary.BigEndian.Uint64(key)^signBit), int64(binary.BigEndian.Uint32(key[8:])))
-		return at.UTC().Format(time.RFC3339Nano), 12
+		return decodeTime(key)
 	case kind == messages.TextColumn && i == len(s.key)-1:
 		return string(key), len(key)
 	case kind == messages.TextColumn && bytes.IndexByte(key, textEnd) >= 0:
@@ -200,6 +211,16 @@ func (s *Schema) decodePart(key []byte, i int) (part string, size int) {
 		return string(shifted), len(shifted) + 1
 	}
 	return "", -1
+}
+
+// decodeTime returns the time with which key starts, which has at least 12 bytes.
+func decodeTime(key []byte) (part string, size int) {
+	nanoseconds := int64(binary.BigEndian.Uint32(key[8:]))
+	at := time.Unix(int64(binary.BigEndian.Uint64(key)^signBit), nanoseconds).UTC()
+	if nanoseconds >= 1e9 || at.Year() < 0 || at.Year() > 9999 {
+		return "", -1
+	}
+	return at.Format(time.RFC3339Nano), 12
 }
 
 // decodeNumber is the reverse of appendNumber.
@@ -213,15 +234,21 @@ func decodeNumber(key []byte) (part string, size int) {
 		sign = "-"
 		body = inverted(body)
 	}
-	end := bytes.IndexByte(body, 0)
-	if key[0] > positive || end < 2 {
+	if len(body) < 2 {
 		return "", -1
 	}
-	number, err := scalar.ParseNumber(sign + "0." + string(body[1:end]) + "e" + strconv.Itoa(int(body[0])-128))
+	point := int(binary.BigEndian.Uint16(body)) - pointBias
+	digits, _, _ := bytes.Cut(body[2:], []byte{0})
+	number, err := scalar.ParseNumber(sign + "0." + string(digits) + "e" + strconv.Itoa(point))
 	if err != nil {
 		return "", -1
 	}
-	return number.Text('f'), end + 2
+	// Only one encoding of a number is valid, or two keys would have the same text.
+	encoded, err := appendNumber(nil, messages.Column{}, number.Text('f'))
+	if err != nil || !bytes.HasPrefix(key, encoded) {
+		return "", -1
+	}
+	return number.Text('f'), len(encoded)
 }
 
 // KeyColumns returns the JSON object of the columns in a key's text.

@@ -6,6 +6,8 @@ import (
 	"strings"
 
 	"github.com/tidwall/gjson"
+
+	"github.com/tamp/tamp/internal/format/codec"
 )
 
 // JoinKey returns the text of a key with these parts. Several parts have commas between
@@ -37,6 +39,9 @@ func splitKey(key string) (parts []string, err error) {
 		if strings.HasPrefix(rest, `"`) {
 			quoted := json.NewDecoder(strings.NewReader(rest))
 			err = quoted.Decode(&part)
+			if err == nil && codec.HasHalfPair([]byte(rest[:quoted.InputOffset()])) {
+				return nil, errHalfPair
+			}
 			rest, more = strings.CutPrefix(rest[quoted.InputOffset():], ",")
 			if err != nil || !more && rest != "" {
 				return nil, errors.New("a part that starts with a quote must be a whole JSON string")
@@ -82,4 +87,26 @@ func (k *WrittenKey) UnmarshalJSON(data []byte) error {
 	key, err := KeyOf(value.Array())
 	*k = WrittenKey(key)
 	return err
+}
+
+// WrittenBound is a bound of a scan. It is written like a WrittenKey, but may have fewer parts.
+type WrittenBound struct {
+	key WrittenKey
+	// onePart is set for an array of one part, whose commas separate nothing.
+	onePart bool
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (b *WrittenBound) UnmarshalJSON(data []byte) error {
+	value := gjson.ParseBytes(data)
+	b.onePart = value.IsArray() && len(value.Array()) == 1
+	return b.key.UnmarshalJSON(data)
+}
+
+// Text returns the bound's text for a table whose key has so many columns.
+func (b WrittenBound) Text(keyColumns int) string {
+	if b.onePart && keyColumns > 1 {
+		return Quote(string(b.key))
+	}
+	return string(b.key)
 }

@@ -117,7 +117,10 @@ func (s *Schema) TypeOf(name string) (messages.ColumnType, bool) {
 		return "", false
 	}
 	index, declared := s.indexes[name]
-	return s.columns[index].Type, declared
+	if !declared {
+		return "", false
+	}
+	return s.columns[index].Type, true
 }
 
 // UnknownColumn returns the error for a name that is not a column.

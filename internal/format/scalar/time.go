@@ -36,8 +36,8 @@ var dateAndClock = regexp.MustCompile(`^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*
 
 // ParseTime reads a time in one of its usual spellings, and returns it in UTC.
 func ParseTime(text string, form TimeForm) (time.Time, error) {
-	// Longer text may have digits that time.Parse would drop.
-	if len(text) <= len("2006-01-02T15:04:05.999999999Z") {
+	// Longer text may have digits that time.Parse would drop, even if its hour has only one.
+	if len(text) < len("2006-01-02T15:04:05.999999999Z") {
 		if at, err := time.Parse(time.RFC3339, text); err == nil {
 			return checkYear(at)
 		}

@@ -21,15 +21,26 @@ type Hosted struct {
 	ChangelogSize int64
 }
 
-// ParseHosted is Parse for a hosted table.
-func ParseHosted(given map[string]string) (h Hosted, err error) {
-	h = Hosted{Tree: map[string]string{}, CommitSize: 32 << 20, CommitInterval: 10 * time.Second, ChangelogAge: 24 * time.Hour}
-	hostedSettings := map[string]func(string) error{
+// hostedSettings returns the parsers of the options that only a hosted table has.
+func (h *Hosted) hostedSettings() map[string]func(string) error {
+	return map[string]func(string) error{
 		"commit.size":             size(&h.CommitSize),
 		"commit.interval":         duration(&h.CommitInterval),
 		"changelog.time-retained": duration(&h.ChangelogAge),
 		"changelog.size-retained": size(&h.ChangelogSize),
 	}
+}
+
+// hostedNames lists all options of a hosted table.
+func hostedNames() []string {
+	var h Hosted
+	return slices.AppendSeq(slices.Sorted(maps.Keys(h.settings())), maps.Keys(h.hostedSettings()))
+}
+
+// ParseHosted is Parse for a hosted table.
+func ParseHosted(given map[string]string) (h Hosted, err error) {
+	h = Hosted{Tree: map[string]string{}, CommitSize: 32 << 20, CommitInterval: 10 * time.Second, ChangelogAge: 24 * time.Hour}
+	hostedSettings := h.hostedSettings()
 	treeSettings := h.settings()
 	for _, givenName := range slices.Sorted(maps.Keys(given)) {
 		name := strings.ToLower(strings.TrimSpace(givenName))
@@ -38,7 +49,7 @@ func ParseHosted(given map[string]string) (h Hosted, err error) {
 		case treeSettings[name] != nil:
 			h.Tree[givenName] = value
 		case hostedSettings[name] == nil:
-			return h, unknownOption(name, slices.AppendSeq(slices.Sorted(maps.Keys(treeSettings)), maps.Keys(hostedSettings)))
+			return h, unknownOption(name, hostedNames())
 		default:
 			if err := hostedSettings[name](value); err != nil {
 				return h, invalid("option %s is %.60q; %w", name, value, err)
@@ -74,22 +85,27 @@ func (h *Hosted) CheckChange(old *Hosted) error {
 }
 
 // Overlay returns options with changes applied, and with all names in lower case. An empty value
-// among the changes removes its option.
+// among the changes removes its option, if that is set.
 func Overlay(options, changes map[string]string) (map[string]string, error) {
 	result := map[string]string{}
 	for name, value := range options {
 		result[strings.ToLower(strings.TrimSpace(name))] = value
 	}
+	known := hostedNames()
+	seen := map[string]bool{}
 	for name, value := range changes {
 		name = strings.ToLower(strings.TrimSpace(name))
-		if strings.TrimSpace(value) != "" {
+		switch {
+		case !slices.Contains(known, name):
+			return nil, unknownOption(name, known)
+		case seen[name]:
+			return nil, invalid("option %s is given twice", name)
+		case strings.TrimSpace(value) == "":
+			delete(result, name)
+		default:
 			result[name] = value
-			continue
 		}
-		if _, set := result[name]; !set {
-			return nil, invalid("the table does not set the option %.80q, so it cannot be removed", name)
-		}
-		delete(result, name)
+		seen[name] = true
 	}
 	return result, nil
 }
