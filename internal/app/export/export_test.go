@@ -7,8 +7,10 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/client"
@@ -66,7 +68,7 @@ func TestPlainFormats(t *testing.T) {
 
 func TestTextThatASpreadsheetWouldRunStaysText(t *testing.T) {
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+1": "'+1", "-2+3": "'-2+3", "@x": "'@x", " =1": "' =1", `\t1`: "'\t1", "＝1": "'＝1", "a=1": "a=1", "007": "007",
+		"=1+1": "'=1+1", "+1": "'+1", "-2+3": "'-2+3", "@x": "'@x", `\u0020=1`: "' =1", `\t1`: "'\t1", "＝1": "'＝1", "a=1": "a=1", "007": "007",
 	} {
 		value := fmt.Sprintf(`-1 {"id":-1,"=note":"%s"}`, text)
 		if got := exported(orders, Options{Format: CSV}, value); got != "id,'=note,extra\n-1,"+want+",\n" {
@@ -149,5 +151,18 @@ func TestAChangelogStopsAtABatchThatWasNotWritten(t *testing.T) {
 	}, Rows)
 	if wentOn || !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v, and going on is %t; want the write's error and no next batch", err, wentOn)
+	}
+}
+
+func TestManyFieldsThatHaveTheKeyAreSurveyedQuickly(t *testing.T) {
+	var fields []string
+	for i := range 80000 {
+		fields = append(fields, fmt.Sprintf(`"%d":1`, i))
+	}
+	value := "{" + strings.Join(fields, ",") + "}"
+	start := time.Now()
+	got := exported(messages.Table{}, Options{Format: JSON}, slices.Repeat([]string{"1 " + value}, 4)...)
+	if took := time.Since(start); got != strings.Repeat(value+"\n", 4) || took > 15*time.Second {
+		t.Errorf("got %.80q after %s, want the rows as they are within seconds", got, took)
 	}
 }

@@ -72,7 +72,7 @@ func membersOf(value []byte) []member {
 	return members
 }
 
-// fieldsWithKey returns the names of the fields whose value is the key.
+// fieldsWithKey returns the sorted names of the fields whose value is the key.
 func fieldsWithKey(members []member, key string) (names []string) {
 	for _, m := range members {
 		isKey := m.value.Type == gjson.String && m.value.Str == key || m.value.Type == gjson.Number && m.value.Raw == key
@@ -80,6 +80,7 @@ func fieldsWithKey(members []member, key string) (names []string) {
 			names = append(names, m.name)
 		}
 	}
+	slices.Sort(names)
 	return names
 }
 
@@ -96,7 +97,10 @@ func (l *layout) survey(rows scan, kept *spool, withColumns bool) error {
 		if withKey := fieldsWithKey(members, r.Key); kept.count == 0 {
 			keyFields = withKey
 		} else {
-			keyFields = slices.DeleteFunc(keyFields, func(name string) bool { return !slices.Contains(withKey, name) })
+			keyFields = slices.DeleteFunc(keyFields, func(name string) bool {
+				_, found := slices.BinarySearch(withKey, name)
+				return !found
+			})
 		}
 		if withColumns {
 			if err := l.observe(members); err != nil {

@@ -25,7 +25,7 @@ const (
 
 // parquetWriter writes one Parquet file.
 type parquetWriter struct {
-	to       *parquet.Writer
+	to       *parquet.GenericWriter[any]
 	layout   *layout
 	encoders []encoder
 	cells    []gjson.Result
@@ -54,7 +54,7 @@ func newParquetWriter(to io.Writer, l *layout) (w *parquetWriter, notes []string
 	}
 	// The pages of all columns are filled side by side, so they are small in a wide table.
 	pageSize := min(parquet.DefaultPageBufferSize, rowGroupBytes/4/len(l.columns))
-	w.to = parquet.NewWriter(to, parquet.NewSchema("row", root), parquet.Compression(&parquet.Snappy), parquet.PageBufferSize(pageSize),
+	w.to = parquet.NewGenericWriter[any](to, parquet.NewSchema("row", root), parquet.Compression(&parquet.Snappy), parquet.PageBufferSize(pageSize),
 		// Every reader takes these two, which are not the library's defaults.
 		parquet.DataPageVersion(1), parquet.DefaultEncoding(&parquet.Plain),
 		// A page's header would hold its least and greatest value in full, and Arrow refuses a large header.
