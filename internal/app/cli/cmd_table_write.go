@@ -25,10 +25,24 @@ const mostRejectsShown = 20
 func newWriteCommand(a *app) *cobra.Command {
 	var opts load.Options
 	var rejectsPath string
-	cmd := newRowsCommand(a, "write D.T [FILE...]", "Load rows from files, or from standard input", "the partition of the rows that name none",
-		func(ctx context.Context, t *client.Table, partition string, paths []string) error {
-			opts.Partition = partition
-			result, err := loadFiles(ctx, a.out, t, paths, rejectsPath, opts)
+	cmd := newTableSubcommand(a, "write D.T [FILE...]", "Load rows from files, or from standard input",
+		func(ctx context.Context, c *client.Client, name messages.TableName, paths []string) error {
+			t, err := c.Table(ctx, name)
+			if err != nil {
+				return err
+			}
+			files, err := load.Files(paths, os.Stdin)
+			if err != nil {
+				return err
+			}
+			opts.Latest = func() (messages.Table, error) {
+				latest, err := c.Table(ctx, name)
+				if err != nil {
+					return messages.Table{}, err
+				}
+				return latest.Definition(), nil
+			}
+			result, err := loadFiles(ctx, a.out, t, files, rejectsPath, opts)
 			if err == nil && opts.CheckOnly && result.Rejected > 0 {
 				err = store.Errorf(store.CodeInvalid, "found %s; correct the file, or load the others with --rejects FILE", term.Count(result.Rejected, "bad row"))
 			}
@@ -40,6 +54,7 @@ func newWriteCommand(a *app) *cobra.Command {
   echo '{"kind":"+I","key":"k1","value":{"n":1}}' | tamp table write shop.orders`
 	cmd.ValidArgsFunction = nil
 	flags := cmd.Flags()
+	nameFlag(flags, &opts.Partition, "partition", "NAME", "the partition of the rows that name none")
 	choiceFlag(cmd, flags, &opts.Format, "format", "the form of the files (default csv for .csv and .tsv, else rows)", load.Rows, load.JSON, load.CSV, load.Debezium)
 	keyFlag(flags, &opts.Key, "the fields that make up a row's key, for a table without columns")
 	flags.BoolVar(&opts.CheckOnly, "check", false, "check every row, and write nothing")
@@ -70,11 +85,7 @@ func parseZone(text string) (*time.Location, error) {
 }
 
 // loadFiles runs a load, and shows its progress and keeps its bad rows.
-func loadFiles(ctx context.Context, out *term.Printer, t *client.Table, paths []string, rejectsPath string, opts load.Options) (_ load.Result, err error) {
-	files, err := load.Files(paths, os.Stdin)
-	if err != nil {
-		return load.Result{}, err
-	}
+func loadFiles(ctx context.Context, out *term.Printer, t *client.Table, files []load.File, rejectsPath string, opts load.Options) (_ load.Result, err error) {
 	opts.Progress = out.LoadProgress()
 	opts.Note = func(note string) { out.Stderr.Say("%s", note) }
 	switch {

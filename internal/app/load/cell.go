@@ -51,6 +51,8 @@ type numberReader struct {
 	// commaLikely is set once the file shows that its decimal mark may be a comma. Until then 1.234
 	// is a fraction, as it is in every file that a program has written.
 	commaLikely bool
+	// doubtful is the first number that was read as a fraction, though its point may separate thousands.
+	doubtful string
 }
 
 var errShortened = errors.New("a spreadsheet shortens long numbers in this way, so digits may be lost; save the column as text or with all its digits")
@@ -61,6 +63,9 @@ func (n *numberReader) read(to messages.ColumnType, text string) (string, error)
 	whole, fraction, hasPoint := strings.Cut(digits, ".")
 	pointIsDecimal := n.mark == scalar.Point || n.mark == "" && !n.commaLikely && to == messages.NumberColumn
 	if isDigits(whole) && (!hasPoint || pointIsDecimal && isDigits(fraction)) {
+		if n.mark == "" && n.doubtful == "" && len(fraction) == 3 && len(whole) <= 3 && whole[0] != '0' {
+			n.doubtful = strings.Clone(text)
+		}
 		return `"` + text + `"`, nil
 	}
 	plain, err := scalar.Ungroup(text, n.mark)
@@ -72,6 +77,10 @@ func (n *numberReader) read(to messages.ColumnType, text string) (string, error)
 	}
 	if _, notWithPoint := scalar.Ungroup(text, scalar.Point); notWithPoint != nil {
 		n.commaLikely = true
+		if n.doubtful != "" {
+			reason := "it has a decimal comma, but an earlier " + n.doubtful + " was read as a fraction"
+			return "", &scalar.AmbiguousError{Reason: reason, SettledBy: scalar.SettingDecimalMark}
+		}
 	}
 	return `"` + plain + `"`, nil
 }

@@ -3,6 +3,7 @@ package load
 import (
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/schema"
@@ -10,10 +11,10 @@ import (
 	"github.com/tamp/tamp/pkg/messages"
 )
 
-// columns matches the fields of files to a table. It never changes, so a reader that outlives its
-// file may go on using it.
+// columns matches the fields of files to a table. Only the reader of the current file uses it.
 type columns struct {
 	opts    Options
+	tableID messages.TableID
 	options *tableopts.Options
 	// schema is nil if the table has no columns. Otherwise declared has each one under its name, and
 	// under its folded name.
@@ -21,24 +22,53 @@ type columns struct {
 	declared map[string]messages.Column
 	// key names the key's fields. It is empty if neither the table nor the options do.
 	key []string
+	// refreshed is when the table was last asked for columns that have been added.
+	refreshed time.Time
 }
 
 var errNoKeyFlag = invalid("the table has no columns, so name the fields of its key with --key COL[,COL]")
 
 func newColumns(definition *catalog.Definition, opts Options) (*columns, error) {
-	c := &columns{opts: opts, options: &definition.Parsed.Options, schema: definition.Schema, declared: map[string]messages.Column{}, key: opts.Key}
+	c := &columns{opts: opts, tableID: definition.ID, key: opts.Key}
+	c.define(definition)
 	if c.schema == nil {
 		return c, nil
-	}
-	for _, column := range definition.Columns {
-		c.declared[column.Name] = column
-		c.declared[schema.Fold(column.Name)] = column
 	}
 	if len(opts.Key) > 0 && !slices.EqualFunc(opts.Key, definition.Key, sameName) {
 		return nil, invalid("--key is %.200s, but the table's key is %s; leave the flag out", strings.Join(opts.Key, ","), strings.Join(definition.Key, ","))
 	}
 	c.key = definition.Key
 	return c, nil
+}
+
+// define takes the table's options and columns from a definition.
+func (c *columns) define(definition *catalog.Definition) {
+	c.options = &definition.Parsed.Options
+	c.schema = definition.Schema
+	c.declared = map[string]messages.Column{}
+	for _, column := range definition.Columns {
+		c.declared[column.Name] = column
+		c.declared[schema.Fold(column.Name)] = column
+	}
+}
+
+// refresh reads the table's definition again, and reports whether it has done so. It asks at most
+// once a second, because a file may have an unknown field in every row.
+func (c *columns) refresh() bool {
+	if c.opts.Latest == nil || time.Since(c.refreshed) < time.Second {
+		return false
+	}
+	table, err := c.opts.Latest()
+	c.refreshed = time.Now()
+	if err != nil || table.ID != c.tableID {
+		return false
+	}
+	definition, err := catalog.Define(table)
+	if err != nil {
+		return false
+	}
+	c.define(definition)
+	return true
 }
 
 // sameName reports whether two names differ only in their letter case and spacing.
@@ -53,6 +83,9 @@ func (c *columns) columnOf(name string) (messages.Column, error) {
 	column, found := c.declared[name]
 	if !found {
 		column, found = c.declared[schema.Fold(name)]
+	}
+	if !found && c.refresh() {
+		return c.columnOf(name)
 	}
 	if !found {
 		return column, c.schema.UnknownColumn(name)

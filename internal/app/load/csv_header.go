@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
@@ -22,6 +23,9 @@ const maxTitleLines = 50
 var separators = []rune{',', ';', '\t', '|'}
 
 var separatorNames = map[rune]string{',': "comma", ';': "semicolon", '\t': "tab", '|': "vertical bar"}
+
+// emptyRow lists the characters of lines that have no value, whatever their separator.
+const emptyRow = " \t,;|\r\n"
 
 // header is the line that names a CSV file's columns, and what it shows about the file.
 type header struct {
@@ -51,7 +55,7 @@ type field struct {
 func (c *columns) findHeader(source *bufio.Reader) (*header, record) {
 	var first record
 	// unclosed is the text since a line that left a quote open, because a name may have a line break.
-	unclosed := ""
+	var unclosed []byte
 	titles := 0
 	for number := 1; titles <= maxTitleLines; number++ {
 		line, endsInCR, err := readLine(source)
@@ -61,16 +65,22 @@ func (c *columns) findHeader(source *bufio.Reader) (*header, record) {
 		if err != nil {
 			return nil, badCSV(record{line: number}, err)
 		}
-		h := cmp.Or(c.headerIn(unclosed+line), c.headerIn(line))
-		if h != nil {
+		h := c.headerIn(line)
+		togglesQuote := strings.Count(line, `"`)%2 == 1
+		if len(unclosed) > 0 && togglesQuote {
+			h = cmp.Or(c.headerIn(string(unclosed)+line), h)
+		}
+		if h != nil && !h.isTitle(source) {
 			h.lastLine = number
 			h.endsInCR = endsInCR
 			return h.complete(line, titles-strings.Count(strings.Join(h.names, ""), "\n"))
 		}
-		if unclosed += line + "\n"; strings.Count(unclosed, `"`)%2 == 0 {
-			unclosed = ""
+		if isOpen := len(unclosed) > 0; isOpen != togglesQuote && len(unclosed) < maxRecord {
+			unclosed = append(append(unclosed, line...), '\n')
+		} else {
+			unclosed = nil
 		}
-		if strings.Trim(line, " \t,;|") != "" {
+		if strings.Trim(line, emptyRow) != "" {
 			titles++
 			first = cmp.Or(first, record{line: number, text: line})
 		}
@@ -81,6 +91,28 @@ func (c *columns) findHeader(source *bufio.Reader) (*header, record) {
 		first.otherFormat = otherFormat(strings.TrimSpace(first.text), CSV)
 	}
 	return nil, first
+}
+
+// isTitle reports whether the line has only the key's name, and the next one has that and more.
+func (h *header) isTitle(source *bufio.Reader) bool {
+	if h.countNames() > 1 {
+		return false
+	}
+	_, _ = source.Peek(1) // This fills an empty buffer. An error shows again at the next read.
+	ahead, _ := source.Peek(source.Buffered())
+	line, _, _ := strings.Cut(strings.ReplaceAll(strings.TrimLeft(string(ahead), emptyRow), "\r", "\n"), "\n")
+	next := h.columns.headerIn(line)
+	return next != nil && next.countNames() > 1
+}
+
+// countNames returns how many of the header's cells are not empty.
+func (h *header) countNames() (count int) {
+	for _, name := range h.names {
+		if name != "" {
+			count++
+		}
+	}
+	return count
 }
 
 // readLine returns the next line without its end, and whether that was a lone carriage return.
@@ -134,11 +166,14 @@ func (c *columns) headerIn(line string) (best *header) {
 			continue
 		}
 		gaps := len(names) - 1
-		h.padded = h.padded && gaps > 0 && strings.Count(line, string(separator)+" ") >= gaps
+		unquoted := quotedText.ReplaceAllString(line, `""`)
+		h.padded = h.padded && gaps > 0 && strings.Count(unquoted, string(separator)+" ") == gaps
 		best = h
 	}
 	return best
 }
+
+var quotedText = regexp.MustCompile(`"[^"]*"`)
 
 func trimNames(cells []string) []string {
 	names := make([]string, len(cells))

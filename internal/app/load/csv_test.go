@@ -61,7 +61,7 @@ func TestBadCSVNamesItsLineAndCause(t *testing.T) {
 		"id,day\n1,03/04/2026":                  `error: line 2: column "day" (timestamp) cannot take "03/04/2026": it could be 3 April or 4 March; say which with --date-order`,
 		"id,day\n1,46000":                       `error: line 2: column "day" (timestamp) cannot take "46000": it could count days`,
 		"id,tags\n1,\"1,\"\"name\"\":2\"":       `error: line 2: column "tags" (json) cannot take`,
-		"id,nmae\n1,a":                          `error: line 1 (nothing from there on was written): the table has no column "nmae"; the nearest is "name"`,
+		"id,namr\n1,a":                          `error: line 1 (nothing from there on was written): the table has no column "namr"; the nearest is "name"`,
 		"id,name,Name\n1,a,b":                   `error: line 1: the header has both "name" and "Name"`,
 		"1,a\n2,b":                              `error: line 1: no header names the key id; the file starts with "1,a"`,
 		"id,name\n1,a\n\n2":                     one + "error: line 4: the row has 1 cells, and the header has 2",
@@ -121,10 +121,45 @@ func TestAnyTextSurvivesCSV(t *testing.T) {
 		}
 		for i, r := range table.rows {
 			var value struct{ Text string }
-			testutil.Must(t, json.Unmarshal([]byte(r[strings.Index(r, "{"):]), &value))
+			testutil.Must(t, json.Unmarshal([]byte(strings.SplitN(r, " ", 3)[2]), &value))
 			if value.Text != texts[i] {
 				t.Errorf("got %q, want %q", value.Text, texts[i])
 			}
 		}
+	}
+}
+
+func TestOnlySpacesOutsideQuotesPadAHeader(t *testing.T) {
+	newTable(t).expect(t, Options{Format: CSV, Key: []string{"id"}}, map[string]string{
+		"id,\"Last, First\"\n1,  a":     `+I 1 {"id":"1","Last, First":"  a"}`,
+		"id, \"Last, First\"\n1, \"a\"": `+I 1 {"id":"1","Last, First":"a"}`,
+	})
+}
+
+func TestATitleThatIsTheNameOfTheKeyIsNoHeader(t *testing.T) {
+	const want = `+I FR {"country":"FR","people":68}`
+	newTable(t, "country:text", "people:int").expect(t, Options{Format: CSV}, map[string]string{
+		"Country\nCountry;People\nFR;68":           want,
+		"Country,\r\n,\r\nCountry,People\r\nFR,68": want,
+		"Country\nFR;68":                           `+I FR;68 {"country":"FR;68"}`,
+	})
+}
+
+func TestALateDecimalCommaCastsDoubtOnEarlierPoints(t *testing.T) {
+	newTable(t, "id:int", "n:number").expect(t, Options{Format: CSV}, map[string]string{
+		"id\tn\n1\t1.234\n2\t1.234,50": `+I 1 {"id":1,"n":1.234}` + "\n" +
+			`error: line 3: column "n" (number) cannot take "1.234,50": it has a decimal comma, but an earlier 1.234 was read as a fraction; say which with --decimal`,
+		"id\tn\n1\t0.234\n2\t2,5": `+I 1 {"id":1,"n":0.234}` + "\n" + `+I 2 {"id":2,"n":2.5}`,
+	})
+}
+
+func TestEmptyLinesAfterAnOpenQuoteAreReadQuickly(t *testing.T) {
+	start := time.Now()
+	newTable(t, "id:int").expect(t, Options{Format: CSV}, map[string]string{
+		"\"Orders\n" + strings.Repeat("\n", 20000) + "x\n":    `error: line 1: no header names the key id`,
+		"5\" disks\n" + strings.Repeat("\n", 20000) + "id\n1": `+I 1 {"id":1}`,
+	})
+	if took := time.Since(start); took > 15*time.Second {
+		t.Errorf("it took %s, want a moment", took)
 	}
 }

@@ -2,6 +2,11 @@ package load
 
 import (
 	"bytes"
+	"cmp"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/tidwall/gjson"
@@ -26,7 +31,8 @@ func (e *events) parse(rows []messages.Row, line string) ([]messages.Row, error)
 		return rows, err
 	}
 	e.useSchema(event.Get("schema"))
-	if payload := event.Get("payload"); payload.Exists() {
+	// A plain row with a null in a column named payload must not pass for a tombstone.
+	if payload := event.Get("payload"); payload.IsObject() || payload.Exists() && !hasField(event, isForeignToWrapper) {
 		event = payload
 	}
 	if event.Type == gjson.Null { // It is a tombstone, which follows a delete.
@@ -40,7 +46,7 @@ func (e *events) parse(rows []messages.Row, line string) ([]messages.Row, error)
 		return e.update(rows, event)
 	case "d":
 		before, err := e.image(event, "before", row.Delete)
-		return append(rows, before), err
+		return append(rows, before), cmp.Or(err, e.checkSequence(before))
 	case "":
 		return rows, invalid(`it has no "op", so it is not a change event`)
 	case "t":
@@ -48,6 +54,21 @@ func (e *events) parse(rows []messages.Row, line string) ([]messages.Row, error)
 	default:
 		return rows, invalid("the event has the op %.20s; only r, c, u and d change rows", op.Raw)
 	}
+}
+
+func isForeignToWrapper(name string) bool { return name != "schema" && name != "payload" }
+
+// checkSequence refuses a delete that lacks a sequence field, which the table would take for an old
+// change and pass over.
+func (e *events) checkSequence(deleted messages.Row) error {
+	for _, name := range e.options.SequenceFields {
+		value := gjson.GetBytes(deleted.Value, gjson.Escape(name))
+		if (value.Type == gjson.Null || value.Raw == epoch) && !e.options.IgnoreDelete {
+			return invalid("the deleted row has no value for the sequence field %q, so the table would keep it; "+
+				"have the source send whole rows, as REPLICA IDENTITY FULL does in Postgres", name)
+		}
+	}
+	return nil
 }
 
 // update appends the rows of an update. If that changes the key, it deletes the old row.
@@ -75,7 +96,7 @@ func (e *events) update(rows []messages.Row, event gjson.Result) ([]messages.Row
 	case !bytes.Equal(oldRow.Key, newRow.Key) || before.Partition != after.Partition:
 		before.Kind = row.Delete
 		after.Kind = row.Insert
-	case e.options.Engine != tableopts.Aggregation && e.options.Producer != tableopts.Input:
+	case e.options.Producer != tableopts.Input:
 		// The table has no use for the old row, and a reader could find its key missing between the two.
 		return append(rows, after), nil
 	}
@@ -88,7 +109,8 @@ func (e *events) image(event gjson.Result, name string, kind row.Kind) (messages
 	if !image.IsObject() {
 		return messages.Row{}, invalid("the event has no object %q, which its op needs", name)
 	}
-	if !kind.Retracts() && strings.Contains(image.Raw, `"`+unavailable+`"`) {
+	isInImage := func(form string) bool { return strings.Contains(image.Raw, form) }
+	if !kind.Retracts() && slices.ContainsFunc(unavailableForms, isInImage) {
 		return messages.Row{}, invalid("the event has %s in place of a value, which would replace the real one; have the source send whole rows", unavailable)
 	}
 	// tamp's own events name their key and partition.
@@ -96,7 +118,11 @@ func (e *events) image(event gjson.Result, name string, kind row.Kind) (messages
 	if event.Get("source.connector").Str == "tamp" {
 		source = event.Get("source")
 	}
-	r, err := e.rowOf(image, source.Get("key").Str, e.decodeField)
+	decode := e.decodeField
+	if kind.Retracts() {
+		decode = e.decodeOldField
+	}
+	r, err := e.rowOf(image, source.Get("key").Str, decode)
 	r.Kind = kind
 	if partition := source.Get("partition").Str; partition != "" {
 		r.Partition = partition
@@ -106,3 +132,11 @@ func (e *events) image(event gjson.Result, name string, kind row.Kind) (messages
 
 // unavailable is what Debezium sends for a large value that an update has not changed.
 const unavailable = "__debezium_unavailable_value"
+
+// unavailableForms lists how that starts in text, in binary data and in an array of numbers.
+var unavailableForms = []string{
+	`"` + unavailable,
+	`"` + base64.StdEncoding.EncodeToString([]byte(unavailable)),
+	`"` + hex.EncodeToString([]byte(unavailable)),
+	strings.ReplaceAll(fmt.Sprintf("%d", []byte(unavailable)), " ", ","),
+}

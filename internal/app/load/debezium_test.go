@@ -71,3 +71,44 @@ func TestLogicalTypes(t *testing.T) {
 		event(`"name":"io.debezium.data.Json"`, `"{\"a\":1}"`): rowWith(`{"a":1}`),
 	})
 }
+
+// Postgres logs only the key of a deleted row, and Debezium fills the columns that cannot be null with zeros.
+func TestADeleteTakesPlaceholders(t *testing.T) {
+	const event = `{"op":"d","before":{"id":7,"name":"","at":0,"doc":"","n":""}}`
+	const want = `-D 7 {"id":7,"name":"","at":"1970-01-01T00:00:00Z","doc":null,"n":null}`
+	newTable(t, "id:int", "name:text", "at:timestamp", "doc:json", "n:number").expect(t, Options{Format: Debezium}, map[string]string{
+		event: want,
+		`{"schema":{"fields":[{"field":"before","fields":[{"field":"doc","name":"io.debezium.data.Json"}]}]},"payload":` + event + "}": want,
+		`{"op":"c","after":{"id":7,"n":""}}`: `error: line 1: column "n" (number) cannot take ""`,
+	})
+}
+
+func TestAnUnavailableValueIsRefusedInEveryEncoding(t *testing.T) {
+	cases := map[string]string{}
+	for _, value := range []string{
+		`["__debezium_unavailable_value"]`,
+		`"{\"__debezium_unavailable_value\":\"__debezium_unavailable_value\"}"`,
+		`"X19kZWJleml1bV91bmF2YWlsYWJsZV92YWx1ZQ=="`,
+		`"5f5f646562657a69756d5f756e617661696c61626c655f76616c7565"`,
+		"[95,95,100,101,98,101,122,105,117,109,95,117,110,97,118,97,105,108,97,98,108,101,95,118,97,108,117,101]",
+	} {
+		cases[`{"op":"u","after":{"id":1,"x":`+value+"}}"] = "error: line 1: the event has __debezium_unavailable_value"
+	}
+	newTable(t, "id:int", "x:json").expect(t, Options{Format: Debezium}, cases)
+}
+
+func TestOnlyAWrapperHasATombstone(t *testing.T) {
+	newTable(t, "id:int", "payload:json").expect(t, Options{Format: Debezium}, map[string]string{
+		`{"id":1,"payload":null}`: "error: line 1: the file seems to be plain JSON objects",
+		`{"payload":null}`:        "",
+	})
+}
+
+func TestADeleteThatTheTableWouldPassOverIsRefused(t *testing.T) {
+	const refused = `error: line 1: the deleted row has no value for the sequence field "at"`
+	newTable(t, "id:int", "at:timestamp", "sequence.field=at").expect(t, Options{Format: Debezium}, map[string]string{
+		`{"op":"d","before":{"id":7,"at":0}}`:          refused,
+		`{"op":"d","before":{"id":7,"at":null}}`:       refused,
+		`{"op":"d","before":{"id":7,"at":1798156800}}`: `-D 7 {"id":7,"at":"2026-12-25T00:00:00Z"}`,
+	})
+}

@@ -55,6 +55,19 @@ func (e *events) useSchema(eventSchema gjson.Result) {
 	}
 }
 
+// epoch is the time zero, as a timestamp column stores it.
+const epoch = `"1970-01-01T00:00:00Z"`
+
+// decodeOldField is decodeField for an old row. Postgres may log only its key, and Debezium then
+// gives empty text for a column that cannot be null.
+func (e *events) decodeOldField(name string, column messages.Column, value gjson.Result) (gjson.Result, error) {
+	isTyped := column.Type != "" && column.Type != messages.TextColumn
+	if isTyped && value.Raw == `""` {
+		return gjson.Parse(null), nil
+	}
+	return e.decodeField(name, column, value)
+}
+
 // decodeField is the fieldDecoder for logical types.
 func (e *events) decodeField(name string, column messages.Column, value gjson.Result) (gjson.Result, error) {
 	logical := e.types[name]
@@ -65,6 +78,8 @@ func (e *events) decodeField(name string, column messages.Column, value gjson.Re
 	case isTime && value.Type == gjson.Number && column.Type != messages.IntColumn && column.Type != messages.NumberColumn:
 		at, errTime := scalar.ParseEpoch(value.Raw, unit)
 		decoded, err = schema.QuoteTime(at), errTime
+	case column.Type == messages.TimestampColumn && value.Raw == "0": // It is the same time in every unit.
+		decoded = epoch
 	case logical.name == decimalType && value.Type == gjson.String:
 		decoded, err = decodeDecimal(value.Str, logical.scale)
 	case logical.name == variableDecimalType && value.IsObject():

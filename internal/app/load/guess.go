@@ -56,10 +56,12 @@ func formatOfLine(line string) Format {
 	if object.Get("payload").Exists() && object.Get("schema").Exists() {
 		return Debezium
 	}
-	for name := range object.ForEach {
-		if !slices.Contains([]string{"kind", "key", "value", "partition", "position"}, strings.ToLower(name.Str)) {
-			return JSON
-		}
+	if hasField(object, isForeignToRows) {
+		return JSON
 	}
 	return Rows
+}
+
+func isForeignToRows(name string) bool {
+	return !slices.Contains([]string{"kind", "key", "value", "partition", "position"}, strings.ToLower(name))
 }

@@ -123,3 +123,9 @@ func TestTheFlagsForTimesApplyToRowsToo(t *testing.T) {
 		`{"key":1,"value":{"at":"03/04/2026"}}`: `+I 1 {"id":1,"at":"2026-04-03T00:00:00Z"}`,
 	})
 }
+
+func TestAFlagDoesNotHideAReservedFieldOfARow(t *testing.T) {
+	newTable(t, "id:int").expect(t, Options{Mark: scalar.Point}, map[string]string{
+		`{"value":{"id":1,"_partition":"eu"}}`: `error: line 1 (nothing from there on was written): the table has no column "_partition"`,
+	})
+}

@@ -44,6 +44,8 @@ type Options struct {
 	// Mark and Time settle the values that could be read in two ways.
 	Mark scalar.DecimalMark
 	Time scalar.TimeForm
+	// Latest, if set, reads the table's definition again, so that a running load finds an added column.
+	Latest func() (messages.Table, error)
 	// CheckOnly writes nothing.
 	CheckOnly bool
 	// Reject, if set, receives the bad records of each chunk, and the load goes on without them.

@@ -11,6 +11,8 @@ import (
 	"testing"
 
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/scalar"
+	"github.com/tamp/tamp/pkg/messages"
 )
 
 func TestAFailedWriteNamesALineOnlyIfRowsCameBeforeIt(t *testing.T) {
@@ -119,4 +121,17 @@ func TestTheKeyFlagMustFitTheTable(t *testing.T) {
 	newTable(t, "id:int").expect(t, Options{Format: CSV, Key: []string{"name"}}, map[string]string{"id\n1": "error: --key is name, but the table's key is id"})
 	newTable(t, "id:int").expect(t, Options{Format: CSV, Key: []string{"ID"}}, map[string]string{"id\n1": `+I 1 {"id":1}`})
 	newTable(t).expect(t, Options{Key: []string{"id"}}, map[string]string{`{"id":1}`: "error: --key is for the formats json, csv and debezium"})
+}
+
+func TestALoadFindsAColumnThatIsAddedWhileItRuns(t *testing.T) {
+	table := newTable(t, "id:int")
+	opts := Options{Format: JSON, Time: scalar.TimeForm{Order: scalar.DayFirst}, Latest: func() (messages.Table, error) {
+		table.definition = newTable(t, "id:int", "paid_at:timestamp").definition
+		return table.Definition(), nil
+	}}
+	got := table.load(t, `{"id":1,"Paid At":"03/04/2026"}`+"\n"+`{"id":2,"other":1}`, opts)
+	const want = `+I 1 {"id":1,"paid_at":"2026-04-03T00:00:00Z"}` + "\nerror: line 2"
+	if !strings.HasPrefix(got, want) {
+		t.Errorf("got %q, want %q", got, want)
+	}
 }

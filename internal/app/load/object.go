@@ -34,6 +34,16 @@ func parseJSON(line string) (gjson.Result, error) {
 	return gjson.Result{}, invalid("it is not JSON: %s; give one whole object on each line, as `jq -c .` does", err.Error())
 }
 
+// hasField reports whether the name of any of an object's fields matches.
+func hasField(object gjson.Result, matches func(name string) bool) bool {
+	for name := range object.ForEach {
+		if matches(name.Str) {
+			return true
+		}
+	}
+	return false
+}
+
 // fieldDecoder rewrites the value of a field that its source has encoded.
 type fieldDecoder func(name string, column messages.Column, value gjson.Result) (gjson.Result, error)
 

@@ -25,7 +25,8 @@ func (c *columns) parseRow(rows []messages.Row, line string) ([]messages.Row, er
 	if c.opts.Mark == "" && c.opts.Time == (scalar.TimeForm{}) || c.schema == nil {
 		return append(rows, r), nil
 	}
-	if value := gjson.ParseBytes(r.Value); value.IsObject() {
+	// A reserved field is no column of a row's value, and is left for the table to refuse.
+	if value := gjson.ParseBytes(r.Value); value.IsObject() && !hasField(value, schema.IsReserved) {
 		converted, err := c.rowOf(value, "", nil)
 		if err != nil {
 			return rows, err
