@@ -242,21 +242,65 @@ func TestTheNextLeaderFinishesTheDropOfAPartition(t *testing.T) {
 	}
 }
 
-func TestAWriteDuringADropWaitsInTheLog(t *testing.T) {
+// holdUpload stops the next upload whose name has a prefix, and returns a channel that is closed
+// once there is one.
+func (s *watchedStore) holdUpload(prefix string) (held <-chan struct{}, release func()) {
+	reached := make(chan struct{})
+	gate := make(chan struct{})
+	hold := sync.OnceFunc(func() {
+		close(reached)
+		<-gate
+	})
+	s.afterPut.Store(new(func(name string) {
+		if strings.HasPrefix(name, prefix) {
+			hold()
+		}
+	}))
+	return reached, sync.OnceFunc(func() { close(gate) })
+}
+
+func TestACommitRidesOutAnAlter(t *testing.T) {
 	r := singleNodeRig(t)
 	tb, _, snapshots := r.watchedTable(1, "changelog-producer=lookup commit.interval=1h")
+	tb.write(upsert("k", 1))
+	tb.wantScan() // The bucket now serves, so the alter has to start it again.
+	held, release := snapshots.holdUpload("")
+	defer release()
+	r.converse([][3]string{{"alter", `,"options":{"commit.size":"1mb"}`, `"version":1`}})
+	<-held
+	var commits errgroup.Group
+	for range 100 {
+		commits.Go(func() error {
+			_, err := tb.Commit(r.Context(), "", "")
+			return err
+		})
+	}
+	r.sleep(100 * time.Millisecond)
+	release()
+	r.check(commits.Wait())
+	tb.wantChangelog()
+}
+
+func TestAWriteDuringADropWaitsInTheLog(t *testing.T) {
+	r := singleNodeRig(t)
+	tb, _, snapshots := r.watchedTable(2, "changelog-producer=lookup commit.interval=100ms")
 	tb.write(within("p", upsert("old", 1))...)
 	tb.commit()
-	// This is what a writer does that fails before it has seen the drop.
-	late := catalog.Batch{}.Add(row.Row{Key: []byte("late"), Value: []byte("2")})
-	publish := sync.OnceFunc(func() {
-		if _, err := r.js.Publish(r.Context(), catalog.Bucket{Table: tb.Definition().ID, Partition: "p"}.LogSubject(), late); err != nil {
-			t.Error(err)
-		}
-		r.sleep(100 * time.Millisecond)
-	})
-	snapshots.afterPut.Store(new(func(string) { publish() }))
-	tb.dropPartition("p")
+	// One bucket holds up the drop, while the other is cleared and then gets a row.
+	fast := catalog.Bucket{Table: tb.Definition().ID, Partition: "p", Index: catalog.IndexOf([]byte("late"), 2)}
+	slow := fast
+	slow.Index = 1 - fast.Index
+	_, release := snapshots.holdUpload(slow.Directory())
+	defer release()
+	r.converse([][3]string{{"drop-partition", `,"partition":"p"`, `"p"`}})
+	tableCatalog := testutil.Value(catalog.OpenCatalog(r.Context(), r.js))(r)
+	natstest.Eventually(t, "a cleared bucket", func() bool { return testutil.Value(tableCatalog.Head(r.Context(), fast))(r).Cleared == 1 })
+	// This is what a writer leaves that fails before it has seen the drop.
+	testutil.Value(r.js.Publish(r.Context(), fast.LogSubject(), catalog.Batch{}.Add(row.Row{Key: []byte("late"), Value: []byte("2")})))(r)
+	r.sleep(500 * time.Millisecond)
+	release()
+	natstest.Eventually(t, "the end of the drop", func() bool { return len(tb.describe()) == 2 })
+	tb.forget("p")
 	tb.wantChangelog()
 	replica := rows{}
 	tb.write(upsert("k", 1))
