@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/tamp/tamp/internal/base/wait"
@@ -11,14 +12,21 @@ import (
 )
 
 // AlterTable changes a table's options and adds columns, while its writers and readers go on. It
-// waits until every bucket that is serving works under the change. If they make no progress for a
-// while it fails with store.CodeUnavailable, and the change takes effect without the caller.
+// waits until every bucket that is serving works under the change. For ignore-delete and
+// ignore-update-before it waits for the others too, which would apply later writes as before. If they
+// make no progress for a while it fails with store.CodeUnavailable, and the change takes effect
+// without the caller.
 func (c *Client) AlterTable(ctx context.Context, req messages.AlterTableRequest) (messages.Table, error) {
 	table, err := call[messages.Table](ctx, c, messages.SubjectTableAlter, req)
 	if err != nil {
 		return table, err
 	}
-	return table, c.awaitVersion(ctx, table)
+	affectsWrites := false
+	for name := range req.Options {
+		name = strings.ToLower(strings.TrimSpace(name))
+		affectsWrites = affectsWrites || name == "ignore-delete" || name == "ignore-update-before"
+	}
+	return table, c.awaitVersion(ctx, table, affectsWrites)
 }
 
 // DropPartition deletes a partition's rows and files, and waits until they are gone. The changelog
@@ -69,15 +77,16 @@ func (c *Client) DropPartition(ctx context.Context, partition messages.Partition
 		store.Remedy{Kind: store.RemedySeeTable})
 }
 
-// awaitVersion waits until each bucket that is serving works under the table's version.
-func (c *Client) awaitVersion(ctx context.Context, table messages.Table) error {
+// awaitVersion waits until each bucket that is serving works under the table's version. If all is
+// set, so must each that has ever had a leader. One that has not will start under that version.
+func (c *Client) awaitVersion(ctx context.Context, table messages.Table, all bool) error {
 	fewest := messages.MaxPartitionedBuckets + 1
 	backoff := wait.Backoff{First: 50 * time.Millisecond, Max: 500 * time.Millisecond}
 	for since := time.Now(); time.Since(since) < failoverTimeout; {
 		status, err := c.DescribeTable(ctx, table.TableName)
 		behind := 0
 		for _, b := range status.Hosted {
-			if b.Version < table.Version && b.Problem == "" {
+			if b.Version < table.Version && (b.Problem == "" || all && b.LeaderEpoch > 0) {
 				behind++
 			}
 		}

@@ -112,6 +112,11 @@ func TestIgnoreDeleteNeverAppliesToEarlierRows(t *testing.T) {
 	tb.wantScan()
 	// The next leader finds the delete in the log, and the new option in the catalog.
 	a.stop()
+	shortCtx, cancel := context.WithTimeout(r.Context(), 500*time.Millisecond)
+	defer cancel()
+	if _, err := r.client.AlterTable(shortCtx, messages.AlterTableRequest{TableName: orders, Options: optionsOf("ignore-delete=true")}); err == nil {
+		t.Error("the alter has returned, want it to wait for the bucket")
+	}
 	r.converse([][3]string{{"alter", `,"options":{"ignore-delete":"true"}`, `"version":1`}})
 	b := r.tableExecutor("b", tablehost.Config{})
 	testutil.Value(r.alter("ignore-delete=true", ""))(r)
