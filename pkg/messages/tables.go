@@ -40,8 +40,10 @@ const (
 	MaxPartitionedBuckets = 32_768
 	// MaxTables is the most tables of a cluster.
 	MaxTables = 1000
-	// MaxColumns is the most columns of a table, and MaxKeyColumns the most in its key.
-	MaxColumns, MaxKeyColumns = 1000, 16
+	// MaxColumns is the most columns of a table.
+	MaxColumns = 1000
+	// MaxKeyColumns is the most columns in a table's key.
+	MaxKeyColumns = 16
 	// MaxConsumers is the most named consumers of a table.
 	MaxConsumers = 100
 )

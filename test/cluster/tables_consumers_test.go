@@ -74,11 +74,11 @@ func (t *table) awaitRetained(want uint64) {
 }
 
 // bulky is generation with rows of 20 KB, so that a bucket's snapshot takes several pages.
-func bulky(n, version int) []messages.Row {
-	all := generation(n, version)
+func bulky(n int) []messages.Row {
+	all := generation(n, 0)
 	for i := range all {
 		if all[i].Value != nil {
-			all[i].Value = fmt.Appendf(nil, `"%d%s"`, version, strings.Repeat("x", 20<<10))
+			all[i].Value = fmt.Appendf(nil, `"%s"`, strings.Repeat("x", 20<<10))
 		}
 	}
 	return all
@@ -107,7 +107,8 @@ func TestAConsumerAdvancesOnlyPastWhatItHasHandedOn(t *testing.T) {
 		tb.commit()
 		tb.write(upsert("c", 3))
 		tb.commit()
-		for range tb.Changelog(r.Context(), audit) {
+		for _, err := range tb.Changelog(r.Context(), audit) {
+			r.check(err)
 			break
 		}
 		wantLag(4)
@@ -152,7 +153,7 @@ func TestAConsumerResumesInsideItsSnapshotWhileWritesGoOn(t *testing.T) {
 		r.startControlPlane()
 		r.tableExecutor("a", tablehost.Config{})
 		tb := r.table(2, "changelog-producer=lookup commit.interval=1h")
-		tb.write(bulky(130, 0)...)
+		tb.write(bulky(130)...)
 		tb.commit()
 		replica := rows{}
 		for version := 1; version < 8 && tb.consume(replica, audit, 1); version++ {
@@ -175,7 +176,7 @@ func TestAReaderGoesOnInItsSnapshotAfterAFailover(t *testing.T) {
 	r := singleNodeRig(t)
 	a := r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
-	tb.write(bulky(120, 0)...)
+	tb.write(bulky(120)...)
 	tb.commit()
 	replica := rows{}
 	position := ""
@@ -196,7 +197,7 @@ func TestAConsumerGetsNoDeleteOfARowThatItNeverGot(t *testing.T) {
 	r := singleNodeRig(t)
 	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
-	tb.write(within("half read", bulky(60, 0)...)...)
+	tb.write(within("half read", bulky(60)...)...)
 	tb.write(within("not read", generation(10, 0)...)...)
 	tb.commit()
 	replica := rows{}
@@ -241,7 +242,7 @@ func TestTheSizeLimitComesBeforeAConsumer(t *testing.T) {
 	r.tableExecutor("a", tablehost.Config{})
 	tb := r.table(1, "changelog-producer=lookup commit.interval=1h changelog.size-retained=1mb")
 	tb.catchUp(rows{}, audit)
-	tb.write(bulky(100, 0)...)
+	tb.write(bulky(100)...)
 	tb.commit()
 	if got := tb.consumers()[0]; !got.Lost || got.Lag == 0 {
 		t.Errorf("got %+v, want lost changes and a lag", got)

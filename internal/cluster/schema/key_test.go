@@ -65,7 +65,7 @@ func (types keyTypes) text(parts []string) string {
 // compare orders keys by the values of their parts. A key follows its own first parts.
 func (types keyTypes) compare(a, b []string) int {
 	for i := range min(len(a), len(b)) {
-		order := strings.Compare(a[i], b[i])
+		var order int
 		switch types[i] {
 		case messages.IntColumn, messages.NumberColumn:
 			left, _ := new(big.Rat).SetString(a[i])
@@ -75,6 +75,8 @@ func (types keyTypes) compare(a, b []string) int {
 			left, _ := time.Parse(time.RFC3339, a[i])
 			right, _ := time.Parse(time.RFC3339, b[i])
 			order = left.Compare(right)
+		default:
+			order = strings.Compare(a[i], b[i])
 		}
 		if order != 0 {
 			return order

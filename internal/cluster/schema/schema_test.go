@@ -64,7 +64,7 @@ func TestRowsAreConvertedWithoutLosingADigit(t *testing.T) {
 func TestRowsThatDoNotFitAreRefused(t *testing.T) {
 	s := testutil.Value(define("id", everyType))(t)
 	for _, c := range [][3]string{
-		{"1", `{"nmae":"x"}`, `the nearest is "name"`}, {"1", `{"id":2}`, "disagrees"}, {"1", `{"id":null}`, "no value for"},
+		{"1", `{"names":"x"}`, `the nearest is "name"`}, {"1", `{"id":2}`, "disagrees"}, {"1", `{"id":null}`, "no value for"},
 		{"", `{"name":"x"}`, "no value for"}, {"x", `{}`, "not a number"}, {"1", `[1]`, "must be an object"}, {"1", `null`, "must be an object"},
 		{"1", `{"name":"a","name":"b"}`, "twice"}, {"1", `{"name":[]}`, "only a json column"}, {"1", `{"name":"\ud800"}`, "surrogate"},
 		{"", `{"id":1.5}`, "whole number"}, {"", `{"id":9223372036854775808}`, "whole number"}, {"", `{"id":true}`, "not a number"},

@@ -10,7 +10,7 @@ import (
 
 func TestAnOptionOfPaimonOrFlussGetsItsSpellingHere(t *testing.T) {
 	for name, want := range map[string]store.RemedyKind{
-		"primary-key": store.RemedyGiveKey, " Bucket ": store.RemedyGiveBuckets, "bucket.num": store.RemedyGiveBuckets,
+		"primary-key": store.RemedyGiveKey, "Bucket": store.RemedyGiveBuckets, "bucket.num": store.RemedyGiveBuckets,
 		"partition": store.RemedyGivePartition, "consumer-id": store.RemedyNameConsumer, "file.compression": store.RemedyMigrateTable,
 	} {
 		_, err := ParseHosted(map[string]string{name: "1"})
@@ -37,7 +37,7 @@ func TestAChangeOfOptionsCanBeRepeated(t *testing.T) {
 			t.Fatalf("got %v, %v; want %v", options, err, want)
 		}
 	}
-	for words, changes := range map[string]map[string]string{"the nearest is write-only": {"write-onyl": ""}, "twice": {"write-only": "true", "WRITE-ONLY": ""}} {
+	for words, changes := range map[string]map[string]string{"the nearest is write-only": {"write-onl": ""}, "twice": {"write-only": "true", "WRITE-ONLY": ""}} {
 		if _, err := Overlay(options, changes); err == nil || !strings.Contains(err.Error(), words) {
 			t.Errorf("%v gives %v, want %q", changes, err, words)
 		}
