@@ -82,7 +82,13 @@ func applyWithRetries(ctx context.Context, js jetstream.JetStream, want Stream, 
 		cancel()
 		// The name is in use if another service was first, with other options.
 		again := errors.Is(err, context.DeadlineExceeded) || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse)
-		if !again || timeout == timeouts.Max || wait.Sleep(ctx, 50*time.Millisecond) != nil {
+		pause := 50 * time.Millisecond
+		// A new leader of the cluster cannot place replicas until it has heard from the other servers.
+		if codeOf(err) == errNoPeers {
+			again = true
+			pause = timeout / 4
+		}
+		if !again || timeout == timeouts.Max || wait.Sleep(ctx, pause) != nil {
 			return err
 		}
 	}
