@@ -66,7 +66,8 @@ func (t *Table) Changelog(ctx context.Context, opts ChangelogOptions) iter.Seq2[
 
 // Changes is Changelog in batches of up to a megabyte. A named consumer's position moves past a batch
 // when the loop goes on from it. A batch at which the loop is left, or the process ends, is therefore
-// read again, and none is ever missed.
+// read again, and none is ever missed. If that batch is of a snapshot, it is read from a newer one, and
+// the changes to its keys since the first reading follow.
 func (t *Table) Changes(ctx context.Context, opts ChangelogOptions) iter.Seq2[Changes, error] {
 	return func(yield func(Changes, error) bool) {
 		wanted := true

@@ -131,6 +131,9 @@ func (r *changelogReader) readBase(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		if err := r.saveUnconfirmed(ctx, &p); err != nil {
+			return err
+		}
 		more = p.answer.More
 		initial.Include(p.answer.ChangelogRows)
 		initial.Joined = max(initial.Joined, p.answer.Published+1)
@@ -146,6 +149,18 @@ func (r *changelogReader) readBase(ctx context.Context) error {
 		}
 	}
 	return nil
+}
+
+// saveUnconfirmed records that a named consumer is about to hand on a page. The next save takes that back.
+func (r *changelogReader) saveUnconfirmed(ctx context.Context, p *pager) error {
+	if r.opts.Consumer == "" || len(p.rows) == 0 {
+		return nil
+	}
+	initial := r.progress.Initial
+	earlier := initial.Unconfirmed
+	defer func() { initial.Unconfirmed = earlier }()
+	initial.Unconfirmed = initial.WithUnconfirmed(p.query.Key, p.answer.ChangelogRows)
+	return r.save(ctx)
 }
 
 // wasInSnapshot reports whether a bucket's change with the given number was included in the

@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -23,6 +24,7 @@ import (
 	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
+	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 	"github.com/tamp/tamp/services/planner"
 	"github.com/tamp/tamp/streams"
@@ -43,6 +45,23 @@ func (t *table) consume(onto rows, opts client.ChangelogOptions, n int) (more bo
 		t.replay(onto, collected(changes.Rows))
 	}
 	return false
+}
+
+// consumeAndStop replays one batch of a consumer, and then stops as a reader does at a signal. It reports
+// whether there was one.
+func (t *table) consumeAndStop(onto rows, opts client.ChangelogOptions) (found bool) {
+	t.r.Helper()
+	ctx, cancel := context.WithCancel(t.r.Context())
+	defer cancel()
+	for changes, err := range t.Changes(ctx, opts) {
+		if !errors.Is(err, context.Canceled) {
+			t.r.check(err)
+			t.replay(onto, collected(changes.Rows))
+			found = true
+		}
+		cancel()
+	}
+	return found
 }
 
 // catchUp commits, and checks that the rest of a consumer's changes make replica equal to the table.
@@ -156,7 +175,7 @@ func TestAConsumerResumesInsideItsSnapshotWhileWritesGoOn(t *testing.T) {
 		tb.write(bulky(130)...)
 		tb.commit()
 		replica := rows{}
-		for version := 1; version < 8 && tb.consume(replica, audit, 1); version++ {
+		for version := 1; version < 8 && tb.consumeAndStop(replica, audit); version++ {
 			if got := tb.consumers()[0]; version < 4 && got.Position != "" {
 				r.Fatalf("got %+v, want a consumer that is still in its snapshots", got)
 			}
@@ -170,6 +189,33 @@ func TestAConsumerResumesInsideItsSnapshotWhileWritesGoOn(t *testing.T) {
 		}
 		tb.catchUp(replica, audit)
 	})
+}
+
+func TestAConsumerThatDiesInsideItsSnapshotMissesNoDelete(t *testing.T) {
+	r := singleNodeRig(t)
+	r.tableExecutor("a", tablehost.Config{})
+	tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
+	tb.write(bulky(130)...)
+	tb.commit()
+	replica := rows{}
+	for attempt := range 3 {
+		if attempt == 2 {
+			tb.consumeAndStop(replica, audit)
+		}
+		for changes, err := range tb.Changes(r.Context(), audit) {
+			r.check(err)
+			handedOn := changes.Rows[0]
+			replica.apply(handedOn)
+			tb.write(messages.Row{Kind: row.Delete, Key: handedOn.Key})
+			break
+		}
+		tb.commit()
+	}
+	for each, err := range tb.Changelog(r.Context(), audit) {
+		r.check(err)
+		replica.apply(each)
+	}
+	tb.catchUp(replica, audit)
 }
 
 func TestAReaderGoesOnInItsSnapshotAfterAFailover(t *testing.T) {
@@ -201,7 +247,7 @@ func TestAConsumerGetsNoDeleteOfARowThatItNeverGot(t *testing.T) {
 	tb.write(within("not read", generation(10, 0)...)...)
 	tb.commit()
 	replica := rows{}
-	tb.consume(replica, audit, 1)
+	tb.consumeAndStop(replica, audit)
 	tb.dropPartition("half read")
 	tb.dropPartition("not read")
 	tb.write(within("created", upsert("k", 1))...)

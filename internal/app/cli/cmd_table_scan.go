@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -36,7 +35,7 @@ func newScanCommand(a *app) *cobra.Command {
 	nameFlag(flags, &given.rows.To, "to", "KEY", "end before this key")
 	nameFlag(flags, &given.rows.Prefix, "prefix", "TEXT", "only the keys that start with this")
 	parsedFlag(flags, &given.rows.Limit, "limit", "N", parseLimit, "end after this many rows")
-	choiceFlag(cmd, flags, &given.form.Format, "format", "the form of the rows (default rows, or what an output named .csv or .parquet says)",
+	choiceFlag(cmd, flags, &given.form.Format, "format", "the form of the rows (default rows, or what an output named .csv, .tsv or .parquet says)",
 		export.Rows, export.JSON, export.CSV, export.Parquet)
 	nameFlag(flags, &given.output, "output", "FILE", "write to this file, which is replaced once the export is whole")
 	flags.BoolVar(&given.form.Raw, "raw", false, "leave the CSV cells that a spreadsheet would run as formulas as they are")
@@ -44,7 +43,7 @@ func newScanCommand(a *app) *cobra.Command {
 		if given.output == "-" {
 			given.output = ""
 		}
-		given.form.Format = cmp.Or(given.form.Format, export.FormatOfName(given.output))
+		given.form = given.form.ForName(given.output)
 		if given.form.Format == export.Parquet && given.output == "" && a.out.Stdout.IsTerminal() {
 			return errors.New("a terminal cannot show Parquet; give --output FILE")
 		}

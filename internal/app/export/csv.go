@@ -22,8 +22,11 @@ type csvWriter struct {
 	texts  []string
 }
 
-func newCSVWriter(to *bufio.Writer, l *layout, raw bool) (*csvWriter, error) {
-	w := &csvWriter{to: csv.NewWriter(to), layout: l, raw: raw, cells: make([]gjson.Result, len(l.columns))}
+func newCSVWriter(to *bufio.Writer, l *layout, opts Options) (*csvWriter, error) {
+	w := &csvWriter{to: csv.NewWriter(to), layout: l, raw: opts.Raw, cells: make([]gjson.Result, len(l.columns))}
+	if opts.tabs {
+		w.to.Comma = '\t'
+	}
 	for _, c := range l.columns {
 		w.texts = append(w.texts, w.asText(c.Name))
 	}

@@ -3,6 +3,8 @@ package export
 
 import (
 	"bufio"
+	"cmp"
+	"compress/gzip"
 	"io"
 	"iter"
 	"path/filepath"
@@ -25,15 +27,14 @@ const (
 	Debezium Format = "debezium"
 )
 
-// FormatOfName returns the format that a file of this name has by default.
-func FormatOfName(name string) Format {
-	switch strings.ToLower(filepath.Ext(name)) {
-	case ".csv":
-		return CSV
-	case ".parquet":
-		return Parquet
-	}
-	return Rows
+// ForName returns the options for a file of this name. Its ending gives the format, if none is set,
+// the separator of CSV, and the compression.
+func (o Options) ForName(name string) Options {
+	name, o.gzip = strings.CutSuffix(strings.ToLower(name), ".gz")
+	extension := filepath.Ext(name)
+	o.tabs = extension == ".tsv"
+	o.Format = cmp.Or(o.Format, map[string]Format{".csv": CSV, ".tsv": CSV, ".parquet": Parquet}[extension], Rows)
+	return o
 }
 
 // Options say how a scan is exported.
@@ -43,6 +44,8 @@ type Options struct {
 	Raw bool
 	// Partitioned gives each row of a plain format a field with its partition.
 	Partitioned bool
+
+	tabs, gzip bool
 }
 
 // Result is what an export has written.
@@ -62,6 +65,14 @@ func invalid(format string, args ...any) error {
 // Write exports the rows of a table. It keeps them in a temporary file first if the format depends
 // on all of them, as Parquet's types and the columns of a table that declares none do.
 func Write(to io.Writer, table messages.Table, rows iter.Seq2[messages.Row, error], opts Options) (result Result, err error) {
+	if opts.gzip {
+		opts.gzip = false
+		packed := gzip.NewWriter(to)
+		if result, err = Write(packed, table, rows, opts); err != nil {
+			return result, err
+		}
+		return result, packed.Close()
+	}
 	l := declaredLayout(table, opts.Partitioned)
 	if opts.Format == Parquet || opts.Format != Rows && !l.declared {
 		kept, err := newSpool()
@@ -80,7 +91,7 @@ func Write(to io.Writer, table messages.Table, rows iter.Seq2[messages.Row, erro
 	case JSON:
 		out = lineWriter{buffered, l.plainObject}
 	case CSV:
-		out, err = newCSVWriter(buffered, l, opts.Raw)
+		out, err = newCSVWriter(buffered, l, opts)
 	case Parquet:
 		out, result.Notes = newParquetWriter(buffered, l)
 	default:

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"compress/gzip"
 	"errors"
 	"fmt"
 	"io"
@@ -164,5 +165,13 @@ func TestManyFieldsThatHaveTheKeyAreSurveyedQuickly(t *testing.T) {
 	got := exported(messages.Table{}, Options{Format: JSON}, slices.Repeat([]string{"1 " + value}, 4)...)
 	if took := time.Since(start); got != strings.Repeat(value+"\n", 4) || took > 15*time.Second {
 		t.Errorf("got %.80q after %s, want the rows as they are within seconds", got, took)
+	}
+}
+
+func TestANameChoosesTabsAndGzip(t *testing.T) {
+	packed := exported(orders, Options{}.ForName("Out.TSV.gz"), `1 {"id":1}`)
+	got := testutil.Value(io.ReadAll(testutil.Value(gzip.NewReader(strings.NewReader(packed)))(t)))(t)
+	if want := "id\t'=note\textra\n1\t\t\n"; string(got) != want {
+		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -163,3 +163,10 @@ func TestEmptyLinesAfterAnOpenQuoteAreReadQuickly(t *testing.T) {
 		t.Errorf("it took %s, want a moment", took)
 	}
 }
+
+func TestUnitsOfDaysLeaveFinerTimesAlone(t *testing.T) {
+	table := newTable(t, "id:int", "day:timestamp", "at:timestamp")
+	const want = `+I 1 {"id":1,"day":"2026-12-25T00:00:00Z","at":"2026-12-25T14:30:00Z"}`
+	table.expect(t, Options{Format: CSV, Time: scalar.TimeForm{Unit: scalar.Days}}, map[string]string{"id,day,at\n1,20812,1798209000000000": want})
+	table.expect(t, Options{Format: CSV, Time: scalar.TimeForm{Unit: scalar.Spreadsheet}}, map[string]string{"id,day,at\n1,46381,46381.6041666667": want})
+}

@@ -105,7 +105,7 @@ func TestPlainObjects(t *testing.T) {
 		`{"id":1,"unit_prise":2}`: `error: line 1 (nothing from there on was written): the table has no column "unit_prise"; the nearest is "unit_price"`,
 		`{"id":1,"ID":2}`:         `error: line 1: column "id" is given twice`,
 		`{"id":1,"_key":2}`:       `error: line 1: the key "2" disagrees`,
-		`{"id":1,"at":20000}`:     `error: line 1: column "at" (timestamp) cannot take 20000: it could count days, seconds or smaller units since 1970; say which with --time-unit`,
+		`{"id":1,"at":20000}`:     `error: line 1: column "at" (timestamp) cannot take 20000: it could count days, seconds or smaller units since 1970, or be a spreadsheet's date; say which with --time-unit`,
 		`{"id":1}{"id":2}`:        "error: line 1: it is not JSON",
 		"7":                       "error: line 1: it is not an object",
 	})

@@ -3,6 +3,7 @@ package load
 import (
 	"errors"
 	"fmt"
+	"io"
 	"iter"
 
 	"github.com/tamp/tamp/internal/format/scalar"
@@ -32,6 +33,9 @@ type records = iter.Seq2[record, []messages.Row]
 
 // readError returns the record at which reading a file has failed.
 func readError(line int, err error) record {
+	if errors.Is(err, io.ErrUnexpectedEOF) {
+		err = invalid("its gzip data is cut short; fetch it again: %w", err)
+	}
 	return record{line: line, final: true, err: store.Errorf(store.CodeOf(err), "read the file: %w", err)}
 }
 
@@ -39,7 +43,7 @@ func readError(line int, err error) record {
 var settlingFlags = map[scalar.Setting]string{
 	scalar.SettingDecimalMark: "--decimal point or --decimal comma",
 	scalar.SettingDateOrder:   "--date-order dmy or --date-order mdy",
-	scalar.SettingTimeUnit:    "--time-unit days, s, ms, us, ns or yyyymmdd",
+	scalar.SettingTimeUnit:    "--time-unit days, s, ms, us, ns, yyyymmdd or excel",
 }
 
 // reason returns why the record is bad, with the way out.

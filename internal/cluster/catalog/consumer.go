@@ -74,6 +74,8 @@ type Initial struct {
 	Included map[string][]uint64 `json:"included"`
 	// Earlier holds the other ranges, in the order in which they were read.
 	Earlier []KeyRange `json:"earlier,omitempty"`
+	// Unconfirmed holds the pages that a reader began to hand on, and may or may not have finished.
+	Unconfirmed []Page `json:"unconfirmed,omitempty"`
 	// Joined is the sequence of the changelog stream from which no change is in a snapshot.
 	Joined uint64 `json:"joined"`
 }
@@ -83,6 +85,30 @@ type KeyRange struct {
 	Bucket   Bucket `json:"bucket"`
 	Last     []byte `json:"last"`
 	Included uint64 `json:"included"`
+}
+
+// Page is a KeyRange that starts after a given key.
+type Page struct {
+	KeyRange
+	After []byte `json:"after,omitempty"`
+}
+
+// WithUnconfirmed returns the unconfirmed pages, and the current bucket's next page up to the key last.
+// Pages with one start are joined, so that a reader which keeps failing there does not add to them.
+func (in *Initial) WithUnconfirmed(last []byte, included uint64) []Page {
+	next := Page{KeyRange: KeyRange{Bucket: in.Bucket, Last: last, Included: included}, After: in.Key}
+	var pages []Page
+	for _, page := range in.Unconfirmed {
+		if page.Bucket != next.Bucket || !bytes.Equal(page.After, next.After) {
+			pages = append(pages, page)
+			continue
+		}
+		next.Included = min(next.Included, page.Included)
+		if bytes.Compare(page.Last, next.Last) > 0 {
+			next.Last = page.Last
+		}
+	}
+	return append(pages, next)
 }
 
 // Include notes that the keys of the current bucket after Key come from a snapshot which includes
@@ -98,8 +124,14 @@ func (in *Initial) Include(changes uint64) {
 	in.Included[b.Partition] = counts
 }
 
-// IncludedFor returns how many of a bucket's changes were in the snapshot from which a key was read.
+// IncludedFor returns how many of a bucket's changes were in the snapshot from which a key was read. If
+// it was also in an unconfirmed page, that older snapshot counts, or the reader could miss its delete.
 func (in *Initial) IncludedFor(b Bucket, key []byte) uint64 {
+	for _, page := range in.Unconfirmed {
+		if page.Bucket == b && bytes.Compare(key, page.After) > 0 && bytes.Compare(key, page.Last) <= 0 {
+			return page.Included
+		}
+	}
 	for _, earlier := range in.Earlier {
 		if earlier.Bucket == b && bytes.Compare(key, earlier.Last) <= 0 {
 			return earlier.Included

@@ -2,6 +2,7 @@ package scalar
 
 import (
 	"errors"
+	"math"
 	"math/big"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 type TimeUnit string
 
 // The units. The zero TimeUnit is unknown. Date is no count, but a day written as 20261225.
+// Spreadsheet counts days since 30 December 1899.
 const (
 	Days         TimeUnit = "days"
 	Seconds      TimeUnit = "s"
@@ -19,10 +21,11 @@ const (
 	Microseconds TimeUnit = "us"
 	Nanoseconds  TimeUnit = "ns"
 	Date         TimeUnit = "yyyymmdd"
+	Spreadsheet  TimeUnit = "excel"
 )
 
 // TimeUnits lists the units.
-var TimeUnits = []TimeUnit{Days, Seconds, Milliseconds, Microseconds, Nanoseconds, Date}
+var TimeUnits = []TimeUnit{Days, Seconds, Milliseconds, Microseconds, Nanoseconds, Date, Spreadsheet}
 
 var unitLengths = map[TimeUnit]time.Duration{
 	Days: 24 * time.Hour, Seconds: time.Second, Milliseconds: time.Millisecond, Microseconds: time.Microsecond, Nanoseconds: time.Nanosecond,
@@ -34,21 +37,27 @@ const firstLikelyYear, lastLikelyYear = 1980, 2200
 
 var errTimeRange = errors.New("it is not a time in the years 0 to 9999")
 
-// ParseEpoch reads a number as a time. If unit is unknown, the number's size must show it.
+// ParseEpoch reads a number as a time. If unit is unknown, the number's size must show it. So it must
+// if it is too large for a unit of days, because a file may have both dates and finer times.
 func ParseEpoch(text string, unit TimeUnit) (time.Time, error) {
 	number, err := ParseNumber(text)
 	if err != nil {
 		return time.Time{}, err
 	}
 	if unit != "" {
-		return timeOf(number, unit)
+		if at, err := timeOf(number, unit); !errors.Is(err, errTimeRange) || unit != Days && unit != Spreadsheet {
+			return at, err
+		}
 	}
 	for _, unit := range [...]TimeUnit{Seconds, Milliseconds, Microseconds, Nanoseconds, Date} {
 		if at, err := timeOf(number, unit); err == nil && at.Year() >= firstLikelyYear && at.Year() <= lastLikelyYear {
 			return at, nil
 		}
 	}
-	return time.Time{}, &AmbiguousError{"it could count days, seconds or smaller units since 1970", SettingTimeUnit}
+	if unit != "" {
+		return time.Time{}, errTimeRange
+	}
+	return time.Time{}, &AmbiguousError{"it could count days, seconds or smaller units since 1970, or be a spreadsheet's date", SettingTimeUnit}
 }
 
 // timeOf returns the time that a number stands for in a unit.
@@ -59,6 +68,9 @@ func timeOf(number *apd.Decimal, unit TimeUnit) (time.Time, error) {
 			return at, errors.New("it is not a date like 20261225")
 		}
 		return at, nil
+	}
+	if unit == Spreadsheet {
+		return spreadsheetTime(number)
 	}
 	var product apd.Decimal
 	if _, err := apd.BaseContext.Mul(&product, number, apd.New(int64(unitLengths[unit]), 0)); err != nil {
@@ -74,6 +86,17 @@ func timeOf(number *apd.Decimal, unit TimeUnit) (time.Time, error) {
 		return time.Time{}, errTimeRange
 	}
 	return checkYear(time.Unix(seconds.Int64(), rest.Int64()))
+}
+
+// spreadsheetTime returns the time of a spreadsheet's serial date, whose fraction is exact only to the millisecond.
+func spreadsheetTime(serial *apd.Decimal) (time.Time, error) {
+	// Before March 1900, spreadsheets disagree by a day.
+	const first, end, daysTo1970 = 61, 2_958_466, 25_569
+	days, err := serial.Float64()
+	if err != nil || days < first || days >= end {
+		return time.Time{}, errTimeRange
+	}
+	return checkYear(time.UnixMilli(int64(math.Round((days - daysTo1970) * float64(24*time.Hour/time.Millisecond)))))
 }
 
 var errFinerThanNanosecond = errors.New("it has digits below the nanosecond, which would be lost")

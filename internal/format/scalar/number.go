@@ -97,5 +97,5 @@ func ParseBool(text string) (bool, error) {
 	case "false", "f", "no", "n", "0":
 		return false, nil
 	}
-	return false, errors.New("it is neither true nor false")
+	return false, errors.New("it is neither true nor false; write true, yes or 1, or false, no or 0")
 }

@@ -43,7 +43,11 @@ func ParseTime(text string, form TimeForm) (time.Time, error) {
 		}
 	}
 	if plainNumber.MatchString(text) {
-		return ParseEpoch(text, form.Unit)
+		at, err := ParseEpoch(text, form.Unit)
+		if err != nil || form.Unit != Spreadsheet || form.Zone == nil {
+			return at, err
+		}
+		return inZone(at, form.Zone) // A serial date is what a clock shows.
 	}
 	parts := dateAndClock.FindStringSubmatch(strings.ToLower(text))
 	if parts == nil {
