@@ -122,7 +122,7 @@ func (t *term) publishFrom(commit *mergetree.Commit, at *cursor) error {
 
 // render replaces the content of line with the JSON of one change.
 func (t *term) render(line *bytes.Buffer, change mergetree.Change) error {
-	value, errValue := t.definition.Codec.FromTree(change.Value)
+	value, errValue := t.definition.Codec.FromTree(change.Key, change.Value)
 	keyText, errKey := t.definition.Schema.KeyText(change.Key)
 	key, _ := codec.JSON(keyText) // Every string can be encoded.
 	line.Reset()

@@ -15,6 +15,8 @@ import (
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/service"
+	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/internal/operation/record"
 	"github.com/tamp/tamp/pkg/lsm/mergetree"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -25,7 +27,10 @@ const keptSnapshots = 2
 // commitPeriodically takes a snapshot whenever the commit interval has passed or the
 // backlog is full, until the term ends.
 func (t *term) commitPeriodically() error {
-	tick := time.NewTicker(min(t.definition.Parsed.CommitInterval, service.PollInterval))
+	period := min(t.definition.Parsed.CommitInterval, service.PollInterval)
+	// Half a period is allowed for, or a tick that comes an instant early would double the wait.
+	interval := t.definition.Parsed.CommitInterval - period/2
+	tick := time.NewTicker(period)
 	defer tick.Stop()
 	var dueSince time.Time
 	for {
@@ -37,8 +42,10 @@ func (t *term) commitPeriodically() error {
 				dueSince = time.Now()
 			}
 			var err error
-			if t.backlogIsFull() || !dueSince.IsZero() && time.Since(dueSince) >= t.definition.Parsed.CommitInterval {
-				if _, err = t.snapshot(t.ctx, nil); err == nil {
+			if t.backlogIsFull() || !dueSince.IsZero() && time.Since(dueSince) >= interval {
+				if _, err = t.snapshot(t.ctx, nil); err == nil && t.awaitsFullCompaction() {
+					dueSince = time.Now()
+				} else if err == nil {
 					dueSince = time.Time{}
 				}
 			}
@@ -68,8 +75,16 @@ func (t *term) commitPeriodically() error {
 // hasChanges reports whether a new snapshot would differ from the last one.
 func (t *term) hasChanges() bool {
 	last := t.pins.latest().Snapshot
-	return t.applied.Load() > last.Position() || t.tree.Writer().Pending() || t.attempted != nil ||
+	return t.applied.Load() > last.Position() || t.tree.Writer().Pending() || t.attempted != nil || t.awaitsFullCompaction() ||
 		t.pins.allPublished() && slices.ContainsFunc(last.Files(), func(f mergetree.File) bool { return f.Level < 0 })
+}
+
+// awaitsFullCompaction reports whether the last snapshot has rows that only a later one, which compacts
+// fully, will put in the changelog. Snapshots then go on without writes.
+func (t *term) awaitsFullCompaction() bool {
+	o := &t.definition.Parsed
+	return o.Producer == tableopts.FullCompaction && !o.WriteOnly &&
+		slices.ContainsFunc(t.pins.latest().Snapshot.Files(), func(f mergetree.File) bool { return f.Level >= 0 && int64(f.Level) < o.Levels-1 })
 }
 
 // commit confirms a new snapshot, and gives its id.
@@ -114,6 +129,7 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 	next.Snapshots = newestFirst(pointer, next.Snapshots)
 	next.Problem = ""
 	t.skips.moveTo(&next, commit.Snapshot.Position())
+	t.countLeftOut(&next, commit.Snapshot.LeftOut())
 	// From here on the snapshot may be committed, so nothing of it is deleted unless a
 	// later checked write shows that it is not.
 	if err := t.confirm(next); err != nil {
@@ -127,6 +143,17 @@ func (t *term) snapshot(ctx context.Context, onProgress func(store.Progress)) (i
 	t.backlogSize.Add(-size)
 	t.pins.replace(id, commit)
 	return id, nil
+}
+
+// countLeftOut adds to head the rows that the tree has left out since the last confirmed snapshot.
+func (t *term) countLeftOut(head *catalog.Head, leftOut mergetree.LeftOut) {
+	added := leftOut.Rows - t.pins.latest().Snapshot.LeftOut().Rows
+	if added == 0 {
+		return
+	}
+	key, _ := t.definition.Schema.KeyText(leftOut.Key) // The row was valid.
+	head.Skipped += added
+	head.LastSkipped = record.Reason(fmt.Sprintf("key %.80q: %s", key, leftOut.Reason))
 }
 
 // newestFirst puts newest before older, and keeps at most keptSnapshots.

@@ -81,7 +81,7 @@ func (t *term) answer(ctx context.Context, q catalog.Query, a *catalog.Answer) e
 		err = t.read(waitCtx, func(view *mergetree.View) error {
 			value, found, err := view.Get(q.Key)
 			if found {
-				value, err = t.definition.Codec.FromTree(value)
+				value, err = t.definition.Codec.FromTree(q.Key, value)
 				a.Rows = a.Rows.Add(row.Row{Key: q.Key, Value: value})
 			}
 			return err
@@ -118,7 +118,7 @@ func (t *term) fillPage(a *catalog.Answer, q catalog.Query, rows iter.Seq2[row.R
 	count := 0
 	for r, err := range rows {
 		if err == nil {
-			r.Value, err = t.definition.Codec.FromTree(r.Value)
+			r.Value, err = t.definition.Codec.FromTree(r.Key, r.Value)
 		}
 		a.More = !a.Rows.Fits(r, room) || count > 0 && count == q.Limit
 		if err != nil || a.More {

@@ -76,7 +76,9 @@ func (t *term) checkAnchor(position uint64) error {
 // restore opens the merge tree at the latest snapshot, and downloads the files that are
 // not on disk.
 func (t *term) restore() (err error) {
-	config := mergetree.Config{Options: t.definition.Parsed.Tree, Cache: t.session.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true}
+	config := mergetree.Config{
+		Options: t.definition.Parsed.Tree, Cache: t.session.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true, MaxCombinedSize: catalog.MaxCombinedSize,
+	}
 	if len(t.head.Snapshots) == 0 {
 		if err = os.RemoveAll(t.bucket.path()); err == nil {
 			t.tree, err = mergetree.Open(t.bucket.path(), config)

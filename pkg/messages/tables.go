@@ -185,7 +185,8 @@ type HostedStatus struct {
 	Bytes       int64     `json:"bytes"`
 	// Records counts old versions and deletes too.
 	Records int64 `json:"records"`
-	// Skipped counts the invalid records that were published straight to the log.
+	// Skipped counts the rows that were left out: those that could not be combined with their key's value,
+	// and invalid ones that were published straight to the log.
 	Skipped     int64  `json:"skipped,omitempty"`
 	LastSkipped string `json:"last_skipped,omitempty"`
 	// Problem is why the bucket does not serve, or cannot commit.

@@ -30,7 +30,7 @@ func treeBenchmarks() (all []benchmark) {
 			benchmark{"mergetree/" + scale.name + "/ingest", func(ctx context.Context, b *bench) error { return load.ingest(ctx, b, scale.runs) }},
 			benchmark{"mergetree/" + scale.name + "/full", func(ctx context.Context, b *bench) error { return load.full(ctx, b, scale.runs) }})
 	}
-	return all
+	return append(all, combiningBenchmarks()...)
 }
 
 // upserts is a workload of that many writes. Its 16-byte keys are drawn at random from as

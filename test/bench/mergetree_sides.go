@@ -70,16 +70,22 @@ func (s treeKeys) has(key []byte) (bool, error) {
 
 type pebbleKeys struct{ *pebble.DB }
 
+// treePeerOptions returns the settings that match those of the merge tree.
+func treePeerOptions(disk vfs.FS) *pebble.Options {
+	options := &pebble.Options{
+		FS: disk, DisableWAL: true, MemTableSize: treeBuffer, CacheSize: treeCache,
+		FormatMajorVersion: pebble.FormatNewest, Logger: quietLogger{pebble.DefaultLogger},
+	}
+	for i := range options.Levels {
+		options.Levels[i].FilterPolicy = bloom.FilterPolicy(10)
+	}
+	return options
+}
+
 // pebbleWith opens a store that compacts by itself, or else one in which each flush is a run.
 func pebbleWith(automatic bool) opener {
 	return func(path string, disk vfs.FS) (keyValueStore, error) {
-		options := &pebble.Options{
-			FS: disk, DisableWAL: true, MemTableSize: treeBuffer, CacheSize: treeCache,
-			FormatMajorVersion: pebble.FormatNewest, Logger: quietLogger{pebble.DefaultLogger},
-		}
-		for i := range options.Levels {
-			options.Levels[i].FilterPolicy = bloom.FilterPolicy(10)
-		}
+		options := treePeerOptions(disk)
 		if !automatic {
 			options.DisableAutomaticCompactions = true
 			options.MemTableSize = 1 << 30

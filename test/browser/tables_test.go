@@ -90,7 +90,7 @@ func TestPageCapsATablesBucketsAndShowsWhatIsWrong(t *testing.T) {
 	b := r.open("status of 503")
 	b.waitFor(`location.hash = "#table/shop/orders"`)
 	b.shows("table", "Size 2.0 MB", "Records 6,000", "With a problem 1", "empty or unknown", "declares no columns", "Every option has its default")
-	b.shows("table-buckets", "500 of 2,000", "1999 east 7 3 1.0 kB no room for "+markup, "skipped 2 invalid records", "at most 500 buckets", "the other 1,500")
+	b.shows("table-buckets", "500 of 2,000", "1999 east 7 3 1.0 kB no room for "+markup, "skipped 2 rows", "at most 500 buckets", "the other 1,500")
 	b.waitFor(`document.querySelectorAll("#table-buckets tbody tr").length === 500`)
 	b.shows("table-consumers", "audit "+markup+" 1,234 2 d 1 h 3 d 0 h ago ✕ lost", "tamp table drop D.T --consumer NAME",
 		"search the unnamed partition 0", "has not finished the snapshots")

@@ -32,6 +32,10 @@ const firstFormats = "testdata/formats/1.zip"
 // never be written again.
 const columnFormats = "testdata/formats/2.zip"
 
+// combinedFormats is the state of a cluster with two tables whose snapshots have version 2. Their records
+// have decimals, marks, sequences and hidden keys, and one row was left out. It must never be written again.
+const combinedFormats = "testdata/formats/2-combined.zip"
+
 func serveFrom(t *testing.T, data string) (*process, env) {
 	server := tamp.start(t, "serve", "all", "--listen=127.0.0.1:0", "--retention=36500d", "--data", data)
 	return server, env{"NATS_URL=" + server.awaitOutput(`listening on (\S+)`)}
@@ -145,6 +149,44 @@ func TestATableWithColumnsStillOpens(t *testing.T) {
 	testutil.Value(table.Commit(t.Context(), "dropped", ""))(t)
 	equal(t, "the dropped partition's changelog", ids(table.Changelog(t.Context(), client.ChangelogOptions{Partition: "dropped", FromStart: true})),
 		"+I dropped:4;-D dropped:4;+I dropped:5;")
+}
+
+func fillCombinedFormats(t *testing.T, cluster env) {
+	for name, table := range map[string]struct {
+		options string
+		rows    []string
+	}{
+		"shop.groups": {"fields.g.sequence-group=n,total,first fields.n.aggregate-function=sum fields.total.aggregate-function=sum " +
+			"fields.first.aggregate-function=first_value fields.first.ignore-retract=true", []string{
+			`{"key":"tea","value":{"g":1,"n":1,"total":0.10}}`, `{"key":"tea","value":{"g":1,"n":9223372036854775807}}`, `{"kind":"-U","key":"jam","value":{"g":5,"n":2}}`,
+		}},
+		"shop.ordered": {"sequence.field=at.s partial-update.remove-record-on-delete=true", []string{
+			`{"key":"tea","value":{"a":3,"at":{"s":3}}}`, `{"key":"tea","value":{"b":1,"at":{"s":1}}}`, `{"kind":"-D","key":"jam","value":{"at":{"s":3}}}`,
+		}},
+	} {
+		args := []string{"table", "create", name, "--buckets=1", "--option=merge-engine=partial-update"}
+		for option := range strings.FieldsSeq(table.options) {
+			args = append(args, "--option", option)
+		}
+		cluster.run(t, 0, args...)
+		cluster.run(t, 0, "table", "write", name, rowsFile(t, table.rows...))
+		cluster.run(t, 0, "table", "commit", name, "--compact=full")
+	}
+}
+
+func TestCombinedRecordsStillOpen(t *testing.T) {
+	t.Parallel()
+	cluster := serveSample(t, combinedFormats, fillCombinedFormats)
+	for name, c := range map[string]struct{ value, want string }{
+		"shop.groups":  {`{"g":2,"n":1,"total":0.2,"first":2}`, `+I jam {"g":5,"n":-1,"first":null,"total":0.2};+I tea {"g":2,"n":2,"total":0.30,"first":null};`},
+		"shop.ordered": {`{"a":2,"b":2,"at":{"s":2}}`, `+I tea {"a":3,"at":{"s":3},"b":2};`},
+	} {
+		cluster.run(t, 0, "table", "write", name, rowsFile(t, `{"key":"tea","value":`+c.value+"}", `{"key":"jam","value":`+c.value+"}"))
+		rows, _ := printedRows(cluster.run(t, 0, "table", "scan", name))
+		equal(t, name, rows, c.want)
+	}
+	cluster.run(t, 0, "table", "commit", "shop.groups")
+	cluster.run(t, 0, "table", "describe", "shop.groups").awaitOutput(`skipped 1 row; the last: key "tea": field "n"`)
 }
 
 // writeSample has fill build a cluster with this version, and archives its state at path.

@@ -23,7 +23,22 @@ func startTables(t *testing.T) env {
 
 func TestTheLoadingGuidePrintsWhatItShows(t *testing.T) {
 	t.Parallel()
-	script, want := commandsOf(t, "docs/guides/loading.md")
+	dir := runGuide(t, "docs/guides/loading.md")
+	if file := testutil.Value(os.ReadFile(filepath.Join(dir, "orders.parquet")))(t); !strings.HasSuffix(string(file), "PAR1") {
+		t.Errorf("the export is %q, want a whole Parquet file", file)
+	}
+}
+
+func TestTheGuideToMergeEnginesPrintsWhatItShows(t *testing.T) {
+	t.Parallel()
+	runGuide(t, "docs/guides/merge-engines.md")
+}
+
+// runGuide runs a page's commands against a new cluster, compares their output with the page, and returns
+// the directory in which they ran.
+func runGuide(t *testing.T, page string) string {
+	t.Helper()
+	script, want := commandsOf(t, page)
 	shell := exec.CommandContext(t.Context(), "sh", "-e", "-c", script)
 	shell.Dir = t.TempDir()
 	shell.Env = slices.Concat(os.Environ(), isolatedEnv(t.TempDir()), startTables(t))
@@ -32,9 +47,7 @@ func TestTheLoadingGuidePrintsWhatItShows(t *testing.T) {
 	if err != nil || position.ReplaceAllString(string(got), "") != position.ReplaceAllString(want, "") {
 		t.Errorf("the commands ended with %v, and printed:\n%s\nwant:\n%s", err, got, want)
 	}
-	if file := testutil.Value(os.ReadFile(filepath.Join(shell.Dir, "orders.parquet")))(t); !strings.HasSuffix(string(file), "PAR1") {
-		t.Errorf("the export is %q, want a whole Parquet file", file)
-	}
+	return shell.Dir
 }
 
 func TestEveryExportLoadsAgain(t *testing.T) {

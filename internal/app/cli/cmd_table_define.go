@@ -14,6 +14,7 @@ import (
 	"github.com/tamp/tamp/internal/app/term"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/schema"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 )
@@ -110,11 +111,11 @@ func columnFlag(flags *pflag.FlagSet, columns *[]messages.Column, what string) {
 func optionFlag(flags *pflag.FlagSet, options *map[string]string, usage string) {
 	parsedFlag(flags, options, "option", "KEY=VALUE", func(text string) (map[string]string, error) {
 		name, value, ok := strings.Cut(text, "=")
-		name = strings.ToLower(strings.TrimSpace(name))
+		name, value = tableopts.Canonical(name, value)
 		if _, twice := (*options)[name]; !ok || twice {
 			return nil, errors.New("give each option once, like changelog-producer=lookup")
 		}
-		all := map[string]string{name: strings.TrimSpace(value)}
+		all := map[string]string{name: value}
 		maps.Copy(all, *options)
 		return all, nil
 	}, usage)

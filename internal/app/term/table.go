@@ -41,7 +41,7 @@ func (p *Printer) TableStatus(status messages.TableStatus) {
 	for _, b := range status.Hosted {
 		note := Left(b.Problem).in(Red)
 		if b.Problem == "" && b.Skipped > 0 {
-			note = Left(fmt.Sprintf("skipped %s; the last: %s", Count(int(b.Skipped), "invalid record"), b.LastSkipped)).in(yellow)
+			note = Left(fmt.Sprintf("skipped %s; the last: %s", Count(int(b.Skipped), "row"), b.LastSkipped)).in(yellow)
 		}
 		rows = append(rows, []Cell{
 			Left(b.Partition), Right(strconv.Itoa(b.Bucket)), Left(b.Leader), Right(strconv.FormatUint(b.LeaderEpoch, 10)),

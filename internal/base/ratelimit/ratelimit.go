@@ -5,8 +5,6 @@ import (
 	"context"
 	"sync"
 	"time"
-
-	"github.com/tamp/tamp/internal/base/wait"
 )
 
 // maxCatchUp is how much unused time a job may make up for, so that a pause is not
@@ -17,6 +15,9 @@ const maxCatchUp = 50 * time.Millisecond
 // Pacer never waits.
 type Pacer struct {
 	rate float64
+	// lifted ends when the limit does.
+	lifted context.Context
+	lift   context.CancelFunc
 
 	mu  sync.Mutex
 	due time.Time // due is when the rate allows all the bytes counted so far.
@@ -28,13 +29,21 @@ func New(rate int64) *Pacer {
 	if rate <= 0 {
 		return nil
 	}
-	return &Pacer{rate: float64(rate)}
+	p := &Pacer{rate: float64(rate)}
+	p.lifted, p.lift = context.WithCancel(context.Background())
+	return p
 }
+
+// Lift removes the limit for good, and wakes the callers that are waiting. The Pacer must not be nil.
+func (p *Pacer) Lift() { p.lift() }
+
+// Lifted reports whether there is no limit.
+func (p *Pacer) Lifted() bool { return p == nil || p.lifted.Err() != nil }
 
 // Wait counts n bytes and blocks until the rate allows them. It fails only with ctx's
 // error.
 func (p *Pacer) Wait(ctx context.Context, n int) error {
-	if p == nil {
+	if p.Lifted() {
 		return ctx.Err()
 	}
 	p.mu.Lock()
@@ -45,5 +54,12 @@ func (p *Pacer) Wait(ctx context.Context, n int) error {
 	p.due = p.due.Add(time.Duration(float64(n) / p.rate * float64(time.Second)))
 	delay := p.due.Sub(now)
 	p.mu.Unlock()
-	return wait.Sleep(ctx, delay)
+	if delay > 0 {
+		select {
+		case <-time.After(delay):
+		case <-p.lifted.Done():
+		case <-ctx.Done():
+		}
+	}
+	return ctx.Err()
 }

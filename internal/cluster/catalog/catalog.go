@@ -11,6 +11,7 @@ import (
 
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
@@ -139,7 +140,7 @@ func Dropped(name messages.TableName) error {
 // PutTable writes a definition if it is still at revision.
 func (c Catalog) PutTable(ctx context.Context, table messages.Table, revision uint64) (uint64, error) {
 	version := formatVersion
-	if len(table.Columns) > 0 {
+	if options, _ := tableopts.ParseHosted(table.Options); len(table.Columns) > 0 || options.Combines() || options.NamesNestedField() {
 		version = columnsVersion
 	}
 	data, err := codec.Seal(version, table)
@@ -149,8 +150,8 @@ func (c Catalog) PutTable(ctx context.Context, table messages.Table, revision ui
 	return c.kv.Commit(ctx, kv.Update(tableKey(table.TableName), data, revision))
 }
 
-// columnsVersion is the format of the record of a table with columns. A release that does not know
-// columns refuses it, because that release would write rows unchecked and misread the keys.
+// columnsVersion is the format of the record of a table with columns, combined rows or a nested field in its
+// options. A release that does not know those refuses it, because it would misread keys or skip rows.
 const columnsVersion = 2
 
 // decodeTable decodes a table's record in either format.

@@ -28,13 +28,19 @@ func Define(table messages.Table) (d *Definition, err error) {
 		return nil, err
 	}
 	d.Codec = NewCodec(&d.Parsed.Options, d.Schema)
+	if d.Schema == nil {
+		return d, nil
+	}
 	for _, name := range d.Parsed.NamedFields() {
-		if _, declared := d.Schema.TypeOf(name); d.Schema != nil && !declared {
-			return nil, store.WithRemedy(store.Errorf(store.CodeInvalid, "an option names the field %.80q, which is not a column; declare it", name),
+		if !d.Schema.Has(name) {
+			return nil, store.WithRemedy(store.Errorf(store.CodeInvalid, "an option names the field %.80q, which is neither a column nor inside a json column; declare it", name),
 				store.Remedy{Kind: store.RemedyDeclareColumn})
 		}
 	}
-	return d, nil
+	if d.Parsed.Combines() {
+		err = checkCombinedColumns(&d.Parsed.Options, d.Schema)
+	}
+	return d, err
 }
 
 // InForce is the part of a table's definition under which a bucket applies the log that follows

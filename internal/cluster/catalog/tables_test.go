@@ -98,7 +98,7 @@ func codecOf(t testing.TB, options map[string]string) catalog.Codec {
 
 // wantBack allows the text to have lost only its spaces.
 func wantBack(t interface{ Fatalf(string, ...any) }, codec catalog.Codec, stored, given []byte) {
-	back, err := codec.FromTree(stored)
+	back, err := codec.FromTree(nil, stored)
 	var got, want bytes.Buffer
 	if err := errors.Join(err, json.Compact(&got, back), json.Compact(&want, given)); err != nil || got.String() != want.String() || bytes.ContainsAny(back, "\r\n") {
 		t.Fatalf("%s came back as %s, %v; want the same JSON on one line", given, back, err)

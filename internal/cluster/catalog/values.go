@@ -6,7 +6,7 @@ import (
 	"encoding/json"
 	"slices"
 	"strconv"
-	"time"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/tidwall/gjson"
@@ -14,7 +14,6 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
 	"github.com/tamp/tamp/internal/cluster/schema"
-	"github.com/tamp/tamp/internal/format/scalar"
 	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -26,7 +25,8 @@ import (
 //
 // Where no option names a field, the tree holds the JSON itself. Otherwise it holds a
 // msgpack map: first the fields that it compares, with their types, and then every
-// member of the object, as binary under the member's name.
+// member of the object, as binary under the member's name. The engines that combine fields
+// have a form of their own.
 type Codec struct {
 	options *tableopts.Options
 	schema  *schema.Schema
@@ -41,7 +41,7 @@ func NewCodec(o *tableopts.Options, columns *schema.Schema) Codec {
 	if o.TimeField != "" {
 		c.typed = append(c.typed, o.TimeField)
 	}
-	c.document = c.typed != nil || o.RowDeduplicateIgnores != nil
+	c.document = o.Combines() || c.typed != nil || o.RowDeduplicateIgnores != nil
 	return c
 }
 
@@ -79,8 +79,15 @@ func (c Codec) ToLog(given messages.Row, room int) (row.Row, error) {
 	if err == nil {
 		err = CheckSize(r, room)
 	}
+	if err != nil {
+		return r, err
+	}
+	stored, err := c.encode(r)
 	if err == nil {
-		_, err = c.ToTree(r)
+		err = c.options.Check(stored)
+	}
+	if err == nil && c.options.Combines() {
+		err = c.checkCombined(stored)
 	}
 	return r, err
 }
@@ -116,25 +123,36 @@ func (c Codec) checkKey(key []byte) error {
 
 // ToTree checks a row of the log, and gives it as the tree takes it. It does not check the value
 // against the columns, because the writer may know a column that has only just been added.
-func (c Codec) ToTree(r row.Row) (_ row.Row, err error) {
+func (c Codec) ToTree(r row.Row) (row.Row, error) {
+	r, err := c.encode(r)
+	if err != nil {
+		return r, err
+	}
+	return r, c.options.CheckLogged(r)
+}
+
+// encode gives a row of the log the tree's form.
+func (c Codec) encode(r row.Row) (_ row.Row, err error) {
 	if err := cmp.Or(c.checkKey(r.Key), checkJSON(r.Kind, r.Value)); err != nil {
 		return r, err
 	}
 	if c.document && r.Kind.Retracts() && string(r.Value) == "null" {
 		r.Value = nil
 	}
+	needsDocument := len(r.Value) > 0 && c.document && !c.options.Ignores(r.Kind)
+	if needsDocument && c.options.Combines() {
+		r.Value, err = c.toDocument(r.Value)
+		return r, err
+	}
 	if len(r.Value) > 0 && (c.document || bytes.IndexByte(r.Value, '\n') >= 0 || bytes.IndexByte(r.Value, '\r') >= 0) {
 		var line bytes.Buffer
 		err = json.Compact(&line, r.Value)
 		r.Value = line.Bytes()
 	}
-	if err == nil && len(r.Value) > 0 && c.document && !c.options.Ignores(r.Kind) {
+	if err == nil && needsDocument {
 		r.Value, err = c.pack(r.Value)
 	}
-	if err != nil {
-		return r, err
-	}
-	return r, c.options.Check(r)
+	return r, err
 }
 
 // maxDepth leaves parsers room for the line or the reply around a value.
@@ -173,7 +191,7 @@ func (c Codec) pack(object []byte) ([]byte, error) {
 	var typed, members bytes.Buffer
 	toTyped := msgpack.NewEncoder(&typed)
 	toMembers := msgpack.NewEncoder(&members)
-	count := 0
+	count := c.packNested(toTyped, object)
 	dec := json.NewDecoder(bytes.NewReader(object))
 	_, _ = dec.Token() // the brace
 	for start := int64(1); dec.More(); start = dec.InputOffset() + 1 {
@@ -185,7 +203,7 @@ func (c Codec) pack(object []byte) ([]byte, error) {
 		}
 		if slices.Contains(c.typed, name) {
 			_ = toTyped.EncodeString(name)
-			c.encodeField(toTyped, name, value)
+			encodeScalar(toTyped, value)
 			count++
 		}
 		_ = toMembers.EncodeString(name)
@@ -197,22 +215,45 @@ func (c Codec) pack(object []byte) ([]byte, error) {
 	return slices.Concat(all.Bytes(), typed.Bytes(), members.Bytes()), nil
 }
 
-// encodeField encodes a field that the tree compares. As text, a time with a fraction would sort
-// before its whole second, and as a float, a long number would lose digits.
-func (c Codec) encodeField(enc *msgpack.Encoder, name string, value json.RawMessage) {
-	switch declared, _ := c.schema.TypeOf(name); {
-	case declared == messages.TimestampColumn:
-		if at, err := time.Parse(`"`+time.RFC3339+`"`, string(value)); err == nil {
-			_ = enc.EncodeTime(at)
-			return
+// packNested encodes the compared fields that are inside others, under their whole names, and returns
+// the number of entries. The text of a number follows it, because no member of that name has it.
+func (c Codec) packNested(enc *msgpack.Encoder, object []byte) (count int) {
+	for _, name := range c.typed {
+		if !strings.Contains(name, ".") {
+			continue
 		}
-	case declared == messages.NumberColumn && name != c.options.TimeField: // A time field is a whole number.
-		if number, err := scalar.ParseNumber(string(value)); err == nil {
-			_ = enc.EncodeString(string(schema.SortableNumber(number)))
-			return
+		value, nested := findField(gjson.ParseBytes(object), name)
+		if !nested {
+			continue
+		}
+		_ = enc.EncodeString(name)
+		encodeScalar(enc, json.RawMessage(value.Raw))
+		count++
+		if value.Type == gjson.Number {
+			_ = enc.EncodeMulti(name, value.Raw)
+			count++
 		}
 	}
-	encodeScalar(enc, value)
+	return count
+}
+
+// findField is document.Field for JSON. It also reports whether it found the field inside another.
+func findField(object gjson.Result, name string) (value gjson.Result, nested bool) {
+	var parent gjson.Result
+	var inner string
+	for key, field := range object.ForEach {
+		if key.Str == name {
+			return field, false
+		}
+		if rest, inside := strings.CutPrefix(name, key.Str+"."); inside && field.IsObject() && !parent.Exists() {
+			parent = field
+			inner = rest
+		}
+	}
+	if parent.Exists() {
+		value, _ = findField(parent, inner)
+	}
+	return value, value.Exists()
 }
 
 // encodeScalar encodes a JSON value with its type, so that the tree can compare it.
@@ -247,9 +288,12 @@ func encodeNumber(enc *msgpack.Encoder, number string) {
 }
 
 // FromTree returns the JSON of a value that ToTree made.
-func (c Codec) FromTree(value []byte) ([]byte, error) {
+func (c Codec) FromTree(key, value []byte) ([]byte, error) {
 	if !c.document || len(value) == 0 {
 		return value, nil
+	}
+	if c.options.Combines() {
+		return c.fromDocument(key, value)
 	}
 	object := append(make([]byte, 0, len(value)), '{')
 	dec := msgpack.GetDecoder()

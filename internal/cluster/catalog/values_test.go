@@ -53,16 +53,15 @@ func TestASequenceFieldComparesByItsColumnsType(t *testing.T) {
 		messages.NumberColumn:    {`null`, `-1e999`, `-2`, `0`, `1e-999`, `9.5`, `10`, `123456789012345678901234`, `123456789012345678901235`, `1e400`, `1e401`},
 	} {
 		codec := typedCodec(t, kind)
-		var previous document.Value
+		var previous []byte
 		for i, at := range ascending {
 			value := `{"a":"x","b":1,"at":` + at + `}`
 			r := testutil.Value(codec.ToTree(testutil.Value(codec.ToLog(messages.Row{Value: []byte(value)}, 1<<20))(t)))(t)
-			field := document.Field(r.Value, "at")
-			if i > 0 && document.Compare(previous, field) >= 0 {
+			if i > 0 && document.CompareFields(previous, r.Value, "at") >= 0 {
 				t.Errorf("%s does not sort after %s", at, ascending[i-1])
 			}
-			previous = field
-			if got := testutil.Value(codec.FromTree(r.Value))(t); string(got) != value {
+			previous = r.Value
+			if got := testutil.Value(codec.FromTree(r.Key, r.Value))(t); string(got) != value {
 				t.Errorf("%s comes back as %s", value, got)
 			}
 		}

@@ -3,6 +3,7 @@ package schema
 import (
 	"bytes"
 	"encoding/binary"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -138,13 +139,13 @@ func appendNumber(key []byte, column messages.Column, cell string) ([]byte, erro
 	if whole, fraction := scalar.Digits(number); whole+fraction > maxKeyDigits {
 		return nil, invalid("column %q is in the key, where a number has at most %d digits", column.Name, maxKeyDigits)
 	}
-	return append(key, SortableNumber(number)...), nil
+	return append(key, sortableNumber(number)...), nil
 }
 
-// SortableNumber returns bytes that sort as the numbers do: the sign, the place of the decimal point,
+// sortableNumber returns bytes that sort as the numbers do: the sign, the place of the decimal point,
 // the digits and a zero byte. All but the sign is inverted for a negative number, so that the
 // larger sorts first.
-func SortableNumber(number *apd.Decimal) []byte {
+func sortableNumber(number *apd.Decimal) []byte {
 	if number.IsZero() {
 		return []byte{zero}
 	}
@@ -258,4 +259,35 @@ func (s *Schema) KeyColumns(key string) ([]byte, error) {
 		return nil, err
 	}
 	return s.object(cells, 0), nil
+}
+
+// WithKeyColumns returns an object that lacks the columns of a stored key with those columns, all in their
+// declared order. Fields that are no columns come last, because they may have just been added.
+func (s *Schema) WithKeyColumns(key, object []byte) ([]byte, error) {
+	cells := make([]string, len(s.columns))
+	for i, index := range s.key {
+		part, size := s.decodePart(key, i)
+		if size < 0 {
+			return nil, errBadKey
+		}
+		key = key[size:]
+		cells[index] = part
+		if kind := s.columns[index].Type; kind == messages.TextColumn || kind == messages.TimestampColumn {
+			cells[index] = Quote(part)
+		}
+	}
+	var added []gjson.Result
+	for name, value := range gjson.ParseBytes(object).ForEach {
+		if index, declared := s.indexes[name.Str]; declared {
+			cells[index] = value.Raw
+		} else {
+			added = append(added, name, value)
+		}
+	}
+	whole := s.object(cells, len(object)+64)
+	open := Object(whole[:len(whole)-1])
+	for pair := range slices.Chunk(added, 2) {
+		open = open.WithQuoted(pair[0].Raw, pair[1].Raw)
+	}
+	return open.Closed(), nil
 }

@@ -123,6 +123,21 @@ func (s *Schema) TypeOf(name string) (messages.ColumnType, bool) {
 	return s.columns[index].Type, true
 }
 
+// Columns returns the columns, which the caller must not change.
+func (s *Schema) Columns() []messages.Column { return s.columns }
+
+// InKey reports whether a name is that of one of the key's columns.
+func (s *Schema) InKey(name string) bool {
+	return s != nil && slices.ContainsFunc(s.key, func(index int) bool { return s.columns[index].Name == name })
+}
+
+// Has reports whether a name is that of a column, or like source.lsn that of a field inside a json column.
+func (s *Schema) Has(name string) bool {
+	return slices.ContainsFunc(s.columns, func(column messages.Column) bool {
+		return name == column.Name || column.Type == messages.JSONColumn && strings.HasPrefix(name, column.Name+".")
+	})
+}
+
 // UnknownColumn returns the error for a name that is not a column.
 func (s *Schema) UnknownColumn(name string) error {
 	names := make([]string, len(s.columns))

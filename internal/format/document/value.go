@@ -3,9 +3,6 @@ package document
 import (
 	"bytes"
 	"cmp"
-	"encoding/binary"
-	"math"
-	"time"
 
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 )
@@ -40,6 +37,8 @@ func (v Value) class() class {
 		return classNumber
 	case msgpcode.IsString(c), msgpcode.IsBin(c):
 		return classText
+	case v.decimalText() != nil:
+		return classNumber
 	case (c == msgpcode.FixExt4 || c == msgpcode.FixExt8) && v[1] == timestampExtension,
 		c == msgpcode.Ext8 && v[1] == 12 && v[2] == timestampExtension:
 		return classTime
@@ -48,60 +47,29 @@ func (v Value) class() class {
 }
 
 // IsNull is true of nil, and of a field that is absent.
-func (v Value) IsNull() bool { return v.class() == classNull }
+func (v Value) IsNull() bool { return len(v) == 0 || v[0] == msgpcode.Nil }
 
 // Ordered is true of the values that Compare tells apart: all but arrays, maps and
-// extensions other than timestamps.
+// extensions other than timestamps and decimals.
 func (v Value) Ordered() bool { return v.class() != classOther }
 
-// Compare orders null, then booleans, numbers, timestamps and text. Numbers compare
-// by value, whatever their encoding.
-func Compare(a, b Value) int {
-	kind := a.class()
-	if other := b.class(); kind != other {
-		return cmp.Compare(kind, other)
-	}
-	switch kind {
-	case classBool:
-		return cmp.Compare(a[0], b[0])
-	case classNumber:
-		nearA, restA := a.number()
-		nearB, restB := b.number()
-		return cmp.Or(cmp.Compare(nearA, nearB), cmp.Compare(restA, restB))
-	case classTime:
-		return a.timestamp().Compare(b.timestamp())
-	case classText:
-		return bytes.Compare(a.text(), b.text())
-	default:
-		return 0
-	}
+// IsText is true of a str or bin value.
+func (v Value) IsText() bool { return len(v) > 0 && (msgpcode.IsString(v[0]) || msgpcode.IsBin(v[0])) }
+
+// IsNumber is true of an integer, a float or a decimal.
+func (v Value) IsNumber() bool { return v.class() == classNumber }
+
+// IsBool is true of both booleans.
+func (v Value) IsBool() bool { return v.class() == classBool }
+
+// IsMap is true of a map.
+func (v Value) IsMap() bool {
+	_, ok := EntriesOf(v)
+	return ok
 }
 
-// Seconds reads a Unix time: a timestamp, RFC 3339 text, or an integer, which from
-// 10¹² on counts milliseconds.
-func (v Value) Seconds() (int64, bool) {
-	switch v.class() {
-	case classTime:
-		return v.timestamp().Unix(), true
-	case classText:
-		at, err := time.Parse(time.RFC3339, string(v.text()))
-		return at.Unix(), err == nil
-	case classNumber:
-		magnitude, negative, ok := v.integer()
-		if negative {
-			return -int64(magnitude), ok
-		}
-		if magnitude >= 1e12 {
-			magnitude /= 1000
-		}
-		return int64(magnitude), ok
-	default:
-		return 0, false
-	}
-}
-
-// text returns the bytes of a str or bin value without its header.
-func (v Value) text() []byte {
+// Text returns the bytes of a str or bin value without its header.
+func (v Value) Text() []byte {
 	switch v[0] {
 	case msgpcode.Str8, msgpcode.Bin8:
 		return v[2:]
@@ -113,60 +81,56 @@ func (v Value) text() []byte {
 	return v[1:]
 }
 
-// integer returns the magnitude and sign of a number. It returns false for a float.
-func (v Value) integer() (magnitude uint64, negative, ok bool) {
-	c := v[0]
-	if c == msgpcode.Float || c == msgpcode.Double {
-		return 0, false, false
+// Compare orders null, then booleans, numbers, times and other text. Numbers compare exactly, whatever
+// their encoding. Timestamps, and text that is an ISO 8601 time, compare as instants.
+func Compare(a, b Value) int {
+	kind, instantA := a.orderClass()
+	other, instantB := b.orderClass()
+	if kind != other {
+		return cmp.Compare(kind, other)
 	}
-	digits := v[1:]
-	if msgpcode.IsFixedNum(c) {
-		digits = v
+	switch kind {
+	case classBool:
+		return cmp.Compare(a[0], b[0])
+	case classNumber:
+		return compareNumbers(a, b)
+	case classTime:
+		return instantA.Compare(instantB)
+	case classText:
+		return bytes.Compare(a.Text(), b.Text())
+	default:
+		return 0
 	}
-	unsigned := c >= msgpcode.Uint8 && c <= msgpcode.Uint64
-	negative = !unsigned && digits[0] >= 0x80
-	if negative {
-		magnitude = math.MaxUint64
-	}
-	for _, b := range digits {
-		magnitude = magnitude<<8 | uint64(b)
-	}
-	if negative {
-		magnitude = -magnitude
-	}
-	return magnitude, negative, true
 }
 
-// number splits a value into a float and a remainder, because a float alone cannot
-// tell large integers apart.
-func (v Value) number() (near float64, rest int64) {
-	switch v[0] {
-	case msgpcode.Float:
-		return float64(math.Float32frombits(binary.BigEndian.Uint32(v[1:]))), 0
-	case msgpcode.Double:
-		return math.Float64frombits(binary.BigEndian.Uint64(v[1:])), 0
+// CompareFields is Compare for one field of two documents.
+//
+// A hosted table stores a JSON number as the nearest float, and its text in a later entry of the same
+// name. That text decides where the floats cannot.
+func CompareFields(a, b []byte, name string) int {
+	x, afterX := find(a, name)
+	y, afterY := find(b, name)
+	if x.IsNumber() && y.IsNumber() && (x.IsFloat() || y.IsFloat()) && x.Float() == y.Float() {
+		return compareNumbers(exactNumber(x, afterX, name), exactNumber(y, afterY, name))
 	}
-	magnitude, negative, _ := v.integer()
-	near = float64(magnitude)
-	if near == 1<<64 {
-		rest = int64(magnitude) // which wraps to its distance below 2⁶⁴
-	} else {
-		rest = int64(magnitude - uint64(near))
-	}
-	if negative {
-		return -near, -rest
-	}
-	return near, rest
+	return Compare(x, y)
 }
 
-// timestamp decodes any of the three sizes of msgpack's timestamp extension.
-func (v Value) timestamp() time.Time {
-	switch v[0] {
-	case msgpcode.FixExt4:
-		return time.Unix(int64(binary.BigEndian.Uint32(v[2:])), 0)
-	case msgpcode.FixExt8:
-		both := binary.BigEndian.Uint64(v[2:])
-		return time.Unix(int64(both&(1<<34-1)), int64(both>>34))
+// exactNumber returns the decimal that a later entry gives for a float, or else the number itself.
+func exactNumber(number Value, later Entries, name string) Value {
+	for number.IsFloat() {
+		key, value, ok := later.Next()
+		if !ok {
+			break
+		}
+		if key.IsText() && string(key.Text()) == name && value.IsText() {
+			text := value.Text()
+			exact := Value(AppendDecimal(nil, string(text[bytes.LastIndexByte(text, ':')+1:])))
+			// A decimal that does not round to the float would make the order inconsistent.
+			if _, ok := exact.Decimal(); ok && exact.Float() == number.Float() {
+				return exact
+			}
+		}
 	}
-	return time.Unix(int64(binary.BigEndian.Uint64(v[7:])), int64(binary.BigEndian.Uint32(v[3:])))
+	return number
 }

@@ -12,7 +12,7 @@ import (
 // TimeUnit is what a number counts since 1970.
 type TimeUnit string
 
-// The units. The zero TimeUnit is unknown. Date is no count, but a day written as 20261225.
+// The units. The zero TimeUnit is unknown. Date is no count, but a time written as 20261225 or 20261225143000.
 // Spreadsheet counts days since 30 December 1899.
 const (
 	Days         TimeUnit = "days"
@@ -63,7 +63,12 @@ func ParseEpoch(text string, unit TimeUnit) (time.Time, error) {
 // timeOf returns the time that a number stands for in a unit.
 func timeOf(number *apd.Decimal, unit TimeUnit) (time.Time, error) {
 	if unit == Date {
-		at, err := time.Parse("20060102", number.Text('f'))
+		text := number.Text('f')
+		layout := "20060102"
+		if len(text) > len(layout) {
+			layout += "150405"
+		}
+		at, err := time.Parse(layout, text)
 		if err != nil {
 			return at, errors.New("it is not a date like 20261225")
 		}
@@ -109,3 +114,20 @@ func checkYear(at time.Time) (time.Time, error) {
 	}
 	return at, nil
 }
+
+// LikelySeconds is a quick ParseEpoch for a whole number whose size shows a unit from seconds to
+// nanoseconds. It returns Unix seconds.
+func LikelySeconds(count int64) (int64, bool) {
+	for range 4 {
+		if count >= firstLikelySecond && count < endOfLikelySeconds {
+			return count, true
+		}
+		count /= 1000
+	}
+	return 0, false
+}
+
+var (
+	firstLikelySecond  = time.Date(firstLikelyYear, time.January, 1, 0, 0, 0, 0, time.UTC).Unix()
+	endOfLikelySeconds = time.Date(lastLikelyYear+1, time.January, 1, 0, 0, 0, 0, time.UTC).Unix()
+)

@@ -1,21 +1,23 @@
 package tableopts
 
 import (
+	"cmp"
+	"errors"
+	"maps"
+	"reflect"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/tamp/tamp/internal/format/document"
+	"github.com/tamp/tamp/internal/format/scalar"
 	"github.com/tamp/tamp/pkg/row"
 )
 
 // validate refuses values that are out of range, and options that contradict each other.
 func (o *Options) validate() error {
 	firstRow := o.Engine == FirstRow
-	for _, rule := range []struct {
-		broken bool
-		reason string
-	}{
-		{o.Engine != Deduplicate && !firstRow, "tamp has no merge-engine " + string(o.Engine) + "; use deduplicate or first-row"},
+	return cmp.Or(o.validateCombining(), firstBroken([]rule{
 		{firstRow && (o.Producer == Input || o.Producer == FullCompaction),
 			"merge-engine first-row cannot have changelog-producer " + string(o.Producer) + ": only a lookup tells whether a row is the first; use lookup or none"},
 		{firstRow && o.DeletionVectors, "merge-engine first-row never replaces a row, so it has no use for deletion-vectors.enabled; leave that out"},
@@ -25,15 +27,27 @@ func (o *Options) validate() error {
 		{o.DeltaCommits > 0 && o.Producer == Lookup, "changelog-producer lookup needs no full compactions; leave out full-compaction.delta-commits"},
 		{o.ExpireAfter > 0 && o.TimeField == "", "record-level.expire-time needs record-level.time-field, which names each row's time"},
 		{o.ExpireAfter == 0 && o.TimeField != "", "record-level.time-field does nothing without record-level.expire-time; set both or neither"},
+		{o.TimeUnit != "" && o.TimeField == "", "record-level.time-unit does nothing without record-level.time-field; leave it out"},
 		{o.ExpireAfter > 0 && o.ExpireAfter < time.Second, "record-level.expire-time must be at least 1 s"},
 		{o.RowDeduplicate && o.Producer != Lookup && o.Producer != FullCompaction,
 			"changelog-producer.row-deduplicate compares old rows with new; it needs changelog-producer lookup or full-compaction"},
 		{o.RowDeduplicateIgnores != nil && !o.RowDeduplicate, "changelog-producer.row-deduplicate-ignore-fields needs changelog-producer.row-deduplicate"},
 		{o.TargetFileSize < 1<<10 || o.TargetFileSize > 16<<30, "target-file-size must be from 1 KB to 16 GB"},
 		{o.BufferSize < 1<<10 || o.BufferSize > 16<<30, "write-buffer-size must be from 1 KB to 16 GB"},
-	} {
-		if rule.broken {
-			return invalid("%s", rule.reason)
+	}))
+}
+
+// rule is one condition on the options, with the reason for refusing them if they break it.
+type rule struct {
+	broken bool
+	reason string
+}
+
+// firstBroken returns the error of the first rule that is broken, if any.
+func firstBroken(rules []rule) error {
+	for _, each := range rules {
+		if each.broken {
+			return invalid("%s", each.reason)
 		}
 	}
 	return nil
@@ -49,6 +63,8 @@ func (o *Options) CheckChange(old *Options) error {
 		{"sequence.field", !slices.Equal(o.SequenceFields, old.SequenceFields)},
 		{"sequence.field.sort-order", o.Descending != old.Descending},
 		{"record-level.time-field", o.TimeField != old.TimeField},
+		{"record-level.time-unit", o.TimeUnit != old.TimeUnit && old.TimeUnit != ""},
+		{"fields.*, aggregation.* or partial-update.*", !reflect.DeepEqual(o.Combining, old.Combining)},
 		{"changelog-producer", o.Producer != old.Producer},
 		{"deletion-vectors.enabled", o.DeletionVectors != old.DeletionVectors},
 		{"force-lookup", o.LookupMode() != old.LookupMode()},
@@ -69,16 +85,21 @@ func cannotChange(option string) error {
 
 // NamedFields lists the fields that the options name.
 func (o *Options) NamedFields() []string {
-	names := slices.Concat(o.SequenceFields, o.RowDeduplicateIgnores)
+	names := slices.Concat(o.SequenceFields, o.RowDeduplicateIgnores, slices.Sorted(maps.Keys(o.Combining.Rules)))
 	if o.TimeField != "" {
 		names = append(names, o.TimeField)
 	}
 	return names
 }
 
-// needsFields reports whether an option names a field, so that values must be documents.
+// NamesNestedField reports whether a field that orders or expires rows may be inside another.
+func (o *Options) NamesNestedField() bool {
+	return strings.Contains(strings.Join(o.SequenceFields, "")+o.TimeField, ".")
+}
+
+// needsFields reports whether the options deal with fields, so that values must be documents.
 func (o *Options) needsFields() bool {
-	return o.SequenceFields != nil || o.TimeField != "" || o.RowDeduplicateIgnores != nil
+	return o.Combines() || o.SequenceFields != nil || o.TimeField != "" || o.RowDeduplicateIgnores != nil
 }
 
 // Ignores is true of the kinds that are discarded on input.
@@ -91,6 +112,10 @@ func (o *Options) CheckDeleteByKey() error {
 	switch {
 	case o.IgnoreDelete:
 		return invalid("the table has the option ignore-delete, so a delete would do nothing")
+	case o.Combining.removeOnGroups != nil:
+		return invalid("the table removes a key by its sequence group, which a key alone lacks; write a -D row that has %q", o.Combining.removeOnGroups[0])
+	case o.Combines() && !o.Combining.RemovesOnDelete():
+		return invalid("under merge-engine %s a delete removes no key, unless the table was created with %[1]s.remove-record-on-delete", o.Engine)
 	case o.SequenceFields != nil:
 		return invalid("the table orders its rows by the sequence.field %q, which a key alone lacks; write a -D row that has it", o.SequenceFields[0])
 	}
@@ -99,6 +124,23 @@ func (o *Options) CheckDeleteByKey() error {
 
 // Check returns an error if a table with these options cannot take r.
 func (o *Options) Check(r row.Row) error {
+	if err := o.CheckLogged(r); err != nil || o.TimeField == "" || o.Ignores(r.Kind) {
+		return err
+	}
+	value := document.Field(r.Value, o.TimeField)
+	_, err := value.Seconds(o.TimeUnit)
+	switch ambiguous, isAmbiguous := errors.AsType[*scalar.AmbiguousError](err); {
+	case err == nil, value.IsNull():
+		return nil
+	case isAmbiguous && ambiguous.SettledBy == scalar.SettingTimeUnit:
+		return invalid("the record-level.time-field %q is ambiguous: %s; say which with the option record-level.time-unit, one of %v", o.TimeField, err.Error(), scalar.TimeUnits)
+	}
+	return invalid("the record-level.time-field %q is unreadable: %s; give a time like 2026-12-25T14:30:00Z, a count since 1970, or null", o.TimeField, err.Error())
+}
+
+// CheckLogged is Check for a row that a log has already accepted. Its time may be unreadable, and it then
+// never expires.
+func (o *Options) CheckLogged(r row.Row) error {
 	switch {
 	case r.Kind > row.Delete:
 		return invalid("kind %d is unknown", uint8(r.Kind))
@@ -112,15 +154,21 @@ func (o *Options) Check(r row.Row) error {
 		return nil
 	case o.Engine == FirstRow && r.Kind.Retracts():
 		return invalid("merge-engine first-row takes no %s row; set ignore-delete to have it dropped", r.Kind)
-	case !o.needsFields(), r.Kind.Retracts() && len(r.Value) == 0 && o.SequenceFields == nil:
+	case !o.needsFields():
 		return nil
 	}
-	return o.checkFields(r)
+	if err := o.checkFields(r); err != nil || !o.Combines() {
+		return err
+	}
+	return o.checkCombined(r)
 }
 
 // checkFields checks that the value of r is a document with the fields that the options
 // name.
 func (o *Options) checkFields(r row.Row) error {
+	if r.Kind.Retracts() && len(r.Value) == 0 && o.SequenceFields == nil {
+		return nil
+	}
 	if len(r.Value) == 0 && o.SequenceFields != nil {
 		return invalid("the row has no value; even a delete needs one with the sequence.field %q", o.SequenceFields[0])
 	}
@@ -134,15 +182,8 @@ func (o *Options) checkFields(r row.Row) error {
 			return invalid("the sequence.field %q must be a number, text, a boolean, a timestamp or null", name)
 		}
 	}
-	if o.TimeField == "" {
-		return nil
-	}
-	value := document.Field(r.Value, o.TimeField)
-	if value == nil && !r.Kind.Retracts() {
+	if o.TimeField != "" && !r.Kind.Retracts() && document.Field(r.Value, o.TimeField) == nil {
 		return invalid("the value lacks the record-level.time-field %q; give null for a row that never expires", o.TimeField)
-	}
-	if _, ok := value.Seconds(); !ok && !value.IsNull() {
-		return invalid("the record-level.time-field %q must be whole Unix seconds or milliseconds, a timestamp, RFC 3339 text or null", o.TimeField)
 	}
 	return nil
 }

@@ -43,10 +43,9 @@ func ParseHosted(given map[string]string) (h Hosted, err error) {
 	hostedSettings := h.hostedSettings()
 	treeSettings := h.settings()
 	for _, givenName := range slices.Sorted(maps.Keys(given)) {
-		name := strings.ToLower(strings.TrimSpace(givenName))
-		value := strings.TrimSpace(given[givenName])
+		name, value := Canonical(givenName, given[givenName])
 		switch {
-		case treeSettings[name] != nil:
+		case treeSettings[name] != nil, strings.HasPrefix(name, fieldsPrefix):
 			h.Tree[givenName] = value
 		case hostedSettings[name] == nil:
 			return h, unknownOption(name, hostedNames())
@@ -84,23 +83,24 @@ func (h *Hosted) CheckChange(old *Hosted) error {
 	return nil
 }
 
-// Overlay returns options with changes applied, and with all names in lower case. An empty value
+// Overlay returns options with changes applied, and with all names as Canonical gives them. An empty value
 // among the changes removes its option, if that is set.
 func Overlay(options, changes map[string]string) (map[string]string, error) {
 	result := map[string]string{}
 	for name, value := range options {
-		result[strings.ToLower(strings.TrimSpace(name))] = value
+		name, _ = Canonical(name, "")
+		result[name] = value
 	}
 	known := hostedNames()
 	seen := map[string]bool{}
 	for name, value := range changes {
-		name = strings.ToLower(strings.TrimSpace(name))
+		name, value = Canonical(name, value)
 		switch {
-		case !slices.Contains(known, name):
+		case !slices.Contains(known, name) && new(Combining).fieldSetting(name) == nil:
 			return nil, unknownOption(name, known)
 		case seen[name]:
 			return nil, invalid("option %s is given twice", name)
-		case strings.TrimSpace(value) == "":
+		case value == "":
 			delete(result, name)
 		default:
 			result[name] = value

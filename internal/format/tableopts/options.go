@@ -11,13 +11,14 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/base/text"
+	"github.com/tamp/tamp/internal/format/scalar"
 	"github.com/tamp/tamp/pkg/store"
 )
 
 // Engine decides which of a key's records is its value.
 type Engine string
 
-// The merge engines. tamp implements only the first two, and refuses the others by name.
+// The merge engines.
 const (
 	Deduplicate   Engine = "deduplicate"
 	FirstRow      Engine = "first-row"
@@ -64,6 +65,10 @@ type Options struct {
 	IgnoreDelete, IgnoreUpdateBefore bool
 	ExpireAfter                      time.Duration
 	TimeField                        string
+	TimeUnit                         scalar.TimeUnit
+	Combining                        Combining
+	// MaxCombinedSize is no option. The tree sets it from its Config.
+	MaxCombinedSize int
 
 	Producer                                    Producer
 	DeltaCommits                                int64
@@ -105,6 +110,12 @@ func (o *Options) settings() map[string]func(string) error {
 		"ignore-update-before":      flag(&o.IgnoreUpdateBefore),
 		"record-level.expire-time":  duration(&o.ExpireAfter),
 		"record-level.time-field":   func(value string) error { o.TimeField = value; return nil },
+		"record-level.time-unit":    choice(&o.TimeUnit, scalar.TimeUnits...),
+
+		defaultFunction:                                  function(&o.Combining.Default.Function),
+		"aggregation.remove-record-on-delete":            flag(&o.Combining.removeOnDeleteAggregation),
+		"partial-update.remove-record-on-delete":         flag(&o.Combining.removeOnDeletePartial),
+		"partial-update.remove-record-on-sequence-group": names(&o.Combining.removeOnGroups),
 
 		"changelog-producer":                               choice(&o.Producer, None, Input, Lookup, FullCompaction),
 		"changelog-producer.row-deduplicate":               flag(&o.RowDeduplicate),
@@ -135,8 +146,11 @@ func Resolve(given map[string]string) (Options, error) {
 	settings := o.settings()
 	seen := map[string]bool{}
 	for _, givenName := range slices.Sorted(maps.Keys(given)) {
-		name := strings.ToLower(strings.TrimSpace(givenName))
+		name, value := Canonical(givenName, given[givenName])
 		set := settings[name]
+		if set == nil {
+			set = o.Combining.fieldSetting(name)
+		}
 		switch {
 		case set == nil:
 			return o, unknownOption(name, slices.Sorted(maps.Keys(settings)))
@@ -146,13 +160,14 @@ func Resolve(given map[string]string) (Options, error) {
 			return o, invalid("option %s is longer than %d bytes", name, maxValueLength)
 		}
 		seen[name] = true
-		if err := set(strings.TrimSpace(given[givenName])); err != nil {
+		if err := set(value); err != nil {
 			return o, invalid("option %s is %.60q; %w", name, given[givenName], err)
 		}
 	}
 	o.StopTrigger = max(o.Trigger, cmp.Or(o.StopTrigger, min(o.Trigger+3, math.MaxInt32)))
 	o.GentleInterval = max(o.Trigger, cmp.Or(o.GentleInterval, min(2*o.Trigger, math.MaxInt32)))
 	o.Levels = cmp.Or(o.Levels, min(o.Trigger+1, math.MaxInt32))
+	o.resolveRules()
 	if o.Producer == FullCompaction {
 		o.DeltaCommits = cmp.Or(o.DeltaCommits, 1)
 	}
@@ -167,12 +182,15 @@ func unknownOption(name string, known []string) error {
 		return err
 	}
 	for prefix, feature := range map[string]string{
-		"partial-update.": "the partial-update engine", "aggregation.": "the aggregation engine",
-		"fields.": "the partial-update and aggregation engines", "compaction.offpeak": "off-peak hours",
-		"streaming-read-overwrite": "overwriting a table",
+		"compaction.offpeak": "off-peak hours", "streaming-read-overwrite": "overwriting a table",
 	} {
 		if strings.HasPrefix(name, prefix) {
 			return invalid("option %.80q is for %s, which tamp does not have; leave it out", name, feature)
+		}
+	}
+	if field, _, ok := splitFieldOption(name); ok {
+		for _, suffix := range []string{functionSuffix, retractSuffix, delimiterSuffix, groupSuffix} {
+			known = append(known, fieldsPrefix+field+"."+suffix)
 		}
 	}
 	return invalid("unknown option %.80q; the nearest is %s", name, text.Nearest(name, known))

@@ -14,6 +14,9 @@ import (
 func (w Writer) Clear(ctx context.Context) error {
 	t := w.t
 	return t.withWriteLock(ctx, func(ctx context.Context) error {
+		if t.paced != nil {
+			t.paced.pacer.Lift()
+		}
 		if err := t.flush(ctx, true); err != nil {
 			return err
 		}

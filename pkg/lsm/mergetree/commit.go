@@ -6,6 +6,7 @@ import (
 	"iter"
 
 	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/combine"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/row"
@@ -76,10 +77,23 @@ func (c *Commit) Changelog(ctx context.Context, from uint64) iter.Seq2[Change, e
 				if position <= from {
 					return nil
 				}
-				return yield(Change{Row: clipped(records[0].Row), Position: position - 1})
+				return yield(Change{Row: clipped(c.asChange(records[0].Row)), Position: position - 1})
 			})
 		})
 	})
+}
+
+// asChange returns a row of a changelog file as a reader gets it. Without a producer, those files are
+// the flushed ones, whose combined records have more than a read shows.
+func (c *Commit) asChange(r row.Row) row.Row {
+	switch {
+	case !c.options.Combines() || c.options.Producer != tableopts.None:
+		return r
+	case r.Kind.Retracts():
+		return row.Row{Kind: row.Delete, Key: r.Key}
+	}
+	r.Value = combine.Visible(r.Value)
+	return r
 }
 
 // Open returns the content of one of the snapshot's files, for example to back it up.

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 
-	"github.com/RoaringBitmap/roaring/v2"
-
 	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
@@ -29,7 +27,7 @@ type compaction struct {
 // run performs the plan on the files of from, and returns the edit that installs the
 // result. The caller must release that edit. After an error, no new file is left behind.
 func (c *compaction) run(ctx context.Context, from *version, plan levels.Task) (_ edit, err error) {
-	c.source = source{ctx: ctx, version: from, bulk: true, timeField: c.tree.options.TimeField, expiredBefore: c.expiredBefore, onRead: c.onRead}
+	c.source = source{ctx: ctx, version: from, bulk: true, expiry: &c.tree.options, expiredBefore: c.expiredBefore, onRead: c.onRead}
 	c.merger = merge.New(&c.tree.options)
 	c.deeper = newDeeperLevels(from, plan.Output)
 	c.out = c.tree.newOutput(ctx, c.spec)
@@ -85,73 +83,8 @@ func (c *compaction) key(step *levels.Step, records []merge.Record) (err error) 
 	for i := 0; err == nil && i < len(outcome.Changelog); i++ {
 		err = c.out.changelog.Add(&outcome.Changelog[i])
 	}
-	if err != nil || !step.Rewrites || outcome.Result == nil || step.DropDeletes && outcome.Result.Kind.Retracts() {
+	if err != nil || !step.Rewrites || outcome.Result == nil || step.DropDeletes && c.merger.IsDelete(outcome.Result) {
 		return err
 	}
 	return c.out.data.Add(outcome.Result)
-}
-
-// deeperLevels looks keys up in the levels below a compaction's output. The keys come in
-// ascending order, so it keeps one file open in each level.
-type deeperLevels struct {
-	version *version
-	runs    []levels.Run
-	open    []openFile
-	found   *openFile
-	// vectors are the deletion vectors that have grown.
-	vectors map[string]*roaring.Bitmap
-}
-
-type openFile struct {
-	file   *levels.File
-	reader table.Reader
-}
-
-func newDeeperLevels(v *version, output int) *deeperLevels {
-	runs := v.From(output + 1)
-	return &deeperLevels{version: v, runs: runs, open: make([]openFile, len(runs)), vectors: map[string]*roaring.Bitmap{}}
-}
-
-// Find returns the key's live record from the shallowest level that has one, or nil.
-func (d *deeperLevels) Find(key []byte) (*merge.Record, error) {
-	for i, run := range d.runs {
-		f := run.Find(key)
-		at := &d.open[i]
-		if f == nil {
-			continue
-		}
-		if at.file != f {
-			if err := errors.Join(at.reader.Close(), at.reader.Open(d.version.tables[f.Name], f, false)); err != nil {
-				return nil, err
-			}
-			at.file = f
-		}
-		if found, err := at.reader.Find(key); err != nil {
-			return nil, err
-		} else if found && !d.version.isDead(f, at.reader.Position) {
-			d.found = at
-			return &at.reader.Record, nil
-		}
-	}
-	return nil, nil
-}
-
-// MarkFound adds the record that Find last returned to its file's deletion vector. It
-// changes a copy, because readers share the version's vector.
-func (d *deeperLevels) MarkFound() {
-	name := d.found.file.Name
-	if d.vectors[name] == nil {
-		d.vectors[name] = roaring.New()
-		if d.version.vectors[name] != nil {
-			d.vectors[name] = d.version.vectors[name].Clone()
-		}
-	}
-	d.vectors[name].Add(d.found.reader.Position)
-}
-
-func (d *deeperLevels) close() (err error) {
-	for i := range d.open {
-		err = errors.Join(err, d.open[i].reader.Close())
-	}
-	return err
 }

@@ -58,11 +58,11 @@ func (t *Tree) measure(ctx context.Context, v *version, plan levels.Task, rules 
 		if !step.Reads {
 			continue
 		}
-		files := source{ctx: ctx, version: v, bulk: true, timeField: t.options.TimeField, expiredBefore: rules.ExpiredBefore, onRead: meter.Add}
+		files := source{ctx: ctx, version: v, bulk: true, expiry: &t.options, expiredBefore: rules.ExpiredBefore, onRead: meter.Add}
 		var live, changelogBytes int64
 		for _, section := range step.Sections {
 			err := merge.Each(files.union(section), func(records []merge.Record) error {
-				if result := merger.Merge(records); !result.Kind.Retracts() {
+				if result := merger.Merge(records); !merger.IsDelete(result) {
 					live += sizeOf(result)
 				}
 				if step.Changelog && (len(records) > 1 || records[0].Level != v.Top) {
@@ -122,12 +122,12 @@ func (j *job) verify(ctx context.Context, from *version, e *edit, expiredBefore 
 	j.meter.Begin(store.PhaseVerify, from.Files().Size()+to.Files().Size())
 	var digests [2]string
 	for i, v := range []*version{from, to} {
-		files := source{ctx: ctx, version: v, bulk: true, timeField: j.tree.options.TimeField, expiredBefore: expiredBefore, onRead: j.meter.Add}
+		files := source{ctx: ctx, version: v, bulk: true, expiry: &j.tree.options, expiredBefore: expiredBefore, onRead: j.meter.Add}
 		hash := sha256.New()
 		merger := merge.New(&j.tree.options)
 		var entry []byte
 		err := merge.Each(files.union(v.Runs), func(records []merge.Record) error {
-			if r := merger.Merge(records); !r.Kind.Retracts() {
+			if r := merger.Merge(records); !merger.IsDelete(r) {
 				entry = append(binary.AppendUvarint(entry[:0], uint64(len(r.Key))), r.Key...)
 				entry = append(binary.AppendUvarint(entry, uint64(len(r.Value))), r.Value...)
 				hash.Write(entry)

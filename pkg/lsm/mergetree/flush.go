@@ -1,6 +1,8 @@
 package mergetree
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 
 	"github.com/tamp/tamp/internal/format/tableopts"
@@ -52,19 +54,13 @@ func (t *Tree) flushFrozen(ctx context.Context) error {
 	}
 	out := t.newOutput(ctx, t.spec(0))
 	defer out.discard()
-	merger := merge.New(&t.options)
-	logsInput := t.options.Producer == tableopts.Input
-	err := merge.Each(merge.Union(t.frozen.View().Cursors(nil)), func(records []merge.Record) error {
-		result := merger.Merge(records)
-		for i := 0; logsInput && i < len(records); i++ {
-			if merger.InChangelog(records[i].Kind) {
-				if err := out.changelog.Add(&records[i]); err != nil {
-					return err
-				}
-			}
-		}
-		return out.data.Add(result)
-	})
+	f := flusher{options: &t.options, merger: merge.New(&t.options), out: out, leftOut: t.leftOut}
+	rows := t.frozen.View()
+	keys := merge.Union(rows.Cursors(nil))
+	if t.options.Combines() {
+		keys = merge.ReadAhead(newWithStored(keys, rows.Keys(), t.current))
+	}
+	err := merge.Each(keys, f.key)
 	if err == nil {
 		err = out.finish()
 	}
@@ -77,14 +73,58 @@ func (t *Tree) flushFrozen(ctx context.Context) error {
 	return t.install(&out.edit, func() {
 		t.frozen = nil
 		t.flushed = t.frozenAt
+		t.leftOut = f.leftOut
 	})
+}
+
+// flusher writes the keys of one buffer.
+type flusher struct {
+	options *tableopts.Options
+	merger  merge.Merger
+	out     *output
+	leftOut LeftOut
+}
+
+// key writes the record that a key's buffered rows give. Under the engines that combine fields, its stored
+// record may come before them.
+func (f *flusher) key(rows []merge.Record) error {
+	if !f.options.Combines() {
+		result := f.merger.Merge(rows)
+		return cmp.Or(f.logInput(rows), f.out.data.Add(result))
+	}
+	var stored *merge.Record
+	if !rows[0].Buffered {
+		stored = &rows[0]
+		rows = rows[1:]
+	}
+	f.merger.Sort(rows)
+	combined := f.merger.Combine(stored, rows)
+	if combined.LeftOut > 0 {
+		f.leftOut = LeftOut{Rows: f.leftOut.Rows + combined.LeftOut, Key: bytes.Clone(combined.Result.Key), Reason: combined.Reason.Error()}
+	}
+	if err := f.logInput(combined.Applied); err != nil || !combined.Changed {
+		return err
+	}
+	return f.out.data.Add(combined.Result)
+}
+
+// logInput adds rows to the changelog, if that is the table's input.
+func (f *flusher) logInput(rows []merge.Record) error {
+	for i := 0; f.options.Producer == tableopts.Input && i < len(rows); i++ {
+		if f.merger.InChangelog(rows[i].Kind) {
+			if err := f.out.changelog.Add(&rows[i]); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // spec returns the settings for new files of a level.
 func (t *Tree) spec(level int) table.Spec {
 	return table.Spec{
 		Layout: t.layout, Level: level, RollAt: t.options.TargetFileSize, Created: t.config.Now(),
-		Numbered: t.options.DeletionVectors, TimeField: t.options.TimeField,
+		Numbered: t.options.DeletionVectors, TimeField: t.options.TimeField, TimeUnit: t.options.TimeUnit,
 	}
 }
 

@@ -7,7 +7,7 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 )
 
-// task is the tree's one background compaction, from its start until it is collected.
+// task is a background compaction, from its start until it is collected.
 type task struct {
 	full bool
 	// forJob is set if a call of Tree.Compact waits for the task. That call reports the
@@ -31,17 +31,24 @@ func (k *task) ended() bool {
 // trigger starts a full compaction, or else the one that is due, if any. It does nothing
 // while an earlier task has not been collected. The caller holds writeLock.
 func (t *Tree) trigger(full bool) {
+	if t.paced != nil {
+		t.triggerBesideJob(full)
+		return
+	}
 	if t.task != nil || t.options.WriteOnly {
 		return
 	}
 	rules := levels.RulesAt(&t.options, t.config.Now())
-	pick := t.pick(rules, full)
-	if pick.Runs == 0 {
-		return
+	if pick := t.pick(rules, full); pick.Runs > 0 {
+		t.compactInBackground(rules, pick, full)
 	}
+}
+
+// compactInBackground makes the compaction of a pick the tree's task. The caller holds writeLock.
+func (t *Tree) compactInBackground(rules levels.Rules, pick levels.Pick, full bool) {
 	c := compaction{tree: t, spec: t.spec(pick.Output), expiredBefore: rules.ExpiredBefore}
 	plan := rules.Plan(t.current.Levels, pick)
-	t.launch(&task{full: full}, func(from *version) (edit, error) { return c.run(t.openCtx, from, plan) })
+	t.launchTask(&task{full: full}, func(from *version) (edit, error) { return c.run(t.openCtx, from, plan) })
 }
 
 // pick chooses the runs for the next compaction, and updates the strategy's state.
@@ -56,13 +63,17 @@ func (t *Tree) pick(rules levels.Rules, full bool) levels.Pick {
 	return rules.Full(t.current.Levels)
 }
 
-// launch makes k the tree's task, and runs work on the current version in a new goroutine.
-// The caller holds writeLock.
-func (t *Tree) launch(k *task, work func(from *version) (edit, error)) {
-	k.done = make(chan struct{})
+// launchTask makes k the tree's task, and launches it.
+func (t *Tree) launchTask(k *task, w work) {
+	t.launch(k, w)
 	t.mu.Lock()
+	defer t.mu.Unlock()
 	t.task = k
-	t.mu.Unlock()
+}
+
+// launch runs w on the current version in a new goroutine. The caller holds writeLock.
+func (t *Tree) launch(k *task, w work) {
+	k.done = make(chan struct{})
 	from := t.current.hold()
 	go func() {
 		defer close(k.done)
@@ -72,15 +83,24 @@ func (t *Tree) launch(k *task, work func(from *version) (edit, error)) {
 				k.err = fmt.Errorf("the compaction panicked: %v", p)
 			}
 		}()
-		k.result, k.err = work(from)
+		k.result, k.err = w(from)
 	}()
 }
 
 // collect installs the result of the background task, so that another can start. If the
-// task is still running, collect waits for it only if wait is set. The caller holds
-// writeLock.
+// task is still running, collect waits for it only if wait is set. It does the same for a paced
+// job, but never waits for one that still has its rate. The caller holds writeLock.
 func (t *Tree) collect(ctx context.Context, wait bool) error {
-	k := t.task
+	if t.paced != nil {
+		if err := t.collectTask(ctx, t.paced.task, wait && t.awaitsJob(), func() { t.paced = nil }); err != nil {
+			return err
+		}
+	}
+	return t.collectTask(ctx, t.task, wait, func() { t.task = nil })
+}
+
+// collectTask is collect for one task, which may be nil. It calls forget when it installs the result.
+func (t *Tree) collectTask(ctx context.Context, k *task, wait bool, forget func()) error {
 	if k == nil || !wait && !k.ended() {
 		return nil
 	}
@@ -90,7 +110,7 @@ func (t *Tree) collect(ctx context.Context, wait bool) error {
 		return ctx.Err()
 	}
 	defer k.result.release()
-	if err := t.install(&k.result, func() { t.task = nil }); err != nil {
+	if err := t.install(&k.result, forget); err != nil {
 		return err
 	}
 	if k.err != nil && !k.forJob {

@@ -19,6 +19,9 @@ var _ store.Store = (*Tree)(nil)
 // Optimize is a full compaction. Reclaim is one too, if enough of what that would
 // rewrite is garbage. Migrate rewrites each file of another layout where it is.
 //
+// A rate holds up no commit. It is lifted if the tree needs the job to end: for a full compaction, for a
+// lookup that cannot run beside it, or once 128 MiB have been written beside it.
+//
 // OnProgress runs within the compaction, so it must not write to the tree or close it.
 func (t *Tree) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
 	if req, err = req.Normalize(); err != nil {
@@ -115,8 +118,11 @@ func (j *job) perform(ctx context.Context, prepare func() work) (ran bool, err e
 		if err := t.collect(ctx, true); err != nil {
 			return err
 		}
+		if !j.pacer.Lifted() {
+			return t.launchPaced(ctx, k, j.pacer, prepare)
+		}
 		if w := prepare(); w != nil {
-			t.launch(k, w)
+			t.launchTask(k, w)
 		}
 		return nil
 	})
@@ -128,10 +134,8 @@ func (j *job) perform(ctx context.Context, prepare func() work) (ran bool, err e
 		return true, k.err // The next flush collects the failed task.
 	}
 	return true, t.withWriteLock(ctx, func(ctx context.Context) error {
-		if t.task == k {
-			if err := t.collect(ctx, true); err != nil {
-				return err
-			}
+		if err := t.collect(ctx, false); err != nil {
+			return err
 		}
 		_, err := t.commit(t.snapshot.ID())
 		return err

@@ -30,14 +30,23 @@ func TestBadOptionsAreRefusedWithTheReason(t *testing.T) {
 		"changelog-producer=lookup full-compaction.delta-commits=2":        "needs no full",
 		"record-level.expire-time=1d":                                      "needs record-level.time-field",
 		"record-level.expire-time=3600 record-level.time-field=t":          "with its unit",
-		"sequence.field=a,a":              "each field once",
-		"merge-engine=partial-update":     "no merge-engine partial-update",
-		"merge-engine=aggregation":        "no merge-engine aggregation",
-		"fields.n.aggregate-function=sum": "does not have",
-		"compaction.offpeak.start.hour=2": "off-peak hours",
-		"num-level=3":                     "the nearest is num-levels",
-		"target-file-size=lots":           "128 MB",
-		"write-only=yes":                  "true or false",
+		"sequence.field=a,a":                                                      "each field once",
+		"fields.n.aggregate-function=sum":                                         "need a merge-engine",
+		aggregation + "fields.n.aggregate-funtion=sum":                            "the nearest is fields.n.aggregate-function",
+		aggregation + function("count"):                                           "use one of",
+		aggregation + "fields.g.sequence-group=a":                                 "needs merge-engine partial-update",
+		aggregation + "record-level.expire-time=1d record-level.time-field=t":     "when compaction runs",
+		aggregation + function("listagg") + "sequence.field=s":                    "keep every row",
+		aggregation + function("product") + "sequence.field=s":                    "fields.a.ignore-retract",
+		aggregation + function("sum") + "sequence.field=a":                        "is the sequence.field",
+		aggregation + function("sum") + "fields.a.b.aggregate-function=sum":       "a field inside it",
+		aggregation + "aggregation.remove-record-on-delete=true sequence.field=s": "a late delete",
+		group + "sequence.field=s":                                                "both order the rows",
+		group + "fields.g,h.sequence-group=b":                                     "in a sequence group already",
+		"compaction.offpeak.start.hour=2":                                         "off-peak hours",
+		"num-level=3":                                                             "the nearest is num-levels",
+		"target-file-size=lots":                                                   "128 MB",
+		"write-only=yes":                                                          "true or false",
 	} {
 		path := filepath.Join(t.TempDir(), "new")
 		_, err := mergetree.Open(path, mergetree.Config{Options: optionsOf(options)})
@@ -83,7 +92,7 @@ func TestDamageIsAnErrorAndNeverAnEmptyTable(t *testing.T) {
 		data[len(data)/2] ^= 1
 		return os.WriteFile(name, data, 0o600)
 	}
-	newer, _ := codec.Seal(2, "anything")
+	newer, _ := codec.Seal(3, "anything")
 	for _, c := range []struct {
 		file   string
 		damage func(string) error

@@ -3,17 +3,21 @@ package mergetree
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"hash/crc32"
 	"maps"
 	"slices"
 
 	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const snapshotVersion = 1
+// A snapshot has the first version unless its files need the second. That is for combined records, and for
+// fields inside others, which a release that knows only the first version would misread.
+const firstVersion, combinedVersion = 1, 2
 
 // Snapshot is a tree at one commit: its options, and which files make it up. It is
 // an immutable value. The files are kept only until the next commit, unless a View
@@ -33,6 +37,26 @@ type manifest struct {
 	// Changelog holds the rows from position ChangelogStart on, in order.
 	Changelog      []*levels.File `json:"changelog"`
 	ChangelogStart uint64         `json:"changelog_start"`
+	LeftOut        LeftOut        `json:"left_out,omitempty"`
+}
+
+// LeftOut counts the rows that the merge engines partial-update and aggregation could not apply to
+// their key's value, as when a sum would overflow.
+type LeftOut struct {
+	Rows int64 `json:"rows"`
+	// Key and Reason are those of one of the latest.
+	Key    []byte `json:"key"`
+	Reason string `json:"reason"`
+}
+
+// IsZero reports whether no row has been left out.
+func (l LeftOut) IsZero() bool { return l.Rows == 0 }
+
+// LeftOut covers all writes that the snapshot holds.
+func (s Snapshot) LeftOut() LeftOut {
+	leftOut := s.m.LeftOut
+	leftOut.Key = bytes.Clone(leftOut.Key)
+	return leftOut
 }
 
 // File describes one of a snapshot's files. Its content never changes, and its name
@@ -85,7 +109,11 @@ func (s Snapshot) Files() (files []File) {
 
 // MarshalBinary gives versioned msgpack, followed by its CRC-32C.
 func (s Snapshot) MarshalBinary() ([]byte, error) {
-	data, err := codec.Seal(snapshotVersion, s.m)
+	version := firstVersion
+	if o, err := tableopts.Resolve(s.m.Options); err == nil && (o.Combines() || o.NamesNestedField()) {
+		version = combinedVersion
+	}
+	data, err := codec.Seal(version, s.m)
 	return binary.BigEndian.AppendUint32(data, crc32.Checksum(data, table.Castagnoli)), err
 }
 
@@ -95,7 +123,10 @@ func (s *Snapshot) UnmarshalBinary(data []byte) error {
 	if end < 0 || binary.BigEndian.Uint32(data[end:]) != crc32.Checksum(data[:end], table.Castagnoli) {
 		return store.Errorf(store.CodeDamaged, "the snapshot fails its checksum")
 	}
-	m, err := codec.Unseal[manifest](snapshotVersion, data[:end])
+	m, err := codec.Unseal[manifest](firstVersion, data[:end])
+	if errors.Is(err, store.CodeUnsupported) {
+		m, err = codec.Unseal[manifest](combinedVersion, data[:end])
+	}
 	if err == nil {
 		err = m.check()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/tamp/tamp/internal/format/document"
+	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
@@ -17,8 +18,8 @@ type source struct {
 	ctx     context.Context
 	version *version
 	bulk    bool
-	// If timeField is set, rows whose time is earlier than expiredBefore are left out too.
-	timeField     string
+	// If expiry is set and has a time field, rows whose time is earlier than expiredBefore are left out too.
+	expiry        *tableopts.Options
 	expiredBefore int64
 	// onRead, if set, is called with the number of file bytes read since its last call.
 	onRead func(int64)
@@ -125,11 +126,11 @@ func (c *runCursor) report(read int64) error {
 
 // expired reports whether the time field of r is earlier than expiredBefore.
 func (c *runCursor) expired(f *levels.File, r *merge.Record) bool {
-	if c.timeField == "" || f.MinTime >= c.expiredBefore {
+	if c.expiry == nil || c.expiry.TimeField == "" || f.MinTime >= c.expiredBefore {
 		return false
 	}
-	seconds, ok := document.Field(r.Value, c.timeField).Seconds()
-	return ok && seconds < c.expiredBefore
+	seconds, err := document.Field(r.Value, c.expiry.TimeField).Seconds(c.expiry.TimeUnit)
+	return err == nil && seconds < c.expiredBefore
 }
 
 func (c *runCursor) Close() error { return c.reader.Close() }

@@ -1,9 +1,12 @@
 package mergetree
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
+	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -17,6 +20,7 @@ import (
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/buffer"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
+	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -40,6 +44,9 @@ type Config struct {
 	// FollowFlushes makes each flushed file part of the changelog when the
 	// changelog-producer is none.
 	FollowFlushes bool
+	// MaxCombinedSize is the most bytes, measured as JSON, to which the merge engines partial-update and
+	// aggregation let a value grow. It is row.MaxValueSize by default, and should never change for a tree.
+	MaxCombinedSize int
 	// Now is the clock for expiry and intervals; time.Now by default.
 	Now func() time.Time
 }
@@ -59,8 +66,10 @@ type Tree struct {
 	closeOnce  sync.Once
 
 	// writeLock is held to flush, to commit, and to start or collect a task. It also
-	// guards unconfirmed. It is a semaphore so that a caller can stop waiting for it.
+	// guards paced and unconfirmed. It is a semaphore so that a caller can stop waiting for it.
 	writeLock *semaphore.Weighted
+	// paced is the running job that has a rate, if any.
+	paced *pacedJob
 	// unconfirmed holds the versions whose commit failed. Their snapshot may have reached
 	// the disk anyway, so their files are kept until a later commit succeeds.
 	unconfirmed []*version
@@ -75,8 +84,10 @@ type Tree struct {
 	// written covers all writes, frozenAt those up to the end of frozen, and flushed those
 	// that are in the files of current.
 	written, frozenAt, flushed writePoint
-	trimmed                    uint64
-	layout                     store.Layout
+	// leftOut covers the same writes as flushed.
+	leftOut LeftOut
+	trimmed uint64
+	layout  store.Layout
 	// current is nil once the tree is closed.
 	current, committed *version
 	snapshot           Snapshot
@@ -160,6 +171,7 @@ func (t *Tree) start(from *Snapshot) (err error) {
 	t.written = writePoint{m.Sequence, m.Position}
 	t.strategy = levels.Strategy{Options: &t.options}
 	t.flushed = t.written
+	t.leftOut = m.LeftOut
 	if m.LastFull != 0 {
 		t.strategy.LastFull = time.UnixMilli(m.LastFull)
 	}
@@ -198,8 +210,25 @@ func (t *Tree) configure(s Snapshot) (Snapshot, error) {
 	if t.options, err = tableopts.Parse(s.m.Options); err != nil {
 		return s, err
 	}
+	t.options.MaxCombinedSize = cmp.Or(t.config.MaxCombinedSize, row.MaxValueSize)
 	s.m.Layout = table.Overlay(t.config.Layout, s.m.Layout)
+	s.m.Files = withUnsureTimes(s.m.Files, t.options.TimeUnit != old.TimeUnit)
 	return s, t.options.CheckChange(&old)
+}
+
+// withUnsureTimes marks the files whose earliest time may have been misread, so that the next compaction
+// reads their rows. That is all of them if the unit has changed, and otherwise those whose microseconds
+// or nanoseconds were taken for milliseconds.
+func withUnsureTimes(files []*levels.File, all bool) []*levels.File {
+	const year10000 = 253_402_300_800
+	files = slices.Clone(files)
+	for i, f := range files {
+		if all || f.MinTime >= year10000 && f.MinTime != levels.NoTime {
+			files[i] = new(*f)
+			files[i].MinTime = math.MinInt64
+		}
+	}
+	return files
 }
 
 // adopt makes the first version, from the files of s.
@@ -245,6 +274,9 @@ func (t *Tree) closeNow() {
 	if t.task != nil {
 		<-t.task.done
 		t.task.result.release()
+	}
+	if t.paced != nil {
+		t.paced.result.release()
 	}
 	t.mu.Lock()
 	current := t.current

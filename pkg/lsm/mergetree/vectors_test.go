@@ -32,6 +32,8 @@ func TestVectors(t *testing.T) {
 	eachVector(t, "upgrade", checkUpgrade)
 	eachVector(t, "levels", checkLevels)
 	eachVector(t, "options", checkOptions)
+	eachVector(t, "aggregate", checkCombining)
+	eachVector(t, "partial", checkCombining)
 }
 
 func eachVector[V any](t *testing.T, name string, check func(*testing.T, V)) {

@@ -3,6 +3,7 @@ package mergetree
 import (
 	"maps"
 	"slices"
+	"sync"
 	"sync/atomic"
 
 	"github.com/RoaringBitmap/roaring/v2"
@@ -21,6 +22,9 @@ type version struct {
 	// tables and vectors are keyed by file name.
 	tables  map[string]*table.Table
 	vectors map[string]*roaring.Bitmap
+
+	// remembered holds, by key, the *merge.Record that a read has made of these files and many buffered rows.
+	remembered sync.Map
 
 	directory *directory
 	refs      atomic.Int64

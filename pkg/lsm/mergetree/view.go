@@ -113,6 +113,9 @@ func (v *View) Get(key []byte) (value []byte, found bool, err error) {
 // get merges the key's records from the buffers and the runs, newest first. If the newest
 // record always wins, it stops at the first one.
 func (v *View) get(held *version, key []byte) ([]byte, bool, error) {
+	if v.options.Combines() {
+		return v.getCombined(held, key)
+	}
 	newestOnly := v.options.NewestWins()
 	merger := merge.New(v.options)
 	var records []merge.Record
@@ -180,7 +183,7 @@ func (v *View) scan(ctx context.Context, held *version, fromLevel int, lower, up
 			return errStopIteration
 		}
 		if result := merger.Merge(records); !result.Kind.Retracts() {
-			return yield(clipped(row.Row{Key: result.Key, Value: result.Value}))
+			return yield(clipped(row.Row{Key: result.Key, Value: merger.Visible(result)}))
 		}
 		return nil
 	})

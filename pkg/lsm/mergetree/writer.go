@@ -22,16 +22,23 @@ func (t *Tree) Writer() Writer { return Writer{t} }
 // Write adds all of the rows at once or, with an error, none. It keeps no reference
 // to them. When the buffer is full it flushes first, and at the stop trigger that
 // waits for the running compaction.
-func (w Writer) Write(ctx context.Context, rows ...row.Row) error { return w.WriteAt(ctx, 0, rows...) }
+func (w Writer) Write(ctx context.Context, rows ...row.Row) error {
+	return w.write(ctx, 0, rows, w.t.options.Check)
+}
 
 // WriteAt is Write for rows that come from a log. The highest position so far is
-// committed with them, so that Snapshot.Position says where to resume.
+// committed with them, so that Snapshot.Position says where to resume. A log cannot take
+// back a row, so one whose time is unreadable or ambiguous is accepted, and never expires.
 func (w Writer) WriteAt(ctx context.Context, position uint64, rows ...row.Row) error {
+	return w.write(ctx, position, rows, w.t.options.CheckLogged)
+}
+
+func (w Writer) write(ctx context.Context, position uint64, rows []row.Row, check func(row.Row) error) error {
 	t := w.t
 	cost := int64(0)
 	ignored := false
 	for i, r := range rows {
-		if err := t.options.Check(r); err != nil {
+		if err := check(r); err != nil {
 			return fmt.Errorf("row %d: %w", i+1, err)
 		}
 		cost += buffer.Cost(r)
@@ -102,13 +109,17 @@ func (w Writer) Compact(ctx context.Context, full bool) error {
 		if full && t.task != nil && t.task.full && !t.task.ended() {
 			return store.Errorf(store.CodeBusy, "a full compaction is running already; call Sync to wait for it")
 		}
-		return t.flushAndTrigger(ctx, true, full)
+		if err := t.flush(ctx, true); err != nil {
+			return err
+		}
+		return t.triggerAfterJob(ctx, func() bool { return full })
 	})
 }
 
 var errWriteOnly = store.Errorf(store.CodeInvalid, "the table has the option write-only, which turns compaction off")
 
-// Sync waits for the running compaction, and applies its result.
+// Sync waits for the running compaction, and applies its result. It does not wait for a call of
+// Tree.Compact that is keeping to a rate.
 func (w Writer) Sync(ctx context.Context) error {
 	return w.t.withWriteLock(ctx, func(ctx context.Context) error { return w.t.collect(ctx, true) })
 }
@@ -153,7 +164,9 @@ func (w Writer) Commit(ctx context.Context, id int64) (s Snapshot, err error) {
 		if err := t.flush(ctx, wait); err != nil {
 			return err
 		}
-		t.trigger(full && !t.current.AllInTopLevel())
+		if err := t.triggerAfterJob(ctx, func() bool { return full && !t.current.AllInTopLevel() }); err != nil {
+			return err
+		}
 		if err := t.collect(ctx, wait || o.ForceCompactOnCommit || t.current.CommitWaits(o)); err != nil {
 			return err
 		}
@@ -176,7 +189,7 @@ func (t *Tree) commit(id int64) (Snapshot, error) {
 	v := t.current
 	s := Snapshot{manifest{
 		ID: id, Position: t.flushed.position, Sequence: t.flushed.sequence, Options: t.snapshot.m.Options, Layout: t.layout,
-		Files: v.Files(), Changelog: v.changelog, ChangelogStart: v.changelogStart,
+		Files: v.Files(), Changelog: v.changelog, ChangelogStart: v.changelogStart, LeftOut: t.leftOut,
 	}}
 	if !lastFull.IsZero() {
 		s.m.LastFull = lastFull.UnixMilli()

@@ -243,7 +243,7 @@ func TestABadRowKeepsItsWholeBatchOut(t *testing.T) {
 		"merge-engine=first-row": {"ignore-delete": del("k")},
 		"sequence.field=X":       {`lacks the sequence.field "X"`: put("k", doc(1)), "not a map": put("k", "text"), "even a delete": del("k")},
 
-		"record-level.expire-time=1d record-level.time-field=S": {"whole Unix seconds": put("k", "\x81\xa1S\xa1x"), "passes the end": put("k", "\x81\xa1S")},
+		"record-level.expire-time=1d record-level.time-field=S": {"is unreadable": put("k", "\x81\xa1S\xa1x"), "passes the end": put("k", "\x81\xa1S")},
 	} {
 		r := newRig(t, options)
 		for words, bad := range rows {

@@ -64,7 +64,7 @@ function bucketList(buckets, total) {
       String(b.leader_epoch),
       count(b.records),
       bytes(b.bytes),
-      [b.problem && h('p.fault', b.problem), b.skipped && h('p.reason', `skipped ${plural(b.skipped, 'invalid record')}`)],
+      [b.problem && h('p.fault', b.problem), b.skipped && h('p.reason', `skipped ${plural(b.skipped, 'row')}`)],
     ])),
     omitted && below(prose(`This page draws at most ${count(buckets.length)} buckets. \`tamp table describe\` also lists the other ${count(omitted)}.`)),
     total.problems && below(prose('`tamp status` shows which executors are up, and `tamp serve executor` starts one.')),

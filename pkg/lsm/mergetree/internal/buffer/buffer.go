@@ -41,7 +41,7 @@ func (c chunks) record(s slot) merge.Record {
 	key := c.key(s)
 	tag := binary.LittleEndian.Uint64(entry)
 	value := entry[headerSize+len(key):][:binary.LittleEndian.Uint32(entry[10:])]
-	return merge.Record{Row: row.Row{Kind: row.Kind(tag & 3), Key: key, Value: value}, Sequence: tag >> 2}
+	return merge.Record{Row: row.Row{Kind: row.Kind(tag & 3), Key: key, Value: value}, Sequence: tag >> 2, Buffered: true}
 }
 
 // compare orders entries by key, and entries of one key from the oldest to the newest.

@@ -2,6 +2,7 @@ package buffer
 
 import (
 	"bytes"
+	"iter"
 	"sort"
 
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
@@ -29,16 +30,50 @@ func (v View) search(slots []slot, key []byte, orEqual bool) int {
 // Find appends the key's records to found, the newest first. With newestOnly, it appends
 // at most one.
 func (v View) Find(found []merge.Record, key []byte, newestOnly bool) []merge.Record {
-	for i := len(v.sorted) - 1; i >= 0; i-- {
-		slots := v.sorted[i]
-		for at := v.search(slots, key, false) - 1; at >= 0 && bytes.Equal(v.chunks.key(slots[at]), key); at-- {
-			found = append(found, v.chunks.record(slots[at]))
-			if newestOnly {
-				return found
-			}
+	for record := range v.newestFirst(key) {
+		found = append(found, record)
+		if newestOnly {
+			break
 		}
 	}
 	return found
+}
+
+// FindFrom is Find for all of the key's records from a sequence number on.
+func (v View) FindFrom(found []merge.Record, key []byte, from uint64) []merge.Record {
+	for record := range v.newestFirst(key) {
+		if record.Sequence < from {
+			break
+		}
+		found = append(found, record)
+	}
+	return found
+}
+
+func (v View) newestFirst(key []byte) iter.Seq[merge.Record] {
+	return func(yield func(merge.Record) bool) {
+		for i := len(v.sorted) - 1; i >= 0; i-- {
+			slots := v.sorted[i]
+			for at := v.search(slots, key, false) - 1; at >= 0 && bytes.Equal(v.chunks.key(slots[at]), key); at-- {
+				if !yield(v.chunks.record(slots[at])) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Keys estimates how many different keys there are, from a sample of the places at which a key could end.
+func (v View) Keys() (count int) {
+	const step = 61
+	for _, slots := range v.sorted {
+		for i := 1; i < len(slots); i += step {
+			if !bytes.Equal(v.chunks.key(slots[i-1]), v.chunks.key(slots[i])) {
+				count += min(step, len(slots)-i)
+			}
+		}
+	}
+	return count
 }
 
 // Cursors gives cursors whose union is the rows from a key on.

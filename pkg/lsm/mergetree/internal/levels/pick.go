@@ -24,6 +24,9 @@ func (l Levels) take(runs int) Pick {
 	return Pick{Runs: runs, Output: l.Runs[runs].Level() - 1}
 }
 
+// TakeUpTo picks the runs of a level and those above it.
+func (l Levels) TakeUpTo(level int) Pick { return l.take(len(l.Runs) - len(l.From(level+1))) }
+
 // Strategy picks the ordinary compactions of one tree.
 type Strategy struct {
 	Options *tableopts.Options

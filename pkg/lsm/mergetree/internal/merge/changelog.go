@@ -31,9 +31,12 @@ func (m *Merger) Full(records []Record, top int) (Outcome, error) {
 		before = &records[i]
 	}
 	if before == nil || len(records) > 1 {
+		if before != nil && !m.IsDelete(before) && before.Kind.Retracts() {
+			before = nil
+		}
 		out.Changelog = m.difference(before, out.Result)
 	}
-	if out.Result.Kind.Retracts() {
+	if m.IsDelete(out.Result) {
 		out.Result = nil
 	}
 	return out, nil
@@ -51,7 +54,7 @@ type Deeper interface {
 // record below level 0, because each one there has been through this function.
 func (m *Merger) Lookup(records []Record, deeper Deeper) (Outcome, error) {
 	o := m.options
-	m.sort(records)
+	m.Sort(records)
 	before := shallowest(records)
 	if o.Engine == tableopts.FirstRow {
 		return m.lookupFirst(records, before != nil, deeper)
@@ -127,6 +130,7 @@ func (m *Merger) difference(before, after *Record) []Record {
 		if m.InChangelog(kind) {
 			rows = append(rows, *source)
 			rows[len(rows)-1].Kind = kind
+			rows[len(rows)-1].Value = m.Visible(source)
 		}
 	}
 	switch removed := after.Kind.Retracts(); {
@@ -135,7 +139,7 @@ func (m *Merger) difference(before, after *Record) []Record {
 		emit(row.Insert, after)
 	case removed:
 		emit(row.Delete, before)
-	case !m.options.RowDeduplicate || !document.EqualBut(before.Value, after.Value, m.options.RowDeduplicateIgnores):
+	case !m.options.RowDeduplicate || !document.EqualBut(m.Visible(before), m.Visible(after), m.options.RowDeduplicateIgnores):
 		emit(row.UpdateBefore, before)
 		emit(row.UpdateAfter, after)
 	}

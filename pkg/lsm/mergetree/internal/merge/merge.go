@@ -8,6 +8,7 @@ import (
 
 	"github.com/tamp/tamp/internal/format/document"
 	"github.com/tamp/tamp/internal/format/tableopts"
+	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/combine"
 	"github.com/tamp/tamp/pkg/row"
 )
 
@@ -18,6 +19,8 @@ type Record struct {
 	Sequence uint64
 	// Level is where the record was read; 0 for the buffer.
 	Level int
+	// Buffered is set for a row as it was written, which no flush has seen.
+	Buffered bool
 }
 
 // rule decides which of a key's records is its value. The option merge-engine chooses it.
@@ -45,6 +48,9 @@ type Merger struct {
 
 	records   []Record
 	changelog [2]Record
+	// combiner is made at its first use, and combined holds its last result.
+	combiner *combine.Record
+	combined Record
 }
 
 // New makes a Merger, for one goroutine.
@@ -57,15 +63,23 @@ func New(o *tableopts.Options) Merger {
 
 // Merge leaves the records in merge order, and gives their result.
 func (m *Merger) Merge(records []Record) *Record {
-	if len(records) == 1 {
+	combines := m.options.Combines()
+	if len(records) == 1 && (!combines || !records[0].Buffered) {
 		return &records[0]
 	}
-	m.sort(records)
+	m.Sort(records)
+	if combines {
+		return m.mergeCombined(records)
+	}
 	return m.rule.Merge(records)
 }
 
-// sort puts records in merge order. Of two that compare equal, a retraction comes first.
-func (m *Merger) sort(records []Record) {
+// Sort puts records in merge order. Of two that compare equal, a retraction comes first.
+func (m *Merger) Sort(records []Record) {
+	if m.options.Combines() {
+		sortBySequence(records)
+		return
+	}
 	slices.SortFunc(records, func(a, b Record) int {
 		if order := m.compare(&a, &b); order != 0 || a.Kind.Retracts() == b.Kind.Retracts() {
 			return order
@@ -77,18 +91,29 @@ func (m *Merger) sort(records []Record) {
 	})
 }
 
+// sortBySequence is quick for the usual case, in which the records come from one buffer and are in order.
+func sortBySequence(records []Record) {
+	for i := 1; i < len(records); i++ {
+		if records[i].Sequence < records[i-1].Sequence {
+			slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Sequence, b.Sequence) })
+			return
+		}
+	}
+}
+
 // compare orders by the sequence fields and then the sequence number. Null comes
-// first in either direction.
+// first in either direction. The engines that combine fields heed the sequence fields themselves.
 func (m *Merger) compare(a, b *Record) int {
-	for _, name := range m.options.SequenceFields {
-		x := document.Field(a.Value, name)
-		y := document.Field(b.Value, name)
-		if m.options.Descending && !x.IsNull() && !y.IsNull() {
-			x, y = y, x
+	for i := 0; i < len(m.options.SequenceFields) && !m.options.Combines(); i++ {
+		name := m.options.SequenceFields[i]
+		order := document.CompareFields(a.Value, b.Value, name)
+		if order == 0 {
+			continue
 		}
-		if order := document.Compare(x, y); order != 0 {
-			return order
+		if m.options.Descending && !document.Field(a.Value, name).IsNull() && !document.Field(b.Value, name).IsNull() {
+			return -order
 		}
+		return order
 	}
 	return cmp.Compare(a.Sequence, b.Sequence)
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/tamp/tamp/internal/base/ratelimit"
 	"github.com/tamp/tamp/internal/format/document"
+	"github.com/tamp/tamp/internal/format/scalar"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/levels"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/merge"
 	"github.com/tamp/tamp/pkg/store"
@@ -30,6 +31,7 @@ type Spec struct {
 	RollAt              int64
 	Changelog, Numbered bool
 	TimeField           string
+	TimeUnit            scalar.TimeUnit
 	Created             time.Time
 	Pacer               *ratelimit.Pacer
 }
@@ -137,7 +139,7 @@ func (w *Writer) Add(r *merge.Record) error {
 		f.DeleteRows++
 	}
 	if w.spec.TimeField != "" {
-		if seconds, ok := document.Field(r.Value, w.spec.TimeField).Seconds(); ok {
+		if seconds, err := document.Field(r.Value, w.spec.TimeField).Seconds(w.spec.TimeUnit); err == nil {
 			f.MinTime = min(f.MinTime, seconds)
 		}
 	}

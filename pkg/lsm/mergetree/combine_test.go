@@ -1,0 +1,206 @@
+package mergetree_test
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/tidwall/gjson"
+
+	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/format/codec"
+	"github.com/tamp/tamp/internal/format/document"
+	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
+)
+
+// rowOf returns the row of the key k that is written like `+I {"a":1}`. A number with a fraction is a decimal.
+func (r *rig) rowOf(text string) row.Row {
+	kind, value, _ := strings.Cut(text, " ")
+	result := row.Row{Key: []byte("k")}
+	testutil.Must(r.t, result.Kind.UnmarshalText([]byte(kind)))
+	if value != "" {
+		result.Value = testutil.Value(document.FromJSON(nil, gjson.Parse(value), 0))(r.t)
+	}
+	return result
+}
+
+// valueOfK returns the value of the key k as JSON, or "absent".
+func (r *rig) valueOfK() string {
+	value, found, err := r.Get([]byte("k"))
+	testutil.Must(r.t, err)
+	if !found {
+		return "absent"
+	}
+	testutil.Must(r.t, document.Check(value))
+	return string(document.Value(value).AppendJSON(nil))
+}
+
+const (
+	aggregation = "merge-engine=aggregation "
+	partial     = "merge-engine=partial-update "
+	group       = partial + "fields.g.sequence-group=a "
+)
+
+func function(name string) string { return "fields.a.aggregate-function=" + name + " " }
+
+// wantUnderEveryGrouping writes rows that have semicolons between them. It tries each way of putting
+// nothing, a flush or a full compaction after each row, and wants one value from all.
+func wantUnderEveryGrouping(t *testing.T, options, rows, want string) {
+	t.Helper()
+	texts := strings.Split(rows, "; ")
+	groupings := 1
+	for range texts {
+		groupings *= 3
+	}
+	for grouping := range groupings {
+		r := newRig(t, options)
+		steps := grouping
+		for _, text := range texts {
+			testutil.Must(t, r.Write(ctx, r.rowOf(text)))
+			if steps%3 == 1 {
+				testutil.Must(t, r.Flush(ctx))
+			} else if steps%3 == 2 {
+				testutil.Must(t, errors.Join(r.Writer.Compact(ctx, true), r.Sync(ctx)))
+			}
+			steps /= 3
+		}
+		if got := r.valueOfK(); got != want {
+			t.Fatalf("%s with %s gives %s in grouping %d, want %s", rows, options, got, grouping, want)
+		}
+		testutil.Must(t, r.Close())
+	}
+}
+
+func TestNoGroupingOfRowsChangesAnAnswer(t *testing.T) {
+	const removes, partialRemoves = "aggregation.remove-record-on-delete=true", "partial-update.remove-record-on-delete=true"
+	for name, c := range map[string]struct{ options, rows, want string }{
+		"an add after a removal":        {partial + partialRemoves, `+I {"a":1}; -D; +I {"b":2}`, `{"b":2}`},
+		"the values of a removal":       {aggregation + function("sum") + removes, `+I {"a":1}; -D {"a":1}; +I {"a":2}`, `{"a":2}`},
+		"the sequence of a removal":     {group + "partial-update.remove-record-on-sequence-group=g", `+I {"a":1,"g":1}; -D {"g":3}; +I {"a":2,"g":2}`, `{"a":2,"g":2}`},
+		"only retractions":              {partial + partialRemoves, `+I {"a":1}; -U; -U`, `{"a":1}`},
+		"a retraction before an add":    {aggregation + function("product"), `+I {"a":6}; -U {"a":2}; +U {"a":5}`, `{"a":15}`},
+		"a retraction in a group":       {group + function("sum"), `+I {"a":5,"g":1}; -U {"a":5,"g":1}; +U {"a":7,"g":2}`, `{"a":7,"g":2}`},
+		"ignored retractions":           {aggregation + function("last_value") + "fields.a.ignore-retract=true", `+I {"a":1}; -U; -U`, `{"a":1}`},
+		"a late row among others":       {group + function("listagg"), `+I {"a":"x","g":2}; +I {"a":"y","g":1}; +I {"a":"z","g":3}`, `{"a":"y,x,z","g":3}`},
+		"a mark and a removal":          {aggregation + function("first_value") + removes, `+I {"a":1}; -D; +I {"a":2}`, `{"a":2}`},
+		"a mark of a null":              {aggregation + "fields.default-aggregate-function=first_value", `+I {}; +I {"a":2}`, `{"a":null}`},
+		"a lone retraction":             {aggregation + function("sum"), `-U {"a":3}`, `{"a":-3}`},
+		"a lone add without a sequence": {group, `+I {"a":1}`, `{"a":null}`},
+		"an overflow on the way":        {aggregation + function("sum"), `+I {"a":9223372036854775807}; +I {"a":1,"b":1}; +I {"a":-1}`, `{"a":9223372036854775806}`},
+		"an absent key with a sequence": {group, `-D {"g":5}; +I {"a":1,"g":4}`, `{"g":5,"a":null}`},
+		"exact decimals":                {aggregation + function("sum"), `+I {"a":0.1}; +I {"a":0.20}; +I {"a":123456789012345678901234}`, `{"a":123456789012345678901234.30}`},
+		"an exact quotient":             {aggregation + function("product"), `+I {"a":1.10}; +I {"a":0.125}; -U {"a":0.125}`, `{"a":1.1}`},
+		"a rounded quotient":            {aggregation + function("product"), `+I {"a":1.0}; -U {"a":3}`, `{"a":0.` + strings.Repeat("3", 34) + "}"},
+		"times as instants":             {aggregation + function("max"), `+I {"a":"2025-03-01T10:00:00.5Z"}; +I {"a":"2025-03-01T10:00:00Z"}`, `{"a":"2025-03-01T10:00:00.5Z"}`},
+		"a late row behind a removal":   {partial + partialRemoves + " sequence.field=s", `+I {"a":1,"s":1}; -D {"s":3}; +I {"a":2,"s":2}`, "absent"},
+		"a late removal":                {partial + partialRemoves + " sequence.field=s", `+I {"a":1,"s":1}; +I {"b":2,"s":3}; -D {"s":2}`, `{"a":null,"s":3,"b":2}`},
+		"a nested sequence field":       {partial + "sequence.field=m.s sequence.field.sort-order=descending", `+I {"a":1,"m":{"s":1}}; +I {"a":2,"b":2,"m":{"s":2}}`, `{"a":1,"m":{"s":1},"b":2}`},
+		"nested fields": {
+			aggregation + "fields.Stats.day.n.aggregate-function=sum fields.Stats.first.aggregate-function=first_value",
+			`+I {"Stats":{"day":{"n":1},"x.y":1,"first":1},"b":{"n":1}}; +I {"b":{"m":2},"Stats":{"first":2,"day":{"n":2}}}; +I {"Stats":null}`,
+			`{"Stats":{"day":{"n":3},"x.y":1,"first":1},"b":{"m":2}}`,
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			wantUnderEveryGrouping(t, c.options, c.rows, c.want)
+		})
+	}
+}
+
+func TestFloatsAreAddedInTheOrderOfTheirRows(t *testing.T) {
+	r := newRig(t, aggregation+function("sum"))
+	add := func(n float64) row.Row { return put("k", string(testutil.Value(codec.Pack(fields{"a": n}))(t))) }
+	r.flush(add(1e16))
+	r.flush(add(1), add(1))
+	if got := r.valueOfK(); got != `{"a":1e+16}` {
+		t.Errorf("got %s, want 1e16, to which a float cannot add one", got)
+	}
+}
+
+func TestRowsThatTheOptionsRuleOutAreRefused(t *testing.T) {
+	for options, rows := range map[string]map[string]string{
+		partial:                       {"-D": "partial-update.remove-record-on-delete", "+I [1]": "not a map"},
+		aggregation + function("sum"): {`+I {"a":"1"}`: "is text, which its function sum", `+I {"a":1e1001}`: "at most 1000 digits"},
+		aggregation + function("max"): {"-U {}": "fields.a.ignore-retract", `+I {"a":[1]}`: "an object or an array"},
+		group + function("listagg"):   {`-U {"g":1}`: "cannot retract", `+I {"g":{}}`: "orders a sequence-group"},
+
+		group + "fields.default-aggregate-function=sum":               {`+I {"c":1}`: "only as a member of a sequence-group"},
+		aggregation + "fields.default-aggregate-function=sum":         {`+I {"name":"x"}`: "fields.name.aggregate-function"},
+		aggregation + "fields.stats.n.aggregate-function=sum":         {`+I {"stats":1}`: "must be an object or null"},
+		aggregation + "sequence.field=s fields.x.ignore-retract=true": {`+I {"s":"` + strings.Repeat("x", 300) + `"}`: "the limit is 256"},
+	} {
+		r := newRig(t, options)
+		for text, words := range rows {
+			r.wantError(r.Write(ctx, r.rowOf(text)), store.CodeInvalid, words)
+		}
+	}
+}
+
+func TestAValueGrowsOnlyToItsLimit(t *testing.T) {
+	r := newRig(t, aggregation+function("listagg")+"fields.n.aggregate-function=sum")
+	r.config.MaxCombinedSize = 1000
+	r.reopen()
+	for i := range 200 {
+		testutil.Must(t, r.Write(ctx, r.rowOf(`+I {"n":1,"a":"\u0001bc"}`)))
+		if i%70 == 0 {
+			testutil.Must(t, r.Flush(ctx))
+		}
+	}
+	got := r.valueOfK()
+	applied := strings.Count(got, "bc")
+	leftOut := r.commit(1).LeftOut()
+	if len(got) > 1000 || len(got) < 950 || !strings.HasPrefix(got, fmt.Sprintf(`{"n":%d,`, applied)) || leftOut.Rows != int64(200-applied) || string(leftOut.Key) != "k" {
+		t.Errorf("got %d bytes, %.20s, and %+v; want nearly 1000, and each row applied wholly or counted", len(got), got, leftOut)
+	}
+}
+
+func TestAnOlderViewDoesNotGetWhatALaterReadRemembers(t *testing.T) {
+	r := newRig(t, aggregation+function("sum"))
+	addTen := func() {
+		for range 10 {
+			testutil.Must(t, r.Write(ctx, r.rowOf(`+I {"a":1}`)))
+		}
+	}
+	addTen()
+	view := testutil.Value(r.View())(t)
+	defer view.Close()
+	for _, want := range []string{`{"a":20}`, `{"a":30}`} {
+		addTen()
+		old, _, err := view.Get([]byte("k"))
+		if first, second := r.valueOfK(), r.valueOfK(); err != nil || first != want || second != want {
+			t.Errorf("got %s, %s and %v, want %s", first, second, err, want)
+		}
+		if got := string(document.Value(old).AppendJSON(nil)); got != `{"a":10}` {
+			t.Errorf("the view has %s, want the first ten rows", got)
+		}
+	}
+}
+
+func TestExpiryReadsEveryUnitAndKeepsWhatIsAmbiguous(t *testing.T) {
+	const options, today = "record-level.expire-time=1d record-level.time-field=at.t", 1_798_156_800
+	r := newRig(t, options)
+	r.clock.Store(today + 3600)
+	timed := func(key, time string) row.Row {
+		return put(key, string(r.rowOf(`+I {"at":{"t":`+time+"}}").Value))
+	}
+	wantKeys := func(want string) {
+		t.Helper()
+		r.run(store.Request{Mode: store.Optimize})
+		if got := strings.Join(slices.Sorted(maps.Keys(r.content())), " "); got != want {
+			t.Errorf("the table has %s, want %s", got, want)
+		}
+	}
+	r.wantError(r.Write(ctx, timed("days", "20812")), store.CodeInvalid, "record-level.time-unit")
+	testutil.Must(t, r.Write(ctx, timed("date", "20261225"), timed("us", "1798156800000000"), timed("second", "20261225003000"),
+		timed("old-date", "20261223"), timed("old-ns", "1700000000000000000"), timed("old-zero", "0")))
+	testutil.Must(t, r.WriteAt(ctx, 1, timed("days", "20812"), timed("old-days", "20000")))
+	wantKeys("date days old-days second us")
+	r.config.Options = optionsOf(options + " record-level.time-unit=days")
+	r.reopen()
+	wantKeys("date days second us")
+}
