@@ -11,6 +11,7 @@ import (
 
 	"github.com/tidwall/gjson"
 
+	"github.com/tamp/tamp/internal/cluster/schema"
 	"github.com/tamp/tamp/internal/format/tableopts"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
@@ -19,9 +20,17 @@ import (
 // events reads one file of Debezium's change events.
 type events struct {
 	*columns
+	// needsOldRows is set if the table would count an updated value twice unless the old one is retracted.
+	needsOldRows bool
 	// types are the logical types in typesText, which is the schema of the latest event.
 	typesText string
 	types     map[string]logicalType
+}
+
+func newEvents(c *columns) *events {
+	rules := &c.options.Combining
+	counts := rules.Uses(tableopts.Sum) || rules.Uses(tableopts.Product)
+	return &events{columns: c, needsOldRows: counts && !c.options.Ignores(row.UpdateBefore)}
 }
 
 // parse is the lineParser of events.
@@ -46,7 +55,7 @@ func (e *events) parse(rows []messages.Row, line string) ([]messages.Row, error)
 		return e.update(rows, event)
 	case "d":
 		before, err := e.image(event, "before", row.Delete)
-		return append(rows, before), cmp.Or(err, e.checkSequence(before))
+		return append(rows, before), cmp.Or(err, e.checkSequence(before), e.checkRetracted(event))
 	case "":
 		return rows, invalid(`it has no "op", so it is not a change event`)
 	case "t":
@@ -71,6 +80,21 @@ func (e *events) checkSequence(deleted messages.Row) error {
 	return nil
 }
 
+var errNoOldRow = invalid("the event lacks the old row, which the table has to take out of its sums and products; " +
+	"have the source send whole rows, as REPLICA IDENTITY FULL does in Postgres")
+
+// checkRetracted refuses a delete that has only its key, if the table would retract its values.
+func (e *events) checkRetracted(event gjson.Result) error {
+	if !e.needsOldRows || e.options.IgnoreDelete || e.options.Combining.RemovesOnDelete() || hasField(event.Get("before"), e.isOutsideKey) {
+		return nil
+	}
+	return errNoOldRow
+}
+
+func (e *events) isOutsideKey(name string) bool {
+	return !schema.IsReserved(name) && findField(e.key, name) < 0
+}
+
 // update appends the rows of an update. If that changes the key, it deletes the old row.
 func (e *events) update(rows []messages.Row, event gjson.Result) ([]messages.Row, error) {
 	after, err := e.image(event, "after", row.UpdateAfter)
@@ -79,6 +103,9 @@ func (e *events) update(rows []messages.Row, event gjson.Result) ([]messages.Row
 	}
 	// Some databases send no old row, which they may do only if the key stays.
 	if event.Get("before").Type == gjson.Null {
+		if e.needsOldRows {
+			return rows, errNoOldRow
+		}
 		return append(rows, after), nil
 	}
 	before, err := e.image(event, "before", row.UpdateBefore)
@@ -96,7 +123,7 @@ func (e *events) update(rows []messages.Row, event gjson.Result) ([]messages.Row
 	case !bytes.Equal(oldRow.Key, newRow.Key) || before.Partition != after.Partition:
 		before.Kind = row.Delete
 		after.Kind = row.Insert
-	case e.options.Producer != tableopts.Input:
+	case !e.needsOldRows && (e.options.Producer != tableopts.Input || e.options.Combines()):
 		// The table has no use for the old row, and a reader could find its key missing between the two.
 		return append(rows, after), nil
 	}

@@ -112,3 +112,22 @@ func TestADeleteThatTheTableWouldPassOverIsRefused(t *testing.T) {
 		`{"op":"d","before":{"id":7,"at":1798156800}}`: `-D 7 {"id":7,"at":"2026-12-25T00:00:00Z"}`,
 	})
 }
+
+func TestAnUpdateIsRetractedFromSumsUnderEveryProducer(t *testing.T) {
+	const update = `{"op":"u","before":{"id":1,"n":5},"after":{"id":1,"n":7}}`
+	const sum, noOldRow = "fields.n.aggregate-function=sum", "error: line 1: the event lacks the old row"
+	for _, producer := range []string{"changelog-producer=none", "changelog-producer=input"} {
+		for _, table := range []*memoryTable{
+			newTable(t, "id:int", "n:int", producer, "merge-engine=aggregation", sum),
+			newTable(t, "id:int", "n:int", "g:int", producer, "merge-engine=partial-update", sum, "fields.g.sequence-group=n"),
+		} {
+			table.expect(t, Options{Format: Debezium}, map[string]string{
+				update:                               `-U 1 {"id":1,"n":5}` + "\n" + `+U 1 {"id":1,"n":7}`,
+				`{"op":"d","before":{"id":1,"n":7}}`: `-D 1 {"id":1,"n":7}`,
+				`{"op":"u","before":null,"after":{"id":1,"n":7}}`: noOldRow,
+				`{"op":"d","before":{"id":1}}`:                    noOldRow,
+			})
+		}
+		newTable(t, "id:int", "n:int", producer, "merge-engine=partial-update").expect(t, Options{Format: Debezium}, map[string]string{update: `+U 1 {"id":1,"n":7}`})
+	}
+}

@@ -119,7 +119,7 @@ func (c *columns) records(raw io.Reader, format Format) records {
 		case format == JSON:
 			lineRecords(decoded, format, c.parseObjectLine)(yield)
 		case format == Debezium:
-			lineRecords(decoded, format, (&events{columns: c}).parse)(yield)
+			lineRecords(decoded, format, newEvents(c).parse)(yield)
 		default:
 			lineRecords(decoded, format, c.parseRow)(yield)
 		}
