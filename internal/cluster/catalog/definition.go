@@ -27,6 +27,7 @@ func Define(table messages.Table) (d *Definition, err error) {
 	if d.Schema, err = schema.New(table.Key, table.Columns); err != nil {
 		return nil, err
 	}
+	d.Parsed.MaxCombinedSize = MaxCombinedSize
 	d.Codec = NewCodec(&d.Parsed.Options, d.Schema)
 	if d.Schema == nil {
 		return d, nil

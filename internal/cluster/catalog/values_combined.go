@@ -66,12 +66,6 @@ func (c Codec) fromDocument(key, value []byte) ([]byte, error) {
 
 // checkCombined refuses a row in the tree's form that the tree would take, but would then have to leave out.
 func (c Codec) checkCombined(r row.Row) error {
-	if c.options.Ignores(r.Kind) {
-		return nil
-	}
-	if len(r.Value)*document.MaxExpansion > MaxCombinedSize && document.Value(r.Value).JSONSize() > MaxCombinedSize {
-		return store.Errorf(store.CodeInvalid, "under merge-engine %s a value has at most %d bytes; split it", c.options.Engine, MaxCombinedSize)
-	}
 	if !r.Kind.Retracts() || c.schema != nil && !slices.ContainsFunc(c.schema.Columns(), c.hasDefaultRule) {
 		return nil
 	}

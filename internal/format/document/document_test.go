@@ -29,6 +29,7 @@ func TestValuesCompareByWhatTheyMean(t *testing.T) {
 		{decimal("123456789012345678901234")}, {decimal("123456789012345678901235")}, {decimal("1e400")}, {decimal("1e401")}, {packed(math.Inf(1))},
 		{packed(time.Unix(-5, 0))}, {packed(time.Unix(5, 0))}, {packed(time.Unix(5, 1)), packed("1970-01-01T00:00:05.000000001Z")},
 		{packed("2025-03-01")}, {packed("2025-03-01T11:00:00+02:00")}, {packed("2025-03-01T10:00:00Z"), packed("2025-03-01 10:00:00")}, {packed("2025-03-01T10:00:00.5Z")},
+		{packed("2025-03-01T10:00:00.612345678912Z")}, {packed("2025-03-01T10:00:01Z")}, {packed("9999-12-31T23:59:59-05:00")},
 		{packed("")}, {packed("2025-03-01Tea")}, {packed("a"), packed([]byte("a"))}, {packed("a long text of more than thirty-two bytes")}, {packed("b")},
 	}
 	for i, left := range ascending {
@@ -45,6 +46,7 @@ func TestEveryFormOfATimeGivesSeconds(t *testing.T) {
 	for _, v := range []Value{
 		packed(day), packed(day*1000 + 999), packed(day * 1_000_000), packed(day * 1_000_000_000), packed(day + 0.5), decimal("1798156800.123456789"),
 		packed(20261225), packed(20812), packed("20261225"), packed(time.Unix(day, 5)), packed("2026-12-25T01:00:00+01:00"), packed("2026-12-25"),
+		packed("2026-12-25T00:00:00.123456789012Z"),
 	} {
 		if seconds, err := v.Seconds(scalar.Days); err != nil || seconds != day {
 			t.Errorf("%x gives %d, %v; want %d", v, seconds, err, day)

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/json"
 	"slices"
-	"strings"
 
 	"github.com/tidwall/gjson"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -57,7 +56,7 @@ func canonical(to []byte, v Value, prefix string, ignored []string) []byte {
 		if name.IsText() && len(ignored) > 0 {
 			path = prefix + string(name.Text())
 		}
-		if !slices.ContainsFunc(ignored, func(each string) bool { return path == each || strings.HasPrefix(path, each+".") }) {
+		if !slices.Contains(ignored, path) {
 			kept = append(kept, entry{name, canonical(nil, memberValue(value), path+".", ignored)})
 		}
 	}

@@ -22,11 +22,24 @@ func (v Value) orderClass() (class, time.Time) {
 	}
 	const longestTime = 64
 	if text := v.Text(); len(text) >= len(time.DateOnly) && len(text) <= longestTime && text[4] == '-' && text[7] == '-' {
-		if at, err := scalar.ParseTime(string(text), scalar.TimeForm{}); err == nil {
+		if at, err := parseTime(string(text)); err == nil {
 			return classTime, at
 		}
 	}
 	return kind, time.Time{}
+}
+
+// parseTime reads a time as a timestamp column does. It also takes all other RFC 3339 text, such as that with
+// digits below the nanosecond, because the value itself is stored as it is.
+func parseTime(text string) (time.Time, error) {
+	at, err := scalar.ParseTime(text, scalar.TimeForm{})
+	if err == nil {
+		return at, nil
+	}
+	if at, errStandard := time.Parse(time.RFC3339, text); errStandard == nil {
+		return at, nil
+	}
+	return at, err
 }
 
 var errNoTime = errors.New("it is not a time")
@@ -56,7 +69,7 @@ func (v Value) Seconds(unit scalar.TimeUnit) (int64, error) {
 	default:
 		return 0, errNoTime
 	}
-	at, err := scalar.ParseTime(text, scalar.TimeForm{})
+	at, err := parseTime(text)
 	if ambiguous, ok := errors.AsType[*scalar.AmbiguousError](err); ok && ambiguous.SettledBy == scalar.SettingTimeUnit && unit != "" {
 		at, err = scalar.ParseEpoch(text, unit)
 	}

@@ -97,6 +97,16 @@ func (o *Options) NamesNestedField() bool {
 	return strings.Contains(strings.Join(o.SequenceFields, "")+o.TimeField, ".")
 }
 
+// ignoreInnerFields makes row-deduplicate ignore the sequence and time fields that lie inside an ignored
+// field. A hosted table repeats those at the top of each value, under their whole names.
+func (o *Options) ignoreInnerFields() {
+	for _, name := range slices.Concat(o.SequenceFields, []string{o.TimeField}) {
+		if slices.ContainsFunc(o.RowDeduplicateIgnores, func(outer string) bool { return strings.HasPrefix(name, outer+".") }) {
+			o.RowDeduplicateIgnores = append(o.RowDeduplicateIgnores, name)
+		}
+	}
+}
+
 // needsFields reports whether the options deal with fields, so that values must be documents.
 func (o *Options) needsFields() bool {
 	return o.Combines() || o.SequenceFields != nil || o.TimeField != "" || o.RowDeduplicateIgnores != nil
@@ -124,8 +134,14 @@ func (o *Options) CheckDeleteByKey() error {
 
 // Check returns an error if a table with these options cannot take r.
 func (o *Options) Check(r row.Row) error {
-	if err := o.CheckLogged(r); err != nil || o.TimeField == "" || o.Ignores(r.Kind) {
+	if err := o.CheckLogged(r); err != nil || o.Ignores(r.Kind) {
 		return err
+	}
+	if o.Combines() {
+		return o.checkFits(r.Value)
+	}
+	if o.TimeField == "" {
+		return nil
 	}
 	value := document.Field(r.Value, o.TimeField)
 	_, err := value.Seconds(o.TimeUnit)
@@ -139,7 +155,7 @@ func (o *Options) Check(r row.Row) error {
 }
 
 // CheckLogged is Check for a row that a log has already accepted. Its time may be unreadable, and it then
-// never expires.
+// never expires. It may also be too large to be combined, and is then left out.
 func (o *Options) CheckLogged(r row.Row) error {
 	switch {
 	case r.Kind > row.Delete:

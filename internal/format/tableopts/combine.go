@@ -215,9 +215,8 @@ func (o *Options) resolveRules() {
 	}
 	// The default function is not meant for the field that orders the rows.
 	for _, name := range o.SequenceFields {
-		top, _, _ := strings.Cut(name, ".")
-		if c.Default.Function != "" && c.Default.Function != LastNonNullValue && !c.hasRuleInside(top) {
-			rule := c.ruleToSet(top)
+		if !overwrites(&c.Default) {
+			rule := c.ruleToSet(c.combinedAs(name))
 			rule.Function = cmp.Or(rule.Function, LastNonNullValue)
 		}
 	}
@@ -241,6 +240,16 @@ func (o *Options) resolveRules() {
 			}
 		}
 	}
+}
+
+// combinedAs returns the field that is combined as a whole, and that is or holds the given one.
+func (c *Combining) combinedAs(name string) string {
+	for dot := range name {
+		if name[dot] == '.' && !c.hasRuleInside(name[:dot]) {
+			return name[:dot]
+		}
+	}
+	return name
 }
 
 func (c *Combining) hasRuleInside(parent string) bool {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tamp/tamp/internal/format/codec"
 	"github.com/tamp/tamp/internal/format/document"
 	"github.com/tamp/tamp/internal/format/scalar"
 	"github.com/tamp/tamp/pkg/row"
@@ -193,6 +194,9 @@ func (o *Options) checkCombined(r row.Row) error {
 		if value.IsNull() {
 			return nil
 		}
+		if len(c.Parents) > 0 && !c.fitsInsideParents(name, value) {
+			return invalid("the field %.80q would make the value more than %d levels deep; flatten it", name, document.MaxDepth)
+		}
 		rule := c.Rule(name)
 		if r.Kind.Retracts() && rule.Group == nil && !rule.CanRetract() {
 			return CannotRetract(string(name), rule)
@@ -205,6 +209,50 @@ func (o *Options) checkCombined(r row.Row) error {
 		}
 		return checkDigits(name, value)
 	})
+	return err
+}
+
+// fitsInsideParents reports whether a record can hold a value without getting too deep. A field with dots in
+// its own name may be stored deeper than its row has it, inside the Parents with which that name starts.
+func (c *Combining) fitsInsideParents(name []byte, value document.Value) bool {
+	if value.Ordered() {
+		return true
+	}
+	levels := document.MaxDepth - 1
+	for dot := range name {
+		if name[dot] != '.' {
+			continue
+		}
+		if !c.Parents[string(name[:dot])] {
+			break
+		}
+		levels--
+	}
+	return codec.CheckShape(value, levels) == nil
+}
+
+// FieldOverhead is the most that JSON needs for a field beside its name and value. That is quotes, a
+// colon, a comma, braces, and the word null.
+const FieldOverhead = 12
+
+// checkFits refuses a value that passes the limits of a record by itself.
+func (o *Options) checkFits(value []byte) error {
+	const safeFactor = 32
+	if len(value) <= min(MaxFields, o.MaxCombinedSize/safeFactor) {
+		return nil
+	}
+	count, size := 0, 0
+	_, err := o.Combining.EachField(value, func(name []byte, _ bool, value document.Value) error {
+		count++
+		size += FieldOverhead + document.TextSize(name)
+		if !value.IsNull() {
+			size += value.JSONSize()
+		}
+		return nil
+	})
+	if count > MaxFields || o.MaxCombinedSize > 0 && size > o.MaxCombinedSize {
+		return invalid("under merge-engine %s a value has at most %d fields and %d bytes; split it", o.Engine, MaxFields, o.MaxCombinedSize)
+	}
 	return err
 }
 

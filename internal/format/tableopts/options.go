@@ -67,7 +67,7 @@ type Options struct {
 	TimeField                        string
 	TimeUnit                         scalar.TimeUnit
 	Combining                        Combining
-	// MaxCombinedSize is no option. The tree sets it from its Config.
+	// MaxCombinedSize is no option. The tree sets it from its Config, and the catalog for a hosted table.
 	MaxCombinedSize int
 
 	Producer                                    Producer
@@ -168,6 +168,7 @@ func Resolve(given map[string]string) (Options, error) {
 	o.GentleInterval = max(o.Trigger, cmp.Or(o.GentleInterval, min(2*o.Trigger, math.MaxInt32)))
 	o.Levels = cmp.Or(o.Levels, min(o.Trigger+1, math.MaxInt32))
 	o.resolveRules()
+	o.ignoreInnerFields()
 	if o.Producer == FullCompaction {
 		o.DeltaCommits = cmp.Or(o.DeltaCommits, 1)
 	}

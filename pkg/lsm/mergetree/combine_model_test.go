@@ -76,7 +76,7 @@ func (e *simpleEngine) apply(r fieldRow) bool {
 	for _, name := range []string{"a", "b", "c", "g", "s"} {
 		value := r.value[name]
 		function := e.options["fields."+name+".aggregate-function"]
-		inGroup := grouped && strings.Contains("abg", name)
+		inGroup := grouped && (name == "a" || name == "b" || name == "g")
 		ok := true
 		switch {
 		case inGroup && !sequenced, inGroup && function == "" && !onTime, partial && !inGroup && retracts:

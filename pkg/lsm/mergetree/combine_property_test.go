@@ -1,6 +1,7 @@
 package mergetree_test
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -47,6 +48,8 @@ type combiningModel struct {
 	// log holds one row at each position from 1.
 	log  []row.Row
 	rows map[string][]fieldRow
+	// stopJob ends the paced job that runs beside the other operations. It is nil if there is none.
+	stopJob func()
 }
 
 func TestAReadEqualsApplyingAllRowsInOrder(t *testing.T) {
@@ -62,6 +65,7 @@ func TestAReadEqualsApplyingAllRowsInOrder(t *testing.T) {
 			for range 60 {
 				m.step()
 			}
+			m.endJob()
 			testutil.Must(t, errors.Join(m.Sync(ctx), m.Writer.Compact(ctx, true), m.Sync(ctx)))
 			snapshot := m.commit(math.MaxInt64)
 			if leftOut := m.check(); snapshot.LeftOut().Rows != leftOut {
@@ -74,7 +78,7 @@ func TestAReadEqualsApplyingAllRowsInOrder(t *testing.T) {
 
 func (m *combiningModel) step() {
 	var err error
-	switch n := m.random.IntN(20); {
+	switch n := m.random.IntN(22); {
 	case n < 9:
 		m.write()
 	case n < 12:
@@ -84,13 +88,41 @@ func (m *combiningModel) step() {
 	case n < 16:
 		err = errors.Join(m.Sync(ctx), m.Writer.Compact(ctx, m.random.IntN(2) == 0))
 	case n < 17:
+		m.endJob()
 		_, err = m.Tree.Compact(ctx, store.Request{Mode: store.Optimize, Verify: true})
 	case n < 19:
 		m.commit(m.random.Int64N(10))
+	case n < 21:
+		m.startJob()
 	default:
 		m.failOver()
 	}
 	testutil.Must(m.t, err)
+}
+
+// startJob starts a job with a rate. At the lower rate it lasts until the tree lifts that or is closed.
+func (m *combiningModel) startJob() {
+	m.endJob()
+	req := store.Request{Mode: store.Optimize, Rate: []int64{1, 1 << 20}[m.random.IntN(2)]}
+	if m.random.IntN(3) == 0 {
+		req.Mode = store.Migrate
+		req.Layout.Compression = []store.Compression{store.Snappy, store.NoCompression}[m.random.IntN(2)]
+	}
+	jobCtx, cancel := context.WithCancel(ctx)
+	ended := m.startAtRate(jobCtx, req)
+	m.stopJob = func() {
+		cancel()
+		if err := <-ended; !errors.Is(err, context.Canceled) && !errors.Is(err, store.CodeClosed) {
+			testutil.Must(m.t, err)
+		}
+	}
+}
+
+func (m *combiningModel) endJob() {
+	if m.stopJob != nil {
+		m.stopJob()
+		m.stopJob = nil
+	}
 }
 
 // failOver loses what is not committed, and replays the log from the snapshot's position.

@@ -61,9 +61,10 @@ func wantUnderEveryGrouping(t *testing.T, options, rows, want string) {
 		steps := grouping
 		for _, text := range texts {
 			testutil.Must(t, r.Write(ctx, r.rowOf(text)))
-			if steps%3 == 1 {
+			switch steps % 3 {
+			case 1:
 				testutil.Must(t, r.Flush(ctx))
-			} else if steps%3 == 2 {
+			case 2:
 				testutil.Must(t, errors.Join(r.Writer.Compact(ctx, true), r.Sync(ctx)))
 			}
 			steps /= 3
@@ -99,6 +100,10 @@ func TestNoGroupingOfRowsChangesAnAnswer(t *testing.T) {
 		"a late row behind a removal":   {partial + partialRemoves + " sequence.field=s", `+I {"a":1,"s":1}; -D {"s":3}; +I {"a":2,"s":2}`, "absent"},
 		"a late removal":                {partial + partialRemoves + " sequence.field=s", `+I {"a":1,"s":1}; +I {"b":2,"s":3}; -D {"s":2}`, `{"a":null,"s":3,"b":2}`},
 		"a nested sequence field":       {partial + "sequence.field=m.s sequence.field.sort-order=descending", `+I {"a":1,"m":{"s":1}}; +I {"a":2,"b":2,"m":{"s":2}}`, `{"a":1,"m":{"s":1},"b":2}`},
+		"a sequence field beside a field with a rule": {
+			aggregation + "sequence.field=m.s fields.default-aggregate-function=sum fields.m.n.aggregate-function=max",
+			`+I {"a":1,"m":{"s":5,"n":1}}; +I {"a":1,"m":{"s":4,"n":2}}`, `{"a":2,"m":{"s":5,"n":2}}`,
+		},
 		"nested fields": {
 			aggregation + "fields.Stats.day.n.aggregate-function=sum fields.Stats.first.aggregate-function=first_value",
 			`+I {"Stats":{"day":{"n":1},"x.y":1,"first":1},"b":{"n":1}}; +I {"b":{"m":2},"Stats":{"first":2,"day":{"n":2}}}; +I {"Stats":null}`,
@@ -203,4 +208,100 @@ func TestExpiryReadsEveryUnitAndKeepsWhatIsAmbiguous(t *testing.T) {
 	r.config.Options = optionsOf(options + " record-level.time-unit=days")
 	r.reopen()
 	wantKeys("date days second us")
+}
+
+func TestARowThatCanNeverFitIsRefused(t *testing.T) {
+	manyFields := func(count int) string {
+		var entries []string
+		for i := range count {
+			entries = append(entries, fmt.Sprintf(`"%d":1`, i))
+		}
+		return "+I {" + strings.Join(entries, ",") + "}"
+	}
+	r := newRig(t, partial)
+	testutil.Must(t, r.Write(ctx, r.rowOf(manyFields(10_000))))
+	r.wantError(r.Write(ctx, r.rowOf(manyFields(10_001))), store.CodeInvalid, "10000 fields")
+	r.config.MaxCombinedSize = 1000
+	r.reopen()
+	// A field with a name of one letter takes 15 bytes beside its text.
+	testutil.Must(t, r.Write(ctx, r.rowOf(`+I {"a":"`+strings.Repeat("x", 985)+`"}`)))
+	tooLong := r.rowOf(`+I {"a":"` + strings.Repeat("x", 986) + `"}`)
+	r.wantError(r.Write(ctx, tooLong), store.CodeInvalid, "1000 bytes")
+	testutil.Must(t, r.WriteAt(ctx, 1, tooLong))
+	if leftOut := r.commit(1).LeftOut(); leftOut.Rows != 1 {
+		t.Errorf("got %+v, want only the row from the log left out", leftOut)
+	}
+}
+
+func TestADottedNameCannotMakeAValueTooDeepToRead(t *testing.T) {
+	nested := func(levels int) string { return strings.Repeat("[", levels) + "1" + strings.Repeat("]", levels) }
+	const options = aggregation + "fields.a.b.n.aggregate-function=sum"
+	r := newRig(t, options)
+	for _, form := range []string{`+I {"a.b.x":%s}`, `+I {"a":{"b.x":%s}}`, `+I {"a.b":{"x":%s}}`} {
+		r.wantError(r.Write(ctx, r.rowOf(fmt.Sprintf(form, nested(62)))), store.CodeInvalid, "64 levels")
+	}
+	wantUnderEveryGrouping(t, options, `+I {"a.b.x":`+nested(61)+`}; +I {"a":{"b":{"x":null}},"c":1}`, `{"a":{"b":{"x":`+nested(61)+`}},"c":1}`)
+}
+
+func TestAListHasTheSameLimitWithAndWithoutFlushes(t *testing.T) {
+	var values []string
+	for _, flushes := range []bool{false, true} {
+		r := newRig(t, group+function("listagg")+"fields.a.list-agg-delimiter=")
+		r.config.MaxCombinedSize = 200
+		r.reopen()
+		for i := range 60 {
+			testutil.Must(t, r.Write(ctx, r.rowOf(fmt.Sprintf(`+I {"g":%d,"a":"\u0001"}`, 1-i%2))))
+			if flushes {
+				testutil.Must(t, r.Flush(ctx))
+			}
+		}
+		values = append(values, r.valueOfK())
+	}
+	if values[0] != values[1] || len(values[0]) > 200 {
+		t.Errorf("got %s without flushes and %s with them, want one value within the limit", values[0], values[1])
+	}
+}
+
+func TestAnIgnoredFieldHidesNoOtherThatStartsWithItsName(t *testing.T) {
+	r := newRig(t, "changelog-producer=lookup changelog-producer.row-deduplicate=true changelog-producer.row-deduplicate-ignore-fields=a sequence.field=a.s")
+	for _, text := range []string{`+I {"a.s":1,"a.b":1}`, `+I {"a.s":2,"a.b":1}`, `+I {"a.s":3,"a.b":2}`} {
+		r.flush(r.rowOf(text))
+		r.commit(1)
+	}
+	if _, end := r.commit(1).Changelog(); end != 3 {
+		t.Errorf("the changelog has %d rows, want an insert and the update of a.b", end)
+	}
+}
+
+// FuzzCombining gives two values to tables with many kinds of rules. Whatever is accepted must be
+// readable, and the same with and without a flush after each row.
+func FuzzCombining(f *testing.F) {
+	options := []string{
+		aggregation + function("sum") + "fields.b.aggregate-function=product fields.m.n.aggregate-function=sum",
+		aggregation + function("max") + "fields.b.aggregate-function=listagg fields.default-aggregate-function=first_value",
+		group + function("listagg") + "partial-update.remove-record-on-sequence-group=g",
+		partial + "sequence.field=g partial-update.remove-record-on-delete=true",
+	}
+	seed := func(text string) []byte { return testutil.Value(document.FromJSON(nil, gjson.Parse(text), 0))(f) }
+	f.Add(uint8(0), uint8(4), seed(`{"a":1.5,"b":3,"m":{"n":1}}`), seed(`{"a":1e9,"b":0.7,"m.n":2}`))
+	f.Add(uint8(1), uint8(0), seed(`{"a":"2025-03-01","b":"x"}`), seed(`{"a":1.5,"b":"y","c":[1]}`))
+	f.Add(uint8(2), uint8(0), seed(`{"a":"x","g":2}`), seed(`{"a":"y","g":1.5}`))
+	f.Add(uint8(3), uint8(12), seed(`{"a":1,"g":2}`), seed(`{"g":1}`))
+	f.Fuzz(func(t *testing.T, choice, kinds uint8, first, second []byte) {
+		var tables [2]content
+		for flushes := range tables {
+			r := newRig(t, options[int(choice)%len(options)])
+			for i, value := range [][]byte{first, second, first, second} {
+				err := r.Write(ctx, row.Row{Kind: row.Kind(kinds >> (2 * i) & 3), Key: []byte("k"), Value: value})
+				if err == nil && flushes == 1 {
+					testutil.Must(t, r.Flush(ctx))
+				}
+			}
+			r.valueOfK()
+			tables[flushes] = r.content()
+		}
+		if !document.EqualBut([]byte(tables[0]["k"]), []byte(tables[1]["k"]), nil) {
+			t.Errorf("got %x without flushes and %x with them", tables[0], tables[1])
+		}
+	})
 }

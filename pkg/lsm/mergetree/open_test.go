@@ -32,7 +32,7 @@ func TestBadOptionsAreRefusedWithTheReason(t *testing.T) {
 		"record-level.expire-time=3600 record-level.time-field=t":          "with its unit",
 		"sequence.field=a,a":                                                      "each field once",
 		"fields.n.aggregate-function=sum":                                         "need a merge-engine",
-		aggregation + "fields.n.aggregate-funtion=sum":                            "the nearest is fields.n.aggregate-function",
+		aggregation + "fields.n.aggregate-functor=sum":                            "the nearest is fields.n.aggregate-function",
 		aggregation + function("count"):                                           "use one of",
 		aggregation + "fields.g.sequence-group=a":                                 "needs merge-engine partial-update",
 		aggregation + "record-level.expire-time=1d record-level.time-field=t":     "when compaction runs",

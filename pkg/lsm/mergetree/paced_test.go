@@ -7,6 +7,7 @@ import (
 	"maps"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/pkg/store"
@@ -14,10 +15,15 @@ import (
 
 // startPaced starts a job that would take hours at its rate, and waits until it is writing.
 func (r *rig) startPaced(ctx context.Context, req store.Request) <-chan error {
+	req.Rate = 1
+	return r.startAtRate(ctx, req)
+}
+
+// startAtRate starts a job that verifies its result, and waits until it is writing or has ended.
+func (r *rig) startAtRate(ctx context.Context, req store.Request) <-chan error {
 	ended := make(chan error, 1)
 	writing := make(chan struct{})
 	reached := sync.OnceFunc(func() { close(writing) })
-	req.Rate = 1
 	req.Verify = true
 	req.OnProgress = func(p store.Progress) {
 		if p.Phase == store.PhaseCompact {
@@ -116,4 +122,31 @@ func TestAPacedJobMakesRoomForLookups(t *testing.T) {
 	}
 	r.run(store.Request{Mode: store.Optimize})
 	r.want("the changelog", r.replayed(), r.content())
+}
+
+func TestACommitThatNeedsNoCompactionDoesNotWaitForAJobWithoutItsRate(t *testing.T) {
+	r := newRig(t, "deletion-vectors.enabled=true lookup-wait=false")
+	r.flush(span(0, 100, 1)...)
+	testutil.Must(t, r.Sync(ctx))
+	r.flush(span(0, 10, 2)...)
+	stalled, resume, ended := make(chan struct{}), make(chan struct{}), make(chan error)
+	stall := sync.OnceFunc(func() {
+		close(stalled)
+		<-resume
+	})
+	go func() {
+		_, err := r.Tree.Compact(ctx, store.Request{Mode: store.Optimize, Rate: 1, OnProgress: func(p store.Progress) {
+			if p.Phase == store.PhaseCompact {
+				stall()
+			}
+		}})
+		ended <- err
+	}()
+	<-stalled
+	testutil.Must(t, r.Write(ctx, put("new", "row")))
+	commitCtx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	defer cancel()
+	_, err := r.Commit(commitCtx, 1)
+	close(resume)
+	testutil.Must(t, errors.Join(err, <-ended))
 }

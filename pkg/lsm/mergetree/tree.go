@@ -217,13 +217,13 @@ func (t *Tree) configure(s Snapshot) (Snapshot, error) {
 }
 
 // withUnsureTimes marks the files whose earliest time may have been misread, so that the next compaction
-// reads their rows. That is all of them if the unit has changed, and otherwise those whose microseconds
-// or nanoseconds were taken for milliseconds.
+// reads their rows. That is all of them if the unit has changed, and otherwise those whose microseconds,
+// nanoseconds or times like 20261225143000 were taken for milliseconds.
 func withUnsureTimes(files []*levels.File, all bool) []*levels.File {
-	const year10000 = 253_402_300_800
+	const earliestMisread = 19800101000000 / 1000
 	files = slices.Clone(files)
 	for i, f := range files {
-		if all || f.MinTime >= year10000 && f.MinTime != levels.NoTime {
+		if all || f.MinTime >= earliestMisread && f.MinTime != levels.NoTime {
 			files[i] = new(*f)
 			files[i].MinTime = math.MinInt64
 		}

@@ -164,7 +164,9 @@ func (w Writer) Commit(ctx context.Context, id int64) (s Snapshot, err error) {
 		if err := t.flush(ctx, wait); err != nil {
 			return err
 		}
-		if err := t.triggerAfterJob(ctx, func() bool { return full && !t.current.AllInTopLevel() }); err != nil {
+		if !wait {
+			t.trigger(false)
+		} else if err := t.triggerAfterJob(ctx, func() bool { return full && !t.current.AllInTopLevel() }); err != nil {
 			return err
 		}
 		if err := t.collect(ctx, wait || o.ForceCompactOnCommit || t.current.CommitWaits(o)); err != nil {

@@ -30,6 +30,8 @@ type field struct {
 	joined bool
 	// size is the value's document.JSONSize, or zero while that is unknown.
 	size int
+	// counted is what the value adds to the record's bytes. Joining a value changes its length, but not this.
+	counted int
 }
 
 // state is what a record knows apart from its fields.
@@ -54,7 +56,7 @@ type Record struct {
 
 	state
 	fields []field
-	// bytes is the sum of the lengths of the fields' names and values, apart from a few bytes of headers.
+	// bytes is the sum of the lengths of the fields' names and values.
 	bytes int
 	// places finds a field by its name. It is nil while the record has few.
 	places map[string]int
@@ -192,23 +194,20 @@ func (r *Record) change(place int) *field {
 // set gives a field a value, and returns that field.
 func (r *Record) set(place int, value document.Value) *field {
 	f := r.change(place)
-	r.bytes += len(value) - len(f.value)
+	r.bytes += len(value) - f.counted
+	f.counted = len(value)
 	f.value = value
 	f.joined = false
 	f.size = 0
 	return f
 }
 
-// entryOverhead is the most that JSON needs for a field beside its name and value. That is quotes, a
-// colon, a comma, braces, and the word null.
-const entryOverhead = 12
-
 // checkSize refuses a record that has grown beyond a limit.
 func (r *Record) checkSize() error {
 	if len(r.fields) > tableopts.MaxFields {
 		return store.Errorf(store.CodeInvalid, "the record would have more than %d fields", tableopts.MaxFields)
 	}
-	size := entryOverhead * len(r.fields)
+	size := tableopts.FieldOverhead * len(r.fields)
 	if size+document.MaxExpansion*r.bytes <= r.maxSize {
 		return nil
 	}

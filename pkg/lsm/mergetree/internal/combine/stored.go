@@ -68,7 +68,9 @@ func (r *Record) Load(stored row.Row) {
 }
 
 func (r *Record) loadField(name []byte, nested bool, value document.Value) error {
-	r.fields[r.add(name, nested)].value = value
+	place := r.add(name, nested)
+	r.fields[place].value = value
+	r.fields[place].counted = len(value)
 	r.bytes += len(value)
 	return nil
 }

@@ -103,7 +103,7 @@ func (r *readAhead) Next() ([]Record, error) {
 
 func (r *readAhead) Close() error {
 	close(r.stop)
-	for range r.filled { //nolint:revive // This waits for the goroutine to end.
+	for range r.filled { // This waits for the goroutine to end.
 	}
 	return r.source.Close()
 }
