@@ -86,6 +86,9 @@ func (l *leader) createTable(ctx context.Context, req messages.CreateTableReques
 	if err := checkDefinition(req); err != nil {
 		return messages.Table{}, err
 	}
+	if err := catalog.CheckPayload(req.Options, l.clusterState.Conn().MaxPayload()); err != nil {
+		return messages.Table{}, err
+	}
 	defer l.tableCatalog.changed.Set()
 	return l.changeTable(ctx, req.TableName, func(table *messages.Table, revision uint64) (err error) {
 		switch {

@@ -1,10 +1,13 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
@@ -12,6 +15,7 @@ import (
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 func rowOf(key, value string) messages.Row { return messages.Row{Key: key, Value: []byte(value)} }
@@ -84,6 +88,16 @@ func TestAListThatOutgrowsAMessageBlocksNothing(t *testing.T) {
 	}
 	if err := tb.Check(rowOf("k", `{"List":"`+strings.Repeat(part, 3)+`"}`)); err == nil {
 		r.Error("a row that is too large by itself is accepted")
+	}
+}
+
+func TestATableIsRefusedIfItsValuesCouldOutgrowAMessage(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, natstest.Single(t, func(o *server.Options) { o.MaxPayload = 512 << 10 }))
+	r.startControlPlane()
+	_, err := r.client.CreateTable(r.Context(), messages.CreateTableRequest{TableName: orders, Buckets: 1, Options: optionsOf("merge-engine=partial-update")})
+	if !errors.Is(err, store.CodeUnsupported) || !strings.Contains(err.Error(), "max_payload") {
+		t.Errorf("got %v, want a refusal that names max_payload", err)
 	}
 }
 

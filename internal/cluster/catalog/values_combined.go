@@ -20,6 +20,17 @@ import (
 // columns, it still fits a message.
 const MaxCombinedSize = 768 << 10
 
+// CheckPayload refuses options that combine fields if the server's messages are too small for the largest
+// combined value. Such a value could not be read, and would stop its bucket's changelog.
+func CheckPayload(options map[string]string, serverMaxPayload int64) error {
+	parsed, err := tableopts.ParseHosted(options)
+	if err == nil && parsed.Combines() && serverMaxPayload < maxPayload {
+		return store.Errorf(store.CodeUnsupported, "under merge-engine %s a value can outgrow the NATS server's max_payload of %d bytes; set that to 1MB or more",
+			parsed.Engine, serverMaxPayload)
+	}
+	return err
+}
+
 // toDocument returns the document of a valid JSON value.
 func (c Codec) toDocument(value []byte) (_ []byte, err error) {
 	object := gjson.ParseBytes(value)
