@@ -3,6 +3,7 @@ package mergetree_test
 import (
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"maps"
 	"slices"
 	"strings"
@@ -270,6 +271,16 @@ func TestAnIgnoredFieldHidesNoOtherThatStartsWithItsName(t *testing.T) {
 	}
 	if _, end := r.commit(1).Changelog(); end != 3 {
 		t.Errorf("the changelog has %d rows, want an insert and the update of a.b", end)
+	}
+}
+
+func TestOnlySnapshotsThatTheFirstFormatCannotHoldHaveTheSecond(t *testing.T) {
+	for options, second := range map[string]bool{"": false, "sequence.field=s": false, "sequence.field=m.s": true, partial: true, aggregation: true} {
+		data := testutil.Value(newRig(t, options).commit(1).MarshalBinary())(t)
+		_, err := codec.Unseal[struct{}](1, data[:len(data)-crc32.Size])
+		if errors.Is(err, store.CodeUnsupported) != second {
+			t.Errorf("with %q, a reader of the first format gets %v; want a refusal to be %t", options, err, second)
+		}
 	}
 }
 

@@ -150,3 +150,13 @@ func TestACommitThatNeedsNoCompactionDoesNotWaitForAJobWithoutItsRate(t *testing
 	close(resume)
 	testutil.Must(t, errors.Join(err, <-ended))
 }
+
+func TestAPacedJobBringsNoRowBackAfterAClear(t *testing.T) {
+	r := newRig(t, "changelog-producer=input")
+	r.flush(span(0, 8000, 1)...)
+	r.flush(span(0, 1000, 2)...)
+	ended := r.startPaced(ctx, store.Request{Mode: store.Optimize})
+	testutil.Must(t, errors.Join(r.Clear(ctx), r.Write(ctx, put("new", "row")), r.Writer.Compact(ctx, true), <-ended, r.Sync(ctx)))
+	r.want("the table", r.content(), content{"new": "row"})
+	r.wantOnly(r.commit(1))
+}

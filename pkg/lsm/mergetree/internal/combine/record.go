@@ -19,15 +19,15 @@ type field struct {
 	// name is like parent.child if nested is set.
 	name   []byte
 	nested bool
+	// marked is set once a first value has been taken, in a sequence group.
+	marked bool
+	// joined is set if value is text that the record may append to, and whose header has no length.
+	joined bool
 	rule   *tableopts.FieldRule
 	// value is nil for a field that only has its place in the record.
 	value document.Value
-	// marked is set once a first value has been taken, in a sequence group.
-	marked bool
 	// stamp is the sequence of the row that gave the value, if the table has a sequence.field.
 	stamp stamp
-	// joined is set if value is text that the record may append to, and whose header has no length.
-	joined bool
 	// size is the value's document.JSONSize, or zero while that is unknown.
 	size int
 	// counted is what the value adds to the record's bytes. Joining a value changes its length, but not this.
