@@ -3,6 +3,7 @@ package cluster
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -159,7 +160,7 @@ func TestFieldsInAnotherOrderAreNoUpdate(t *testing.T) {
 				r.check(err)
 				kinds = append(kinds, each.Kind)
 			}
-			if fmt.Sprint(kinds) != "[+I -U +U]" {
+			if !slices.Equal(kinds, []row.Kind{row.Insert, row.UpdateBefore, row.UpdateAfter}) {
 				r.Errorf("got %v, want an insert and one update", kinds)
 			}
 		})
