@@ -77,10 +77,19 @@ func (c Codec) fromDocument(key, value []byte) ([]byte, error) {
 
 // checkCombined refuses a row in the tree's form that the tree would take, but would then have to leave out.
 func (c Codec) checkCombined(r row.Row) error {
-	if !r.Kind.Retracts() || c.schema != nil && !slices.ContainsFunc(c.schema.Columns(), c.hasDefaultRule) {
+	if !r.Kind.Retracts() || !c.usesDefaultRule() {
 		return nil
 	}
 	return c.options.CheckDefaultRetracts(r.Kind)
+}
+
+// usesDefaultRule reports whether some field is certain to have the default function. Without columns
+// that is so only if the options name no field, because the rows may have no fields but the named ones.
+func (c Codec) usesDefaultRule() bool {
+	if c.schema == nil {
+		return len(c.options.Combining.Rules) == 0
+	}
+	return slices.ContainsFunc(c.schema.Columns(), c.hasDefaultRule)
 }
 
 // hasDefaultRule reports whether a column is combined, and no option names it.

@@ -77,3 +77,24 @@ func TestARowWhoseKeyIsEscapedTwiceStillFitsAMessage(t *testing.T) {
 		t.Errorf("a line of %d bytes is accepted for less room", size)
 	}
 }
+
+func TestARetractionIsRefusedOnlyIfAFieldCannotTakeIt(t *testing.T) {
+	for _, c := range []struct {
+		named, value string
+		refused      bool
+	}{
+		{named: "a", value: `{"a":1}`},
+		{named: "a", value: `{"a":1,"b":1}`, refused: true},
+		{value: `{}`, refused: true},
+	} {
+		options := map[string]string{"merge-engine": "aggregation", "fields.default-aggregate-function": "max"}
+		if c.named != "" {
+			options["fields."+c.named+".aggregate-function"] = "sum"
+		}
+		codec := testutil.Value(Define(messages.Table{CreateTableRequest: messages.CreateTableRequest{Options: options}}))(t).Codec
+		_, err := codec.ToLog(messages.Row{Kind: row.UpdateBefore, Key: "k", Value: []byte(c.value)}, 1<<20)
+		if c.refused != (err != nil) || c.refused && !strings.Contains(err.Error(), "cannot retract") {
+			t.Errorf("%+v: got the error %v", c, err)
+		}
+	}
+}

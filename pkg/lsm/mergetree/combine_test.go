@@ -97,6 +97,7 @@ func TestNoGroupingOfRowsChangesAnAnswer(t *testing.T) {
 		"exact decimals":                {aggregation + function("sum"), `+I {"a":0.1}; +I {"a":0.20}; +I {"a":123456789012345678901234}`, `{"a":123456789012345678901234.30}`},
 		"an exact quotient":             {aggregation + function("product"), `+I {"a":1.10}; +I {"a":0.125}; -U {"a":0.125}`, `{"a":1.1}`},
 		"a rounded quotient":            {aggregation + function("product"), `+I {"a":1.0}; -U {"a":3}`, `{"a":0.` + strings.Repeat("3", 34) + "}"},
+		"a rounded product":             {aggregation + function("product"), `+I {"a":0.` + strings.Repeat("9", 1000) + `}; +I {"a":0.2}`, `{"a":0.2}`},
 		"times as instants":             {aggregation + function("max"), `+I {"a":"2025-03-01T10:00:00.5Z"}; +I {"a":"2025-03-01T10:00:00Z"}`, `{"a":"2025-03-01T10:00:00.5Z"}`},
 		"a late row behind a removal":   {partial + partialRemoves + " sequence.field=s", `+I {"a":1,"s":1}; -D {"s":3}; +I {"a":2,"s":2}`, "absent"},
 		"a late removal":                {partial + partialRemoves + " sequence.field=s", `+I {"a":1,"s":1}; +I {"b":2,"s":3}; -D {"s":2}`, `{"a":null,"s":3,"b":2}`},

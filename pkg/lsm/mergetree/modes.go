@@ -98,6 +98,9 @@ func (j *job) run(ctx context.Context) error {
 	} else if err == nil {
 		err = j.compact(ctx)
 	}
+	if j.req.Rate > 0 && j.pacer.Lifted() {
+		j.result.Notes = append(j.result.Notes, "the rate was lifted, because the tree needed the job to end")
+	}
 	t.mu.RLock()
 	defer t.mu.RUnlock()
 	j.result.After = t.directory.tables.Held()

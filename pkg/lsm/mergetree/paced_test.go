@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -159,4 +160,29 @@ func TestAPacedJobBringsNoRowBackAfterAClear(t *testing.T) {
 	testutil.Must(t, errors.Join(r.Clear(ctx), r.Write(ctx, put("new", "row")), r.Writer.Compact(ctx, true), <-ended, r.Sync(ctx)))
 	r.want("the table", r.content(), content{"new": "row"})
 	r.wantOnly(r.commit(1))
+}
+
+func TestAResultSaysIfItsRateWasLifted(t *testing.T) {
+	r := newRig(t, "changelog-producer=input")
+	r.flush(span(0, 100, 1)...)
+	r.flush(span(0, 10, 2)...)
+	if notes := r.run(store.Request{Mode: store.Optimize, Rate: 1 << 30}).Notes; len(notes) > 0 {
+		t.Errorf("a job that kept its rate has the notes %q", notes)
+	}
+	r.flush(span(0, 8000, 3)...)
+	writing, lifted := make(chan struct{}), make(chan error)
+	reached := sync.OnceFunc(func() { close(writing) })
+	go func() {
+		<-writing
+		lifted <- r.Writer.Compact(ctx, true)
+	}()
+	result := r.run(store.Request{Mode: store.Optimize, Rate: 1, OnProgress: func(p store.Progress) {
+		if p.Phase == store.PhaseCompact {
+			reached()
+		}
+	}})
+	testutil.Must(t, <-lifted)
+	if len(result.Notes) != 1 || !strings.Contains(result.Notes[0], "rate was lifted") {
+		t.Errorf("got the notes %q, want the lifted rate", result.Notes)
+	}
 }

@@ -108,7 +108,7 @@ func calculateDecimals(op operator, a, b document.Value) (_ document.Value, err 
 		err = divide(&result, x, y)
 	}
 	if err == nil {
-		err = scalar.CheckDigits(&result)
+		err = fitDigits(&result)
 	}
 	if err != nil {
 		return nil, err
@@ -118,6 +118,20 @@ func calculateDecimals(op operator, a, b document.Value) (_ document.Value, err 
 		result.Exponent = min(result.Exponent, 0)
 	}
 	return document.AppendDecimal(nil, result.Text('f')), nil
+}
+
+// fitDigits rounds a fraction that is too long, and fails for a whole part that is. Every factor like
+// 1.01 lengthens a product's fraction, so that product would otherwise stop taking rows.
+func fitDigits(number *apd.Decimal) error {
+	if whole, fraction := scalar.Digits(number); fraction > scalar.MaxDigits {
+		// Rounding up can add a digit to the whole part.
+		precision := uint32(whole + 1 + scalar.MaxDigits)
+		if _, err := apd.BaseContext.WithPrecision(precision).Quantize(number, number, -scalar.MaxDigits); err != nil {
+			return err
+		}
+		number.Reduce(number)
+	}
+	return scalar.CheckDigits(number)
 }
 
 // divide sets result to the exact quotient if there is one, and otherwise rounds it.
