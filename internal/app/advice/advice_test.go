@@ -54,7 +54,10 @@ func TestRemediesThatDoNotApplyAreIgnored(t *testing.T) {
 }
 
 func TestLibrariesNameNoCommandOrFlag(t *testing.T) {
-	commandLine := []string{"internal/app/advice", "internal/app/cli", "internal/app/config", "internal/app/connect", "internal/app/node", "internal/app/term"}
+	commandLine := []string{
+		"internal/app/advice", "internal/app/cli", "internal/app/config", "internal/app/connect",
+		"internal/app/export", "internal/app/load", "internal/app/node", "internal/app/term",
+	}
 	advice := regexp.MustCompile("`tamp |(^|[ (`])--[a-z]")
 	for _, root := range []string{"internal", "pkg", "services", "streams"} {
 		err := fs.WalkDir(os.DirFS("../../.."), root, func(path string, _ fs.DirEntry, err error) error {
