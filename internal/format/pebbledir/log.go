@@ -2,6 +2,7 @@ package pebbledir
 
 import (
 	"bytes"
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
@@ -38,7 +39,7 @@ type Log struct {
 // ReadLog reads a WAL file, and passes each write to visit, which may be nil. It fails if
 // intact writes follow a corrupt one. Pebble would take the corruption for the end of the
 // log, and then delete the writes behind it.
-func ReadLog(path string, visit func(Write)) (Log, error) {
+func ReadLog(ctx context.Context, path string, visit func(Write)) (Log, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return Log{}, err
@@ -50,6 +51,9 @@ func ReadLog(path string, visit func(Write)) (Log, error) {
 	var tag [4]byte
 	ended := false
 	for buffer := make([]byte, blockSize); ; {
+		if err := ctx.Err(); err != nil {
+			return Log{}, err
+		}
 		n, err := io.ReadFull(f, buffer)
 		if n == 0 && errors.Is(err, io.EOF) {
 			return log, nil

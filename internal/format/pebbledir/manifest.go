@@ -2,6 +2,7 @@ package pebbledir
 
 import (
 	"cmp"
+	"context"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
@@ -39,7 +40,7 @@ type manifestState struct {
 // CheckHistory fails if the MANIFEST has lost records, or if the logs do not
 // continue where it ends. Pebble notices neither: it would take the store for an
 // older one, and delete the newer tables as strays.
-func (d Dir) CheckHistory(wal WAL) error {
+func (d Dir) CheckHistory(ctx context.Context, wal WAL) error {
 	manifest, err := readManifestState(filepath.Join(d.Path, d.Manifest))
 	if err != nil {
 		return err
@@ -52,7 +53,7 @@ func (d Dir) CheckHistory(wal WAL) error {
 		return damaged("%s is cut short", d.Manifest)
 	}
 	for _, log := range logs {
-		content, err := ReadLog(log.Name, nil)
+		content, err := ReadLog(ctx, log.Name, nil)
 		switch {
 		case err != nil:
 			return err

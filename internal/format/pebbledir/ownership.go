@@ -1,6 +1,7 @@
 package pebbledir
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -84,7 +85,7 @@ func (d Dir) checkLogsAreOwn(wal WAL, manifest manifestState) error {
 // holdsWrites reports whether a log holds any write. A log that cannot be read is assumed
 // to.
 func holdsWrites(log File) bool {
-	content, err := ReadLog(log.Name, nil)
+	content, err := ReadLog(context.Background(), log.Name, nil)
 	return err != nil || content.Used > 0
 }
 

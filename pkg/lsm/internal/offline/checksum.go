@@ -17,7 +17,11 @@ import (
 func ChecksumsMatch(file io.ReaderAt, blocks []compactor.Block) bool {
 	const trailer, window = 5, 256 << 10 // the compression byte is checksummed too
 	slices.SortFunc(blocks, func(a, b compactor.Block) int { return cmp.Compare(a.Offset, b.Offset) })
-	reader := bufio.NewReaderSize(io.NewSectionReader(file, 0, 1<<62), window)
+	var end int64
+	for _, block := range blocks {
+		end = max(end, block.Offset+block.Length+trailer)
+	}
+	reader := bufio.NewReaderSize(io.NewSectionReader(file, 0, end), int(min(end, window)))
 	var offset int64
 	for _, block := range blocks {
 		if block.Length == 0 {

@@ -67,7 +67,7 @@ func (s *storeHandle) decide(ctx context.Context, db DB, req store.Request, foun
 	input := compactor.PlanInput{DB: db, Tables: found.tables, Goal: compactor.Goal{Mode: req.Mode}, Effort: effort, Cuttable: true}
 	input.Unflushed = func(visit func(pebbledir.Write)) error {
 		for _, path := range found.logs {
-			if _, err := pebbledir.ReadLog(path, visit); err != nil {
+			if _, err := pebbledir.ReadLog(ctx, path, visit); err != nil {
 				return err
 			}
 		}

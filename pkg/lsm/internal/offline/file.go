@@ -23,7 +23,14 @@ type File struct {
 	writer *bufio.Writer
 }
 
-func (f *File) Read(p []byte) (int, error) { return f.file.Read(p) }
+// Read reads from the file. On a read-only Disk it fails after a cancel, which stops the replay of a
+// long log. It never fails a replay that Pebble would flush.
+func (f *File) Read(p []byte) (int, error) {
+	if err := f.disk.ctx.Err(); err != nil && f.disk.readOnly {
+		return 0, err
+	}
+	return f.file.Read(p)
+}
 
 // ReadAt reads from the file. On a read-only Disk it fails after a cancel, which stops a
 // scan even among tombstones that an iterator passes without returning. It never fails the

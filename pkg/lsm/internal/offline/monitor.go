@@ -107,7 +107,7 @@ func (m *Monitor) takeSample(ctx context.Context, running bool) (*measurement, e
 		return nil, err
 	}
 	if !running {
-		if err := s.dir.CheckHistory(s.wal); err != nil {
+		if err := s.dir.CheckHistory(ctx, s.wal); err != nil {
 			return nil, err
 		}
 	}

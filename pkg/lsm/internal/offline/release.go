@@ -73,12 +73,13 @@ func (s *storeHandle) releaseAfterFailure(ctx context.Context, d *Disk) {
 		_ = os.Truncate(path, 0)
 		_ = os.Remove(path)
 	}
+	ctx = context.WithoutCancel(ctx)
 	now := &storeHandle{driver: s.driver}
-	if now.examine(s.dir.Path) != nil || now.logRefusal != nil || now.dir.CheckHistory(now.wal) != nil {
+	if now.examine(s.dir.Path) != nil || now.logRefusal != nil || now.dir.CheckHistory(ctx, now.wal) != nil {
 		return
 	}
 	var found inventory
-	err := now.read(context.WithoutCancel(ctx), func(db DB, d *Disk) (err error) {
+	err := now.read(ctx, func(db DB, d *Disk) (err error) {
 		found, err = now.takeInventory(db, d)
 		return err
 	})

@@ -103,7 +103,7 @@ func (c *Store) openHandle(ctx context.Context, purpose purpose) (_ *storeHandle
 	}
 	// Files that change under an unlocked reader do not show damage.
 	if err == nil && purpose != toReadInUse {
-		err = s.dir.CheckHistory(s.wal)
+		err = s.dir.CheckHistory(ctx, s.wal)
 	}
 	if err != nil {
 		s.end()
@@ -268,8 +268,18 @@ func (s *storeHandle) open(config Config, use func(DB) error) error {
 	}()
 	select {
 	case err := <-done:
-		return err
+		return s.explainFileLimit(err)
 	case <-d.abandoned:
-		return d.cause
+		return s.explainFileLimit(d.cause)
 	}
+}
+
+// explainFileLimit adds the way out to an error that the limit on open files has caused. Pebble
+// reads all overlapping tables at once, whatever its own limit is.
+func (s *storeHandle) explainFileLimit(err error) error {
+	if !errors.Is(err, syscall.EMFILE) {
+		return err
+	}
+	return store.Errorf(store.CodePermission, "%w; Pebble must have all overlapping tables open at once, so raise the limit on open files "+
+		"(ulimit -n, or LimitNOFILE under systemd) to %d", err, len(s.files)+2*MaxOpenFiles)
 }

@@ -35,7 +35,7 @@ func (s *storeHandle) takeInventory(db DB, d *Disk) (inventory, error) {
 	}
 	logs := map[string]pebbledir.Log{}
 	for _, path := range d.replayedLogs() {
-		if logs[path], err = pebbledir.ReadLog(path, nil); err != nil {
+		if logs[path], err = pebbledir.ReadLog(d.ctx, path, nil); err != nil {
 			return inventory{}, err
 		}
 	}

@@ -60,7 +60,7 @@ func (s *sampler) readLogs(ctx context.Context, paths []string) (logSample, erro
 	}
 	var used float64
 	for _, path := range paths {
-		log, err := pebbledir.ReadLog(path, visit)
+		log, err := pebbledir.ReadLog(ctx, path, visit)
 		switch {
 		case ctx.Err() != nil:
 			return logSample{}, ctx.Err()
