@@ -118,7 +118,7 @@ func TestPlainJSONRequestsKnowColumns(t *testing.T) {
 	r.converse([][3]string{
 		{"create", columns, "needs a key"},
 		{"create", `,"buckets":1,"options":{"primary-key":"n"}`, `"kind":"give_key"`},
-		{"create", columns + `,"key":["city","n"],"options":{"sequence.field":"at"}`, "not a column"},
+		{"create", columns + `,"key":["city","n"],"options":{"sequence.field":"at"}`, "neither a column"},
 		{"create", columns + `,"key":["city","n"]`, `"state":"ready"`},
 		{"create", columns + `,"key":["city","n"]`, `"state":"ready"`},
 		{"create", columns + `,"key":["n"]`, "another key"},

@@ -290,9 +290,11 @@ func TestTheSizeLimitComesBeforeAConsumer(t *testing.T) {
 	tb.catchUp(rows{}, audit)
 	tb.write(bulky(100)...)
 	tb.commit()
-	if got := tb.consumers()[0]; !got.Lost || got.Lag == 0 {
-		t.Errorf("got %+v, want lost changes and a lag", got)
-	}
+	// A commit does not wait for the old changes to be deleted.
+	natstest.Eventually(t, "lost changes and a lag", func() bool {
+		got := tb.consumers()[0]
+		return got.Lost && got.Lag > 0
+	})
 	r.wantFailure(firstError(tb.Changelog(r.Context(), audit)), store.CodeNotFound, "delete the consumer")
 	r.check(r.client.DropConsumer(r.Context(), orders, "audit"))
 	tb.catchUp(rows{}, audit)
