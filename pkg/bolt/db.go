@@ -15,8 +15,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-// DefaultPause is the longest that a compaction makes writers wait, unless Open
-// is given WithPause.
+// DefaultPause is how long a compaction may make writers wait, unless Open is given WithPause.
+// If their commits are too large to catch up with in that time, they wait for about as long
+// as those commits take, and a note in the result says so.
 const DefaultPause = 20 * time.Millisecond
 
 // DB is a bbolt database that can be compacted while it is in use. It has
@@ -37,6 +38,8 @@ type DB struct {
 	name, path string
 	options    bbolt.Options
 	pause      time.Duration
+	// fixedPause is set by WithPause.
+	fixedPause bool
 	// blocking is set where an open file cannot be replaced.
 	blocking bool
 	// mayShrink is set by WithShrinkInPlace.
@@ -69,10 +72,12 @@ var _ store.Store = (*DB)(nil)
 type Option func(*DB) error
 
 // WithPause sets the longest that a compaction makes writers wait. It must leave
-// time for a sync of the file and one of its directory.
+// time for a sync of the file and one of its directory. A compaction that cannot keep to it
+// fails with store.CodeDeadline.
 func WithPause(budget time.Duration) Option {
 	return func(db *DB) error {
 		db.pause = budget
+		db.fixedPause = true
 		if budget <= 0 {
 			return store.Errorf(store.CodeInvalid, "a pause of %v leaves no time to swap; use one such as %v", budget, DefaultPause)
 		}

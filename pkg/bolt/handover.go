@@ -2,6 +2,7 @@ package bolt
 
 import (
 	"errors"
+	"fmt"
 	"math"
 	"sync"
 	"time"
@@ -14,7 +15,8 @@ const (
 	// the write lock. Later attempts take the lock again at once, which slows the writers
 	// so that the copy can overtake them.
 	relaxedHolds = 2
-	// maxHolds is the number of attempts after which the compaction gives up.
+	// maxHolds is the number of attempts after which the compaction gives up if its pause is
+	// fixed, and otherwise holds the lock for as long as it needs.
 	maxHolds = 60
 	// confirmTimeout is how long a commit's handlers may lag behind it.
 	confirmTimeout = 5 * time.Second
@@ -38,6 +40,10 @@ type handover struct {
 	began    time.Time
 	shortest time.Duration
 	tries    int
+	// released is when the last hold ended.
+	released time.Time
+	// stretched is set once a hold has been given more than the time allowed.
+	stretched bool
 }
 
 // handOver catches up until a last round fits into the pause, and then swaps the files.
@@ -46,14 +52,18 @@ func (j *onlineJob) handOver(next *incoming) (old *retirement, err error) {
 	h := &handover{onlineJob: j, next: next, allowed: j.db.pause * 2 / 3, shortest: math.MaxInt64}
 	// A running round uses the copy, so it must end before the caller closes that.
 	defer func() { err = errors.Join(err, h.finishRound()) }()
-	for holds := 0; h.tries < maxHolds; holds++ {
+	for holds := 0; h.tries < maxHolds || !j.db.fixedPause; holds++ {
 		if holds < relaxedHolds {
 			err = h.converge()
 		} else {
 			j.meter.Wait("writes come faster than the copy catches up, so writers are slowed")
 		}
 		if err == nil {
-			old, err = h.hold()
+			old, err = h.hold(holds >= relaxedHolds)
+		}
+		if old != nil && h.stretched && j.result.Pause > j.db.pause {
+			j.result.Notes = append(j.result.Notes, fmt.Sprintf("writers waited for up to %v, because catching up with their commits "+
+				"did not fit into %v", j.result.Pause.Round(time.Millisecond), j.db.pause))
 		}
 		if old != nil || err != nil {
 			return old, err
@@ -83,21 +93,40 @@ func (h *handover) converge() error {
 	}
 }
 
-// hold keeps the writers back for at most the time allowed. A round that begins
+// stretch returns how long a hold may last while writers are slowed. The copy needs about as long
+// for their commits as they did, so it can overtake them only if a hold is longer than their turn.
+func (h *handover) stretch() time.Duration {
+	if h.db.fixedPause {
+		return h.allowed
+	}
+	limit := max(h.allowed, time.Since(h.released)*time.Duration(h.tries)/2)
+	if h.tries >= maxHolds {
+		limit = math.MaxInt64
+	}
+	h.stretched = h.stretched || limit > h.allowed
+	return limit
+}
+
+// hold keeps the writers back for at most the time allowed, or its stretch. A round that begins
 // and ends within one hold leaves the copy equal to the store, and the swap
 // follows. Any other goes on after it, and there is no retirement yet.
-func (h *handover) hold() (*retirement, error) {
+func (h *handover) hold(slowsWriters bool) (*retirement, error) {
 	writers, err := h.begin(true)
 	if err != nil {
 		return nil, err
 	}
 	start := time.Now()
+	limit := h.allowed
+	if slowsWriters {
+		limit = h.stretch()
+	}
 	unlock := sync.OnceFunc(func() {
 		writers.release()
+		h.released = time.Now()
 		h.result.Pause = max(h.result.Pause, time.Since(start))
 	})
 	defer unlock()
-	timer := time.NewTimer(h.allowed)
+	timer := time.NewTimer(limit)
 	defer timer.Stop()
 	for last := false; !last; {
 		last = h.round == nil
@@ -113,7 +142,7 @@ func (h *handover) hold() (*retirement, error) {
 			return nil, nil
 		}
 	}
-	if newest := writers.tx.ID() - 1; !h.commits.reach(newest, h.allowed-time.Since(start)) {
+	if newest := writers.tx.ID() - 1; !h.commits.reach(newest, min(limit-time.Since(start), h.allowed)) {
 		unlock()
 		if !h.commits.reach(newest, confirmTimeout) {
 			return nil, errUnconfirmed

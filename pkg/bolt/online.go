@@ -33,9 +33,8 @@ const (
 // alone and says why in Result.Skipped. It copies one state, catches up with the
 // writes made since, compares the two files, and swaps them.
 //
-// Readers never wait, and writers at most the pause budget, unless WithShrinkInPlace
-// applies. After any failure the
-// store goes on serving. Do not call it inside a write transaction.
+// Readers never wait, and writers only as DefaultPause and WithPause describe, unless WithShrinkInPlace
+// applies. After any failure the store goes on serving. Do not call it inside a write transaction.
 func (db *DB) Compact(ctx context.Context, req store.Request) (result store.Result, err error) {
 	start := time.Now()
 	if req, err = req.Normalize(); err != nil {
@@ -198,7 +197,7 @@ func (db *DB) compactOnce(ctx context.Context, req store.Request) (store.Result,
 		if !freed {
 			j.result.Pinned = j.sizes.length
 			j.result.After += j.result.Pinned
-			j.result.Notes = []string{"a reader still has the old file, whose space is freed when that transaction ends"}
+			j.result.Notes = append(j.result.Notes, "a reader still has the old file, whose space is freed when that transaction ends")
 		}
 	}
 	return j.result, err

@@ -341,6 +341,25 @@ func TestALastStepThatDoesNotFitLetsWritersGo(t *testing.T) {
 	wantAlone(t, path)
 }
 
+func TestTheDefaultPauseGivesWayToALastStepThatDoesNotFit(t *testing.T) {
+	t.Parallel()
+	opts := small
+	opts.NoSync = true
+	db := testutil.Value(bolt.Open(bloated(t), 0o600, &opts, during(swap.StepCatchUp, func() error {
+		time.Sleep(2 * bolt.DefaultPause)
+		return nil
+	})))(t)
+	want := content(t, db)
+	result := testutil.Value(db.Compact(t.Context(), store.Request{}))(t)
+	if result.Freed() <= 0 || result.Pause < 2*bolt.DefaultPause || !strings.Contains(strings.Join(result.Notes, " "), "writers waited") {
+		t.Errorf("got %+v, want space freed, and a note on the longer pause", result)
+	}
+	if content(t, db) != want {
+		t.Error("the content has changed")
+	}
+	testutil.Must(t, db.Close())
+}
+
 func TestItFinishesUnderAWriterThatNeverRests(t *testing.T) {
 	t.Parallel()
 	db, _ := serve(t, bolt.WithPause(500*time.Millisecond))
