@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"slices"
 
 	"github.com/tamp/tamp/internal/format/pebbledir"
 )
@@ -51,18 +52,28 @@ type upperPart struct {
 	oldest uint64
 }
 
-// divide cuts the key space into cells, and returns them in key order.
+// divide cuts the key space into cells, and returns them in key order. They point into tables.
 func (o Order) divide(tables []Table) (cells []Cell) {
-	bottom := o.sorted(OnLevel(tables, Bottom))
+	var all, bottom []*Table
+	for i := range tables {
+		all = append(all, &tables[i])
+	}
+	slices.SortStableFunc(all, func(a, b *Table) int { return o(a.Start, b.Start) })
+	for _, t := range all {
+		if t.Level == Bottom {
+			bottom = append(bottom, t)
+		}
+	}
+	cells = make([]Cell, 0, len(bottom))
 	next := 0 // the first bottom table that does not end before the key in hand
-	for _, t := range o.sorted(tables) {
-		for next < len(bottom) && o.endsBefore(bottom[next], t.Start) {
+	for _, t := range all {
+		for next < len(bottom) && o.endsBefore(*bottom[next], t.Start) {
 			next++
 		}
 		covered := next < len(bottom) && o(bottom[next].Start, t.Start) <= 0
 		switch {
 		case t.Level == Bottom:
-			cells = append(cells, Cell{Span: t.Span, Size: t.Size, bottom: &t})
+			cells = append(cells, Cell{Span: t.Span, Size: t.Size, bottom: t})
 		case !covered && (len(cells) == 0 || o(cells[len(cells)-1].Start, t.Start) < 0):
 			cells = append(cells, Cell{Span: Span{Start: t.Start, End: t.Start}})
 		}

@@ -156,11 +156,17 @@ func Size(tables []Table) (size int64) {
 }
 
 // Select returns the tables that keep accepts.
-func Select(tables []Table, keep func(Table) bool) (kept []Table) {
-	for _, t := range tables {
+func Select(tables []Table, keep func(Table) bool) []Table {
+	// A Table is large, so the list is not grown step by step.
+	var positions []int
+	for i, t := range tables {
 		if keep(t) {
-			kept = append(kept, t)
+			positions = append(positions, i)
 		}
+	}
+	kept := make([]Table, len(positions))
+	for i, position := range positions {
+		kept[i] = tables[position]
 	}
 	return kept
 }

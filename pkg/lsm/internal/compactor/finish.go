@@ -13,9 +13,8 @@ const maxPasses = 3
 
 // finish compacts what no plan can foresee: pieces of a wide table that fell between two
 // steps, and tables that Pebble moved down without rewriting them. It returns notes on
-// what still remains.
-func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err error) {
-	original := ids(before)
+// what still remains. original holds the IDs of the tables that existed when the job began.
+func (j *Job) finish(ctx context.Context, original map[uint64]bool) (notes []string, err error) {
 	tried := map[tableOnLevel]bool{}
 	for pass := 0; ; pass++ {
 		tables, err := j.DB.Tables()
@@ -51,7 +50,6 @@ func (j *Job) finish(ctx context.Context, before []Table) (notes []string, err e
 }
 
 // leftovers lists the tables that must still be rewritten to reach the job's goal.
-// original holds the IDs of the tables that existed when the job began.
 func (j *Job) leftovers(ctx context.Context, tables []Table, original map[uint64]bool) ([]Table, error) {
 	if j.Plan.Mode == store.Migrate {
 		return j.Plan.Target.Mismatched(ctx, tables)

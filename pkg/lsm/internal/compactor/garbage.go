@@ -124,7 +124,8 @@ func (e *garbageEstimator) scan(ctx context.Context, db DB) (share float64, err 
 		switch {
 		case sampling && passed >= sampleShare*total && dead < scanShare*passed:
 			return dead / passed, nil
-		case e.effort == ScanUntilDecided && dead >= store.WorthRewriting*total:
+		// A share near the limit must be exact, because it also decides whether the neighbours are worth their cost.
+		case e.effort == ScanUntilDecided && dead >= store.WorthRewriting*total && dead >= certainShare*passed:
 			return dead / passed, nil
 		}
 		sampling = sampling && passed < sampleShare*total

@@ -26,7 +26,9 @@ func (o Order) touching(tables []Table, span Span) []Table {
 
 // sorted returns a copy of tables in the order of their first keys.
 func (o Order) sorted(tables []Table) []Table {
-	return slices.SortedStableFunc(slices.Values(tables), func(a, b Table) int { return o(a.Start, b.Start) })
+	tables = slices.Clone(tables)
+	slices.SortStableFunc(tables, func(a, b Table) int { return o(a.Start, b.Start) })
+	return tables
 }
 
 // join returns the smallest span that holds both a and b.
@@ -61,20 +63,6 @@ func (o Order) groups(tables []Table) (groups [][]Table) {
 		groups[len(groups)-1] = append(groups[len(groups)-1], t)
 	}
 	return groups
-}
-
-// drawn lists the tables of one level that are inputs when span is compacted. Pebble
-// always takes whole tables, and on level 0 whole groups of overlapping tables.
-func (o Order) drawn(tables []Table, level int, span Span) (drawn []Table) {
-	if level > 0 {
-		return Select(tables, func(t Table) bool { return t.Level == level && o.touches(t, span) })
-	}
-	for _, group := range o.groups(OnLevel(tables, 0)) {
-		if len(o.touching(group, span)) > 0 {
-			drawn = append(drawn, group...)
-		}
-	}
-	return drawn
 }
 
 // cellOf returns the index of the cell that holds key. Keys before the first cell belong

@@ -75,7 +75,7 @@ func EffortFor(req store.Request) Effort {
 type Plan struct {
 	Goal
 	Cells []Cell
-	// Bytes is the size of the chosen cells, and Freed their garbage.
+	// Bytes is the size of the chosen cells, and Freed the garbage of all that is rewritten.
 	Bytes, Freed int64
 	// Garbage is that of all cells. Pinned is the part that open snapshots need,
 	// and Stuck the part that only forcing could reach.
@@ -88,14 +88,14 @@ type Plan struct {
 	// LinkedCost the free space that the job uses up for that reason.
 	Linked, LinkedCost int64
 
-	// outline holds the tables that decide which cells a step rewrites. neighbourBytes is
-	// the live size of the cells that are rewritten without having been chosen.
-	outline        []Table
+	// index decides which cells a step rewrites. neighbourBytes is the size of the cells
+	// that are rewritten without having been chosen.
+	index          *levelIndex
 	neighbourBytes int64
 }
 
 // Written estimates the bytes that the job will write.
-func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) + p.neighbourBytes }
+func (p Plan) Written() int64 { return max(p.Bytes+p.neighbourBytes-p.Freed, 0) }
 
 // Plan divides the store into cells, estimates their garbage, and chooses those to
 // compact. It writes nothing.
@@ -126,14 +126,15 @@ func (in PlanInput) Plan(ctx context.Context) (Plan, error) {
 			return Plan{}, err
 		}
 	}
-	plan.outline = in.Tables
+	outline := in.Tables
 	switch {
 	case in.Cuttable:
-		plan.outline = Select(in.Tables, func(t Table) bool { return t.Level >= Bottom-1 })
+		outline = Select(in.Tables, func(t Table) bool { return t.Level >= Bottom-1 })
 	case in.UnlistedWrites && len(plan.Cells) > 0: // the flush may well span all keys
-		plan.outline = append(slices.Clip(in.Tables), Table{Span: Span{Start: plan.Cells[0].Start, End: plan.Cells[len(plan.Cells)-1].End}})
+		outline = append(slices.Clip(in.Tables), Table{Span: Span{Start: plan.Cells[0].Start, End: plan.Cells[len(plan.Cells)-1].End}})
 	}
-	plan.countNeighbours(order, in.DB.Shape())
+	plan.index = order.index(in.DB.Shape(), outline)
+	plan.countNeighbours()
 	plan.sumUp(order, in.Tables)
 	return plan, nil
 }
@@ -222,12 +223,22 @@ func (p *Plan) chooseMismatched(ctx context.Context, order Order, tables []Table
 }
 
 // countNeighbours counts the cells that Pebble would rewrite along with each run of chosen
-// cells. In Reclaim mode it drops a run whose garbage is too small a share of all that
-// would be rewritten.
-func (p *Plan) countNeighbours(order Order, shape Shape) {
-	const mostRuns = 200 // Each run costs a pass over all tables, so later runs are kept unchecked.
+// cells. In Reclaim mode it drops a run whose garbage is too small a share of what it adds to the job.
+func (p *Plan) countNeighbours() {
+	// gainBefore[i] is the garbage of the cells before cell i, less the garbage that would justify their rewrite.
+	// A neighbour needs twice the share, because Pebble draws in more than can be foreseen.
+	gainBefore := make([]float64, len(p.Cells)+1)
+	for i, c := range p.Cells {
+		share := store.WorthRewriting
+		if !c.Chosen {
+			share *= 2
+		}
+		gainBefore[i+1] = gainBefore[i] + float64(c.Dead) - share*float64(c.Size)
+	}
 	drawn := make([]bool, len(p.Cells))
-	for first, runs := 0, 0; first < len(p.Cells) && runs < mostRuns; first++ {
+	// No cell from this one on is drawn yet.
+	undrawn := 0
+	for first := 0; first < len(p.Cells); first++ {
 		if !p.Cells[first].Chosen {
 			continue
 		}
@@ -235,25 +246,24 @@ func (p *Plan) countNeighbours(order Order, shape Shape) {
 		for last+1 < len(p.Cells) && p.Cells[last+1].Chosen {
 			last++
 		}
-		d := order.inputsOf(shape, p.outline, p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
-		var size, dead int64
-		for _, c := range p.Cells[d.first : d.last+1] {
-			size += c.Size
-			dead += c.Dead
-		}
-		worthwhile := p.Mode != store.Reclaim || d.last-d.first == last-first || float64(dead) >= scanShare*float64(size)
-		for i := d.first; i <= d.last; i++ {
-			drawn[i] = drawn[i] || worthwhile
-			if !worthwhile && i >= first && i <= last {
+		d := p.index.inputsOf(p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
+		from := max(d.first, undrawn)
+		to := max(d.last+1, undrawn)
+		if p.Mode != store.Reclaim || from >= first && d.last == last || gainBefore[to] >= gainBefore[from] {
+			for undrawn = from; undrawn < to; undrawn++ {
+				drawn[undrawn] = true
+			}
+		} else {
+			for i := first; i <= last; i++ {
 				p.Cells[i].Chosen = false
 			}
 		}
 		first = last
-		runs++
 	}
 	for i, c := range p.Cells {
 		if drawn[i] && !c.Chosen {
-			p.neighbourBytes += c.live()
+			p.neighbourBytes += c.Size
+			p.Freed += c.Dead
 			p.countLinked(c)
 		}
 	}

@@ -3,6 +3,7 @@ package compactor
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -124,5 +125,27 @@ func printSteps(t *testing.T, d *datadriven.TestData, plan Plan, out *strings.Bu
 			running = append(running, step)
 		}
 		fmt.Fprintf(out, "%s-%s bytes=%d live=%d\n", step.Start, step.End, step.Bytes, step.Live)
+	}
+}
+
+func TestEveryRunOfALargeStoreMustPayForItsNeighbours(t *testing.T) {
+	const groups, tablesPerGroup, keysPerTable = 300, 3, 10
+	// The first table of each group has the given number of keys deleted. One table above lies over the whole group.
+	for deleted, wantChosen := range map[int]int{1: 0, 8: groups} {
+		db := &modelDB{}
+		for first := 0; first < groups*tablesPerGroup*keysPerTable; first += keysPerTable {
+			db.add(t, fmt.Sprintf("L6 set=(%d,%d)", first, first+keysPerTable-1))
+		}
+		for group := range groups {
+			first := group * tablesPerGroup * keysPerTable
+			db.add(t, fmt.Sprintf("L5 delete=(%d,%d)", first, first+deleted-1))
+			db.tables[len(db.tables)-1].End = modelKey(first + tablesPerGroup*keysPerTable - 1)
+		}
+		plan := testutil.Value(PlanInput{DB: db, Tables: db.tables, Goal: Goal{Mode: store.Reclaim}, Effort: PropertiesOnly}.Plan(t.Context()))(t)
+		chosen := len(slices.DeleteFunc(plan.Cells, func(c Cell) bool { return !c.Chosen }))
+		want := int64(wantChosen * (tablesPerGroup*keysPerTable - deleted) * 100)
+		if written := plan.Written(); chosen != wantChosen || written < want*95/100 || written > want*105/100 {
+			t.Errorf("with %d keys deleted, %d cells are chosen and %d bytes written; want %d and about %d", deleted, chosen, written, wantChosen, want)
+		}
 	}
 }

@@ -67,6 +67,36 @@ type Job struct {
 	startSeq uint64
 	// done is the size of the finished cells, and freed their garbage.
 	done, freed int64
+	listing     listing
+}
+
+// listing is what the job knows of the live tables. To list them before every step would take
+// time with the square of their number.
+type listing struct {
+	index *levelIndex
+	live  map[uint64]bool
+	made  time.Time
+	// cellsDone counts the cells of the steps that have ended since.
+	cellsDone int
+}
+
+// due reports whether to list the tables again. A small store is listed before every step.
+func (l listing) due() bool {
+	const tablesPerCell, maxAge = 128, time.Second
+	return len(l.live) <= tablesPerCell*(1+l.cellsDone) || time.Since(l.made) > maxAge
+}
+
+// list renews the listing, and drops from the queue what earlier steps or Pebble's own compactions have done.
+func (j *Job) list(q *queue) error {
+	tables, err := j.DB.Outline()
+	if err != nil {
+		return err
+	}
+	j.listing = listing{index: j.order.index(j.shape, tables), live: ids(tables), made: time.Now()}
+	bytes, dead := j.order.dropDone(q, tables, j.listing.live, j.startSeq)
+	j.done += bytes
+	j.freed += dead
+	return nil
 }
 
 // Run carries out the plan. The notes say what it could not do.
@@ -86,10 +116,11 @@ func (j *Job) Run(ctx context.Context) (notes []string, err error) {
 	if err := j.split(ctx, before, q); err != nil {
 		return nil, err
 	}
+	original := ids(before)
 	if err := j.runSteps(ctx, q); err != nil {
 		return nil, err
 	}
-	return j.finish(ctx, before)
+	return j.finish(ctx, original)
 }
 
 // split rewrites wide tables in place, which makes Pebble cut them by what lies
@@ -104,7 +135,7 @@ func (j *Job) split(ctx context.Context, tables []Table, q *queue) error {
 		}
 		span, err := j.Runner.Force(ctx, []Table{t})
 		if err == nil {
-			err = j.compact(ctx, Span{Start: span.Start, End: span.Start}, t.Size+j.gap)
+			err = j.compactOnce(ctx, Span{Start: span.Start, End: span.Start}, t.Size+j.gap)
 		}
 		if err != nil {
 			return err
@@ -128,6 +159,7 @@ type stepResult struct {
 // runSteps runs the queue's steps, as many at once as there are slots. After an error it
 // starts no more. It returns only when no step is running.
 func (j *Job) runSteps(ctx context.Context, q *queue) (err error) {
+	j.listing = listing{}
 	var inProgress []admittedStep
 	results := make(chan stepResult)
 	for {
@@ -140,7 +172,7 @@ func (j *Job) runSteps(ctx context.Context, q *queue) (err error) {
 				if err == nil {
 					inProgress = append(inProgress, step)
 					go func() {
-						results <- stepResult{step, CatchPanic(func() error { return j.compact(ctx, step.Span, step.need) })}
+						results <- stepResult{step, CatchPanic(func() error { return j.compact(ctx, step) })}
 					}()
 				}
 			}
@@ -151,6 +183,7 @@ func (j *Job) runSteps(ctx context.Context, q *queue) (err error) {
 		result := <-results
 		inProgress = slices.DeleteFunc(inProgress, func(step admittedStep) bool { return step.first == result.first })
 		if result.err == nil {
+			j.listing.cellsDone += result.last - result.first + 1
 			j.done += result.Bytes
 			j.freed = j.freed + result.Bytes - result.Live
 			j.Meter.Reach(j.done)
@@ -174,7 +207,7 @@ func (j *Job) explain(result stepResult) error {
 // one may start or none is left.
 func (j *Job) nextRound(ctx context.Context, q *queue, inProgress []admittedStep) ([]admittedStep, error) {
 	defer j.Meter.Wait("")
-	for timeLeft := spaceTimeout; slices.Contains(q.pending, true); {
+	for timeLeft := spaceTimeout; q.count > 0; {
 		if err := ctx.Err(); err != nil {
 			return nil, context.Cause(ctx)
 		}
@@ -205,14 +238,11 @@ func (j *Job) admit(q *queue, inProgress []admittedStep) (round []admittedStep, 
 	if err != nil {
 		return nil, err
 	}
-	tables, err := j.DB.Outline()
-	if err != nil {
-		return nil, err
+	if j.listing.due() {
+		if err := j.list(q); err != nil {
+			return nil, err
+		}
 	}
-	// Earlier steps, or Pebble's own compactions, may have done more than was planned.
-	bytes, dead := j.order.dropDone(q, tables, j.startSeq)
-	j.done += bytes
-	j.freed += dead
 	room := free - reserve
 	slots := j.shape.Slots
 	var running []Step
@@ -237,7 +267,7 @@ func (j *Job) admit(q *queue, inProgress []admittedStep) (round []admittedStep, 
 		if !found || len(step.Force) > 0 && len(inProgress) > 0 {
 			break
 		}
-		need := j.order.need(j.shape, tables, j.Plan.Cells, step.Span)
+		need := j.listing.index.need(j.Plan.Cells, step.Span)
 		switch {
 		case need <= room:
 		case len(running) > 0:
@@ -264,7 +294,7 @@ func (j *Job) limit(q *queue, room int64, slots int, brief bool) limit {
 	most := limit{
 		bytes: max(j.size/4, minStep),
 		// Nor does one step take most of what is left, while other slots idle.
-		live: min(room/(2*n), max(j.size/6+j.freed, minStep)/n, max(q.left()/n, minStep/2), maxStep),
+		live: min(room/(2*n), max(j.size/6+j.freed, minStep)/n, max(q.live/n, minStep/2), maxStep),
 	}
 	if brief {
 		most.live = min(most.live, j.Rate/2)
@@ -276,15 +306,7 @@ func (j *Job) limit(q *queue, room int64, slots int, brief bool) limit {
 // exists. It widens the steps to include those writes.
 func (j *Job) force(ctx context.Context, round []admittedStep) error {
 	for i, step := range round {
-		if len(step.Force) == 0 {
-			continue
-		}
-		tables, err := j.DB.Outline()
-		if err != nil {
-			return err
-		}
-		live := ids(tables)
-		if force := Select(step.Force, func(t Table) bool { return live[t.ID] }); len(force) > 0 {
+		if force := Select(step.Force, func(t Table) bool { return j.listing.live[t.ID] }); len(force) > 0 {
 			span, err := j.Runner.Force(ctx, j.order.sorted(force))
 			if err != nil {
 				return err
@@ -295,27 +317,35 @@ func (j *Job) force(ctx context.Context, round []admittedStep) error {
 	return nil
 }
 
-// compact compacts a span until its tables are on the bottom level.
-func (j *Job) compact(ctx context.Context, span Span, need int64) error {
+// compact compacts a step until its tables are on the bottom level.
+func (j *Job) compact(ctx context.Context, step admittedStep) error {
+	if step.hasBottom {
+		return j.compactOnce(ctx, step.Span, step.need)
+	}
 	// Pebble stops one level below the lowest table that it finds.
 	for range Levels {
 		tables, err := j.DB.Outline()
 		if err != nil {
 			return err
 		}
-		tables = j.order.touching(tables, span)
+		tables = j.order.touching(tables, step.Span)
 		onBottom := len(OnLevel(tables, Bottom))
 		if onBottom == len(tables) {
 			return nil
 		}
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
-		}
-		if err := j.Runner.Compact(ctx, span, need); err != nil || onBottom > 0 {
+		if err := j.compactOnce(ctx, step.Span, step.need); err != nil || onBottom > 0 {
 			return err
 		}
 	}
 	return nil
+}
+
+// compactOnce runs one compaction, unless the job is cancelled. Pebble would start work even then.
+func (j *Job) compactOnce(ctx context.Context, span Span, need int64) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return j.Runner.Compact(ctx, span, need)
 }
 
 // ids returns the set of the tables' IDs.

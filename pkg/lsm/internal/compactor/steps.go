@@ -13,6 +13,7 @@ type Step struct {
 	Force       []Table
 
 	first, last int
+	hasBottom   bool
 }
 
 // limit is the largest size of a step, in all bytes and in live bytes. A step of one cell
@@ -24,6 +25,11 @@ type limit struct{ bytes, live int64 }
 type queue struct {
 	cells   []Cell
 	pending []bool
+	// ranked lists the pending cells, the most profitable first. It may also list some that are no longer pending.
+	ranked []int
+	// count is the number of pending cells, and live their live bytes.
+	count int
+	live  int64
 	// offsets[i] is the total size of the cells before cell i. The last entry is the size
 	// of all cells.
 	offsets []int64
@@ -35,7 +41,13 @@ func newQueue(cells []Cell) *queue {
 	for i, c := range cells {
 		q.pending[i] = c.Chosen
 		q.offsets[i+1] = q.offsets[i] + c.Size
+		if c.Chosen {
+			q.ranked = append(q.ranked, i)
+			q.count++
+			q.live += c.live()
+		}
 	}
+	slices.SortStableFunc(q.ranked, func(a, b int) int { return q.profit(b) - q.profit(a) })
 	return q
 }
 
@@ -54,20 +66,15 @@ func (q *queue) next(most limit, running []Step, gap int64) (Step, bool) {
 			return q.offsets[i] < q.offsets[s.last+1]+gap && q.offsets[i+1] > q.offsets[s.first]-gap
 		})
 	}
-	seed := -1
-	seedApart := false
-	for i, pending := range q.pending {
-		if !pending || seed >= 0 && seedApart && q.profit(i) <= q.profit(seed) {
-			continue
-		}
-		if isApart := apart(i); seed < 0 || isApart && !seedApart || isApart == seedApart && q.profit(i) > q.profit(seed) {
-			seed = i
-			seedApart = isApart
-		}
-	}
-	if seed < 0 {
+	if q.count == 0 {
 		return Step{}, false
 	}
+	best := slices.IndexFunc(q.ranked, func(i int) bool { return q.pending[i] && apart(i) })
+	seedApart := best >= 0
+	if !seedApart {
+		best = slices.IndexFunc(q.ranked, func(i int) bool { return q.pending[i] })
+	}
+	seed := q.ranked[best]
 	step := Step{first: seed, last: seed, Bytes: q.cells[seed].Size, Live: q.cells[seed].live()}
 	grow := func(i int) bool {
 		if i < 0 || i == len(q.cells) || !q.pending[i] || q.profit(i) < q.profit(seed)-1 || seedApart && !apart(i) ||
@@ -87,20 +94,29 @@ func (q *queue) next(most limit, running []Step, gap int64) (Step, bool) {
 	step.Span = Span{Start: q.cells[step.first].Start, End: q.cells[step.last].End}
 	for _, c := range q.cells[step.first : step.last+1] {
 		step.Force = append(step.Force, c.Force...)
+		step.hasBottom = step.hasBottom || c.bottom != nil
 	}
 	return step, true
 }
 
 // take removes a step's cells from the queue.
 func (q *queue) take(step Step) {
-	clear(q.pending[step.first : step.last+1])
+	for i := step.first; i <= step.last; i++ {
+		q.remove(i)
+	}
+}
+
+// remove takes one pending cell out of the queue.
+func (q *queue) remove(i int) {
+	q.pending[i] = false
+	q.count--
+	q.live -= q.cells[i].live()
 }
 
 // dropDone removes the cells that need no more work, and returns their size and their
 // garbage. Such a cell has no table to force, and no table above the bottom with writes
 // from before the job's start.
-func (o Order) dropDone(q *queue, tables []Table, startSeq uint64) (bytes, dead int64) {
-	live := ids(tables)
+func (o Order) dropDone(q *queue, tables []Table, live map[uint64]bool, startSeq uint64) (bytes, dead int64) {
 	needed := make([]bool, len(q.cells))
 	for _, t := range tables {
 		if t.Level != Bottom && t.OldestSeq <= startSeq {
@@ -111,98 +127,13 @@ func (o Order) dropDone(q *queue, tables []Table, startSeq uint64) (bytes, dead 
 	}
 	for i, c := range q.cells {
 		if q.pending[i] && !needed[i] && !slices.ContainsFunc(c.Force, func(t Table) bool { return live[t.ID] }) {
-			q.pending[i] = false
+			q.remove(i)
 			bytes += c.Size
 			dead += c.Dead
 		}
 	}
+	q.ranked = slices.DeleteFunc(q.ranked, func(i int) bool { return !q.pending[i] })
 	return bytes, dead
-}
-
-// left returns the live bytes of the pending cells.
-func (q *queue) left() (live int64) {
-	for i, pending := range q.pending {
-		if pending {
-			live += q.cells[i].live()
-		}
-	}
-	return live
-}
-
-// Cut returns the most bottom data that can lie under one new table of the level above.
-// Pebble ends a table once it overlaps ten times its target size two levels down.
-func (s Shape) Cut(tables []Table) int64 {
-	return 10 * s.TableSizes[max(Bottom-s.BaseLevel(tables), 1)]
-}
-
-// BaseLevel returns the level that level 0 merges into, computed as Pebble does.
-func (s Shape) BaseLevel(tables []Table) int {
-	base := Bottom
-	size := int64(0)
-	for _, t := range tables {
-		if t.Level > 0 {
-			base = min(base, t.Level)
-			size += t.Size
-		}
-	}
-	size -= size / 10
-	for range Bottom - base {
-		size /= 10
-	}
-	for ; base > 1 && size > s.BaseSize; size /= 10 {
-		base--
-	}
-	return base
-}
-
-// stepInputs describes what Pebble rewrites when it compacts one span.
-type stepInputs struct {
-	// first and last are the cells whose bottom tables it rewrites.
-	first, last int
-	// above is the size of its largest compaction between upper levels.
-	above int64
-}
-
-// inputsOf predicts what Pebble rewrites when it compacts span.
-func (o Order) inputsOf(shape Shape, tables []Table, cells []Cell, span Span) (d stepInputs) {
-	base := shape.BaseLevel(tables)
-	reach := span
-	for level := range Bottom - 1 {
-		drawn := o.drawn(tables, level, span)
-		extent := o.widen(span, drawn)
-		into := max(level+1, base)
-		reach = o.join(reach, extent)
-		if len(drawn) > 0 && into < Bottom {
-			d.above = max(d.above, Size(drawn)+Size(o.drawn(tables, into, extent)))
-		}
-	}
-	if base == Bottom {
-		d.first = o.cellOf(cells, reach.Start)
-		d.last = o.cellOf(cells, reach.End)
-		return d
-	}
-	// Higher tables are cut on their way down, but a piece may stick out on either side.
-	within := o.widen(span, o.drawn(tables, Bottom-1, span))
-	d.first = o.cellOf(cells, within.Start)
-	d.last = o.cellOf(cells, within.End)
-	for left, edge := shape.Cut(tables), o.cellOf(cells, reach.Start); left > 0 && d.first > edge; left -= cells[d.first].Size {
-		d.first--
-	}
-	for left, edge := shape.Cut(tables), o.cellOf(cells, reach.End); left > 0 && d.last < edge; left -= cells[d.last].Size {
-		d.last++
-	}
-	return d
-}
-
-// need estimates the most that compacting span writes before it frees anything. That is
-// the output of its largest single compaction, since each one frees its inputs.
-func (o Order) need(shape Shape, tables []Table, cells []Cell, span Span) int64 {
-	d := o.inputsOf(shape, tables, cells, span)
-	var live int64
-	for _, c := range cells[d.first : d.last+1] {
-		live += c.live()
-	}
-	return max(live, d.above)
 }
 
 // tooWide lists the tables just above the bottom that lie over more than most
@@ -216,11 +147,11 @@ func (o Order) tooWide(tables []Table, q *queue, most int64) []Table {
 
 // Scratch estimates the least free space that the plan needs if tables are cut as the
 // options say. It looks at a sample of the chosen cells.
-func (p Plan) Scratch(db DB) (need int64) {
+func (p Plan) Scratch() (need int64) {
 	const samples = 32
 	chosen := slices.DeleteFunc(slices.Clone(p.Cells), func(c Cell) bool { return !c.Chosen })
 	for i := 0; i < len(chosen); i += len(chosen)/samples + 1 {
-		need = max(need, Order(db.Compare).need(db.Shape(), p.outline, p.Cells, chosen[i].Span))
+		need = max(need, p.index.need(p.Cells, chosen[i].Span))
 	}
 	return need
 }

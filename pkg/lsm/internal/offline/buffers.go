@@ -1,8 +1,10 @@
 package offline
 
 import (
+	"bufio"
 	"io"
 	"os"
+	"sync"
 
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/format/pebbledir"
@@ -18,6 +20,19 @@ const (
 	// writebackSize is how much of a table is handed to the disk at once.
 	writebackSize = 1 << 20
 )
+
+// writeBuffers holds the buffers of closed files, because a new one costs more than writing a small table.
+var writeBuffers sync.Pool
+
+// newWriteBuffer returns an empty buffer that writes to w.
+func newWriteBuffer(w io.Writer) *bufio.Writer {
+	buffer, reused := writeBuffers.Get().(*bufio.Writer)
+	if !reused {
+		return bufio.NewWriterSize(w, writeSize)
+	}
+	buffer.Reset(w)
+	return buffer
+}
 
 // readAhead buffers the ascending reads of a file that does not change. It is not safe for
 // concurrent use.

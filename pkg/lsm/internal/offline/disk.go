@@ -1,7 +1,6 @@
 package offline
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -163,12 +162,11 @@ func (d *Disk) Create(path string) (*File, error) {
 	})
 	file.reader = file.file
 	if file.data {
-		size := writeSize
+		file.writer = &tableWriter{file: file.file, disk: d, kind: kind}
 		// A rate is kept block by block, and MayRefuse goes by the size of Pebble's own writes.
-		if d.pacer != nil || kind == pebbledir.BlobFile {
-			size = 1
+		if d.pacer == nil && kind != pebbledir.BlobFile {
+			file.buffer = newWriteBuffer(file.writer)
 		}
-		file.writer = bufio.NewWriterSize(&tableWriter{file: file.file, disk: d, kind: kind}, size)
 	}
 	return file, err
 }

@@ -19,8 +19,9 @@ type File struct {
 	discard  bool
 
 	reader io.ReaderAt
-	// writer is set for a new data file.
-	writer *bufio.Writer
+	// writer is set for a new data file, and buffer too if its writes are buffered.
+	writer *tableWriter
+	buffer *bufio.Writer
 }
 
 // Read reads from the file. On a read-only Disk it fails after a cancel, which stops the replay of a
@@ -46,6 +47,9 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 }
 
 func (f *File) Write(p []byte) (n int, err error) {
+	if f.buffer != nil {
+		return f.buffer.Write(p)
+	}
 	if f.writer != nil {
 		return f.writer.Write(p)
 	}
@@ -74,10 +78,10 @@ func (f *File) Sync() error {
 }
 
 func (f *File) flush() error {
-	if f.writer == nil {
+	if f.buffer == nil {
 		return nil
 	}
-	return f.writer.Flush()
+	return f.buffer.Flush()
 }
 
 // SyncData does the same as Sync.
@@ -99,7 +103,14 @@ func (f *File) Stat() (fs.FileInfo, error) { return f.file.Stat() }
 func (f *File) Fd() uintptr { return f.file.Fd() }
 
 // Close closes the file.
-func (f *File) Close() error { return errors.Join(f.flush(), f.file.Close()) }
+func (f *File) Close() error {
+	err := errors.Join(f.flush(), f.file.Close())
+	if f.buffer != nil {
+		writeBuffers.Put(f.buffer)
+		f.buffer = nil
+	}
+	return err
+}
 
 // NoLock stands in for Pebble's lock, since tamp already holds the real one.
 type NoLock struct{}
