@@ -37,7 +37,7 @@ func boltBenchmarks() (all []benchmark) {
 			}})
 		}
 	}
-	return all
+	return append(all, benchmark{"bolt/large-commits", boltLargeCommits})
 }
 
 const boltPeerCommand = "bbolt-compact"

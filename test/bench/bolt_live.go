@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -257,4 +258,39 @@ func interleave(ctx context.Context, sides [2]transactor, calls int, call func(t
 func medianRatio(ratios []float64) float64 {
 	slices.Sort(ratios)
 	return ratios[len(ratios)/2]
+}
+
+// boltLargeCommits compacts under a writer that never rests, and whose commits each change many scattered keys.
+func boltLargeCommits(ctx context.Context, b *bench) error {
+	const keysPerCommit = 20_000
+	s, err := buildBolt(ctx, filepath.Join(b.dir, "store.db"), boltScale{bytes: 200e6})
+	if err != nil {
+		return err
+	}
+	db, err := bolt.Open(s.path, 0o600, nil)
+	if err != nil {
+		return err
+	}
+	random := rand.New(rand.NewPCG(2, 0))
+	var commits []time.Duration
+	stop := repeatEvery(time.Microsecond, func() error {
+		var start time.Time
+		err := db.Update(func(tx *bbolt.Tx) (err error) {
+			start = time.Now()
+			for range keysPerCommit {
+				err = errors.Join(err, tx.Bucket(boltBucket).Put(s.liveKey(random), binary.AppendUvarint(make([]byte, boltValueSize), random.Uint64())))
+			}
+			return err
+		})
+		commits = append(commits, time.Since(start))
+		return err
+	})
+	result, errCompact := db.Compact(ctx, store.Request{})
+	if err := errors.Join(stop(), db.Close()); err != nil {
+		return err
+	}
+	commit := quantile(commits, 0.5)
+	b.report("compaction", fmt.Sprintf("%v, with the error %v", result.Duration.Round(time.Millisecond), errCompact), "no error", errCompact == nil)
+	b.report("lock held, against one commit", formatComparison(result.Pause, commit), "about the same, taken as twice", result.Pause <= 2*commit)
+	return nil
 }

@@ -37,6 +37,7 @@ func benchmarks() []benchmark {
 	return slices.Concat(
 		costBenchmarks(),
 		pebbleBenchmarks(),
+		manyTableBenchmarks(),
 		boltBenchmarks(),
 		inPlaceBenchmarks(),
 		inUseBenchmarks(),
@@ -51,9 +52,10 @@ func benchmarks() []benchmark {
 // peers holds the programs that the tamp binary is measured against. This program runs as
 // one of them when its arguments are that name and a store's path.
 var peers = map[string]func(ctx context.Context, path string) error{
-	pebblePeerSerial:   pebblePeer(false),
-	pebblePeerParallel: pebblePeer(true),
-	boltPeerCommand:    boltPeer,
+	pebblePeerSerial:      pebblePeer(pebbleOptions, false),
+	pebblePeerParallel:    pebblePeer(pebbleOptions, true),
+	pebblePeerSmallTables: pebblePeer(smallTableOptions, false),
+	boltPeerCommand:       boltPeer,
 }
 
 // bench is what a running benchmark works with.

@@ -23,9 +23,9 @@ const (
 	pebblePeerParallel = "peer-pebble-parallel"
 )
 
-func pebblePeer(parallel bool) func(ctx context.Context, dir string) error {
+func pebblePeer(options func() *pebble.Options, parallel bool) func(ctx context.Context, dir string) error {
 	return func(ctx context.Context, dir string) error {
-		opts := pebbleOptions()
+		opts := options()
 		opts.ErrorIfNotExists = true
 		db, err := pebble.Open(dir, opts)
 		if err != nil {

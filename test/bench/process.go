@@ -27,26 +27,38 @@ func timeProcess(ctx context.Context, program string, args ...string) (time.Dura
 	return time.Since(start), out, err
 }
 
-// peakMemory runs a process, and returns the most memory that it and its children held at
-// once.
-func peakMemory(ctx context.Context, program string, args ...string) (int64, error) {
+// processUsage is what a process and its children have used.
+type processUsage struct {
+	processor time.Duration
+	// memory is the most that they held at once.
+	memory int64
+}
+
+// measureProcess runs a process, and returns what it has used.
+func measureProcess(ctx context.Context, program string, args ...string) (processUsage, error) {
 	var output bytes.Buffer
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Stdout = &output
 	cmd.Stderr = &output
 	if err := cmd.Start(); err != nil {
-		return 0, err
+		return processUsage{}, err
 	}
 	peak := watchMemory(cmd.Process.Pid)
 	err := cmd.Wait()
 	most := peak()
 	if err != nil {
-		return 0, fmt.Errorf("%w: %s", err, output.Bytes())
+		return processUsage{}, fmt.Errorf("%w: %s", err, output.Bytes())
 	}
 	if most == 0 {
-		return 0, errors.New("measuring memory needs Linux's /proc")
+		return processUsage{}, errors.New("measuring memory needs Linux's /proc")
 	}
-	return most, nil
+	return processUsage{processor: cmd.ProcessState.UserTime() + cmd.ProcessState.SystemTime(), memory: most}, nil
+}
+
+// peakMemory is measureProcess for the memory alone.
+func peakMemory(ctx context.Context, program string, args ...string) (int64, error) {
+	usage, err := measureProcess(ctx, program, args...)
+	return usage.memory, err
 }
 
 // watchMemory samples a process until the returned function is called.
