@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"maps"
 	"net"
 	"net/url"
 	"os"
@@ -15,7 +16,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -24,24 +25,27 @@ import (
 	"github.com/tamp/tamp/pkg/client"
 )
 
-const (
-	// leaseTime is short, so that even brief faults cause failovers.
-	leaseTime = "4s"
-	diskSize  = "64m"
-)
+// leaseTime is short, so that even brief faults cause failovers.
+const leaseTime = "4s"
 
 // cluster holds the processes of a run, and the client that drives them.
 type cluster struct {
 	*totals
 	dir, tamp string
-	network   *network
+	// mountRefusal says why the run has no mount namespace of its own. It then mounts nothing.
+	mountRefusal error
+	network      *network
 	// addresses are those of the NATS nodes.
 	addresses       []string
 	nodes, services []*process
-	owners          []*owner
+	owners          []*ledger
+	restarters      []*restarter
 	closed          []closedStore
-	// smallDisk holds the stores of one owner and one executor, if it could be mounted.
-	smallDisk string
+
+	disks disks
+	// fillable names the processes whose disks can be filled.
+	fillable    []string
+	canCutPower bool
 
 	nc     *nats.Conn
 	client *client.Client
@@ -54,33 +58,31 @@ type closedStore struct {
 	content demo.Content
 }
 
-// start starts three NATS nodes and two of each service, and connects the client.
+// start starts three NATS nodes, two of each service and the restarters, and connects the client.
 func (c *cluster) start(ctx context.Context) error {
 	self, err := os.Executable()
 	if err != nil {
 		return err
 	}
 	c.network = newNetwork()
-	disks := []string{filepath.Join(c.dir, "small"), filepath.Join(c.dir, "large")}
-	if err := errors.Join(os.Mkdir(disks[0], 0o700), os.Mkdir(disks[1], 0o700), c.startNATS(self)); err != nil {
+	if err := c.createDisks(); err != nil {
 		return err
 	}
-	if err := syscall.Mount("tmpfs", disks[0], "tmpfs", 0, "size="+diskSize); err != nil {
-		log.Printf("no disk will be filled, since none can be mounted: %v", err)
-	} else {
-		c.smallDisk = disks[0]
+	if err := errors.Join(c.startNATS(self), c.startRestarters(self)); err != nil {
+		return err
 	}
-	for i, disk := range disks {
-		stores := filepath.Join(disk, "closed")
-		o := &owner{totals: c.totals, dir: filepath.Join(disk, "open")}
-		c.owners = append(c.owners, o)
+	for i := range 2 {
 		name := func(role string) string { return fmt.Sprint(role, "-", i) }
+		executorDir := c.disks[name("executor")].dir
+		stores := filepath.Join(executorDir, "closed")
+		o := newLedger(c.totals, filepath.Join(c.disks[name("owner")].dir, "open"))
+		c.owners = append(c.owners, o)
 		if err := errors.Join(
 			c.createClosedStores(ctx, stores),
 			c.serve(name("planner"), nil, c.tamp, "serve", "planner", "--lease", leaseTime, "--compression", []string{"zstd", "snappy"}[i], "--server"),
 			c.serve(name("tracker"), nil, c.tamp, "serve", "tracker", "--server"),
 			c.serve(name("executor"), nil, c.tamp, "serve", "executor", "--id", name("executor"), "--lease", leaseTime, "--drain-timeout", "1s",
-				"--data", filepath.Join(disk, "data"), "--store", "closed.stores="+stores+"/*", "--server"),
+				"--data", filepath.Join(executorDir, "data"), "--store", "closed.stores="+stores+"/*", "--server"),
 			c.serve(name("owner"), o.handleLine, self, "owner", name("owner"), o.dir),
 		); err != nil {
 			return err
@@ -93,24 +95,77 @@ func (c *cluster) start(ctx context.Context) error {
 	return err
 }
 
-// createClosedStores makes a Pebble store and a bbolt file with garbage in dir, and
-// records their content.
-func (c *cluster) createClosedStores(ctx context.Context, dir string) error {
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
-	for _, kind := range []demo.Kind{demo.Pebble, demo.Bolt} {
-		s := closedStore{kind: kind, path: filepath.Join(dir, string(kind))}
-		err := demo.Bloat(ctx, kind, s.path, 2000)
-		if err == nil {
-			s.content, err = demo.Read(kind, s.path)
-		}
-		c.closed = append(c.closed, s)
-		if err != nil {
+// createDisks makes a disk for each process that has files.
+func (c *cluster) createDisks() (err error) {
+	small := []string{"executor-0", "owner-0"}
+	large := []string{"executor-1", "owner-1", nodeName(0), nodeName(1), nodeName(2)}
+	c.disks = disks{}
+	for _, name := range slices.Concat(small, large, slices.Collect(maps.Keys(methods))) {
+		c.disks[name] = &disk{dir: filepath.Join(c.dir, name), small: slices.Contains(small, name)}
+		if err := os.Mkdir(c.disks[name].dir, 0o700); err != nil {
 			return err
 		}
 	}
+	if c.mountRefusal != nil {
+		log.Printf("no power will be cut and no disk filled, since nothing can be mounted: %v", c.mountRefusal)
+		return nil
+	}
+	c.canCutPower, err = c.disks.mount()
+	c.fillable = slices.DeleteFunc(small, func(name string) bool { return !c.disks[name].mounted })
+	return err
+}
+
+// startRestarters starts a restarter for each method. The program at self runs them.
+func (c *cluster) startRestarters(self string) error {
+	for _, name := range slices.Sorted(maps.Keys(methods)) {
+		r := &restarter{ledger: newLedger(c.totals, c.disks[name].dir)}
+		r.process = &process{name: name, argv: []string{self, "restarter", name, r.path()}, onLine: r.handleLine}
+		r.process.onErrorExit = func() {
+			c.reportLoss("%s has failed, want it to open, write and compact its store; see %[1]s.log", name)
+		}
+		if err := c.spawn(r.process); err != nil {
+			return err
+		}
+		c.restarters = append(c.restarters, r)
+	}
 	return nil
+}
+
+// settle waits until every store exists, and makes the disks durable. The run itself syncs nothing
+// that it creates, and bbolt does not survive a power cut while it creates a file.
+func (c *cluster) settle(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
+	defer cancel()
+	var err error
+	for _, o := range c.owners {
+		err = errors.Join(err, o.await(ctx, func() bool { return len(o.acknowledged) == 2 }))
+	}
+	for _, r := range c.restarters {
+		err = errors.Join(err, r.await(ctx, func() bool { return len(r.acknowledged) == 1 }))
+	}
+	return errors.Join(err, c.disks.sync())
+}
+
+// createClosedStores makes a Pebble store and a bbolt file with garbage in dir, and records their
+// content. It makes them elsewhere and copies them, because demo.Bloat has Pebble reserve more
+// space for its logs than a small disk has.
+func (c *cluster) createClosedStores(ctx context.Context, dir string) error {
+	draft, err := os.MkdirTemp(c.dir, "draft-")
+	if err != nil {
+		return err
+	}
+	for _, kind := range []demo.Kind{demo.Pebble, demo.Bolt} {
+		path := filepath.Join(draft, string(kind))
+		if err := demo.Bloat(ctx, kind, path, 2000); err != nil {
+			return err
+		}
+		content, err := demo.Read(kind, path)
+		if err != nil {
+			return err
+		}
+		c.closed = append(c.closed, closedStore{kind: kind, path: filepath.Join(dir, string(kind)), content: content})
+	}
+	return errors.Join(os.CopyFS(dir, os.DirFS(draft)), os.RemoveAll(draft))
 }
 
 // freeAddresses returns n different loopback addresses on which nothing listens.
@@ -144,8 +199,9 @@ func (c *cluster) startNATS(self string) error {
 	}
 	for i := range routes {
 		others := slices.Delete(slices.Clone(routes), i, i+1)
-		p, err := c.spawn(nodeName(i), nil, append([]string{self, "nats", nodeName(i), filepath.Join(c.dir, nodeName(i)), free[i], free[3+i], routes[i]}, others...))
-		if err != nil {
+		name := nodeName(i)
+		p := &process{name: name, argv: append([]string{self, "nats", name, c.disks[name].dir, free[i], free[3+i], routes[i]}, others...)}
+		if err := c.spawn(p); err != nil {
 			return err
 		}
 		c.nodes = append(c.nodes, p)
@@ -164,7 +220,8 @@ func (c *cluster) serve(name string, onLine func(string), argv ...string) error 
 		}
 		urls = append(urls, "nats://"+link)
 	}
-	p, err := c.spawn(name, onLine, append(argv, strings.Join(urls, ",")))
+	p := &process{name: name, argv: append(argv, strings.Join(urls, ",")), onLine: onLine}
+	err := c.spawn(p)
 	if err == nil {
 		c.services = append(c.services, p)
 	}
@@ -172,14 +229,14 @@ func (c *cluster) serve(name string, onLine func(string), argv ...string) error 
 }
 
 // spawn starts a supervised process whose standard error goes to a log file.
-func (c *cluster) spawn(name string, onLine func(string), argv []string) (*process, error) {
-	file, err := os.Create(filepath.Join(c.dir, name+".log"))
+func (c *cluster) spawn(p *process) (err error) {
+	p.log, err = os.Create(filepath.Join(c.dir, p.name+".log"))
 	if err != nil {
-		return nil, err
+		return err
 	}
-	p := &process{name: name, argv: argv, log: file, onLine: onLine, done: make(chan struct{})}
+	p.done = make(chan struct{})
 	go p.supervise()
-	return p, nil
+	return nil
 }
 
 func stopAll(processes []*process) {
@@ -195,14 +252,11 @@ func (c *cluster) close() error {
 		c.nc.Close()
 	}
 	stopAll(c.services)
-	stopAll(c.nodes)
+	stopAll(c.processes())
 	if c.network != nil {
 		c.network.close()
 	}
-	if c.smallDisk != "" {
-		return syscall.Unmount(c.smallDisk, syscall.MNT_DETACH)
-	}
-	return nil
+	return c.disks.unmount()
 }
 
 // runNATS runs one NATS node until ctx ends. Its arguments are a name, a directory, the

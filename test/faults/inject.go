@@ -4,10 +4,9 @@ package main
 
 import (
 	"context"
+	"fmt"
 	"log"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 	"syscall"
@@ -25,89 +24,110 @@ const (
 	natsRecoveryTime = 12 * time.Second
 )
 
+// natsTarget is the target of every fault that affects a NATS node. The nodes count as one
+// target, so that the others keep a quorum while one is faulty.
+const natsTarget = "nats"
+
+// fault is one way to harm the cluster.
+type fault struct {
+	target, description string
+	inject              func() (repair func(), err error)
+}
+
 // injectFaults injects random faults, at most one at a time on each target. It returns
-// when ctx has ended and every fault is repaired.
-func (c *cluster) injectFaults(ctx context.Context, random *rand.Rand) {
+// when ctx has ended or something is lost, and every fault is repaired.
+func (c *cluster) injectFaults(ctx context.Context, random *rand.Rand) error {
 	var repairs sync.WaitGroup
 	defer repairs.Wait()
 	var faulty sync.Map
-	for wait.Sleep(ctx, faultInterval/4+time.Duration(random.Int64N(int64(faultInterval)))) == nil {
-		target, what, inject := c.chooseFault(random)
+	for wait.Sleep(ctx, faultInterval/4+time.Duration(random.Int64N(int64(faultInterval)))) == nil && c.lost.Load() == 0 {
+		f := c.chooseFault(random)
 		duration := time.Duration(random.Int64N(int64(time.Second)))
 		recovery := time.Duration(0)
 		if random.IntN(4) == 0 {
 			duration = time.Duration(random.Int64N(int64(maxFaultDuration)))
 		}
-		if target == "nats" {
+		if f.target == natsTarget {
 			recovery = natsRecoveryTime
 		}
-		if _, already := faulty.LoadOrStore(target, true); already {
+		if _, already := faulty.LoadOrStore(f.target, true); already {
 			continue
 		}
 		c.faults.Add(1)
-		log.Printf("%s for %v", what, duration.Round(10*time.Millisecond))
-		repair := inject()
+		log.Printf("%s for %v", f.description, duration.Round(10*time.Millisecond))
+		repair, err := f.inject()
+		if err != nil {
+			return err
+		}
 		repairs.Go(func() {
-			defer faulty.Delete(target)
+			defer faulty.Delete(f.target)
 			_ = wait.Sleep(ctx, duration)
 			repair()
 			_ = wait.Sleep(ctx, recovery)
 		})
 	}
+	return nil
 }
 
-// chooseFault picks a random fault. It returns the target, a description for the log, and
-// the function that injects the fault. All NATS nodes count as one target, so that the
-// others keep a quorum while one is faulty.
-func (c *cluster) chooseFault(random *rand.Rand) (target, what string, inject func() (repair func())) {
-	p := c.services[random.IntN(len(c.services))]
-	kind := random.IntN(4)
-	scope := random.IntN(40)
-	target = p.name
-	switch {
+// chooseFault picks a random fault.
+func (c *cluster) chooseFault(random *rand.Rand) fault {
+	switch scope := random.IntN(50); {
 	case scope == 0:
-		return "nats", "kill everything", c.killAll
-	case scope < 3 && c.smallDisk != "":
-		return "disk", "fill a disk", c.fillDisk
-	case scope < 10:
-		target = "nats"
-		p = c.nodes[scope%len(c.nodes)]
+		return fault{natsTarget, "kill everything", infallible(func() func() { return keepAllDown(syscall.SIGKILL, c.processes()) })}
+	case scope < 3 && c.canCutPower:
+		return c.powerFault(random, natsTarget, "everything", c.processes()...)
+	case scope < 6 && len(c.fillable) > 0:
+		name := c.fillable[random.IntN(len(c.fillable))]
+		return fault{"disk", "fill the disk of " + name, infallible(c.disks[name].fill)}
+	case scope < 13:
+		return c.processFault(random, natsTarget, c.nodes[random.IntN(len(c.nodes))])
+	case scope < 25:
+		// A restarter has no connection and holds no lease, so only a sudden end can harm it.
+		p := c.restarters[random.IntN(len(c.restarters))].process
+		if c.canCutPower && random.IntN(5) > 0 {
+			return c.powerFault(random, p.name, p.name, p)
+		}
+		return signalFault(p.name, "kill", p, syscall.SIGKILL)
 	}
-	switch kind {
+	p := c.services[random.IntN(len(c.services))]
+	return c.processFault(random, p.name, p)
+}
+
+// processFault picks a random fault of a NATS node or a service.
+func (c *cluster) processFault(random *rand.Rand, target string, p *process) fault {
+	if c.canCutPower && c.disks[p.name] != nil && random.IntN(3) == 0 {
+		return c.powerFault(random, target, p.name, p)
+	}
+	switch random.IntN(4) {
 	case 0:
-		return target, "kill " + p.name, func() func() { return p.keepDown(syscall.SIGKILL) }
+		return signalFault(target, "kill", p, syscall.SIGKILL)
 	case 1:
-		return target, "stop " + p.name, func() func() { return p.keepDown(syscall.SIGTERM) }
+		return signalFault(target, "stop", p, syscall.SIGTERM)
 	case 2:
-		return target, "cut off " + p.name, func() func() { return c.network.partition(p.name) }
+		return fault{target, "cut off " + p.name, infallible(func() func() { return c.network.partition(p.name) })}
 	}
-	return target, "freeze " + p.name, func() func() {
-		p.signal(syscall.SIGSTOP)
-		return func() { p.signal(syscall.SIGCONT) }
-	}
+	return fault{target, "freeze " + p.name, infallible(p.freeze)}
 }
 
-// killAll kills every process, and returns the function that lets them start again.
-func (c *cluster) killAll() func() {
-	var releases []func()
-	for _, p := range slices.Concat(c.nodes, c.services) {
-		releases = append(releases, p.keepDown(syscall.SIGKILL))
-	}
-	return func() {
-		for _, release := range releases {
-			release()
-		}
-	}
+func signalFault(target, verb string, p *process, sig syscall.Signal) fault {
+	return fault{target, verb + " " + p.name, infallible(func() func() { return p.keepDown(sig) })}
 }
 
-// fillDisk fills the small disk, and returns the function that frees the space.
-func (c *cluster) fillDisk() func() {
-	path := filepath.Join(c.smallDisk, "ballast")
-	if file, err := os.Create(path); err == nil {
-		for block := make([]byte, 1<<20); err == nil; {
-			_, err = file.Write(block)
-		}
-		_ = file.Close()
+func (c *cluster) powerFault(random *rand.Rand, target, name string, processes ...*process) fault {
+	cut := choosePowerCut(random)
+	return fault{target, fmt.Sprintf("cut the power of %s %+v", name, cut), func() (func(), error) { return c.cutPower(cut, processes...) }}
+}
+
+// infallible adapts an injection that cannot fail to the type of fault.inject.
+func infallible(inject func() (repair func())) func() (func(), error) {
+	return func() (func(), error) { return inject(), nil }
+}
+
+// processes returns every process of the run.
+func (c *cluster) processes() []*process {
+	all := slices.Concat(c.nodes, c.services)
+	for _, r := range c.restarters {
+		all = append(all, r.process)
 	}
-	return func() { _ = os.Remove(path) }
+	return all
 }

@@ -3,6 +3,7 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,9 @@ import (
 
 	"github.com/cockroachdb/pebble/v2"
 	"go.etcd.io/bbolt"
+
+	"github.com/tamp/tamp/pkg/lsm/mergetree"
+	"github.com/tamp/tamp/pkg/row"
 )
 
 // journal is a store whose whole content follows from the number of steps written to it.
@@ -19,14 +23,19 @@ type journal interface {
 	read() (map[string]string, error)
 }
 
+// churnPeriod is the number of steps after which a step changes the same keys again.
+const churnPeriod = 100
+
+func stepKey(step int64) string { return fmt.Sprintf("step/%09d", step) }
+
 // changesOf returns the changes of one step. A step adds one key that is never deleted,
 // and sets or deletes 20 of 2,000 other keys, which makes garbage.
 func changesOf(step int64) map[string]string {
-	changes := map[string]string{fmt.Sprintf("step/%09d", step): "x"}
+	changes := map[string]string{stepKey(step): "x"}
 	for i := range int64(20) {
-		key := fmt.Sprint("churn/", (step*20+i)%2000)
+		key := fmt.Sprint("churn/", (step*20+i)%(20*churnPeriod))
 		changes[key] = ""
-		if step/100%2 == 0 || i == 0 {
+		if step/churnPeriod%2 == 0 || i == 0 {
 			changes[key] = fmt.Sprintf("%0200x", uint64(step+i)*0x9e3779b97f4a7c15)
 		}
 	}
@@ -45,8 +54,12 @@ func verifyJournal(j journal) (last, wrong int64, err error) {
 		last = max(last, step)
 	}
 	want := map[string]string{}
-	for step := range last {
-		maps.Copy(want, changesOf(step+1))
+	for step := int64(1); step <= last; step++ {
+		want[stepKey(step)] = "x"
+		// Later steps have overwritten all other changes of the earlier ones.
+		if step > last-churnPeriod {
+			maps.Copy(want, changesOf(step))
+		}
 	}
 	for key, value := range want {
 		if got[key] != value {
@@ -117,4 +130,34 @@ func (j boltJournal) read() (map[string]string, error) {
 			return nil
 		})
 	})
+}
+
+type treeJournal struct{ *mergetree.Tree }
+
+func (j treeJournal) apply(changes map[string]string) error {
+	var rows []row.Row
+	for key, value := range changes {
+		r := row.Row{Key: []byte(key), Value: []byte(value)}
+		if value == "" {
+			r.Kind = row.Delete
+		}
+		rows = append(rows, r)
+	}
+	ctx := context.Background()
+	if err := j.Writer().Write(ctx, rows...); err != nil {
+		return err
+	}
+	_, err := j.Writer().Commit(ctx, 1)
+	return err
+}
+
+func (j treeJournal) read() (map[string]string, error) {
+	all := map[string]string{}
+	for r, err := range j.Scan(context.Background(), nil, nil) {
+		if err != nil {
+			return nil, err
+		}
+		all[string(r.Key)] = string(r.Value)
+	}
+	return all, nil
 }

@@ -3,17 +3,18 @@
 // Faults checks that a cluster loses no acknowledged write while its parts fail.
 //
 // It runs NATS and the services as real processes on loopback, under continuous writes and
-// operations. About once a second it kills, stops, freezes or cuts off a process, kills them
-// all, or fills a disk. Afterwards it reads every store with the upstream libraries, checks
-// that the reads of the hosted tables were linearizable, and replays their changelogs.
+// operations. About once a second it kills, stops, freezes or cuts off a process, cuts its power,
+// does that to all at once, or fills a disk. Afterwards it reads every store with the upstream
+// libraries, checks the reads and the sums of the hosted tables, and replays their changelogs.
 //
 // Run it from the root of the repository:
 //
 //	make faults SEED=1 DURATION=60s
 //
-// It needs Linux, and fills a disk only if it may mount one. The seed fixes the order of the
-// faults, though not their timing. The last line is "faults=N operations=N checked=N lost=N".
-// Any loss fails the run, and a failed run keeps the logs of its processes.
+// It needs Linux, and cuts power and fills disks only if it may mount them. The seed fixes the
+// order of the faults, though not their timing. The last two lines are "power_cuts=N" and
+// "faults=N operations=N checked=N lost=N". Any loss fails the run, and a failed run keeps the
+// logs of its processes and the images of their disks.
 package main
 
 import (
@@ -32,10 +33,12 @@ import (
 )
 
 // roles holds the child processes that this program can run as, by their first argument.
-var roles = map[string]func(context.Context, []string) error{"nats": runNATS, "owner": runOwner}
+var roles = map[string]func(context.Context, []string) error{"nats": runNATS, "owner": runOwner, "restarter": runRestarter}
 
 // totals counts what the run has done and found.
-type totals struct{ faults, operations, checked, lost atomic.Int64 }
+type totals struct{ faults, powerCuts, operations, checked, lost atomic.Int64 }
+
+var errLoss = errors.New("a promise was broken")
 
 // reportLoss counts a broken promise. Only the first 20 are logged.
 func (t *totals) reportLoss(format string, args ...any) {
@@ -48,14 +51,19 @@ func main() {
 	tamp := flag.String("tamp", "bin/tamp", "the tamp binary")
 	seed := flag.Uint64("seed", 1, "what the faults are drawn from")
 	duration := flag.Duration("duration", time.Minute, "how long faults go on")
+	isolated := flag.Bool("isolated", false, "the process has a mount namespace of its own already")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	var err error
 	if role := roles[flag.Arg(0)]; role != nil {
 		err = role(ctx, flag.Args()[1:])
+	} else if *isolated {
+		err = run(ctx, &cluster{tamp: *tamp}, *seed, *duration)
+	} else if child, refusal := startInNamespace(ctx, append([]string{"-isolated"}, os.Args[1:]...)); refusal == nil {
+		err = child.Wait()
 	} else {
-		err = run(ctx, *tamp, *seed, *duration)
+		err = run(ctx, &cluster{tamp: *tamp, mountRefusal: refusal}, *seed, *duration)
 	}
 	stop()
 	if err != nil {
@@ -65,24 +73,26 @@ func main() {
 
 // run runs a cluster in a temporary directory, and prints the totals. It keeps the
 // directory after a failure, for the sake of the logs.
-func run(ctx context.Context, tamp string, seed uint64, duration time.Duration) (err error) {
+func run(ctx context.Context, c *cluster, seed uint64, duration time.Duration) (err error) {
 	dir, err := os.MkdirTemp("", "tamp-faults-")
 	if err != nil {
 		log.Print(err)
 		return err
 	}
 	var t totals
-	c := &cluster{dir: dir, tamp: tamp, totals: &t}
+	c.dir = dir
+	c.totals = &t
 	err = c.runWithFaults(ctx, rand.New(rand.NewPCG(seed, 0)), duration)
 	err = errors.Join(err, c.close())
 	if err == nil && t.lost.Load() > 0 {
-		err = errors.New("a promise was broken")
+		err = errLoss
 	}
 	if err != nil {
 		log.Printf("%v; the logs are in %s", err, dir)
 	} else {
 		err = os.RemoveAll(dir)
 	}
+	fmt.Printf("power_cuts=%d\n", t.powerCuts.Load())
 	fmt.Printf("faults=%d operations=%d checked=%d lost=%d\n", t.faults.Load(), t.operations.Load(), t.checked.Load(), t.lost.Load())
 	return err
 }
@@ -97,6 +107,9 @@ func (c *cluster) runWithFaults(ctx context.Context, random *rand.Rand, duration
 	if err != nil {
 		return fmt.Errorf("create the tables: %w", err)
 	}
+	if err := c.settle(ctx); err != nil {
+		return fmt.Errorf("wait for the first writes: %w", err)
+	}
 	faultCtx, stopFaults := context.WithTimeout(ctx, duration)
 	defer stopFaults()
 	var load sync.WaitGroup
@@ -105,8 +118,16 @@ func (c *cluster) runWithFaults(ctx context.Context, random *rand.Rand, duration
 	for _, t := range tables {
 		t.load(faultCtx, &load)
 	}
-	c.injectFaults(faultCtx, random)
+	err = c.injectFaults(faultCtx, random)
+	stopFaults()
 	load.Wait()
+	if err != nil {
+		return err
+	}
+	// The last checks would wait minutes for a process whose store is damaged.
+	if c.lost.Load() > 0 {
+		return errLoss
+	}
 
 	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
 	defer cancel()
@@ -115,7 +136,7 @@ func (c *cluster) runWithFaults(ctx context.Context, random *rand.Rand, duration
 	}
 	for _, t := range tables {
 		if err := t.check(ctx); err != nil {
-			return fmt.Errorf("check %s: %w", t.Definition().TableName, err)
+			return fmt.Errorf("check %s: %w", t.name(), err)
 		}
 	}
 	return c.verifyStores(ctx, tables)

@@ -27,7 +27,7 @@ import (
 
 // runOwner runs a service with an open Pebble store, an open bbolt file and an embedded
 // executor. Its arguments are a name, a directory and the URLs of NATS. It prints what it
-// has written, and owner.handleLine reads that in the parent process.
+// has written, and ledger.handleLine reads that in the parent process.
 func runOwner(ctx context.Context, args []string) (err error) {
 	defer func() { log.Print("ending: ", err) }()
 	name, dir := args[0], args[1]
@@ -100,56 +100,17 @@ func serveOpenStores(signalCtx context.Context, name, dir, urls string) (err err
 	return context.Cause(ctx)
 }
 
-// keepWriting verifies a journal, and then adds steps to it until ctx ends. It prints the
-// result of the verification, and each step that was acknowledged.
+// keepWriting verifies a journal, and then adds steps to it until ctx ends. It goes on after a
+// failed step, because the disk may be full for a while.
 func keepWriting(ctx context.Context, engine store.Engine, j journal) error {
-	step, wrong, err := verifyJournal(j)
+	w, err := resumeJournal(string(engine), j)
 	if err != nil {
 		return err
 	}
-	fmt.Println(engine, "opened", step)
-	fmt.Println(engine, "wrong", wrong)
 	for wait.Sleep(ctx, 40*time.Millisecond) == nil {
-		if err := j.apply(changesOf(step + 1)); err != nil {
+		if err := w.writeSteps(1); err != nil {
 			log.Print(engine, ": ", err)
-			continue
 		}
-		step++
-		fmt.Println(engine, "acknowledged", step)
 	}
 	return nil
-}
-
-// owner is what the parent process knows of a service that runs runOwner.
-type owner struct {
-	*totals
-	dir string
-
-	mu           sync.Mutex
-	acknowledged map[store.Engine]int64
-	goroutines   int64
-}
-
-// handleLine records one line of the service's output, and reports a loss if the line
-// shows one.
-func (o *owner) handleLine(line string) {
-	var engine store.Engine
-	var what string
-	var n int64
-	_, _ = fmt.Sscan(line, &engine, &what, &n)
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.acknowledged == nil {
-		o.acknowledged = map[store.Engine]int64{}
-	}
-	switch {
-	case what == "acknowledged":
-		o.acknowledged[engine] = n
-	case what == "opened" && n < o.acknowledged[engine]:
-		o.reportLoss("%s in %s is at step %d, want at least the acknowledged step %d", engine, o.dir, n, o.acknowledged[engine])
-	case what == "wrong" && n > 0:
-		o.reportLoss("%s in %s has %d wrong keys, want none", engine, o.dir, n)
-	case what == "left":
-		o.goroutines += n
-	}
 }

@@ -20,11 +20,14 @@ type process struct {
 	log  *os.File
 	// onLine, if set, gets each line of its standard output.
 	onLine func(string)
+	// onErrorExit, if set, is called when it exits with an error status.
+	onErrorExit func()
 
 	mu  sync.Mutex
 	cmd *exec.Cmd
-	// keptDown prevents a restart for the length of a fault, and stopped prevents it for good.
-	keptDown, stopped bool
+	// holds counts the faults that prevent a restart, and stopped prevents it for good.
+	holds   int
+	stopped bool
 	// errorExits counts the times that the process exited with an error status.
 	errorExits int
 	done       chan struct{}
@@ -37,7 +40,7 @@ func (p *process) supervise() {
 		p.mu.Lock()
 		stopped := p.stopped
 		wait := func() error { return nil }
-		if !stopped && !p.keptDown {
+		if !stopped && p.holds == 0 {
 			wait = p.launch()
 		}
 		p.mu.Unlock()
@@ -48,6 +51,9 @@ func (p *process) supervise() {
 		p.mu.Lock()
 		if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 {
 			p.errorExits++
+			if p.onErrorExit != nil {
+				p.onErrorExit()
+			}
 		}
 		p.cmd = nil
 		p.mu.Unlock()
@@ -91,14 +97,33 @@ func (p *process) signal(sig syscall.Signal) {
 // keepDown ends the process with sig, and keeps it from restarting until release is
 // called.
 func (p *process) keepDown(sig syscall.Signal) (release func()) {
-	set := func(keptDown bool) {
+	hold := func(change int) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
-		p.keptDown = keptDown
+		p.holds += change
 	}
-	set(true)
+	hold(1)
 	p.signal(sig)
-	return func() { set(false) }
+	return func() { hold(-1) }
+}
+
+// keepAllDown is keepDown for several processes.
+func keepAllDown(sig syscall.Signal, processes []*process) (release func()) {
+	var releases []func()
+	for _, p := range processes {
+		releases = append(releases, p.keepDown(sig))
+	}
+	return func() {
+		for _, release := range releases {
+			release()
+		}
+	}
+}
+
+// freeze suspends the process until thaw is called.
+func (p *process) freeze() (thaw func()) {
+	p.signal(syscall.SIGSTOP)
+	return func() { p.signal(syscall.SIGCONT) }
 }
 
 // stop ends the process for good. It kills a process that takes over 20 seconds to exit.

@@ -21,9 +21,9 @@ import (
 
 // verifyStores drops the tables, stops the services, and reads every store with the
 // upstream libraries. It also logs the files, objects and goroutines that were leaked.
-func (c *cluster) verifyStores(ctx context.Context, tables []*table) error {
+func (c *cluster) verifyStores(ctx context.Context, tables []workload) error {
 	for _, t := range tables {
-		if err := c.client.DropTable(ctx, t.Definition().TableName); err != nil {
+		if err := c.client.DropTable(ctx, t.name()); err != nil {
 			return err
 		}
 	}
@@ -36,6 +36,9 @@ func (c *cluster) verifyStores(ctx context.Context, tables []*table) error {
 		return err
 	}
 	stopAll(c.services)
+	if err := c.verifyRestarters(ctx); err != nil {
+		return err
+	}
 	for _, s := range c.closed {
 		content, err := demo.Read(s.kind, s.path)
 		c.checked.Add(int64(content.Records))
@@ -45,7 +48,7 @@ func (c *cluster) verifyStores(ctx context.Context, tables []*table) error {
 	}
 	var goroutines int64
 	for _, o := range c.owners {
-		if err := o.check(); err != nil {
+		if err := checkOwner(o); err != nil {
 			return fmt.Errorf("read the stores in %s: %w", o.dir, err)
 		}
 		goroutines += o.goroutines
@@ -64,8 +67,24 @@ func (c *cluster) verifyStores(ctx context.Context, tables []*table) error {
 	return nil
 }
 
-// check verifies the journals of a service that has stopped.
-func (o *owner) check() (err error) {
+// verifyRestarters stops the restarters and verifies their stores. It first waits until each has
+// finished a compaction, because a method that never rewrites its store has not been tested.
+func (c *cluster) verifyRestarters(ctx context.Context) error {
+	for _, r := range c.restarters {
+		if err := r.await(ctx, func() bool { return r.compactions > 0 }); err != nil {
+			return fmt.Errorf("%s has never compacted its store: %w", r.process.name, err)
+		}
+		r.process.stop()
+		if err := r.check(); err != nil {
+			c.reportLoss("%s cannot be read: %v", r.path(), err)
+		}
+		log.Printf("%s: %d compactions", r.process.name, r.compactions)
+	}
+	return nil
+}
+
+// checkOwner verifies the journals of an owner that has stopped.
+func checkOwner(o *ledger) (err error) {
 	db, err := pebble.Open(filepath.Join(o.dir, string(store.Pebble)), &pebble.Options{ReadOnly: true, Logger: quietLogger{pebble.DefaultLogger}})
 	if err != nil {
 		return err
@@ -76,16 +95,7 @@ func (o *owner) check() (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, file.Close()) }()
-	for engine, j := range map[store.Engine]journal{store.Pebble: pebbleJournal{db}, store.Bolt: boltJournal{file}} {
-		last, wrong, err := verifyJournal(j)
-		if err != nil {
-			return err
-		}
-		o.checked.Add(last)
-		o.handleLine(fmt.Sprintln(engine, "opened", last))
-		o.handleLine(fmt.Sprintln(engine, "wrong", wrong))
-	}
-	return nil
+	return errors.Join(o.verify(string(store.Pebble), pebbleJournal{db}), o.verify(string(store.Bolt), boltJournal{file}))
 }
 
 type quietLogger struct{ pebble.Logger }
