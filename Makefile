@@ -14,6 +14,9 @@ ETCD_DIRS = $(abspath $(ETCD_DIR))$(if $(wildcard $(DEBIAN_ETCD_DIR)/etcd),:$(ab
 MODULE := github.com/tamp/tamp
 # Every public package is in one of these directories.
 API_ROOTS := pkg services streams
+# test-upgrade starts from this commit's binary.
+RELEASED_COMMIT := ad2239d783dc95c733b84b1750c1a84d372e306e
+RELEASED_BINARY := .tools/tamp-$(RELEASED_COMMIT)/tamp
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo devel)
 PLATFORMS ?= linux_amd64 linux_arm64 darwin_amd64 darwin_arm64
@@ -22,7 +25,7 @@ SHA256 = $(shell command -v sha256sum || echo shasum -a 256)
 
 COMPOSE ?= $(shell docker compose version >/dev/null 2>&1 && echo docker compose || echo docker-compose)
 
-.PHONY: build demo test test-packages test-system test-programs test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release clean
+.PHONY: build demo test test-packages test-system test-programs test-race fuzz lint check-api api-listing bench faults image up down test-compose dist check-windows test-release test-upgrade clean
 
 # Without cgo, Pebble v1 can read its zstd tables beside v2 (docs/guides/embedding.md).
 build:
@@ -96,7 +99,7 @@ $(APIDIFF):
 bench: build $(ETCD_DIR)/etcd
 	CGO_ENABLED=0 TAMP_TEST_ETCD='$(ETCD_DIRS)' $(GO) -C test run ./bench -tamp $(abspath bin/tamp) $(BENCH)
 
-# A cluster of real processes is killed, frozen, cut off and starved of disk.
+# A cluster of real processes is killed, frozen, cut off, starved of disk and deprived of power.
 SEED ?= 1
 DURATION ?= 60s
 faults: build
@@ -141,6 +144,16 @@ check-windows:
 # It installs what is committed, and needs git and the module proxy.
 test-release:
 	CGO_ENABLED=0 TAMP_TEST_RELEASE=1 $(GO) -C test test -count 1 -timeout 60m -v -run '^TestRelease' ./e2e
+
+test-upgrade: $(RELEASED_BINARY)
+	CGO_ENABLED=0 TAMP_TEST_RELEASED_BINARY='$(abspath $(RELEASED_BINARY))' $(GO) -C test test -count 1 -v -run '^TestUpgrade' ./e2e
+
+# It needs the git history. The source is unpacked outside the tree, where no search for files finds it.
+$(RELEASED_BINARY):
+	set -e; source=$$(mktemp -d); trap 'rm -rf "$$source"' EXIT; \
+		git archive -o "$$source/source.tar" $(RELEASED_COMMIT); \
+		tar -C "$$source" -xf "$$source/source.tar"; \
+		CGO_ENABLED=0 $(GO) -C "$$source" build -o '$(abspath $@)' ./cmd/tamp
 
 clean:
 	rm -rf bin dist .tools

@@ -56,7 +56,13 @@ type env []string
 // start starts tamp with the variables of e, and kills it when the test ends.
 func (e env) start(t *testing.T, args ...string) *process {
 	t.Helper()
-	p := &process{t: t, cmd: exec.Command("tamp", args...), ended: make(chan struct{})}
+	return e.startBinary(t, "tamp", args...)
+}
+
+// startBinary is start for any build of tamp.
+func (e env) startBinary(t *testing.T, binary string, args ...string) *process {
+	t.Helper()
+	p := &process{t: t, cmd: exec.Command(binary, args...), ended: make(chan struct{})}
 	p.cmd.Env = slices.Concat(os.Environ(), isolatedEnv(t.TempDir()), e)
 	p.cmd.Stdout = &p.stdout
 	p.cmd.Stderr = &p.stderr
