@@ -100,10 +100,11 @@ bench: build $(ETCD_DIR)/etcd
 	CGO_ENABLED=0 TAMP_TEST_ETCD='$(ETCD_DIRS)' $(GO) -C test run ./bench -tamp $(abspath bin/tamp) $(BENCH)
 
 # A cluster of real processes is killed, frozen, cut off, starved of disk and deprived of power.
+# ONLY names a restarter to run alone.
 SEED ?= 1
 DURATION ?= 60s
 faults: build
-	CGO_ENABLED=0 $(GO) -C test run ./faults -tamp $(abspath bin/tamp) -seed $(SEED) -duration $(DURATION)
+	CGO_ENABLED=0 $(GO) -C test run ./faults -tamp $(abspath bin/tamp) -seed $(SEED) -duration $(DURATION) $(if $(ONLY),-only $(ONLY))
 
 # The NATS server is upstream's, at the version in go.mod.
 image:

@@ -32,6 +32,8 @@ const leaseTime = "4s"
 type cluster struct {
 	*totals
 	dir, tamp string
+	// only, if set, names the one restarter that runs, without NATS or any service.
+	only string
 	// mountRefusal says why the run has no mount namespace of its own. It then mounts nothing.
 	mountRefusal error
 	network      *network
@@ -65,10 +67,13 @@ func (c *cluster) start(ctx context.Context) error {
 		return err
 	}
 	c.network = newNetwork()
-	if err := c.createDisks(); err != nil {
+	names := slices.Sorted(maps.Keys(methods))
+	small := []string{"executor-0", "owner-0"}
+	large := []string{"executor-1", "owner-1", nodeName(0), nodeName(1), nodeName(2)}
+	if err := c.createDisks(small, slices.Concat(large, names)); err != nil {
 		return err
 	}
-	if err := errors.Join(c.startNATS(self), c.startRestarters(self)); err != nil {
+	if err := errors.Join(c.startNATS(self), c.startRestarters(names)); err != nil {
 		return err
 	}
 	for i := range 2 {
@@ -95,12 +100,10 @@ func (c *cluster) start(ctx context.Context) error {
 	return err
 }
 
-// createDisks makes a disk for each process that has files.
-func (c *cluster) createDisks() (err error) {
-	small := []string{"executor-0", "owner-0"}
-	large := []string{"executor-1", "owner-1", nodeName(0), nodeName(1), nodeName(2)}
+// createDisks makes a small or a large disk for each named process.
+func (c *cluster) createDisks(small, large []string) (err error) {
 	c.disks = disks{}
-	for _, name := range slices.Concat(small, large, slices.Collect(maps.Keys(methods))) {
+	for _, name := range slices.Concat(small, large) {
 		c.disks[name] = &disk{dir: filepath.Join(c.dir, name), small: slices.Contains(small, name)}
 		if err := os.Mkdir(c.disks[name].dir, 0o700); err != nil {
 			return err
@@ -108,16 +111,20 @@ func (c *cluster) createDisks() (err error) {
 	}
 	if c.mountRefusal != nil {
 		log.Printf("no power will be cut and no disk filled, since nothing can be mounted: %v", c.mountRefusal)
-		return nil
+	} else {
+		c.canCutPower, err = c.disks.mount()
 	}
-	c.canCutPower, err = c.disks.mount()
 	c.fillable = slices.DeleteFunc(small, func(name string) bool { return !c.disks[name].mounted })
 	return err
 }
 
-// startRestarters starts a restarter for each method. The program at self runs them.
-func (c *cluster) startRestarters(self string) error {
-	for _, name := range slices.Sorted(maps.Keys(methods)) {
+// startRestarters starts a restarter for each named method.
+func (c *cluster) startRestarters(names []string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	for _, name := range names {
 		r := &restarter{ledger: newLedger(c.totals, c.disks[name].dir)}
 		r.process = &process{name: name, argv: []string{self, "restarter", name, r.path()}, onLine: r.handleLine}
 		r.process.onErrorExit = func() {

@@ -16,12 +16,13 @@ import (
 )
 
 // A fault is injected about once a second. Services are often left to run for longer than
-// their lease, and NATS for longer than an election, because otherwise no work would
-// finish.
+// their lease, NATS for longer than an election, and a restarter for longer than one round,
+// because otherwise no work would finish.
 const (
-	faultInterval    = time.Second
-	maxFaultDuration = 7 * time.Second
-	natsRecoveryTime = 12 * time.Second
+	faultInterval         = time.Second
+	maxFaultDuration      = 7 * time.Second
+	natsRecoveryTime      = 12 * time.Second
+	restarterRecoveryTime = 2 * time.Second
 )
 
 // natsTarget is the target of every fault that affects a NATS node. The nodes count as one
@@ -49,6 +50,8 @@ func (c *cluster) injectFaults(ctx context.Context, random *rand.Rand) error {
 		}
 		if f.target == natsTarget {
 			recovery = natsRecoveryTime
+		} else if _, isRestarter := methods[f.target]; isRestarter {
+			recovery = restarterRecoveryTime
 		}
 		if _, already := faulty.LoadOrStore(f.target, true); already {
 			continue
@@ -71,6 +74,9 @@ func (c *cluster) injectFaults(ctx context.Context, random *rand.Rand) error {
 
 // chooseFault picks a random fault.
 func (c *cluster) chooseFault(random *rand.Rand) fault {
+	if c.only != "" {
+		return c.restarterFault(random, c.restarters[0].process)
+	}
 	switch scope := random.IntN(50); {
 	case scope == 0:
 		return fault{natsTarget, "kill everything", infallible(func() func() { return keepAllDown(syscall.SIGKILL, c.processes()) })}
@@ -82,15 +88,25 @@ func (c *cluster) chooseFault(random *rand.Rand) fault {
 	case scope < 13:
 		return c.processFault(random, natsTarget, c.nodes[random.IntN(len(c.nodes))])
 	case scope < 25:
-		// A restarter has no connection and holds no lease, so only a sudden end can harm it.
-		p := c.restarters[random.IntN(len(c.restarters))].process
-		if c.canCutPower && random.IntN(5) > 0 {
-			return c.powerFault(random, p.name, p.name, p)
-		}
-		return signalFault(p.name, "kill", p, syscall.SIGKILL)
+		return c.restarterFault(random, c.restarters[random.IntN(len(c.restarters))].process)
 	}
 	p := c.services[random.IntN(len(c.services))]
 	return c.processFault(random, p.name, p)
+}
+
+// restarterFault picks a random fault of a restarter. That has no connection and holds no lease,
+// so only a sudden end can harm it.
+func (c *cluster) restarterFault(random *rand.Rand, p *process) fault {
+	kind := random.IntN(5)
+	switch {
+	case kind == 0 || !c.canCutPower:
+		return signalFault(p.name, "kill", p, syscall.SIGKILL)
+	case kind == 1:
+		return c.powerFault(random, p.name, p.name, p)
+	}
+	cut := choosePowerCut(random)
+	description := fmt.Sprintf("cut the power of %s before a sync %+v", p.name, cut)
+	return fault{p.name, description, func() (func(), error) { return c.cutPowerBeforeSync(cut, p) }}
 }
 
 // processFault picks a random fault of a NATS node or a service.

@@ -23,9 +23,11 @@ import (
 	"flag"
 	"fmt"
 	"log"
+	"maps"
 	"math/rand/v2"
 	"os"
 	"os/signal"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -48,9 +50,17 @@ func (t *totals) reportLoss(format string, args ...any) {
 }
 
 func main() {
-	tamp := flag.String("tamp", "bin/tamp", "the tamp binary")
 	seed := flag.Uint64("seed", 1, "what the faults are drawn from")
 	duration := flag.Duration("duration", time.Minute, "how long faults go on")
+	c := &cluster{}
+	flag.StringVar(&c.tamp, "tamp", "bin/tamp", "the tamp binary")
+	flag.Func("only", "a restarter to run alone, so that it gets every fault", func(name string) error {
+		if _, found := methods[name]; !found {
+			return fmt.Errorf("use one of %v", slices.Sorted(maps.Keys(methods)))
+		}
+		c.only = name
+		return nil
+	})
 	isolated := flag.Bool("isolated", false, "the process has a mount namespace of its own already")
 	flag.Parse()
 	log.SetFlags(log.Ltime)
@@ -59,11 +69,12 @@ func main() {
 	if role := roles[flag.Arg(0)]; role != nil {
 		err = role(ctx, flag.Args()[1:])
 	} else if *isolated {
-		err = run(ctx, &cluster{tamp: *tamp}, *seed, *duration)
+		err = run(ctx, c, *seed, *duration)
 	} else if child, refusal := startInNamespace(ctx, append([]string{"-isolated"}, os.Args[1:]...)); refusal == nil {
 		err = child.Wait()
 	} else {
-		err = run(ctx, &cluster{tamp: *tamp, mountRefusal: refusal}, *seed, *duration)
+		c.mountRefusal = refusal
+		err = run(ctx, c, *seed, *duration)
 	}
 	stop()
 	if err != nil {
@@ -82,7 +93,12 @@ func run(ctx context.Context, c *cluster, seed uint64, duration time.Duration) (
 	var t totals
 	c.dir = dir
 	c.totals = &t
-	err = c.runWithFaults(ctx, rand.New(rand.NewPCG(seed, 0)), duration)
+	random := rand.New(rand.NewPCG(seed, 0))
+	if c.only == "" {
+		err = c.runWithFaults(ctx, random, duration)
+	} else {
+		err = c.runOneRestarter(ctx, random, duration)
+	}
 	err = errors.Join(err, c.close())
 	if err == nil && t.lost.Load() > 0 {
 		err = errLoss
@@ -140,4 +156,29 @@ func (c *cluster) runWithFaults(ctx context.Context, random *rand.Rand, duration
 		}
 	}
 	return c.verifyStores(ctx, tables)
+}
+
+// runOneRestarter is runWithFaults for the restarter c.only alone.
+func (c *cluster) runOneRestarter(ctx context.Context, random *rand.Rand, duration time.Duration) error {
+	names := []string{c.only}
+	if err := c.createDisks(nil, names); err != nil {
+		return err
+	}
+	if err := c.startRestarters(names); err != nil {
+		return err
+	}
+	if err := c.settle(ctx); err != nil {
+		return fmt.Errorf("wait for the first writes: %w", err)
+	}
+	faultCtx, stopFaults := context.WithTimeout(ctx, duration)
+	defer stopFaults()
+	if err := c.injectFaults(faultCtx, random); err != nil {
+		return err
+	}
+	if c.lost.Load() > 0 {
+		return errLoss
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Minute)
+	defer cancel()
+	return c.verifyRestarters(ctx)
 }

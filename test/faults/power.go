@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 )
@@ -53,4 +54,13 @@ func (c *cluster) cutPower(cut powerCut, processes ...*process) (repair func(), 
 	}
 	c.powerCuts.Add(1)
 	return repair, nil
+}
+
+// cutPowerBeforeSync is cutPower at the moment when a restarter next calls a sync. If that takes
+// over two seconds, the cut comes then.
+func (c *cluster) cutPowerBeforeSync(cut powerCut, p *process) (repair func(), err error) {
+	release := p.keepDown(beforeSyncSignal)
+	defer release()
+	p.awaitExit(2 * time.Second)
+	return c.cutPower(cut, p)
 }

@@ -120,6 +120,18 @@ func keepAllDown(sig syscall.Signal, processes []*process) (release func()) {
 	}
 }
 
+// awaitExit waits until a process that is kept down has ended, but no longer than timeout.
+func (p *process) awaitExit(timeout time.Duration) {
+	for deadline := time.Now().Add(timeout); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		p.mu.Lock()
+		ended := p.cmd == nil
+		p.mu.Unlock()
+		if ended {
+			return
+		}
+	}
+}
+
 // freeze suspends the process until thaw is called.
 func (p *process) freeze() (thaw func()) {
 	p.signal(syscall.SIGSTOP)

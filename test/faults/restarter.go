@@ -16,26 +16,22 @@ import (
 
 // restartPause is how long a store stays closed after a job. The next write would sync what the
 // job has left unsynced, so a power cut needs this time to find a missing sync.
-const restartPause = 500 * time.Millisecond
+const restartPause = 300 * time.Millisecond
 
 // runRestarter runs a program that writes to one store, closes it for a compaction, and starts
 // over. Its arguments are the name of a method and the store's path. It prints what it has
 // written, as runOwner does. Its disk is never full, so any error means that the store is harmed.
 func runRestarter(ctx context.Context, args []string) error {
 	name, path := args[0], args[1]
-	for {
-		err := writeAndCompact(ctx, name, path)
-		if err == nil {
-			err = wait.Sleep(ctx, restartPause)
-		}
-		if ctx.Err() != nil {
-			return nil
-		}
-		if err != nil {
+	dieBeforeSyncOnSignal()
+	for ctx.Err() == nil {
+		if err := writeAndCompact(ctx, name, path); err != nil && ctx.Err() == nil {
 			log.Print(err)
 			return err
 		}
+		_ = wait.Sleep(ctx, restartPause)
 	}
+	return nil
 }
 
 // writeAndCompact opens and verifies a store, adds steps to it, and compacts it once.
