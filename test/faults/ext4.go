@@ -36,7 +36,7 @@ func formatImage(image string, size int64) error {
 	}
 	out, err := exec.Command("mkfs.ext4", "-q", "-b", fmt.Sprint(blockSize), "-m", "0", "-E", "lazy_itable_init,lazy_journal_init", image).CombinedOutput()
 	if err != nil {
-		return fmt.Errorf("mkfs.ext4: %w: %q", err, out)
+		return fmt.Errorf("run mkfs.ext4: %w, with the output %q", err, out)
 	}
 	return nil
 }
