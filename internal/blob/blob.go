@@ -29,7 +29,8 @@ type Store interface {
 	Put(ctx context.Context, name string, content io.Reader, size int64) error
 	// Get writes the content to w. It fails with store.CodeNotFound only if the name
 	// certainly does not exist, and with store.CodeDamaged if the store knows that the
-	// content is not what was put.
+	// content is not what was put. If w is nil, Get only checks that the name is there,
+	// and transfers no content.
 	Get(ctx context.Context, name string, w io.Writer) error
 	// Delete leaves no trace of a name, and succeeds if there is none.
 	Delete(ctx context.Context, name string) error

@@ -139,7 +139,7 @@ func checkFile(root *os.Root, name string) error {
 
 func (d directory) Get(_ context.Context, _ *Call, name string, w io.Writer) error {
 	return d.withRoot(func(root *os.Root) error {
-		if err := checkFile(root, name); err != nil {
+		if err := checkFile(root, name); err != nil || w == nil {
 			return err
 		}
 		file, err := root.Open(name)

@@ -57,6 +57,9 @@ func (s Guarded) Put(ctx context.Context, name string, content io.Reader, size i
 // Get implements Store.
 func (s Guarded) Get(ctx context.Context, name string, w io.Writer) error {
 	return s.runOn(ctx, "read", name, func(ctx context.Context, c *Call) error {
+		if w == nil {
+			return s.Backend.Get(ctx, c, name, nil)
+		}
 		return s.Backend.Get(ctx, c, name, writer{c, w})
 	})
 }

@@ -73,6 +73,9 @@ func (o objectStore) Get(ctx context.Context, c *Call, name string, w io.Writer)
 	if err != nil {
 		return err
 	}
+	if w == nil {
+		return s.checkChunks(ctx, info)
+	}
 	digest := sha256.New()
 	var size, after uint64
 	for range info.Chunks {
@@ -107,14 +110,36 @@ func (s objectStream) missingChunk(ctx context.Context, info jetstream.ObjectInf
 	if chunk, err := s.next(ctx, s.chunks+info.NUID, after); err != nil || chunk != nil {
 		return chunk, err
 	}
+	return nil, s.explainMissingChunk(ctx, info)
+}
+
+// checkChunks fails unless the stream has as many chunks as an object's description says. It
+// counts again after a barrier, because the first answer may be stale.
+func (s objectStream) checkChunks(ctx context.Context, info jetstream.ObjectInfo) error {
+	subject := s.chunks + info.NUID
+	if counts, err := s.count(ctx, subject); err != nil || counts[subject] >= uint64(info.Chunks) {
+		return err
+	}
+	if err := s.barrier(ctx); err != nil {
+		return err
+	}
+	if counts, err := s.count(ctx, subject); err != nil || counts[subject] >= uint64(info.Chunks) {
+		return err
+	}
+	return s.explainMissingChunk(ctx, info)
+}
+
+// explainMissingChunk returns the error for an object that certainly lacks a chunk. That is
+// damage, unless the object has been deleted or replaced.
+func (s objectStream) explainMissingChunk(ctx context.Context, info jetstream.ObjectInfo) error {
 	now, err := s.info(ctx, info.Name)
 	switch {
 	case err != nil:
-		return nil, err
+		return err
 	case now.NUID != info.NUID:
-		return nil, store.Errorf(store.CodeUnavailable, "it was stored again meanwhile; try again")
+		return store.Errorf(store.CodeUnavailable, "it was stored again meanwhile; try again")
 	}
-	return nil, store.Errorf(store.CodeDamaged, "a part of it is missing")
+	return store.Errorf(store.CodeDamaged, "a part of it is missing")
 }
 
 // Delete removes the name first, so that an interruption leaves only chunks, which Tidy

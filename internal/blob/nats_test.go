@@ -73,6 +73,7 @@ func TestDamageAFullStreamAndAMissingOneAreToldApart(t *testing.T) {
 	testutil.Must(t, err)
 	testutil.Must(t, f.stream.DeleteMsg(ctx, 2))
 	f.WantCode(f.Get(ctx, "a", io.Discard), store.CodeDamaged)
+	f.WantCode(f.Get(ctx, "a", nil), store.CodeDamaged)
 	_, err = f.js.Publish(ctx, chunk.Subject, chunk.Data) // the right size, in the wrong order
 	testutil.Must(t, err)
 	f.WantCode(f.Get(ctx, "a", io.Discard), store.CodeDamaged)

@@ -161,7 +161,8 @@ func newestFirst[T any](newest T, older []T) []T {
 	return append([]T{newest}, older[:min(len(older), keptSnapshots-1)]...)
 }
 
-// upload stores the files that the snapshot store lacks, and then the snapshot.
+// upload stores the snapshot's new files, and then the snapshot. It succeeds only after it has
+// found all of the snapshot's files in the snapshot store, the older ones included.
 func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress func(store.Progress)) (catalog.Snapshot, error) {
 	s := commit.Snapshot
 	pointer := catalog.Snapshot{
@@ -176,14 +177,11 @@ func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress 
 		if f.Level >= 0 {
 			pointer.Records += f.Rows
 		}
-		if !t.stored[f.Name] {
+		// A lost file of the last snapshot is left to ensureStored, which checks the local copy first.
+		if !t.stored[f.Name] && (len(t.kept) == 0 || !slices.Contains(t.kept[0], f.Name)) {
 			missing = append(missing, f)
 			progress.Total += f.Size
 		}
-	}
-	data, err := s.MarshalBinary()
-	if err != nil {
-		return pointer, err
 	}
 	return pointer, t.session.withUploadSlot(ctx, func() error {
 		for _, f := range missing {
@@ -195,30 +193,48 @@ func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress 
 			}
 			progress.Done += f.Size
 		}
-		return t.putWithRetry(ctx, pointer.Object, func() error {
-			return t.session.snapshots.Put(ctx, t.object(pointer.Object), bytes.NewReader(data), int64(len(data)))
-		})
+		if err := t.putWithRetry(ctx, pointer.Object, func() error { return t.uploadSnapshot(ctx, s, pointer.Object) }); err != nil {
+			return err
+		}
+		return t.ensureStored(ctx, commit, namesOf(s, pointer))
 	})
 }
 
-// putWithRetry runs put until it succeeds, for about as long as a NATS election takes, and
-// records the file as stored.
+// putWithRetry runs put as retryUpload does, and records the file as stored.
 func (t *term) putWithRetry(ctx context.Context, name string, put func() error) error {
+	err := t.retryUpload(ctx, put)
+	if err == nil {
+		t.stored[name] = true
+	}
+	return err
+}
+
+// retryUpload runs a step of an upload until it succeeds, for about as long as a NATS election
+// takes.
+func (t *term) retryUpload(ctx context.Context, step func() error) error {
 	const maxAttempts = 6
 	backoff := wait.Backoff{First: service.PollInterval / 4, Max: 4 * service.PollInterval}
 	for attempt := 1; ; attempt++ {
 		if !t.session.lease.Held() {
 			return errDeposed
 		}
-		err := put()
+		err := step()
 		if err == nil {
-			t.stored[name] = true
 			return nil
 		}
 		if errors.Is(err, store.CodeDamaged) || attempt == maxAttempts || backoff.Sleep(ctx) != nil {
 			return fmt.Errorf("upload to %s: %w", t.session.snapshots, errors.Join(err, ctx.Err()))
 		}
 	}
+}
+
+// uploadSnapshot uploads the object that lists a snapshot's files.
+func (t *term) uploadSnapshot(ctx context.Context, s mergetree.Snapshot, name string) error {
+	data, err := s.MarshalBinary()
+	if err != nil {
+		return err
+	}
+	return t.session.snapshots.Put(ctx, t.object(name), bytes.NewReader(data), int64(len(data)))
 }
 
 // uploadFile uploads a file and verifies its checksum. That keeps damage on the local disk

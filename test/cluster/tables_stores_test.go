@@ -4,14 +4,18 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/internal/tablehost"
+	"github.com/tamp/tamp/pkg/store"
 )
 
 func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
@@ -52,6 +56,55 @@ func TestFilesThatTheSnapshotStoreLosesAreUploadedAgain(t *testing.T) {
 	back(latest)
 	b.stop()
 	r.tableExecutor("c", snapshots.config())
+	tb.wantScan()
+}
+
+func TestACommitUploadsAgainWhatWasLostSinceTheLastSweep(t *testing.T) {
+	r := singleNodeRig(t)
+	snapshots := r.snapshotStore()
+	config := tablehost.Config{Snapshots: snapshots}
+	a := r.tableExecutor("a", config)
+	tb := r.table(1, "commit.interval=1h")
+	tb.write(generation(100, 1)...)
+	tb.commit()
+	r.check(os.Remove(snapshots.files("*.data.sst")[0]))
+	// Each new file is lost too, just after its first upload.
+	var uploaded sync.Map
+	snapshots.afterPut.Store(new(func(name string) {
+		if _, again := uploaded.LoadOrStore(name, true); !again {
+			if err := os.Remove(filepath.Join(snapshots.path, name)); err != nil {
+				t.Error(err)
+			}
+		}
+	}))
+	tb.write(upsert("later", 1))
+	tb.commit()
+	a.stop()
+	r.tableExecutor("b", config)
+	tb.wantScan()
+}
+
+func TestACommitFailsAndKeepsTheLogWhileAFileCannotBePutBack(t *testing.T) {
+	r := singleNodeRig(t)
+	snapshots := r.snapshotStore()
+	config := tablehost.Config{Snapshots: snapshots}
+	a := r.tableExecutor("a", config)
+	tb := r.table(1, "commit.interval=1h")
+	tb.write(generation(100, 1)...)
+	tb.commit()
+	data := snapshots.files("*.data.sst")[0]
+	backup := testutil.Value(os.ReadFile(data))(r)
+	r.check(os.Remove(data))
+	r.check(os.WriteFile(a.files()[0], append([]byte{^backup[0]}, backup[1:]...), 0o600))
+	tb.write(upsert("later", 1))
+	_, err := tb.Commit(r.Context(), "", "")
+	r.wantFailure(err, store.CodeDamaged, filepath.Base(data))
+	if id := tb.describe()[0].Snapshot; id != 1 || slices.Contains(snapshots.files("*"), data) {
+		t.Errorf("got snapshot %d with %v, want snapshot 1 and no upload of the bad copy", id, snapshots.files("*"))
+	}
+	a.stop()
+	r.check(os.WriteFile(data, backup, 0o600))
+	r.tableExecutor("b", config)
 	tb.wantScan()
 }
 

@@ -127,12 +127,14 @@ func testRoundTrip(f Fixture) {
 	f.PutRandom("a/b/one.sst", 1)
 	for _, absent := range []string{"other", "a", "a/b/one", "empty/below"} {
 		f.WantCode(f.Get(f.Context(), absent, io.Discard), store.CodeNotFound)
+		f.WantCode(f.Get(f.Context(), absent, nil), store.CodeNotFound)
 		testutil.Must(f.T, f.Delete(f.Context(), absent))
 	}
 	testutil.Must(f.T, f.Tidy(f.Context(), time.Now().Add(time.Hour)))
 	f.WantNames(names...)
 	for name, size := range sizes {
 		f.WantContent(name, size)
+		testutil.Must(f.T, f.Get(f.Context(), name, nil))
 		testutil.Must(f.T, f.Delete(f.Context(), name))
 		f.WantCode(f.Get(f.Context(), name, io.Discard), store.CodeNotFound)
 	}

@@ -42,6 +42,10 @@ func classify(err error) error {
 }
 
 func (b s3Bucket) Get(ctx context.Context, _ *blob.Call, name string, w io.Writer) error {
+	if w == nil {
+		_, err := b.client.StatObject(ctx, b.name, b.prefix+name, minio.StatObjectOptions{})
+		return b.absentOr(ctx, name, err)
+	}
 	body, _, _, err := b.client.GetObject(ctx, b.name, b.prefix+name, minio.GetObjectOptions{})
 	if err != nil {
 		return b.absentOr(ctx, name, err)
