@@ -28,6 +28,7 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		MaxRequest: messages.MaxMessageSize,
 		Live:       l.lease.Held,
 	}
+	operations := &operationPager{leader: l}
 	results := &resultPager{leader: l}
 	for subject, handler := range map[string]micro.HandlerFunc{
 		messages.SubjectCompact: endpoint.Endpoint(ctx, s, l.acceptWritten),
@@ -35,7 +36,7 @@ func (l *leader) serveAPI(ctx context.Context) (micro.Service, error) {
 		messages.SubjectCancel:  endpoint.Endpoint(ctx, s, l.control(messages.EventCancel)),
 		messages.SubjectPause:   endpoint.Endpoint(ctx, s, l.control(messages.EventPause)),
 		messages.SubjectResume:  endpoint.Endpoint(ctx, s, l.control(messages.EventResume)),
-		messages.SubjectList:    endpoint.Endpoint(ctx, s, l.list),
+		messages.SubjectList:    endpoint.Endpoint(ctx, s, operations.page),
 		messages.SubjectBuckets: endpoint.Endpoint(ctx, s, results.page),
 		messages.SubjectGrid:    endpoint.Endpoint(ctx, s, results.grid),
 		messages.SubjectStatus:  endpoint.Endpoint(ctx, s, l.status),

@@ -3,7 +3,6 @@ package planner
 import (
 	"cmp"
 	"context"
-	"errors"
 	"slices"
 	"strings"
 
@@ -14,12 +13,7 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const (
-	defaultListLimit = 100
-	// maxListReads bounds the work of one page, which may then come back empty.
-	maxListReads = 1000
-	maxServices  = 100
-)
+const maxServices = 100
 
 // get returns the record of an operation or a dry run.
 func (l *leader) get(ctx context.Context, req messages.OperationRequest) (messages.Operation, error) {
@@ -50,48 +44,6 @@ func parseID(id messages.OperationID) (messages.OperationID, error) {
 		return "", store.Errorf(store.CodeInvalid, `the request names no operation; give its "id"`)
 	}
 	return messages.ParseOperationID(string(id))
-}
-
-// list returns one page of the operations, newest first. It skips unreadable records.
-func (l *leader) list(ctx context.Context, req messages.ListRequest) (reply messages.ListReply, err error) {
-	scope := cmp.Or(req.Scope, messages.Scope{Cluster: true})
-	if err := cmp.Or(scope.Validate(), notNegative("limit", req.Limit)); err != nil {
-		return reply, err
-	}
-	ids, err := l.clusterState.OperationIDs(ctx)
-	if err != nil {
-		return reply, err
-	}
-	if req.Before != "" {
-		before, err := parseID(req.Before)
-		if err != nil {
-			return reply, err
-		}
-		end, _ := slices.BinarySearch(ids, before)
-		ids = ids[:end]
-	}
-	slices.Reverse(ids)
-	found := endpoint.NewPage[messages.Operation](l.clusterState.Conn(), 0)
-	for i, id := range ids {
-		if i == maxListReads || len(found.Items) == cmp.Or(req.Limit, defaultListLimit) {
-			reply.Next = ids[i-1]
-			break
-		}
-		op, _, err := l.clusterState.Record(ctx, id)
-		if errors.Is(err, store.CodeNotFound) || errors.Is(err, store.CodeDamaged) {
-			continue
-		}
-		if err != nil {
-			return reply, err
-		}
-		op.Recent = nil
-		if (scope.Contains(op.Scope) || op.Scope.Contains(scope)) && !found.Add(op) {
-			reply.Next = ids[i-1]
-			break
-		}
-	}
-	reply.Operations = found.Items
-	return reply, nil
 }
 
 func notNegative(field string, n int) error {

@@ -23,7 +23,7 @@ import (
 )
 
 func serviceBenchmarks() []benchmark {
-	return []benchmark{{"services/rate", serviceRate}, {"services/scale", serviceScale}}
+	return []benchmark{{"services/rate", serviceRate}, {"services/scale", serviceScale}, {"services/list", serviceList}}
 }
 
 // idleStore is a store whose jobs end at once, so that only the services are measured.
