@@ -26,12 +26,14 @@ import (
 // The same trip confirms the epoch. Each barrier is checked against the one before it,
 // and a new leader deletes all but its own before it can trim the log. So a barrier
 // that comes back has had no gap before it.
+//
+// On a NATS server that is in no cluster, most reads need no barrier: see current.go.
 type barrier struct {
 	wanted  wait.Signal
 	arrived chan arrival
 
 	mu sync.Mutex
-	// next gathers the reads that wait for a barrier which has yet to be sent.
+	// next gathers the reads that wait for a view which has yet to be asked for.
 	next *readGroup
 
 	// last is the sequence of the last barrier, and count how many are in the log.
@@ -46,7 +48,7 @@ type arrival struct {
 	view     *mergetree.View
 }
 
-// readGroup is the reads that share one barrier, and so one view.
+// readGroup is the reads that share one view.
 type readGroup struct {
 	done    chan struct{}
 	view    *mergetree.View
@@ -67,7 +69,7 @@ func (t *term) read(waitCtx context.Context, use func(*mergetree.View) error) er
 	b.mu.Lock()
 	if b.next == nil {
 		b.next = &readGroup{done: make(chan struct{})}
-		b.next.holders.Add(1) // for sendBarriers, which lets go only once there is a view
+		b.next.holders.Add(1) // for serveReads, which lets go only once there is a view
 	}
 	c := b.next
 	c.holders.Add(1)
@@ -87,8 +89,8 @@ func (t *term) catchUp(ctx context.Context) error {
 	return t.read(ctx, func(*mergetree.View) error { return nil })
 }
 
-// sendBarriers sends a barrier for each group of waiting reads, until the term ends.
-func (t *term) sendBarriers() error {
+// serveReads finds a view for each group of waiting reads, until the term ends.
+func (t *term) serveReads() error {
 	b := &t.barrier
 	for {
 		select {
@@ -107,7 +109,7 @@ func (t *term) sendBarriers() error {
 			continue
 		}
 		var err error
-		if c.view, err = t.awaitBarrier(); err != nil {
+		if c.view, err = t.currentView(); err != nil {
 			return err
 		}
 		close(c.done)

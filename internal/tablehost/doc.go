@@ -25,5 +25,6 @@
 // A row is appended by pkg/client/write.go, which gateway.go calls for JSON requests.
 // A term restores its merge tree (restore.go), applies the log to it (follow.go), uploads
 // snapshots (commit.go), and then trims the log (trim.go) and publishes the changes
-// (changelog.go). It answers reads (query.go) after a barrier (barrier.go).
+// (changelog.go). It answers reads (query.go) once it has shown that its tree is current
+// (current.go, barrier.go).
 package tablehost

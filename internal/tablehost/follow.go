@@ -46,6 +46,10 @@ func (t *term) follow() error {
 				rows, err = t.apply(msg.Data(), sequence, rows[:0])
 				clear(rows) // they hold the message
 			}
+			if err == nil {
+				t.followed.Store(sequence)
+				t.followedMore.Set()
+			}
 			return err
 		})
 		if err != nil && !errors.Is(err, feed.ErrInterrupted) {

@@ -43,6 +43,13 @@ type term struct {
 	pins    pins
 	rounds  rounds
 
+	// followed is the sequence of the last batch or barrier that follow has accepted, and
+	// followedMore is set after each.
+	followed     atomic.Uint64
+	followedMore wait.Signal
+	// logServer belongs to the goroutine of serveReads.
+	logServer logServer
+
 	// applyMu is held while a batch is applied, and to keep any more from being applied.
 	applyMu sync.Mutex
 	// applied is the log position of the last batch. Backlog counts the batches since
@@ -77,13 +84,14 @@ type term struct {
 // lead runs one term, and gives the reason for its end.
 func (b *bucket) lead() error {
 	t := &term{
-		session:    b.session,
-		bucket:     b,
-		barrier:    barrier{wanted: wait.NewSignal(), arrived: make(chan arrival)},
-		commitNow:  wait.NewSignal(),
-		flushNow:   wait.NewSignal(),
-		commitLock: semaphore.NewWeighted(1),
-		stored:     map[string]bool{},
+		session:      b.session,
+		bucket:       b,
+		barrier:      barrier{wanted: wait.NewSignal(), arrived: make(chan arrival)},
+		followedMore: wait.NewSignal(),
+		commitNow:    wait.NewSignal(),
+		flushNow:     wait.NewSignal(),
+		commitLock:   semaphore.NewWeighted(1),
+		stored:       map[string]bool{},
 	}
 	t.ctx, t.end = context.WithCancelCause(b.ctx)
 	defer t.end(nil)
@@ -95,7 +103,7 @@ func (b *bucket) lead() error {
 	})
 	if err == nil {
 		t.bucket.log.Info("leading the bucket", "leader_epoch", t.epoch, "snapshot", t.head.Latest().ID)
-		for _, loop := range []func() error{t.follow, t.sendBarriers, t.commitPeriodically, t.flushOnRequest} {
+		for _, loop := range []func() error{t.follow, t.serveReads, t.commitPeriodically, t.flushOnRequest} {
 			t.users.Go(func() { t.end(loop()) })
 		}
 		b.setTerm(t, nil)

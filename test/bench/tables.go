@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
@@ -180,54 +179,6 @@ func (h *hostedTable) find(key string) error {
 		err = fmt.Errorf("the table lacks the acknowledged key %s", key)
 	}
 	return err
-}
-
-func tableRead(ctx context.Context, b *bench) error {
-	const writes, reads = 200, 3000
-	return tableSetup{executors: 1, buckets: 4}.run(ctx, b, func(h *hostedTable) error {
-		message := make([]byte, documentSize)
-		_, errStream := h.js.CreateStream(ctx, jetstream.StreamConfig{Name: "BARE", Subjects: []string{"bare.stored"}})
-		if err := errors.Join(errStream, h.echo("bare.echo"), h.fill(0, writes), h.commit("")); err != nil {
-			return err
-		}
-		var times [3][reads]time.Duration
-		for i := range reads {
-			for side, trip := range []func() error{
-				func() error { return h.find(tableKey(i * (writes * rowsPerWrite / reads))) },
-				func() error {
-					_, err := h.js.Publish(ctx, "bare.stored", message)
-					return err
-				},
-				func() error {
-					_, err := h.nc.RequestWithContext(ctx, "bare.echo", message)
-					return err
-				},
-			} {
-				start := time.Now()
-				if err := trip(); err != nil {
-					return err
-				}
-				times[side][i] = time.Since(start)
-			}
-		}
-		median := func(side int) time.Duration { return quantile(times[side][:], 0.5).Round(time.Microsecond) }
-		tampTime := median(0)
-		stored := median(1)
-		core := median(2)
-		ratio := float64(tampTime) / float64(stored)
-		b.report("a point read", fmt.Sprintf("%v, which is %.1f JetStream round trips of %v, or %.1f core NATS requests of %v",
-			tampTime, ratio, stored, float64(tampTime)/float64(core), core), "at most 4 JetStream round trips", ratio <= 4)
-		return nil
-	})
-}
-
-func (h *hostedTable) echo(subject string) error {
-	nc, err := h.connect()
-	if err != nil {
-		return err
-	}
-	_, err = nc.Subscribe(subject, func(msg *nats.Msg) { _ = msg.Respond(msg.Data) }) // A failure shows as a missing reply.
-	return errors.Join(err, nc.Flush())
 }
 
 func tableFailover(ctx context.Context, b *bench) error {

@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"iter"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -13,7 +14,41 @@ import (
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/store"
+	"github.com/tamp/tamp/streams"
 )
+
+func TestAReadSeesTheLastWriteAndStoresABarrierOnlyInACluster(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		const rounds = 30
+		r.startControlPlane()
+		r.tableExecutor("a", tablehost.Config{})
+		tb := r.table(1, "commit.interval=1h")
+		tb.commit()
+		log := testutil.Value(r.js.Stream(r.Context(), streams.Log(tb.Definition().ID)))(r)
+		before := log.CachedInfo().State.LastSeq
+		for i := range rounds {
+			if i == rounds/2 {
+				// The leader gets no batches until it has made a new consumer.
+				for consumer := range log.ListConsumers(r.Context()).Info() {
+					r.check(log.DeleteConsumer(r.Context(), consumer.Name))
+				}
+			}
+			tb.write(upsert("k", i))
+			for range 2 {
+				value, _, err := tb.Get(r.Context(), "", "k")
+				r.check(err)
+				if string(value) != strconv.Itoa(i) {
+					r.Fatalf("read %s, want %d", value, i)
+				}
+			}
+		}
+		// A read that has to wait long falls back to a barrier, so a slow machine may store a few.
+		barriers := testutil.Value(log.Info(r.Context()))(r).State.LastSeq - before - rounds
+		if clustered := len(r.nats.Nodes) > 1; clustered && barriers < 2*rounds || !clustered && barriers > rounds/2 {
+			r.Errorf("%d reads stored %d barriers, want one each in a cluster and otherwise next to none", 2*rounds, barriers)
+		}
+	})
+}
 
 func TestReadersNameAPartitionAndAPositionThatExist(t *testing.T) {
 	r := singleNodeRig(t)

@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/base/testutil"
@@ -20,7 +21,8 @@ var wideBuckets = flag.Int("buckets", 66, "the buckets of the wide table's test,
 
 func TestAWideTableIsTrimmedWithoutAPurge(t *testing.T) {
 	t.Parallel()
-	r := newRig(t, natstest.Single(t))
+	// The name of a cluster makes every read store a barrier, as it does on three nodes.
+	r := newRig(t, natstest.Single(t, func(o *server.Options) { o.Cluster.Name = "one" }))
 	r.log = slog.New(slog.NewTextHandler(t.Output(), &slog.HandlerOptions{Level: slog.LevelWarn}))
 	r.startControlPlane()
 	a := r.tableExecutor("a", tablehost.Config{})
