@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/cockroachdb/pebble/v2"
+	"github.com/nats-io/nats.go"
 	"go.opentelemetry.io/otel/trace"
 	"golang.org/x/sync/semaphore"
 
@@ -76,6 +77,15 @@ func (h *Host) serve(ctx context.Context, clusterState *state.State) error {
 		return err
 	}
 	defer held.Release()
+	// When this subscription is gone, services/planner/liveness.go moves the buckets without
+	// waiting for the lease to expire.
+	pings, err := clusterState.Conn().Subscribe(catalog.PingSubject(held.Epoch()), func(ping *nats.Msg) {
+		_ = ping.Respond(nil) // The planner asks again.
+	})
+	if err != nil {
+		return err
+	}
+	defer service.Unsubscribe(pings)
 	s := &session{
 		cfg:           h.cfg,
 		log:           h.svc.Log,

@@ -96,7 +96,7 @@ func (l *leader) assign(ctx context.Context, heads []catalog.Head, stores catalo
 	}
 	var writes errgroup.Group
 	writes.SetLimit(16)
-	for _, head := range catalog.Place(heads, hosts, fits) {
+	for _, head := range catalog.Place(heads, l.liveness.watch(hosts), fits) {
 		writes.Go(func() error {
 			if !l.lease.Held() {
 				return lease.ErrLost

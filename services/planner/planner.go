@@ -94,6 +94,7 @@ type leader struct {
 	changed      wait.Signal
 	failures     service.Failures
 	tableCatalog tableCatalog
+	liveness     liveness
 	dryRuns      dryRuns
 }
 
@@ -143,6 +144,7 @@ func campaign(ctx context.Context, svc *service.Service, clusterState *state.Sta
 	background.Go(func() { l.sweepPeriodically(ctx) })
 	background.Go(func() { l.reapPeriodically(ctx) })
 	background.Go(func() { l.placePeriodically(ctx) })
+	background.Go(func() { l.pingPeriodically(ctx) })
 	background.Go(func() { l.retainPeriodically(ctx) })
 	background.Go(func() { l.runPolicies(ctx) })
 	background.Go(func() { l.surveyPeriodically(ctx) })

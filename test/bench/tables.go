@@ -18,7 +18,6 @@ import (
 	"github.com/tamp/tamp/internal/app/natsserver"
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/state"
-	"github.com/tamp/tamp/internal/jetstream/lease"
 	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
@@ -206,10 +205,10 @@ func tableFailover(ctx context.Context, b *bench) error {
 			return err
 		}
 		took := time.Since(start)
-		limit := lease.DefaultTTL + 5*time.Second
+		const limit = 3 * time.Second
 		b.report("from kill -9 of a leader to its bucket's answer",
 			fmt.Sprintf("%v, with the download of %s", took.Round(10*time.Millisecond), humanize.Bytes(uint64(bucket.Bytes))),
-			fmt.Sprintf("%v, the lease plus 5s", limit), took <= limit)
+			limit.String(), took <= limit)
 		return nil
 	})
 }

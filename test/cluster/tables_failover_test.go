@@ -11,6 +11,8 @@ import (
 	"time"
 
 	"github.com/tamp/tamp/internal/base/testutil"
+	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/cluster/state"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
 	"github.com/tamp/tamp/internal/tablehost"
 	"github.com/tamp/tamp/pkg/client"
@@ -223,4 +225,65 @@ func TestATableOutlivesARestartOfNATS(t *testing.T) {
 		}
 		tb.wantChangelog()
 	})
+}
+
+// awaitPings returns once the planner has pinged a table host several times, and so has had an
+// answer. It stops listening, because NATS would take it for the table host's subscriber.
+func (r *rig) awaitPings(name string) {
+	r.Helper()
+	clusterState := testutil.Value(state.Open(r.Context(), r.js))(r)
+	var lease uint64
+	natstest.Eventually(r.T, "the lease", func() bool {
+		hosts, _ := clusterState.Hosts(r.Context())
+		lease = hosts[name]
+		return lease != 0
+	})
+	pings := testutil.Value(r.nc.SubscribeSync(catalog.PingSubject(lease)))(r)
+	for range 4 {
+		testutil.Value(pings.NextMsg(time.Minute))(r)
+	}
+	r.check(pings.Unsubscribe())
+}
+
+func TestBucketsLeaveALeaderWithoutAConnectionBeforeItsLeaseEnds(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		r.startControlPlane()
+		a := r.tableExecutor("a", tablehost.Config{Lease: time.Hour})
+		tb := r.table(1, "changelog-producer=lookup commit.interval=1h")
+		tb.write(generation(100, 1)...)
+		tb.commit()
+		b := r.tableExecutor("b", tablehost.Config{Lease: time.Hour})
+		r.awaitPings("a")
+
+		// The old leader lives on with its lease, and misses batches that the new one trims.
+		a.Cut()
+		tb.write(generation(100, 2)...)
+		tb.awaitLeaders(map[string]int{"b": 1})
+		tb.write(generation(50, 3)...)
+		tb.commit()
+		a.Heal()
+		for range 20 {
+			tb.wantScan()
+		}
+
+		r.awaitPings("b")
+		b.kill()
+		tb.awaitLeaders(map[string]int{"a": 1})
+		tb.wantScan()
+		tb.wantChangelog()
+	})
+}
+
+func TestALeaderThatDoesNotAnswerKeepsItsBucketsForItsLease(t *testing.T) {
+	r := singleNodeRig(t)
+	a := r.tableExecutor("a", tablehost.Config{Lease: time.Hour})
+	tb := r.table(1, "")
+	tb.awaitLeaders(map[string]int{"a": 1})
+	r.tableExecutor("b", tablehost.Config{})
+	r.awaitPings("a")
+	a.Freeze()
+	r.sleep(3 * time.Second)
+	if leader := tb.describe()[0].Leader; leader != "a" {
+		t.Errorf("the leader is %s, want it to stay a", leader)
+	}
 }

@@ -93,6 +93,11 @@ func (b Bucket) CursorSubject() string { return b.subject("tamp.changelog.", ".c
 // LeaderSubject is where the bucket's leader answers a Query.
 func (b Bucket) LeaderSubject() string { return b.subject("tamp.bucket.", ".") }
 
+// PingSubject is where a table host answers the planner while it holds its lease under an epoch.
+// It lies among the subjects of surveys, so that the roles of earlier releases allow it. No
+// executor's name gives this token, because "ho" is not a hexadecimal number.
+func PingSubject(lease uint64) string { return "tamp.survey.=host-" + strconv.FormatUint(lease, 10) }
+
 // BucketOfChangelog is the reverse of ChangelogSubject.
 func BucketOfChangelog(subject string) (b Bucket, ok bool) {
 	tokens := strings.Split(subject, ".")
