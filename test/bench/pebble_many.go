@@ -203,7 +203,7 @@ func thinGarbage(ctx context.Context, b *bench) error {
 		written := run.Result.Written
 		freed := s.size - directorySize(s.dir)
 		b.report(work, fmt.Sprintf("wrote %s to free %s", inMB(written), inMB(freed)), "at most 20 times", written <= 20*freed)
-		near := func(estimate, real int64) bool { return math.Abs(float64(estimate-real)) <= 0.15*float64(real) }
+		near := func(estimate, actual int64) bool { return math.Abs(float64(estimate-actual)) <= 0.15*float64(actual) }
 		b.report(work+", dry run", fmt.Sprintf("%s to free %s", inMB(dryRun.Estimate.Written), inMB(dryRun.Estimate.Freed)),
 			"within 15%", near(dryRun.Estimate.Written, written) && near(dryRun.Estimate.Freed, freed))
 	}
