@@ -90,7 +90,8 @@ func (t *term) viewIfLast(ctx context.Context, pattern string, want uint64) (*me
 	}
 	nc := t.session.clusterState.Conn()
 	last, err := kv.LastSequence(ctx, nc, nats.NewMsg(t.bucket.id.BarrierSubject()), pattern)
-	if err != nil || nc.ConnectedServerId() != t.logServer.id {
+	// A log that ends too early has lost messages, so its sequences prove nothing.
+	if err != nil || last < want || nc.ConnectedServerId() != t.logServer.id {
 		view.Close()
 		return nil, 0
 	}

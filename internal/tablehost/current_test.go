@@ -116,6 +116,14 @@ func TestALeaderThatIsReplacedDuringAReadDoesNotAnswer(t *testing.T) {
 	}
 }
 
+func TestALogThatHasLostItsEndIsNotBelieved(t *testing.T) {
+	h := newHeldTerm(t)
+	h.followTo(h.store(h.bucket.id.LogSubject()) + 10)
+	if h.answers(time.Minute) {
+		t.Error("it answers, although the log's newest batch is not the one that it has applied")
+	}
+}
+
 func TestOnlyTheServerThatWasFoundStandaloneIsBelieved(t *testing.T) {
 	h := newHeldTerm(t)
 	h.logServer.id = "a server that has stopped"

@@ -140,6 +140,8 @@ func (h *handover) hold(slowsWriters bool) (*retirement, error) {
 			}
 		case <-timer.C:
 			return nil, nil
+		case <-h.ctx.Done():
+			return nil, h.ctx.Err()
 		}
 	}
 	if newest := writers.tx.ID() - 1; !h.commits.reach(newest, min(limit-time.Since(start), h.allowed)) {

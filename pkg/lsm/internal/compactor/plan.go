@@ -75,7 +75,7 @@ func EffortFor(req store.Request) Effort {
 type Plan struct {
 	Goal
 	Cells []Cell
-	// Bytes is the size of the chosen cells, and Freed the garbage of all that is rewritten.
+	// Bytes is the size of the chosen cells, and Freed their garbage.
 	Bytes, Freed int64
 	// Garbage is that of all cells. Pinned is the part that open snapshots need,
 	// and Stuck the part that only forcing could reach.
@@ -88,14 +88,14 @@ type Plan struct {
 	// LinkedCost the free space that the job uses up for that reason.
 	Linked, LinkedCost int64
 
-	// index decides which cells a step rewrites. neighbourBytes is the size of the cells
+	// index decides which cells a step rewrites. neighbourBytes is the live size of the cells
 	// that are rewritten without having been chosen.
 	index          *levelIndex
 	neighbourBytes int64
 }
 
 // Written estimates the bytes that the job will write.
-func (p Plan) Written() int64 { return max(p.Bytes+p.neighbourBytes-p.Freed, 0) }
+func (p Plan) Written() int64 { return max(p.Bytes-p.Freed, 0) + p.neighbourBytes }
 
 // Plan divides the store into cells, estimates their garbage, and chooses those to
 // compact. It writes nothing.
@@ -262,8 +262,8 @@ func (p *Plan) countNeighbours() {
 	}
 	for i, c := range p.Cells {
 		if drawn[i] && !c.Chosen {
-			p.neighbourBytes += c.Size
-			p.Freed += c.Dead
+			// Its garbage does not count as freed, because the job may yet avoid the cell.
+			p.neighbourBytes += c.live()
 			p.countLinked(c)
 		}
 	}
