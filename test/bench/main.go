@@ -12,7 +12,7 @@
 //	make bench
 //	make bench BENCH=cost/start
 //
-// The whole run needs a quiet machine, 30 GB on a real disk, and about 40 minutes.
+// The whole run needs a quiet machine, 30 GB on a real disk, and about an hour.
 package main
 
 import (

@@ -87,10 +87,10 @@ type Plan struct {
 	// Linked is the size of the tables to be replaced that links keep on a disk, and
 	// LinkedCost the free space that the job uses up for that reason.
 	Linked, LinkedCost int64
+	// Scratch is the least free space that the job needs if tables are cut as the options say.
+	Scratch int64
 
-	// index decides which cells a step rewrites. neighbourBytes is the live size of the cells
-	// that are rewritten without having been chosen.
-	index          *levelIndex
+	// neighbourBytes is the live size of the cells that are rewritten without having been chosen.
 	neighbourBytes int64
 }
 
@@ -133,8 +133,9 @@ func (in PlanInput) Plan(ctx context.Context) (Plan, error) {
 	case in.UnlistedWrites && len(plan.Cells) > 0: // the flush may well span all keys
 		outline = append(slices.Clip(in.Tables), Table{Span: Span{Start: plan.Cells[0].Start, End: plan.Cells[len(plan.Cells)-1].End}})
 	}
-	plan.index = order.index(in.DB.Shape(), outline)
-	plan.countNeighbours()
+	index := order.index(in.DB.Shape(), outline)
+	plan.countNeighbours(index)
+	plan.Scratch = index.scratch(plan.Cells)
 	plan.sumUp(order, in.Tables)
 	return plan, nil
 }
@@ -224,7 +225,7 @@ func (p *Plan) chooseMismatched(ctx context.Context, order Order, tables []Table
 
 // countNeighbours counts the cells that Pebble would rewrite along with each run of chosen
 // cells. In Reclaim mode it drops a run whose garbage is too small a share of what it adds to the job.
-func (p *Plan) countNeighbours() {
+func (p *Plan) countNeighbours(index *levelIndex) {
 	// gainBefore[i] is the garbage of the cells before cell i, less the garbage that would justify their rewrite.
 	// A neighbour needs twice the share, because Pebble draws in more than can be foreseen.
 	gainBefore := make([]float64, len(p.Cells)+1)
@@ -246,7 +247,7 @@ func (p *Plan) countNeighbours() {
 		for last+1 < len(p.Cells) && p.Cells[last+1].Chosen {
 			last++
 		}
-		d := p.index.inputsOf(p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
+		d := index.inputsOf(p.Cells, Span{Start: p.Cells[first].Start, End: p.Cells[last].End})
 		from := max(d.first, undrawn)
 		to := max(d.last+1, undrawn)
 		if p.Mode != store.Reclaim || from >= first && d.last == last || gainBefore[to] >= gainBefore[from] {

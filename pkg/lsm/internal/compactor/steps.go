@@ -145,13 +145,18 @@ func (o Order) tooWide(tables []Table, q *queue, most int64) []Table {
 	})
 }
 
-// Scratch estimates the least free space that the plan needs if tables are cut as the
-// options say. It looks at a sample of the chosen cells.
-func (p Plan) Scratch() (need int64) {
+// scratch estimates the least free space that the chosen cells need if tables are cut as the
+// options say. It looks at a sample of them.
+func (x *levelIndex) scratch(cells []Cell) (need int64) {
 	const samples = 32
-	chosen := slices.DeleteFunc(slices.Clone(p.Cells), func(c Cell) bool { return !c.Chosen })
+	var chosen []Span
+	for _, c := range cells {
+		if c.Chosen {
+			chosen = append(chosen, c.Span)
+		}
+	}
 	for i := 0; i < len(chosen); i += len(chosen)/samples + 1 {
-		need = max(need, p.index.need(p.Cells, chosen[i].Span))
+		need = max(need, x.need(cells, chosen[i]))
 	}
 	return need
 }

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"syscall"
 
@@ -255,9 +256,11 @@ func (s *storeHandle) open(config Config, use func(DB) error) error {
 				d.abandon(store.Errorf(store.CodeInternal, "Pebble panicked: %v", cause))
 			}
 		}()
+		s.freeReplayedLogs()
 		d.flushing.Store(!config.ReadOnly) // opening flushes the logs
 		db, err := s.driver.Open(config)
 		d.flushing.Store(false)
+		s.freeReplayedLogs()
 		if err == nil {
 			err = use(onDisk{db, s.files})
 			if closeErr := db.Close(); err == nil {
@@ -271,6 +274,20 @@ func (s *storeHandle) open(config Config, use func(DB) error) error {
 		return s.explainFileLimit(err)
 	case <-d.abandoned:
 		return s.explainFileLimit(d.cause)
+	}
+}
+
+// freeReplayedLogs runs the garbage collector if the store has long logs. Each opening holds them in
+// memory, and the collector would otherwise let the heap grow to twice their size.
+func (s *storeHandle) freeReplayedLogs() {
+	var size int64
+	for _, f := range s.files {
+		if f.Kind == pebbledir.WALFile {
+			size += f.Size
+		}
+	}
+	if size > 4*MemTableSize {
+		runtime.GC()
 	}
 }
 

@@ -150,7 +150,7 @@ func (s *Shard) Estimate(ctx context.Context, req store.Request) (estimate store
 		if err == nil && plan.Skipped(req, usage.size, 0) == "" {
 			estimate.Freed = plan.Freed - plan.Linked
 			estimate.Written = plan.Written()
-			estimate.Scratch = plan.Scratch() + plan.LinkedCost + reserve(stats)
+			estimate.Scratch = plan.Scratch + plan.LinkedCost + reserve(stats)
 		}
 		return err
 	})
