@@ -292,11 +292,11 @@ func (s *storeHandle) freeReplayedLogs() {
 }
 
 // explainFileLimit adds the way out to an error that the limit on open files has caused. Pebble
-// reads all overlapping tables at once, whatever its own limit is.
+// reads all overlapping tables at once, whatever its own limit is, and a compaction opens each a second time.
 func (s *storeHandle) explainFileLimit(err error) error {
 	if !errors.Is(err, syscall.EMFILE) {
 		return err
 	}
 	return store.Errorf(store.CodePermission, "%w; Pebble must have all overlapping tables open at once, so raise the limit on open files "+
-		"(ulimit -n, or LimitNOFILE under systemd) to %d", err, len(s.files)+2*MaxOpenFiles)
+		"(ulimit -n, or LimitNOFILE under systemd) to %d", err, 2*(len(s.files)+MaxOpenFiles))
 }
