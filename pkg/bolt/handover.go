@@ -107,9 +107,9 @@ func (h *handover) stretch() time.Duration {
 	return limit
 }
 
-// hold keeps the writers back for at most the time allowed, or its stretch. A round that begins
-// and ends within one hold leaves the copy equal to the store, and the swap
-// follows. Any other goes on after it, and there is no retirement yet.
+// hold keeps the writers back for at most the time allowed. With slowsWriters, the limit is
+// the one that stretch returns. A round that begins and ends within one hold leaves the copy
+// equal to the store, and the swap follows. Any other goes on after it, and there is no retirement yet.
 func (h *handover) hold(slowsWriters bool) (*retirement, error) {
 	writers, err := h.begin(true)
 	if err != nil {

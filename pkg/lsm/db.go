@@ -32,7 +32,7 @@ func (d database) Tables() ([]compactor.Table, error) {
 	if err != nil {
 		return nil, err
 	}
-	tables := make([]compactor.Table, 0, tableCount(levels))
+	tables := make([]compactor.Table, 0, compactor.CountTables(levels))
 	var blobValues []uint64
 	for level, infos := range levels {
 		for _, info := range infos {
@@ -70,21 +70,13 @@ func (d database) shareOutBlobs(tables []compactor.Table, values []uint64) {
 
 func (d database) Outline() ([]compactor.Table, error) {
 	levels, err := d.db.SSTables()
-	tables := make([]compactor.Table, 0, tableCount(levels))
+	tables := make([]compactor.Table, 0, compactor.CountTables(levels))
 	for level, infos := range levels {
 		for _, info := range infos {
 			tables = append(tables, d.outline(level, info))
 		}
 	}
 	return tables, err
-}
-
-// tableCount returns the number of tables on all levels.
-func tableCount(levels [][]pebble.SSTableInfo) (count int) {
-	for _, infos := range levels {
-		count += len(infos)
-	}
-	return count
 }
 
 // outline describes a table as far as that is possible without its properties.

@@ -52,7 +52,8 @@ type upperPart struct {
 	oldest uint64
 }
 
-// divide cuts the key space into cells, and returns them in key order. They point into tables.
+// divide cuts the key space into cells, and returns them in key order. Each cell points to its
+// bottom table within tables, so the caller must not reorder that slice.
 func (o Order) divide(tables []Table) (cells []Cell) {
 	var all, bottom []*Table
 	for i := range tables {

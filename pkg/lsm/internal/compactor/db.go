@@ -147,6 +147,14 @@ type Table struct {
 	Collectors []string
 }
 
+// CountTables returns the number of tables in the listing that either version of Pebble gives.
+func CountTables[Info any](levels [][]Info) (count int) {
+	for _, infos := range levels {
+		count += len(infos)
+	}
+	return count
+}
+
 // Size sums the sizes of tables.
 func Size(tables []Table) (size int64) {
 	for _, t := range tables {

@@ -237,7 +237,7 @@ func (p *Plan) countNeighbours(index *levelIndex) {
 		gainBefore[i+1] = gainBefore[i] + float64(c.Dead) - share*float64(c.Size)
 	}
 	drawn := make([]bool, len(p.Cells))
-	// No cell from this one on is drawn yet.
+	// undrawn is the first cell after all those that the runs accepted so far rewrite.
 	undrawn := 0
 	for first := 0; first < len(p.Cells); first++ {
 		if !p.Cells[first].Chosen {

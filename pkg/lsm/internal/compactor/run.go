@@ -70,8 +70,8 @@ type Job struct {
 	listing     listing
 }
 
-// listing is what the job knows of the live tables. To list them before every step would take
-// time with the square of their number.
+// listing is what the job knows of the live tables. It serves several steps, because listing
+// all tables before every step would take quadratic time.
 type listing struct {
 	index *levelIndex
 	live  map[uint64]bool
