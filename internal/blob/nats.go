@@ -9,6 +9,7 @@ import (
 	"errors"
 	"io"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -26,13 +27,15 @@ const natsStallTimeout = 8 * time.Second
 // library's object store. That one names an object before its chunks are acknowledged,
 // keeps thousands of chunks in flight, and waits for ever for one that is missing.
 func NATS(js jetstream.JetStream, bucket string) Store {
-	return Guarded{Backend: objectStore{js, bucket}, StallTimeout: natsStallTimeout}
+	return Guarded{Backend: objectStore{js, bucket, new(sync.Pool)}, StallTimeout: natsStallTimeout}
 }
 
 // objectStore is the Backend of NATS.
 type objectStore struct {
 	js     jetstream.JetStream
 	bucket string
+	// handles keeps the stream handles that no call is using, because opening one takes a request.
+	handles *sync.Pool
 }
 
 func (o objectStore) String() string { return "NATS object store " + o.bucket }
@@ -42,6 +45,7 @@ func (o objectStore) Put(ctx context.Context, c *Call, name string, content *Con
 	if err != nil {
 		return err
 	}
+	defer o.handles.Put(s.stream)
 	old, err := s.info(ctx, name)
 	if err != nil && !errors.Is(err, ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
 		return err
@@ -66,6 +70,7 @@ func (o objectStore) Get(ctx context.Context, c *Call, name string, w io.Writer)
 	if err != nil {
 		return err
 	}
+	defer o.handles.Put(s.stream)
 	info, err := s.info(ctx, name)
 	if errors.Is(err, ErrAbsent) {
 		info, err = s.currentInfo(ctx, name)
@@ -149,6 +154,7 @@ func (o objectStore) Delete(ctx context.Context, c *Call, name string) error {
 	if err != nil {
 		return err
 	}
+	defer o.handles.Put(s.stream)
 	info, err := s.info(ctx, name)
 	if err != nil && !errors.Is(err, ErrAbsent) && !errors.Is(err, store.CodeDamaged) {
 		return err
@@ -164,6 +170,7 @@ func (o objectStore) List(ctx context.Context, c *Call) ([]Object, error) {
 	if err != nil {
 		return nil, err
 	}
+	defer o.handles.Put(s.stream)
 	infos, err := s.allInfos(ctx)
 	if err != nil {
 		return nil, err
@@ -184,6 +191,7 @@ func (o objectStore) Tidy(ctx context.Context, c *Call, cutoff time.Time) error 
 	if err != nil {
 		return err
 	}
+	defer o.handles.Put(s.stream)
 	// The chunks are listed first, so that an upload which ends in between is seen to have a name.
 	orphans, err := s.count(ctx, s.chunks+">")
 	if err != nil {

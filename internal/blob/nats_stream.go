@@ -30,6 +30,10 @@ type objectStream struct {
 
 func (o objectStore) open(ctx context.Context, c *Call) (objectStream, error) {
 	s := objectStream{js: o.js, call: c, chunks: "$O." + o.bucket + ".C.", infos: "$O." + o.bucket + ".M."}
+	if unused, found := o.handles.Get().(jetstream.Stream); found {
+		s.stream = unused
+		return s, nil
+	}
 	err := s.retry(ctx, func(ctx context.Context) (err error) {
 		s.stream, err = o.js.Stream(ctx, "OBJ_"+o.bucket)
 		return err

@@ -183,7 +183,7 @@ func (t *term) publishBarrier() error {
 		if !errors.Is(err, kv.ErrConflict) {
 			return err
 		}
-		last, err := kv.Last(t.ctx, t.logStream, msg.Subject)
+		last, err := kv.Last(t.ctx, t.streams.log, msg.Subject)
 		switch {
 		case err != nil:
 			return err
@@ -226,7 +226,7 @@ func (t *term) onBarrier(data []byte, sequence uint64) error {
 
 // fenceReaders keeps earlier leaders from answering any more.
 func (t *term) fenceReaders() error {
-	last, err := kv.Last(t.ctx, t.logStream, t.bucket.id.BarrierSubject())
+	last, err := kv.Last(t.ctx, t.streams.log, t.bucket.id.BarrierSubject())
 	if err == nil && epochOf(last.Value) > t.epoch {
 		return errDeposed
 	}

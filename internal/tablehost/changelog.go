@@ -35,7 +35,7 @@ type cursor struct {
 // stream is read in pkg/client/changelog.go.
 func (t *term) publishChangelog() error {
 	for !t.pins.allPublished() {
-		last, err := kv.Last(t.ctx, t.changelogStream, t.bucket.id.CursorSubject())
+		last, err := kv.Last(t.ctx, t.streams.changelog, t.bucket.id.CursorSubject())
 		if err != nil {
 			return fmt.Errorf("read the changelog's cursor: %w", err)
 		}
@@ -46,7 +46,8 @@ func (t *term) publishChangelog() error {
 			}
 		}
 		// After a conflict the cursor has moved, perhaps by our own batch.
-		err = t.session.withUploadSlot(t.ctx, func() error { return t.publishFrom(t.pins.latest(), &at) })
+		commit := t.pins.latest()
+		err = t.session.withUploadSlot(t.ctx, changelogSize(commit.Snapshot), func() error { return t.publishFrom(commit, &at) })
 		if errors.Is(err, kv.ErrConflict) {
 			err = wait.Sleep(t.ctx, service.PollInterval/20)
 		} else if err == nil {
@@ -58,6 +59,16 @@ func (t *term) publishChangelog() error {
 		}
 	}
 	return nil
+}
+
+// changelogSize returns the bytes of a snapshot's changelog files.
+func changelogSize(s mergetree.Snapshot) (size int64) {
+	for _, f := range s.Files() {
+		if f.Level < 0 {
+			size += f.Size
+		}
+	}
+	return size
 }
 
 // awaitPublished waits for the stream to have so many of the bucket's rows, but not
@@ -149,14 +160,14 @@ func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, 
 	}
 	batch[0].Header.Set(catalog.PreviousHeader, strconv.FormatUint(at.revision, 10))
 	batch[len(batch)-1].Header.Set(catalog.LastHeader, "1")
-	revision, err := kv.Publish(ctx, t.session.clusterState.Conn(), append(batch, &nats.Msg{
+	revision, err := t.publishWithCursor(ctx, batch, &nats.Msg{
 		Subject: t.bucket.id.CursorSubject(), Data: strconv.AppendUint(nil, rows, 10),
 		Header: nats.Header{
 			jetstream.ExpectedLastSubjSeqHeader: {strconv.FormatUint(at.revision, 10)},
 			jetstream.MsgTTLHeader:              {"never"},
 			jetstream.MsgRollup:                 {jetstream.MsgRollupSubject},
 		},
-	})...)
+	})
 	if err != nil {
 		return err
 	}
@@ -164,4 +175,13 @@ func (t *term) publishBatch(ctx context.Context, batch []*nats.Msg, at *cursor, 
 	at.revision = revision
 	t.session.failures.Note(ctx, "cannot delete the oldest rows of a changelog", t.trimChangelog())
 	return nil
+}
+
+// publishWithCursor stores rows and their cursor atomically, and returns the cursor's sequence. A
+// single message of rows may share its batch with other buckets. More would make that batch too large.
+func (t *term) publishWithCursor(ctx context.Context, rows []*nats.Msg, cursor *nats.Msg) (uint64, error) {
+	if len(rows) == 1 {
+		return t.streams.changes.Publish(ctx, rows[0], cursor)
+	}
+	return kv.Publish(ctx, t.session.clusterState.Conn(), append(rows, cursor)...)
 }

@@ -24,14 +24,14 @@ func (t *term) trimChangelog() error {
 	if err != nil || keepFrom == 0 {
 		return err
 	}
-	return t.changelogStream.Purge(t.ctx, jetstream.WithPurgeSubject(rows), jetstream.WithPurgeSequence(keepFrom))
+	return t.streams.changelog.Purge(t.ctx, jetstream.WithPurgeSubject(rows), jetstream.WithPurgeSequence(keepFrom))
 }
 
 // firstRetained returns the sequence from which the messages of rows fit the limit, or zero if
 // all do. It reads each message that must go, since nothing else tells their sizes.
 func (t *term) firstRetained(rows string) (sequence uint64, err error) {
 	// Info changes its handle without a lock, so this function takes a handle of its own.
-	stream, err := t.session.clusterState.JS.Stream(t.ctx, t.changelogStream.CachedInfo().Config.Name)
+	stream, err := t.session.clusterState.JS.Stream(t.ctx, t.streams.changelog.CachedInfo().Config.Name)
 	if err != nil || int64(stream.CachedInfo().State.Bytes) <= t.definition.Parsed.ChangelogSize {
 		return 0, err
 	}

@@ -183,7 +183,7 @@ func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress 
 			progress.Total += f.Size
 		}
 	}
-	return pointer, t.session.withUploadSlot(ctx, func() error {
+	return pointer, t.session.withUploadSlot(ctx, progress.Total, func() error {
 		for _, f := range missing {
 			if onProgress != nil {
 				onProgress(progress)

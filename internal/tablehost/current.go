@@ -48,7 +48,7 @@ func (t *term) logIsStandalone() bool {
 		return false
 	}
 	if id != t.logServer.id {
-		log, err := t.stream(streams.Log(t.bucket.table.ID))
+		log, err := t.session.openStream(t.ctx, streams.Log(t.bucket.table.ID))
 		if err != nil {
 			return false
 		}

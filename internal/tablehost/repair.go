@@ -31,7 +31,8 @@ func (t *term) repair() error {
 		if t.stored[name] {
 			continue
 		}
-		if err := t.session.withUploadSlot(t.ctx, func() error { return t.uploadAgain(t.ctx, t.pins.latest(), name) }); err != nil {
+		err := t.session.withUploadSlot(t.ctx, t.head.Latest().Bytes, func() error { return t.uploadAgain(t.ctx, t.pins.latest(), name) })
+		if err != nil {
 			return fmt.Errorf("snapshot %d lacks %s in %s, and uploading it again fails: %w", t.head.Latest().ID, t.object(name), t.session.snapshots, err)
 		}
 	}

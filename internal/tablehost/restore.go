@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"time"
 
+	"github.com/cockroachdb/pebble/v2/vfs"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
@@ -26,10 +27,7 @@ var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
 // start brings the bucket to its latest snapshot.
 func (t *term) start() (err error) {
-	if t.logStream, err = t.stream(streams.Log(t.bucket.table.ID)); err != nil {
-		return err
-	}
-	if t.changelogStream, err = t.stream(streams.Changelog(t.bucket.table.ID)); err != nil {
+	if t.streams, err = t.session.streamsOf(t.ctx, t.bucket.table.ID); err != nil {
 		return err
 	}
 	if err := t.fenceReaders(); err != nil {
@@ -47,16 +45,6 @@ func (t *term) start() (err error) {
 	return t.checkAnchor(commit.Snapshot.Position())
 }
 
-func (t *term) stream(name string) (jetstream.Stream, error) {
-	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
-	defer cancel()
-	stream, err := t.session.clusterState.JS.Stream(ctx, name)
-	if err != nil {
-		return nil, fmt.Errorf("open stream %s: %w", name, err)
-	}
-	return stream, nil
-}
-
 // checkAnchor checks that the log still has the snapshot's last batch, which trimming
 // keeps. A consumer would not notice if the log had lost that batch and later ones.
 func (t *term) checkAnchor(position uint64) error {
@@ -65,7 +53,7 @@ func (t *term) checkAnchor(position uint64) error {
 	}
 	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 	defer cancel()
-	msg, err := t.logStream.GetMsg(ctx, position)
+	msg, err := t.streams.log.GetMsg(ctx, position)
 	if errors.Is(err, jetstream.ErrMsgNotFound) || err == nil && msg.Subject != t.bucket.id.LogSubject() {
 		return store.Errorf(store.CodeDamaged, "stream %s has lost message %d and perhaps later writes; restore it from a backup of NATS",
 			streams.Log(t.bucket.table.ID), position)
@@ -77,7 +65,12 @@ func (t *term) checkAnchor(position uint64) error {
 // not on disk.
 func (t *term) restore() (err error) {
 	config := mergetree.Config{
-		Options: t.definition.Parsed.Tree, Cache: t.session.cache, FilePrefix: epochPrefix(t.epoch), FollowFlushes: true, MaxCombinedSize: catalog.MaxCombinedSize,
+		Options:         t.definition.Parsed.Tree,
+		FS:              cacheFS{vfs.Default},
+		Cache:           t.session.cache,
+		FilePrefix:      epochPrefix(t.epoch),
+		FollowFlushes:   true,
+		MaxCombinedSize: catalog.MaxCombinedSize,
 	}
 	if len(t.head.Snapshots) == 0 {
 		if err = os.RemoveAll(t.bucket.path()); err == nil {

@@ -3,6 +3,7 @@ package tablehost
 import (
 	"context"
 	"log/slog"
+	"maps"
 	"sync"
 	"time"
 
@@ -27,6 +28,9 @@ const (
 	// Thousands at once would swamp NATS, time out together, and start again together.
 	maxUploading = 8
 	maxStarting  = 16
+	// A small upload mostly waits for round trips, so smallPerUpload of them share one upload's slot.
+	smallUpload    = catalog.BatchSize
+	smallPerUpload = 4
 	// maxQueries is how many queries a table host answers at once.
 	maxQueries = 1024
 )
@@ -60,6 +64,7 @@ type session struct {
 
 	mu      sync.Mutex
 	buckets map[catalog.Bucket]*bucket
+	streams map[messages.TableID]*tableStreams
 	// dropped lists the buckets of dropped tables that have closed their files.
 	dropped []catalog.Head
 }
@@ -98,7 +103,7 @@ func (h *Host) serve(ctx context.Context, clusterState *state.State) error {
 		failures:      service.Failures{Log: h.svc.Log},
 		startSlots:    semaphore.NewWeighted(maxStarting),
 		consumerSlots: semaphore.NewWeighted(maxStarting),
-		uploadSlots:   semaphore.NewWeighted(maxUploading),
+		uploadSlots:   semaphore.NewWeighted(maxUploading * smallPerUpload),
 		trimSlots:     semaphore.NewWeighted(maxUploading),
 		querySlots:    semaphore.NewWeighted(maxQueries),
 		budget:        budget{limit: h.cfg.Memory / 2},
@@ -106,6 +111,7 @@ func (h *Host) serve(ctx context.Context, clusterState *state.State) error {
 		mirror:        catalog.NewMirror(tableCatalog),
 		probed:        map[string]time.Time{},
 		buckets:       map[catalog.Bucket]*bucket{},
+		streams:       map[messages.TableID]*tableStreams{},
 	}
 	defer s.cache.Unref()
 	if s.snapshots == nil {
@@ -153,6 +159,7 @@ func (s *session) reconcile(ctx context.Context, running *sync.WaitGroup) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.dropped = nil
+	maps.DeleteFunc(s.streams, func(table messages.TableID, _ *tableStreams) bool { return s.mirror.Tables[table].ID == "" })
 	for id, b := range s.buckets {
 		head := s.mirror.Heads[id]
 		if !mine(head) || head.Assigned != b.assigned || s.mirror.Tables[id.Table].State == messages.TableDropping ||
@@ -199,10 +206,18 @@ func (s *session) terms() (all []*term) {
 	return all
 }
 
-// withUploadSlot runs work once fewer than maxUploading buckets are uploading or
-// publishing.
-func (s *session) withUploadSlot(ctx context.Context, work func() error) error {
-	return withSlot(ctx, s.uploadSlots, work)
+// withUploadSlot runs work, which uploads or publishes size bytes of files, once fewer than
+// maxUploading slots are taken.
+func (s *session) withUploadSlot(ctx context.Context, size int64, work func() error) error {
+	units := int64(smallPerUpload)
+	if size <= smallUpload {
+		units = 1
+	}
+	if err := s.uploadSlots.Acquire(ctx, units); err != nil {
+		return err
+	}
+	defer s.uploadSlots.Release(units)
+	return work()
 }
 
 // withSlot runs work while it holds one unit of slots. It fails if ctx ends first.

@@ -9,7 +9,6 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/semaphore"
 
 	"github.com/tamp/tamp/internal/base/wait"
@@ -33,11 +32,10 @@ type term struct {
 	end   context.CancelCauseFunc
 	users sync.WaitGroup
 
-	epoch           uint64
-	definition      *catalog.Definition
-	tree            *mergetree.Tree
-	logStream       jetstream.Stream
-	changelogStream jetstream.Stream
+	epoch      uint64
+	definition *catalog.Definition
+	tree       *mergetree.Tree
+	streams    *tableStreams
 
 	barrier barrier
 	pins    pins

@@ -21,7 +21,7 @@ func (t *term) trim(subject string, before uint64) error {
 	if !t.bucket.wide.Load() {
 		ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 		defer cancel()
-		return t.logStream.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(before))
+		return t.streams.log.Purge(ctx, jetstream.WithPurgeSubject(subject), jetstream.WithPurgeSequence(before))
 	}
 	for {
 		if done, err := t.deleteOldest(subject, before); done || err != nil {
@@ -36,12 +36,12 @@ func (t *term) trim(subject string, before uint64) error {
 func (t *term) deleteOldest(subject string, before uint64) (done bool, _ error) {
 	ctx, cancel := context.WithTimeout(t.ctx, requestTimeout)
 	defer cancel()
-	oldest, err := t.logStream.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(subject))
+	oldest, err := t.streams.log.GetMsg(ctx, 1, jetstream.WithGetMsgSubject(subject))
 	if err != nil {
 		return false, fmt.Errorf("trim %s: %w", subject, err)
 	}
 	if oldest.Sequence >= before {
 		return true, nil
 	}
-	return false, t.logStream.DeleteMsg(ctx, oldest.Sequence)
+	return false, t.streams.log.DeleteMsg(ctx, oldest.Sequence)
 }
