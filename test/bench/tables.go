@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
@@ -31,6 +32,8 @@ func tableBenchmarks() []benchmark {
 		{"tables/failover", tableFailover},
 		{"tables/snapshot", tableSnapshot},
 		{"tables/memory", tableMemory},
+		{"tables/serve-all", serveAllMemory},
+		{"tables/wide", tableWide},
 	}
 }
 
@@ -53,28 +56,24 @@ type hostedTable struct {
 // run sets up the table, and calls use with it. It avoids withCluster, whose sampling of
 // memory would take a third of a core.
 func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) error) error {
-	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(b.dir, fmt.Sprint("nats", s.executors))})
+	dir, err := os.MkdirTemp(b.dir, "tables-")
+	if err != nil {
+		return err
+	}
+	server, err := natsserver.Start(natsserver.Config{Listen: "127.0.0.1:0", Dir: filepath.Join(dir, "nats")})
 	if err != nil {
 		return err
 	}
 	defer server.Close()
 	h := &hostedTable{
 		cluster: &cluster{ctx: ctx, tamp: b.tamp, url: server.URL()},
-		data:    filepath.Join(b.dir, "data"), executors: map[string]*exec.Cmd{},
+		data:    filepath.Join(dir, "data"), executors: map[string]*exec.Cmd{},
 	}
-	defer func() {
-		for _, cleanup := range slices.Backward(h.cleanups) {
-			cleanup()
-		}
-	}()
+	defer h.cleanUp()
 	if err := h.startServices(s); err != nil {
 		return err
 	}
-	name := messages.TableName{Database: "shop", Table: "orders"}
-	if _, err := h.client.CreateTable(ctx, messages.CreateTableRequest{TableName: name, Buckets: s.buckets, Options: s.options}); err != nil {
-		return err
-	}
-	if h.table, err = h.client.Table(ctx, name); err != nil {
+	if err := h.createTable(s); err != nil {
 		return err
 	}
 	if s.executors > 0 {
@@ -85,18 +84,40 @@ func (s tableSetup) run(ctx context.Context, b *bench, use func(*hostedTable) er
 	return use(h)
 }
 
-func (h *hostedTable) startServices(s tableSetup) (err error) {
+func (h *hostedTable) cleanUp() {
+	for _, cleanup := range slices.Backward(h.cleanups) {
+		cleanup()
+	}
+}
+
+func (h *hostedTable) createTable(s tableSetup) (err error) {
+	name := messages.TableName{Database: "shop", Table: "orders"}
+	if _, err := h.client.CreateTable(h.ctx, messages.CreateTableRequest{TableName: name, Buckets: s.buckets, Options: s.options}); err != nil {
+		return err
+	}
+	h.table, err = h.client.Table(h.ctx, name)
+	return err
+}
+
+func (h *hostedTable) openClients() (err error) {
 	if h.nc, err = h.connect(); err != nil {
 		return err
 	}
-	var errs [3]error
-	h.js, errs[0] = jetstream.New(h.nc)
-	h.client, errs[1] = client.New(h.nc)
-	_, errs[2] = h.start("planner")
-	err = errors.Join(errs[:]...)
+	if h.js, err = jetstream.New(h.nc); err != nil {
+		return err
+	}
+	h.client, err = client.New(h.nc)
+	return err
+}
+
+func (h *hostedTable) startServices(s tableSetup) error {
+	if err := h.openClients(); err != nil {
+		return err
+	}
+	_, err := h.start("planner", "--server", h.url)
 	for i := 0; i < s.executors && err == nil; i++ {
 		id := fmt.Sprint("executor-", i)
-		h.executors[id], err = h.start(append([]string{"executor", "--id", id, "--data", h.data}, s.flags...)...)
+		h.executors[id], err = h.start(append([]string{"executor", "--server", h.url, "--id", id, "--data", h.data}, s.flags...)...)
 	}
 	if err != nil {
 		return err
@@ -105,7 +126,7 @@ func (h *hostedTable) startServices(s tableSetup) (err error) {
 }
 
 func (h *hostedTable) start(args ...string) (*exec.Cmd, error) {
-	cmd := exec.CommandContext(h.ctx, h.tamp, slices.Concat([]string{"serve"}, args, []string{"--server", h.url})...)
+	cmd := exec.CommandContext(h.ctx, h.tamp, append([]string{"serve"}, args...)...)
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
-	"github.com/tamp/tamp/pkg/client"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/pkg/row"
 	"github.com/tamp/tamp/streams"
@@ -171,18 +170,11 @@ func tableMemory(ctx context.Context, b *bench) error {
 			_, err := h.table.Write(ctx, rows...)
 			return err
 		})
-		err = errors.Join(err, h.commit(""))
-		rows := 0
-		for _, errScan := range h.table.Scan(ctx, client.ScanOptions{}) { // The scan also fills the cache.
-			rows++
-			err = errors.Join(err, errScan)
-		}
+		err = errors.Join(err, h.commit(""), wantRows(ctx, h.table, writes*joined*rowsPerWrite)) // The scan also fills the cache.
 		most := peak()
 		switch {
 		case err != nil:
 			return err
-		case rows != writes*joined*rowsPerWrite:
-			return fmt.Errorf("the table has %d of %d rows", rows, writes*joined*rowsPerWrite)
 		case most == 0:
 			return errors.New("measuring memory needs Linux's /proc")
 		}

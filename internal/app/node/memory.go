@@ -8,21 +8,25 @@ import (
 	"github.com/tamp/tamp/internal/tablehost"
 )
 
-// LimitMemory sets Go's soft memory limit for a process that hosts tables, because the garbage
-// collector would otherwise let the heap grow to twice what the tables were given. It does
-// nothing if GOMEMLIMIT is set.
+// NATSMemory is the memory for an embedded NATS server, and for the services beside it. Most of it
+// holds the blocks of streams, which NATS keeps for ten seconds after their last use.
+const NATSMemory = 512 << 20
+
+// LimitMemory sets Go's soft memory limit for a process that hosts tables or runs NATS. The garbage
+// collector would otherwise let the heap grow to twice what is in use. It does nothing if GOMEMLIMIT
+// is set.
 func LimitMemory(opts Services) {
-	// An executor needs minLimit in any case, and an embedded NATS server needs more.
-	const (
-		minLimit      = 128 << 20
-		natsAllowance = 512 << 20
-	)
-	if !opts.Execute || opts.Hosting.Off || os.Getenv("GOMEMLIMIT") != "" {
-		return
+	// An executor needs minLimit in any case.
+	const minLimit = 128 << 20
+	var memory int64
+	if opts.Execute && !opts.Hosting.Off {
+		memory = cmp.Or(opts.Hosting.Memory, tablehost.DefaultMemory)
 	}
-	limit := max(cmp.Or(opts.Hosting.Memory, tablehost.DefaultMemory)/10*9, minLimit)
 	if opts.Embed {
-		limit += natsAllowance
+		memory += NATSMemory
 	}
-	debug.SetMemoryLimit(limit)
+	if memory > 0 && os.Getenv("GOMEMLIMIT") == "" {
+		// A tenth is left for what Go does not count, and for the time that a collection takes.
+		debug.SetMemoryLimit(max(memory/10*9, minLimit))
+	}
 }
