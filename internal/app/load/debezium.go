@@ -71,7 +71,11 @@ func isForeignToWrapper(name string) bool { return name != "schema" && name != "
 // change and pass over.
 func (e *events) checkSequence(deleted messages.Row) error {
 	for _, name := range e.options.SequenceFields {
-		value := gjson.GetBytes(deleted.Value, gjson.Escape(name))
+		path := gjson.Escape(name)
+		value := gjson.GetBytes(deleted.Value, path)
+		if !value.Exists() { // The dots may lead to a field inside another.
+			value = gjson.GetBytes(deleted.Value, strings.ReplaceAll(path, `\.`, "."))
+		}
 		if (value.Type == gjson.Null || value.Raw == epoch) && !e.options.IgnoreDelete {
 			return invalid("the deleted row has no value for the sequence field %q, so the table would keep it; "+
 				"have the source send whole rows, as REPLICA IDENTITY FULL does in Postgres", name)

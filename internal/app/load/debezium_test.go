@@ -113,6 +113,15 @@ func TestADeleteThatTheTableWouldPassOverIsRefused(t *testing.T) {
 	})
 }
 
+func TestADeleteMayHaveItsSequenceFieldInsideAnother(t *testing.T) {
+	const refused = `error: line 1: the deleted row has no value for the sequence field "meta.version"`
+	newTable(t, "id:int", "meta:json", "sequence.field=meta.version").expect(t, Options{Format: Debezium}, map[string]string{
+		`{"op":"d","before":{"id":7,"meta":{"version":3}}}`:    `-D 7 {"id":7,"meta":{"version":3}}`,
+		`{"op":"d","before":{"id":7,"meta":{"version":null}}}`: refused,
+		`{"op":"d","before":{"id":7}}`:                         refused,
+	})
+}
+
 func TestAnUpdateIsRetractedFromSumsUnderEveryProducer(t *testing.T) {
 	const update = `{"op":"u","before":{"id":1,"n":5},"after":{"id":1,"n":7}}`
 	const sum, noOldRow = "fields.n.aggregate-function=sum", "error: line 1: the event lacks the old row"
