@@ -12,8 +12,8 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/format/pebbledir"
 	"github.com/tamp/tamp/pkg/bolt"
 	"github.com/tamp/tamp/pkg/lsm"
@@ -153,20 +153,9 @@ func Candidate(path string) error {
 // Resolve gives the one absolute name of a path, whatever links lead to it. A
 // path that cannot be followed stays as it is.
 func Resolve(path string) string {
-	resolved, err := filepath.EvalSymlinks(path)
+	resolved, err := disk.RealPath(path)
 	if err != nil {
 		return path
 	}
-	if filepath.IsAbs(resolved) {
-		return resolved
-	}
-	// The working directory may itself be named through a link.
-	wd, err := os.Getwd()
-	if err == nil {
-		wd, err = filepath.EvalSymlinks(wd)
-	}
-	if err != nil {
-		return resolved
-	}
-	return filepath.Join(wd, resolved)
+	return resolved
 }

@@ -108,3 +108,23 @@ func TestTheOutputOfReadOnlyFilesCanBeLocked(t *testing.T) {
 		t.Errorf("the LOCK file has the mode %v, want one that its owner can write", mode)
 	}
 }
+
+// A shell that has followed a link keeps the link's path in PWD, whose parent is not "..".
+func TestTheOutputOfRelativePathsFromALinkedDirectoryIsOfTheNamedStore(t *testing.T) {
+	volume, home := t.TempDir(), t.TempDir()
+	newOwner.bloat(t, filepath.Join(volume, "db"), 1000)
+	newOwner.bloat(t, filepath.Join(home, "db"), 500)
+	want := newOwner.content(t, filepath.Join(volume, "db"))
+	testutil.Must(t, os.Mkdir(filepath.Join(volume, "work"), 0o700))
+	testutil.Must(t, os.Symlink(filepath.Join(volume, "work"), filepath.Join(home, "work")))
+	t.Chdir(filepath.Join(home, "work"))
+
+	result := testutil.Value(newOwner.closedWithOutput("../db", "../output").Compact(t.Context(), store.Request{Verify: true}))(t)
+
+	if newOwner.content(t, result.Output) != want {
+		t.Error("the output has another store's content, want that of the source")
+	}
+	if _, err := os.Stat("../output"); err != nil {
+		t.Errorf("the output is at %s, want it at the given path: %v", result.Output, err)
+	}
+}

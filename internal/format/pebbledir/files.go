@@ -174,7 +174,7 @@ func SizeOf(files []File, walDirs []string) (size int64, err error) {
 // OtherSize sums the lengths of all files under the store's directory that Size
 // leaves out. It follows no links, and passes over what it may not read.
 func (d Dir) OtherSize(walDirs []string) (int64, error) {
-	root, err := realPath(d.Path)
+	root, err := disk.RealPath(d.Path)
 	if err != nil {
 		return 0, err
 	}
@@ -194,19 +194,6 @@ func (d Dir) OtherSize(walDirs []string) (int64, error) {
 		return nil
 	})
 	return size, err
-}
-
-// realPath returns the absolute form of path, without symbolic links.
-func realPath(path string) (string, error) {
-	path, err := filepath.EvalSymlinks(path)
-	if err != nil || filepath.IsAbs(path) {
-		return path, err
-	}
-	cwd, err := os.Getwd()
-	if err == nil {
-		cwd, err = filepath.EvalSymlinks(cwd)
-	}
-	return filepath.Join(cwd, path), err
 }
 
 // has reports whether files includes one of the given kind.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -32,7 +33,7 @@ func (w WAL) searched() []string { return []string{cmp.Or(w.Primary, w.home), w.
 // store's, since opening a store without them drops its newest writes, and with
 // another's takes those in.
 func (d Dir) FindWAL() (WAL, error) {
-	home, err := realPath(d.Path)
+	home, err := disk.RealPath(d.Path)
 	if err != nil {
 		return WAL{}, err
 	}
@@ -165,7 +166,7 @@ func logDirsAmong(paths []string, kinds []Kind) ([]string, error) {
 		if err != nil || !slices.ContainsFunc(kinds, func(kind Kind) bool { return has(files, kind) }) {
 			continue
 		}
-		if path, err = realPath(path); err != nil {
+		if path, err = disk.RealPath(path); err != nil {
 			return nil, err
 		}
 		if !slices.Contains(found, path) {

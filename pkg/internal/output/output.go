@@ -5,12 +5,14 @@
 package output
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/store"
@@ -27,15 +29,13 @@ type Target struct {
 // Check says why nothing could be written at path, and changes nothing. Source is the store
 // that is being compacted, which path must not be in.
 func Check(path, source string) (Target, error) {
-	absolute, err := filepath.Abs(path)
-	if err != nil {
-		return Target{}, err
-	}
-	dir, err := filepath.EvalSymlinks(filepath.Dir(absolute))
+	// Dir would clean "link/.." into another directory.
+	dir, name := filepath.Split(strings.TrimRight(path, "/"+string(filepath.Separator)))
+	dir, err := disk.RealPath(cmp.Or(dir, "."))
 	if err != nil {
 		return Target{}, fmt.Errorf("the output's directory must exist; make or mount it: %w", err)
 	}
-	target := Target{Path: filepath.Join(dir, filepath.Base(absolute))}
+	target := Target{Path: filepath.Join(dir, name)}
 	if target.Free, err = disk.Free(dir); err != nil {
 		return Target{}, err
 	}
@@ -62,10 +62,7 @@ func errExists(path string) error {
 
 // isWithin reports whether path is the directory ancestor, or lies under it.
 func isWithin(path, ancestor string) bool {
-	dir, err := filepath.Abs(path)
-	if err == nil {
-		dir, err = filepath.EvalSymlinks(dir)
-	}
+	dir, err := disk.RealPath(path)
 	if err != nil {
 		return false
 	}

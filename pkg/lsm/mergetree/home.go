@@ -6,14 +6,13 @@ import (
 	"io"
 	"io/fs"
 	"math"
-	"os"
-	"path/filepath"
 	"slices"
 	"sync/atomic"
 
 	"github.com/cockroachdb/pebble/v2"
 	"github.com/cockroachdb/pebble/v2/vfs"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/lsm/mergetree/internal/table"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -96,14 +95,7 @@ func (d *directory) resolve() (err error) {
 	if vfs.Root(d.fs) != vfs.Default {
 		return nil
 	}
-	if !filepath.IsAbs(d.path) {
-		current, err := os.Getwd()
-		if err != nil {
-			return err
-		}
-		d.path = current + string(filepath.Separator) + d.path // Join would misread .. after a link
-	}
-	d.path, err = filepath.EvalSymlinks(d.path)
+	d.path, err = disk.RealPath(d.path)
 	return err
 }
 

@@ -100,7 +100,7 @@ func (s *storeHandle) linkInto(draft *output.Draft) (_ *storeHandle, notes []str
 		}
 	}
 	for _, path := range logs {
-		absolute, err := filepath.Abs(path)
+		absolute, err := disk.RealPath(path)
 		if err == nil {
 			err = os.Symlink(absolute, filepath.Join(draft.Path, filepath.Base(path)))
 		}
