@@ -19,7 +19,8 @@ import (
 
 // commandLineOnly are the flags that say what a command other than serve works on, or runs.
 // A forgotten variable must not change that.
-var commandLineOnly = slices.Concat(scopeFlagNames, layoutFlagNames, hookFlagNames, etcdFlagNames, []string{"retry", "executor", "recursive", "exclude"})
+var commandLineOnly = slices.Concat(scopeFlagNames, layoutFlagNames, hookFlagNames, etcdFlagNames,
+	[]string{"retry", "executor", "recursive", "exclude", "output", "consumer", "from", "to", "prefix"})
 
 // readEnvironment fills in the flags that the command line left out, for the commands
 // that connect. It does not mark them as changed: TAMP_SERVER is no reason to refuse a PATH.
