@@ -9,6 +9,7 @@ import (
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/pkg/bolt/internal/pack"
 	"github.com/tamp/tamp/pkg/bolt/internal/page"
+	"github.com/tamp/tamp/pkg/internal/top"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -19,7 +20,7 @@ const maxPathLength = 400
 // those that are nested in it, and its name is their path with slashes. Free pages belong to
 // no bucket. n is at most store.MaxTop.
 func (m *Monitor) Top(ctx context.Context, n int) ([]store.Part, error) {
-	if err := store.CheckTop(n); err != nil {
+	if err := top.Check(n); err != nil {
 		return nil, err
 	}
 	ranking := bucketRanking{limit: n}

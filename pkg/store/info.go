@@ -53,14 +53,6 @@ type Info struct {
 // MaxTop is the most parts of a store that can be asked for.
 const MaxTop = 10_000
 
-// CheckTop returns an error unless n parts of a store can be asked for.
-func CheckTop(n int) error {
-	if n < 1 || n > MaxTop {
-		return Errorf(CodeInvalid, "%d parts are out of range; ask for 1 to %d", n, MaxTop)
-	}
-	return nil
-}
-
 // Part is one bbolt bucket with all that is nested in it, or the Pebble keys with one prefix.
 type Part struct {
 	// Name is the bucket's path, or the prefix. A backslash and any byte that is not printable

@@ -23,12 +23,6 @@ const (
 	RemedyListPolicies       RemedyKind = "list_policies"        // list the policies
 	RemedyWaitForDrop        RemedyKind = "wait_for_drop"        // drop the table again, which waits for the end
 	RemedyShareSnapshots     RemedyKind = "share_snapshots"      // give all executors the same snapshot store
-	RemedyPairLogin          RemedyKind = "pair_login"           // give the embedded server both a user and a password
-	RemedyChooseLogin        RemedyKind = "choose_login"         // give the embedded server a user or a token
-	RemedyPairCertificate    RemedyKind = "pair_certificate"     // give the embedded server both a certificate and a key
-	RemedyRequireLogin       RemedyKind = "require_login"        // make the embedded server ask for a login
-	RemedyChooseData         RemedyKind = "choose_data"          // choose another data directory
-	RemedyChoosePort         RemedyKind = "choose_port"          // listen on a free port
 	RemedyMoveState          RemedyKind = "move_state"           // keep the record of a stopped service in another directory
 	RemedyForget             RemedyKind = "forget"               // forget an executor that is gone
 	RemedyListExecutors      RemedyKind = "list_executors"       // list the executors

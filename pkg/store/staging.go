@@ -1,10 +1,10 @@
 package store
 
-// DefaultBudgetShare is the share of a store's size that its staged work may take by default.
-const DefaultBudgetShare = 0.1
+// defaultBudgetShare is the share of a store's size that its staged work may take by default.
+const defaultBudgetShare = 0.1
 
 // Budget limits the extra disk space that a store's staged work takes. Set at most one field. The
-// zero Budget is DefaultBudgetShare. Staged work never takes more than half of the free space.
+// zero Budget is a tenth of the store. Staged work never takes more than half of the free space.
 type Budget struct {
 	Bytes int64
 	// Share is a share of the store's size, from 0 to 1.
@@ -19,7 +19,7 @@ func (b Budget) Of(size int64) int64 {
 	case b.Share > 0:
 		return int64(b.Share * float64(size))
 	}
-	return int64(DefaultBudgetShare * float64(size))
+	return int64(defaultBudgetShare * float64(size))
 }
 
 // StageRequest describes the staging of a Pebble store: writing smaller replacements for its
@@ -35,16 +35,6 @@ type StageRequest struct {
 	DryRun bool
 	// OnProgress is as in Request.
 	OnProgress func(Progress)
-}
-
-// Normalize fills in the defaults, or says what is wrong with the request.
-func (r StageRequest) Normalize() (StageRequest, error) {
-	if b := r.Budget; b.Bytes < 0 || !(b.Share >= 0 && b.Share <= 1) || b.Bytes > 0 && b.Share > 0 { // written so that NaN fails
-		return r, Errorf(CodeInvalid, "the budget %+v is out of range; give either a size, or a share from 0 to 1", b)
-	}
-	job, err := Request{Rate: r.Rate, OnProgress: r.OnProgress}.Normalize()
-	r.OnProgress = job.OnProgress
-	return r, err
 }
 
 // Staging describes a store's staged work, or the part of it that has been applied. Sizes are bytes.

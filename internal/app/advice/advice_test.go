@@ -31,8 +31,9 @@ func stringLiterals(t *testing.T, path string) (literals []string) {
 }
 
 func TestEveryRemedyHasAWording(t *testing.T) {
-	kinds := slices.DeleteFunc(stringLiterals(t, "pkg/store/remedy.go"), func(literal string) bool {
-		return literal == "" || literal == "errors" || strings.HasPrefix(literal, "json:")
+	literals := slices.Concat(stringLiterals(t, "pkg/store/remedy.go"), stringLiterals(t, "internal/app/advice/remedy.go"))
+	kinds := slices.DeleteFunc(literals, func(literal string) bool {
+		return literal == "" || literal == "errors" || strings.HasSuffix(literal, "/pkg/store") || strings.HasPrefix(literal, "json:")
 	})
 	if len(kinds) != len(wordings) {
 		t.Errorf("got %d wordings, want one for each of %d kinds", len(wordings), len(kinds))

@@ -66,7 +66,7 @@ func newInspectCommand(a *app) *cobra.Command {
 // parseTop reads the number of parts to list.
 func parseTop(text string) (int, error) {
 	n, err := strconv.Atoi(strings.TrimSpace(text))
-	if err != nil || store.CheckTop(n) != nil {
+	if err != nil || n < 1 || n > store.MaxTop {
 		return 0, fmt.Errorf("use a whole number from 1 to %d", store.MaxTop)
 	}
 	return n, nil

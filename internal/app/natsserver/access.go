@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats-server/v2/server"
 
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -24,13 +25,13 @@ func (a Access) Validate() error {
 	switch {
 	case (a.User == "") != (a.Password == ""):
 		return store.WithRemedy(store.Errorf(store.CodeInvalid, "a user and a password need each other"),
-			store.Remedy{Kind: store.RemedyPairLogin})
+			store.Remedy{Kind: advice.RemedyPairLogin})
 	case a.User != "" && a.Token != "":
 		return store.WithRemedy(store.Errorf(store.CodeInvalid, "give a user or a token, not both"),
-			store.Remedy{Kind: store.RemedyChooseLogin})
+			store.Remedy{Kind: advice.RemedyChooseLogin})
 	case (a.Cert == "") != (a.Key == ""), a.ClientCA != "" && a.Cert == "":
 		return store.WithRemedy(store.Errorf(store.CodeInvalid, "TLS needs both a certificate and a key"),
-			store.Remedy{Kind: store.RemedyPairCertificate})
+			store.Remedy{Kind: advice.RemedyPairCertificate})
 	}
 	return nil
 }
@@ -52,7 +53,7 @@ func (a Access) apply(opts *server.Options, address string) error {
 	}
 	if !isLoopback(host) && !a.authenticates() && !a.Anyone {
 		return store.WithRemedy(store.Errorf(store.CodeInvalid, "%q is not a loopback address, and anyone who reaches it could start jobs and drop tables", address),
-			store.Remedy{Kind: store.RemedyRequireLogin})
+			store.Remedy{Kind: advice.RemedyRequireLogin})
 	}
 	opts.Host, opts.Port = host, int(port)
 	if port == 0 {

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -38,7 +39,7 @@ func (l *logger) Fatalf(format string, v ...any) {
 	for _, cause := range v {
 		if refused, ok := cause.(*net.OpError); ok && refused.Op == "listen" {
 			err = store.WithRemedy(fmt.Errorf("%w", refused),
-				store.Remedy{Kind: store.RemedyChoosePort})
+				store.Remedy{Kind: advice.RemedyChoosePort})
 		}
 	}
 	l.fatal.set(err)

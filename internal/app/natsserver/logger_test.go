@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -16,7 +17,7 @@ func TestATakenPortNamesTheWayOut(t *testing.T) {
 	}
 	t.Cleanup(func() { _ = taken.Close() })
 	_, err = Start(Config{Listen: taken.Addr().String(), Dir: t.TempDir()})
-	if err == nil || !strings.Contains(err.Error(), taken.Addr().String()) || store.RemedyOf(err).Kind != store.RemedyChoosePort {
+	if err == nil || !strings.Contains(err.Error(), taken.Addr().String()) || store.RemedyOf(err).Kind != advice.RemedyChoosePort {
 		t.Errorf("got %v", err)
 	}
 }

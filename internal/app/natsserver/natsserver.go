@@ -16,6 +16,7 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	"github.com/tamp/tamp/internal/app/advice"
 	"github.com/tamp/tamp/internal/cluster/service"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -79,7 +80,7 @@ func Start(cfg Config) (*Server, error) {
 	}
 	if err != nil {
 		return nil, store.WithRemedy(store.Errorf(store.CodeLocked, "another tamp uses the data directory %s; stop it, or choose another", cfg.Dir),
-			store.Remedy{Kind: store.RemedyChooseData})
+			store.Remedy{Kind: advice.RemedyChooseData})
 	}
 	opts.StoreDir = cfg.Dir
 	// NATS would leave out a stream that it cannot write to at its start.

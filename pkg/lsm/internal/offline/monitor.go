@@ -11,6 +11,7 @@ import (
 	"syscall"
 
 	"github.com/tamp/tamp/internal/format/pebbledir"
+	"github.com/tamp/tamp/pkg/internal/top"
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -241,7 +242,7 @@ func (m *Monitor) describe() (store.Info, error) {
 
 // Top returns the n key prefixes that take the most space, the largest first.
 func (m *Monitor) Top(ctx context.Context, n int) ([]store.Part, error) {
-	if err := store.CheckTop(n); err != nil {
+	if err := top.Check(n); err != nil {
 		return nil, err
 	}
 	taken, err := m.measure(ctx)

@@ -19,7 +19,7 @@ type Stager func(context.Context, staged.Order) (store.Staging, error)
 // Stage writes replacements for the store's tables, whether or not its owner is running. It first
 // makes the refusals that an apply would.
 func (c *Store) Stage(ctx context.Context, req store.StageRequest, stage Stager) (store.Staging, error) {
-	req, err := req.Normalize()
+	req, err := normalizeStaging(req)
 	if err != nil {
 		return store.Staging{}, err
 	}
@@ -58,6 +58,18 @@ func (c *Store) Stage(ctx context.Context, req store.StageRequest, stage Stager)
 		report.Notes = append(report.Notes, "a real run would be refused: "+refusal.Error())
 	}
 	return report, nil
+}
+
+// normalizeStaging fills in the defaults of a request, or says what is wrong with it.
+func normalizeStaging(req store.StageRequest) (store.StageRequest, error) {
+	budget := req.Budget
+	isShare := budget.Share >= 0 && budget.Share <= 1 // This is false for NaN too.
+	if budget.Bytes < 0 || !isShare || budget.Bytes > 0 && budget.Share > 0 {
+		return req, store.Errorf(store.CodeInvalid, "the budget %+v is out of range; give either a size, or a share from 0 to 1", budget)
+	}
+	job, err := store.Request{Rate: req.Rate, OnProgress: req.OnProgress}.Normalize()
+	req.OnProgress = job.OnProgress
+	return req, err
 }
 
 // openBesideOwner returns a handle that holds no lock. It tries again while the owner's changes
