@@ -2,10 +2,8 @@ package lsm
 
 import (
 	"github.com/cockroachdb/pebble/v2"
-	"github.com/cockroachdb/pebble/v2/objstorage"
 
 	"github.com/tamp/tamp/pkg/lsm/internal/compactor"
-	"github.com/tamp/tamp/pkg/lsm/internal/sst"
 )
 
 // content adapts a database or a snapshot to compactor.Source.
@@ -43,13 +41,4 @@ func (i iterator) ValueLen() int {
 func (i iterator) Passed() int64 {
 	s := i.Stats().InternalStats
 	return int64(s.KeyBytes + s.ValueBytes + compactor.TrailerSize*s.PointCount)
-}
-
-// readTable returns a reader for a file that has just been opened, or the error of opening
-// it.
-func (d database) readTable(file objstorage.Readable, err error) (compactor.TableFile, error) {
-	if err != nil {
-		return nil, err
-	}
-	return sst.NewFile(file, d.options.MakeReaderOptions())
 }

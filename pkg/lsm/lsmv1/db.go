@@ -53,6 +53,10 @@ func (d database) Outline() ([]compactor.Table, error) {
 
 // outline describes a table as far as that is possible without its properties.
 func (d database) outline(level int, info pebble.SSTableInfo) compactor.Table {
+	// Open must not refer to d. A plan would then keep a closed database in memory, with all that
+	// it has replayed from the logs.
+	provider := d.db.ObjProvider()
+	options := d.options
 	file := info.BackingSSTNum.DiskFileNum()
 	return compactor.Table{
 		ID: uint64(info.FileNum), File: uint64(info.BackingSSTNum), Level: level, Size: int64(info.Size),
@@ -60,7 +64,11 @@ func (d database) outline(level int, info pebble.SSTableInfo) compactor.Table {
 		EndExcluded: info.Largest.IsExclusiveSentinel(),
 		OldestSeq:   info.SmallestSeqNum, NewestSeq: info.LargestSeqNum,
 		Open: func() (compactor.TableFile, error) {
-			return d.readTable(d.db.ObjProvider().OpenForReading(context.Background(), tableFileType, file, objstorage.OpenOptions{}))
+			readable, err := provider.OpenForReading(context.Background(), tableFileType, file, objstorage.OpenOptions{})
+			if err != nil {
+				return nil, err
+			}
+			return newTableFile(readable, options.MakeReaderOptions())
 		},
 	}
 }

@@ -62,13 +62,8 @@ func (d database) hasRangeKeys() bool {
 	return d.db.FormatMajorVersion() >= pebble.FormatRangeKeys && d.options.Comparer.Split != nil
 }
 
-// readTable returns a reader for a file that has just been opened, or the error of opening
-// it.
-func (d database) readTable(file objstorage.Readable, err error) (compactor.TableFile, error) {
-	if err != nil {
-		return nil, err
-	}
-	options := d.options.MakeReaderOptions()
+// newTableFile reads the table in file. It closes the file if it fails.
+func newTableFile(file objstorage.Readable, options sstable.ReaderOptions) (compactor.TableFile, error) {
 	options.Cache = nil
 	reader, err := sstable.NewReader(file, options)
 	if err != nil {

@@ -138,20 +138,7 @@ func (c *compaction) prepare(ctx context.Context, db DB, d *Disk) (err error) {
 		}
 	}
 	c.meter.Reach(size)
-	dropOpeners(c.found.tables)
-	dropOpeners(c.plan.Tables)
-	for _, cell := range c.plan.Cells {
-		dropOpeners(cell.Force)
-	}
 	return nil
-}
-
-// dropOpeners clears each table's Open. That would keep the closed database in memory, with all
-// that it has replayed from the logs.
-func dropOpeners(tables []compactor.Table) {
-	for i := range tables {
-		tables[i].Open = nil
-	}
 }
 
 // checkBlocks verifies the checksums of every table that the job will rewrite, including
