@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -56,8 +57,8 @@ func (a *attempt) admit(ctx context.Context) (*job, Decision, error) {
 	s := a.store
 	decision, err := a.evaluate(ctx)
 	if err == nil && !decision.Declined() && s.jitter > 0 {
-		if !sleep(ctx, a.drawJitter()) {
-			return nil, Decision{}, ctx.Err()
+		if err := wait.Sleep(ctx, a.drawJitter()); err != nil {
+			return nil, Decision{}, err
 		}
 		// The store may have been compacted during the wait, or the disk may have filled.
 		decision, err = a.evaluate(ctx)

@@ -10,6 +10,7 @@ import (
 
 	"go.opentelemetry.io/otel/metric"
 
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -61,7 +62,7 @@ type Store struct {
 	window                *Window
 	report                *reporter
 
-	snapshot chan struct{}
+	snapshot wait.Signal
 
 	// mu guards the fields below. It is never held during a call of the owner's code.
 	mu sync.Mutex
@@ -115,7 +116,7 @@ func New(inner store.Store, cfg Config) (*Store, error) {
 		veto:     cfg.Veto,
 		window:   cfg.Window.clone(),
 		report:   report,
-		snapshot: make(chan struct{}, 1),
+		snapshot: wait.NewSignal(),
 	}, nil
 }
 

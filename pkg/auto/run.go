@@ -19,12 +19,7 @@ const (
 
 // AfterSnapshot makes Run consider a compaction soon. It never blocks, and calls
 // that come before Run has done so count as one.
-func (s *Store) AfterSnapshot() {
-	select {
-	case s.snapshot <- struct{}{}:
-	default:
-	}
-}
+func (s *Store) AfterSnapshot() { s.snapshot.Set() }
 
 // Run drives the period, snapshot and threshold triggers, and lets the handler start
 // compactions. It returns nil once ctx has ended, and an error of kind CodeClosed if a
@@ -157,13 +152,4 @@ func after(wait, atLeast time.Duration) <-chan time.Time {
 		return nil
 	}
 	return time.After(max(wait, atLeast))
-}
-
-// sleep waits for the given time. It returns false, possibly sooner, if ctx has ended.
-func sleep(ctx context.Context, wait time.Duration) bool {
-	select {
-	case <-ctx.Done():
-	case <-time.After(wait):
-	}
-	return ctx.Err() == nil
 }

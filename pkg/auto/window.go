@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/pkg/store"
 )
 
@@ -188,7 +189,7 @@ func (w *Window) whileOpen(ctx context.Context) (windowCtx context.Context, rele
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		for sleep(windowCtx, min(w.untilClosed(time.Now()), clockPoll)) {
+		for wait.Sleep(windowCtx, min(w.untilClosed(time.Now()), clockPoll)) == nil {
 			if !w.isOpen(time.Now()) {
 				cancel(errWindowClosed)
 			}
@@ -209,9 +210,9 @@ func clockReading(t time.Time) time.Duration {
 // untilClockShows returns the positive time from t until the clock next shows target,
 // provided that the clock is not changed meanwhile.
 func untilClockShows(t time.Time, target TimeOfDay) time.Duration {
-	wait := target.sinceMidnight() - clockReading(t)
-	if wait <= 0 {
-		wait += day
+	left := target.sinceMidnight() - clockReading(t)
+	if left <= 0 {
+		left += day
 	}
-	return wait
+	return left
 }

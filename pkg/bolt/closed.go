@@ -114,9 +114,7 @@ func (s *ClosedStore) Estimate(ctx context.Context, req store.Request) (store.Es
 		if refusal == nil && s.output == "" && src.isLocked(disk.Exclusive) { // another reader would keep a compaction out
 			refusal = swap.ErrLocked
 		}
-		if refusal != nil {
-			estimate.SetRefusal(refusal)
-		}
+		estimate.SetRefusal(refusal)
 		return ctx.Err()
 	})
 	return estimate, err

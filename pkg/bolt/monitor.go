@@ -70,9 +70,7 @@ func holeNote(size sizes) string {
 // Estimate predicts what Compact would do once no process has the file open.
 func (m *Monitor) Estimate(ctx context.Context, req store.Request) (store.Estimate, error) {
 	estimate, refusal, err := m.estimate(ctx, req)
-	if refusal != nil {
-		estimate.SetRefusal(refusal)
-	}
+	estimate.SetRefusal(refusal)
 	return estimate, err
 }
 

@@ -41,7 +41,7 @@ type manifestState struct {
 // continue where it ends. Pebble notices neither: it would take the store for an
 // older one, and delete the newer tables as strays.
 func (d Dir) CheckHistory(ctx context.Context, wal WAL) error {
-	manifest, err := readManifestState(filepath.Join(d.Path, d.Manifest))
+	manifest, err := readManifestState(d.ManifestPath())
 	if err != nil {
 		return err
 	}
@@ -194,13 +194,13 @@ func Checksum(data []byte) uint32 {
 
 // OldestLog is the number of the oldest log whose writes may be in no table.
 func (d Dir) OldestLog() (uint64, error) {
-	past, err := readManifestState(filepath.Join(d.Path, d.Manifest))
+	past, err := readManifestState(d.ManifestPath())
 	return past.oldestLog, err
 }
 
 // UnflushedLogs lists the paths of the logs that Pebble would replay.
 func (d Dir) UnflushedLogs(wal WAL) ([]string, error) {
-	past, err := readManifestState(filepath.Join(d.Path, d.Manifest))
+	past, err := readManifestState(d.ManifestPath())
 	if err != nil {
 		return nil, err
 	}

@@ -116,7 +116,7 @@ func (d Dir) readTimes(logs []File) (times fileTimes, known bool) {
 	}
 	dirCreated, _ := read(d.Path)
 	_, optionsChanged := read(filepath.Join(d.Path, d.optionsFile))
-	manifestCreated, manifestChanged := read(filepath.Join(d.Path, d.Manifest))
+	manifestCreated, manifestChanged := read(d.ManifestPath())
 	lockCreated, hasLock := disk.Created(filepath.Join(d.Path, "LOCK"))
 
 	times.storeChanged = later(optionsChanged, manifestChanged)

@@ -41,7 +41,7 @@ func (d Dir) FindWAL() (WAL, error) {
 		return WAL{home: home}, nil
 	}
 	wal, errLocate := d.locateWAL(home)
-	manifest, err := readManifestState(filepath.Join(d.Path, d.Manifest))
+	manifest, err := readManifestState(d.ManifestPath())
 	if err != nil {
 		return WAL{}, cmp.Or(errLocate, err)
 	}

@@ -84,6 +84,9 @@ func (o Order) cellsOf(cells []Cell, t Table) (first, last int) {
 // Bytewise is the name of Pebble's default comparer.
 const Bytewise = "leveldb.BytewiseComparator"
 
+// Successor returns the next key in bytewise order.
+func Successor(key []byte) []byte { return append(slices.Clip(key), 0) }
+
 // Widen extends a span of one key as little as possible, because Pebble refuses to compact
 // such a span. Under a custom comparer tamp cannot make up a key, so it extends the span
 // to the nearest bound of a table.
@@ -93,7 +96,7 @@ func Widen(db DB, span Span, comparer string) (Span, error) {
 		return span, nil
 	}
 	if comparer == Bytewise {
-		return Span{Start: span.Start, End: append(slices.Clip(span.End), 0)}, nil
+		return Span{Start: span.Start, End: Successor(span.End)}, nil
 	}
 	tables, err := db.Outline()
 	var keys [][]byte

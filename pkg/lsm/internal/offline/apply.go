@@ -175,7 +175,7 @@ func readNewestTable(db DB) error {
 	if err != nil {
 		return err
 	}
-	iter.SetBounds(newest.Start, successor(newest.Start))
+	iter.SetBounds(newest.Start, compactor.Successor(newest.Start))
 	iter.First()
 	return errors.Join(iter.Error(), iter.Close())
 }

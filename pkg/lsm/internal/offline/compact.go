@@ -152,7 +152,7 @@ func (c *compaction) checkBlocks(ctx context.Context, db DB) error {
 			continue
 		}
 		checked[t.File] = true
-		name := fmt.Sprintf("%06d.sst", t.File)
+		name := pebbledir.TableName(t.File)
 		group.Go(func() (err error) {
 			defer func() {
 				if cause := recover(); cause != nil {

@@ -63,7 +63,7 @@ func (r stepRunner) Force(_ context.Context, tables []compactor.Table) (compacto
 // not exist: if a kill left a second version of a live key behind, that version could
 // outlive the owner's SingleDelete.
 func noOpWriteFor(iter compactor.Iterator, t compactor.Table) (NoOpWrite, error) {
-	for key := successor(t.Start); bytes.Compare(key, t.End) < 0; key = successor(key) {
+	for key := compactor.Successor(t.Start); bytes.Compare(key, t.End) < 0; key = compactor.Successor(key) {
 		if write, err := noOpWriteAt(iter, key); err != nil || !write.Live {
 			return write, err
 		}
@@ -73,16 +73,13 @@ func noOpWriteFor(iter compactor.Iterator, t compactor.Table) (NoOpWrite, error)
 
 // noOpWriteAt returns the write that leaves key as it is now.
 func noOpWriteAt(iter compactor.Iterator, key []byte) (NoOpWrite, error) {
-	iter.SetBounds(key, successor(key))
+	iter.SetBounds(key, compactor.Successor(key))
 	if !iter.First() {
 		return NoOpWrite{Key: key}, iter.Error()
 	}
 	value, err := iter.ValueAndErr()
 	return NoOpWrite{Key: key, Value: bytes.Clone(value), Live: true}, err
 }
-
-// successor returns the next key in bytewise order.
-func successor(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 // Batch is either version's *pebble.Batch, whose write options are O.
 type Batch[O any] interface {

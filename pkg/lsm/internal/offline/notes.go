@@ -3,7 +3,6 @@ package offline
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 
 	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/format/pebbledir"
@@ -39,7 +38,7 @@ func preallocationNote(verb string, size int64) string {
 // ownerNote says who the new files will belong to, or is empty if that is the owner of the
 // old ones. It must be called before the job, which replaces the MANIFEST.
 func (s *storeHandle) ownerNote() (string, error) {
-	manifest, err := os.Stat(filepath.Join(s.dir.Path, s.dir.Manifest))
+	manifest, err := os.Stat(s.dir.ManifestPath())
 	if err != nil {
 		return "", err
 	}

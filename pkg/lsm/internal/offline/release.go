@@ -43,16 +43,12 @@ func (s *storeHandle) release(obsolete []pebbledir.File) error {
 		return nil
 	}
 	// A killed owner may have left unsynced the very record that made them obsolete.
-	manifest, err := os.OpenFile(filepath.Join(s.dir.Path, s.dir.Manifest), syncFlag, 0)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(manifest.Sync(), manifest.Close(), disk.SyncDir(s.dir.Path)); err != nil {
+	if err := errors.Join(disk.SyncFile(s.dir.ManifestPath()), disk.SyncDir(s.dir.Path)); err != nil {
 		return err
 	}
 	// After a sync has failed, later ones succeed although the record is only in memory. The
 	// files then stay until Pebble has written a new MANIFEST, and deletes them itself.
-	if stored, err := isOnDisk(manifest.Name()); err != nil || !stored {
+	if stored, err := isOnDisk(s.dir.ManifestPath()); err != nil || !stored {
 		return err
 	}
 	for _, f := range obsolete {

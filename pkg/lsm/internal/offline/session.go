@@ -164,7 +164,7 @@ func (s *storeHandle) examine(path string) (err error) {
 	if s.size, err = pebbledir.SizeOf(s.files, s.wal.Dirs()); err != nil {
 		return err
 	}
-	manifest, err := os.Open(filepath.Join(path, s.dir.Manifest))
+	manifest, err := os.Open(s.dir.ManifestPath())
 	if err != nil {
 		return err
 	}

@@ -84,9 +84,6 @@ func openHere(path string) bool {
 	})
 }
 
-// syncFlag is how a file must be opened to be synced.
-const syncFlag = os.O_RDONLY
-
 // accessForNewFiles gives the access rules for the files that this process makes in the store:
 // those of the old files or, where it cannot give their owner, others under which nobody loses
 // access. It fails if there are none, or if this process may not change the store.

@@ -26,9 +26,6 @@ func tryLock(path string, _ bool) (*os.File, error) {
 	return os.NewFile(uintptr(handle), path), nil
 }
 
-// syncFlag is how a file must be opened to be synced.
-const syncFlag = os.O_RDWR
-
 // accessForNewFiles foresees no refusal, because new files inherit their access rules.
 func accessForNewFiles(_, _ string, old disk.Access) (disk.Access, error) { return old, nil }
 

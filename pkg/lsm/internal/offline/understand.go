@@ -86,7 +86,7 @@ func checkFilters(db compactor.DB, tables []compactor.Table) (err error) {
 	defer func() { err = errors.Join(err, iter.Close()) }()
 	for i := 0; i < len(filtered); i += len(filtered)/filterProbes + 1 {
 		for _, key := range [][]byte{filtered[i].Start, filtered[i].End} {
-			iter.SetBounds(key, successor(key))
+			iter.SetBounds(key, compactor.Successor(key))
 			if iter.First() && !iter.SeekPrefixGE(bytes.Clone(key)) && iter.Error() == nil {
 				return needsOwner("custom Split function of the comparer", bytewise)
 			}

@@ -28,11 +28,8 @@ func WhyNoForce(comparer string, split func([]byte) int, collectors int, tables 
 // allowsNoOp reports whether the bounds of a no-op write at key have no suffix, as Pebble
 // requires of a range key.
 func allowsNoOp(split func([]byte) int, key []byte) bool {
-	return split(key) == len(key) && split(successor(key)) == len(key)+1
+	return split(key) == len(key) && split(compactor.Successor(key)) == len(key)+1
 }
-
-// successor returns the next key in bytewise order.
-func successor(key []byte) []byte { return append(slices.Clip(key), 0) }
 
 // Batch is either version's *pebble.Batch, whose write options are O.
 type Batch[O any] interface {
@@ -45,7 +42,7 @@ func Fill[O any](batch Batch[O], split func([]byte) int, keys [][]byte) error {
 		if !allowsNoOp(split, key) {
 			return store.Errorf(store.CodeUnsupported, "the comparer has the default one's name, but splits some keys; run again, which skips what needs a no-op write")
 		}
-		if err := batch.RangeKeyUnset(key, successor(key), []byte(noOpSuffix), nil); err != nil {
+		if err := batch.RangeKeyUnset(key, compactor.Successor(key), []byte(noOpSuffix), nil); err != nil {
 			return err
 		}
 	}
