@@ -28,6 +28,7 @@ const (
 // InPlace is the same file, to be shrunk within its own bytes even where a copy would fit.
 // That needs no free disk and keeps the file's identity, so it is the only way to compact
 // a file with several hard links. All of its names then lead to the smaller file.
+// It takes the place of an earlier WithOutput.
 func (s *ClosedStore) InPlace() *ClosedStore {
 	inPlace := Closed(s.path)
 	inPlace.inPlace = true

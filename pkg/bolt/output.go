@@ -13,7 +13,7 @@ import (
 
 // WithOutput is the same file, whose compacted copy Compact writes at path, on any disk. The
 // file itself is only read. The copy is written however little garbage there is, and appears
-// whole or not at all. A path that exists is refused.
+// whole or not at all. A path that exists is refused. It takes the place of an earlier InPlace.
 func (s *ClosedStore) WithOutput(path string) *ClosedStore {
 	withOutput := Closed(s.path)
 	withOutput.output = path

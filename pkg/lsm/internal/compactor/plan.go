@@ -47,7 +47,7 @@ type PlanInput struct {
 	Tables []Table
 	Goal   Goal
 	Effort Effort
-	// Unflushed, if set, visits the writes that are in no table yet. Blind is set
+	// Unflushed, if set, visits the writes that are in no table yet. UnlistedWrites is set
 	// when there are such writes and they cannot be listed.
 	Unflushed      func(visit func(pebbledir.Write)) error
 	UnlistedWrites bool
@@ -78,9 +78,9 @@ type Plan struct {
 	// Bytes is the size of the chosen cells, and Freed their garbage.
 	Bytes, Freed int64
 	// Garbage is that of all cells. Pinned is the part that open snapshots need,
-	// and Stuck the part that only forcing could reach.
+	// and Unreachable the part that only forcing could reach.
 	Garbage, Pinned, Unreachable int64
-	// Tables are those that the chosen cells touch, and Misfits the number of
+	// Tables are those that the chosen cells touch, and Mismatched the number of
 	// tables that differ from a migration's target.
 	Tables     []Table
 	Mismatched int
