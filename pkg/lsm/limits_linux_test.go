@@ -25,8 +25,13 @@ func TestACancelEndsTheReadingOfAPaddedLog(t *testing.T) {
 		testutil.Must(t, os.Truncate(slices.Max(glob(t, dir, "*.log")), 1<<38))
 		ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 		defer cancel()
-		if _, err := o.closed(dir).Compact(ctx, store.Request{}); !errors.Is(err, context.DeadlineExceeded) {
+		var phase store.Phase
+		req := store.Request{OnProgress: func(p store.Progress) { phase = p.Phase }}
+		if _, err := o.closed(dir).Compact(ctx, req); !errors.Is(err, context.DeadlineExceeded) {
 			t.Errorf("got %v, want the deadline", err)
+		}
+		if phase != store.PhaseScan {
+			t.Errorf("the last phase reported is %q, want the scan", phase)
 		}
 	})
 }

@@ -85,7 +85,10 @@ func (d Dir) checkLogsAreOwn(wal WAL, manifest manifestState) error {
 // holdsWrites reports whether a log holds any write. A log that cannot be read is assumed
 // to.
 func holdsWrites(log File) bool {
-	content, err := ReadLog(context.Background(), log.Name, nil)
+	// The first write settles it, so the rest of a long log is not read.
+	ctx, stop := context.WithCancel(context.Background())
+	defer stop()
+	content, err := ReadLog(ctx, log.Name, func(Write) { stop() })
 	return err != nil || content.Used > 0
 }
 

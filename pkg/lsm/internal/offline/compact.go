@@ -43,6 +43,8 @@ func (c *Store) Compact(ctx context.Context, req store.Request) (store.Result, e
 		return store.Result{}, store.Errorf(store.CodeBusy, "the store is already being compacted; wait for that to end")
 	}
 	defer c.compacting.Store(false)
+	// The checks read the logs before the size of the scan is known, which is slow for a long log.
+	progress.New(req.OnProgress).Begin(store.PhaseScan, 0)
 	compact := c.compactInPlace
 	if c.output != "" {
 		compact = c.compactToOutput
