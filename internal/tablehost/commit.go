@@ -183,7 +183,8 @@ func (t *term) upload(ctx context.Context, commit *mergetree.Commit, onProgress 
 			progress.Total += f.Size
 		}
 	}
-	return pointer, t.session.withUploadSlot(ctx, progress.Total, func() error {
+	// The whole snapshot counts, because any of its files may have to be uploaded again.
+	return pointer, t.session.withUploadSlot(ctx, pointer.Bytes, func() error {
 		for _, f := range missing {
 			if onProgress != nil {
 				onProgress(progress)

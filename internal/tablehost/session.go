@@ -29,7 +29,8 @@ const (
 	maxUploading = 8
 	maxStarting  = 16
 	// A small upload mostly waits for round trips, so smallPerUpload of them share one upload's slot.
-	smallUpload    = catalog.BatchSize
+	// The size is low because a compressed changelog can be twenty times as large when it is published.
+	smallUpload    = 32 << 10
 	smallPerUpload = 4
 	// maxQueries is how many queries a table host answers at once.
 	maxQueries = 1024

@@ -3,6 +3,7 @@ package kv
 import (
 	"context"
 	"maps"
+	"slices"
 	"sync"
 
 	"github.com/nats-io/nats.go"
@@ -43,6 +44,11 @@ func (g *Group) Publish(ctx context.Context, msgs ...*nats.Msg) (uint64, error) 
 	case g.turn <- struct{}{}:
 		g.sendWaiting(ctx, member)
 		<-g.turn
+	case <-ctx.Done():
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.waiting = slices.DeleteFunc(g.waiting, func(other *groupMember) bool { return other == member })
+		return 0, ctx.Err()
 	}
 	if member.last != 0 {
 		return member.last, nil

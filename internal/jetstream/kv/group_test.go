@@ -1,6 +1,7 @@
 package kv
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
@@ -25,6 +26,7 @@ func publishTogether(t *testing.T, g *Group, expected []uint64) ([]uint64, []err
 		row := nats.NewMsg(fmt.Sprint("group.row.", i))
 		cursor := nats.NewMsg(fmt.Sprint("group.cursor.", i))
 		cursor.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(expected[i], 10))
+		cursor.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
 		callers.Go(func() { sequences[i], errs[i] = g.Publish(t.Context(), row, cursor) })
 	}
 	natstest.Eventually(t, "all callers to wait", func() bool {
@@ -41,7 +43,7 @@ func TestCallersShareABatchButNotAConflict(t *testing.T) {
 	natstest.Both(t, func(t *testing.T, n *natstest.NATS) {
 		const callers, stale = 5, 2
 		js := testutil.Value(jetstream.New(n.Connect(t)))(t)
-		config := jetstream.StreamConfig{Name: "GROUP", Subjects: []string{"group.>"}, AllowAtomicPublish: true, Replicas: len(n.Nodes)}
+		config := jetstream.StreamConfig{Name: "GROUP", Subjects: []string{"group.>"}, AllowAtomicPublish: true, AllowRollup: true, Replicas: len(n.Nodes)}
 		stream := testutil.Value(js.CreateStream(t.Context(), config))(t)
 		cursorAt := func(caller int, sequence uint64) (batch string) {
 			msg := testutil.Value(stream.GetMsg(t.Context(), sequence))(t)
@@ -71,8 +73,19 @@ func TestCallersShareABatchButNotAConflict(t *testing.T) {
 				cursorAt(caller, sequence)
 			}
 		}
-		if got, want := testutil.Value(stream.Info(t.Context()))(t).State.Msgs, uint64(4*callers-2); got != want {
+		// Each caller has one cursor left, and all but the stale one have two rows.
+		if got, want := testutil.Value(stream.Info(t.Context()))(t).State.Msgs, uint64(3*callers-1); got != want {
 			t.Errorf("the stream has %d messages, want %d", got, want)
 		}
 	})
+}
+
+func TestACancelledCallerLeavesTheGroup(t *testing.T) {
+	g := NewGroup(nil)
+	g.turn <- struct{}{}
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if _, err := g.Publish(ctx, nats.NewMsg("group.row")); !errors.Is(err, context.Canceled) || len(g.waiting) > 0 {
+		t.Errorf("got %v with %d callers waiting, want the cancel and none", err, len(g.waiting))
+	}
 }
