@@ -44,6 +44,20 @@ func TestEveryRemedyHasAWording(t *testing.T) {
 	}
 }
 
+func TestSuggestedCommandsGoToTheSameCluster(t *testing.T) {
+	p := Adviser{ServerArgument: func() string { return " --server URL" }}
+	command := regexp.MustCompile("`tamp [^`]*`")
+	// These start a service, or work on local files.
+	notAClient := regexp.MustCompile("^`tamp (serve |compact PATH |compact`)")
+	for kind := range wordings {
+		for _, got := range command.FindAllString(p.Advise("cause", store.Remedy{Kind: kind}), -1) {
+			if !notAClient.MatchString(got) && !strings.HasSuffix(got, " --server URL`") {
+				t.Errorf("remedy %q suggests %s, want it to end with the --server flag", kind, got)
+			}
+		}
+	}
+}
+
 func TestRemediesThatDoNotApplyAreIgnored(t *testing.T) {
 	p := Adviser{Local: true}
 	for _, kind := range []store.RemedyKind{"", "from_a_later_version", store.RemedyRetry} {
