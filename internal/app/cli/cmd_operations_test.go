@@ -17,7 +17,7 @@ func TestARetryTurnsOffOnlyTheFlagsGiven(t *testing.T) {
 	for args, want := range map[string]string{
 		"--rate=0 --verify=false":             "--parallel 2 --min-garbage 30% --keep-going",
 		"--keep-going=false --min-garbage=0%": "--parallel 2 --rate 5.0MB --verify",
-		"--rate=20MB --timeout=1h":            "--parallel 2 --rate 20MB --min-garbage 30% --timeout 1h0m0s --verify --keep-going",
+		"--rate=20MB --timeout=1h":            "--parallel 2 --rate 20MB --min-garbage 30% --timeout 1h --verify --keep-going",
 	} {
 		var req messages.CompactRequest
 		cmd := &cobra.Command{}

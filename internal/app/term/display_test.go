@@ -47,13 +47,13 @@ func TestAnOperationIsShownWithItsFlagsAndTheWayOn(t *testing.T) {
 	timedOut.Retry = "OLD"
 	timedOut.Timeout = messages.Duration(time.Hour)
 	for want, op := range map[string]messages.Operation{
-		"  failed\n":                    {State: messages.Failed, StopReason: messages.StopFailure},
-		"  cancelled\n":                 {State: messages.Cancelled, StopReason: messages.StopCancel},
-		" stopping after a cancel\n":    {State: messages.Stopping, StopReason: messages.StopCancel},
-		"no tracker is up":              {NoTracker: true},
-		"3 stores of forgotten":         {LeftOut: 3},
-		"--retry OLD --executor e1":     timedOut,
-		"--retry ID --timeout 2h0m0s\n": timedOut,
+		"  failed\n":                 {State: messages.Failed, StopReason: messages.StopFailure},
+		"  cancelled\n":              {State: messages.Cancelled, StopReason: messages.StopCancel},
+		" stopping after a cancel\n": {State: messages.Stopping, StopReason: messages.StopCancel},
+		"no tracker is up":           {NoTracker: true},
+		"3 stores of forgotten":      {LeftOut: 3},
+		"--retry OLD --executor e1":  timedOut,
+		"--retry ID --timeout 2h\n":  timedOut,
 	} {
 		var out strings.Builder
 		p := NewPrinter(&out, &out, func() string { return "" })
@@ -61,8 +61,23 @@ func TestAnOperationIsShownWithItsFlagsAndTheWayOn(t *testing.T) {
 			t.Errorf("want %q once; got %v and\n%s", want, err, &out)
 		}
 	}
-	if got, err := units.ParsePositiveDuration("2h0m0s"); got != 2*time.Hour {
-		t.Errorf("the hint's timeout reads as %v (%v), want 2h", got, err)
+}
+
+func TestDurationsArePrintedAsTheyAreTyped(t *testing.T) {
+	for _, want := range []string{"500ms", "10s", "1m30s", "10m", "1h30m", "1h0m20s", "4h", "240h"} {
+		d, err := units.ParsePositiveDuration(want)
+		if got := Duration(d); err != nil || got != want {
+			t.Errorf("got %q (%v), want %q", got, err, want)
+		}
+	}
+}
+
+func TestOneFreePageIsSingular(t *testing.T) {
+	var out strings.Builder
+	s := &Screen{file: os.Stdout, to: &out}
+	s.DescribeStore("db", store.Info{Pages: &store.Pages{Total: 12, Free: 1}})
+	if want := "12, of which 1 is free;"; !strings.Contains(out.String(), want) {
+		t.Errorf("got\n%swant %q", &out, want)
 	}
 }
 

@@ -34,7 +34,18 @@ func Duration(d time.Duration) string {
 	case d < 10*time.Second:
 		return d.Round(100 * time.Millisecond).String()
 	}
-	return d.Round(time.Second).String()
+	return exactDuration(d.Round(time.Second))
+}
+
+// exactDuration formats d as a flag takes it, with no zero units at the end: "4h", not "4h0m0s".
+func exactDuration(d time.Duration) string {
+	switch {
+	case d == 0 || d%time.Minute != 0:
+		return d.String()
+	case d%time.Hour != 0:
+		return strings.TrimSuffix(d.String(), "0s")
+	}
+	return strings.TrimSuffix(d.String(), "0m0s")
 }
 
 // Timestamp formats t in the local time zone.

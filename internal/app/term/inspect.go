@@ -33,7 +33,11 @@ func (s *Screen) DescribeStore(path string, info store.Info) {
 	s.field("other files", "%s", Size(info.Other))
 	s.drawLevels(info)
 	if pages := info.Pages; pages != nil {
-		s.field("pages", "%d, of which %d are free; live data along the file:", pages.Total, pages.Free)
+		verb := "are"
+		if pages.Free == 1 {
+			verb = "is"
+		}
+		s.field("pages", "%d, of which %d %s free; live data along the file:", pages.Total, pages.Free, verb)
 		fmt.Fprintf(s, "  %12s %s\n", "", s.Paint(cyan, sparkline(pages.Fill)))
 	}
 	for _, note := range info.Notes {

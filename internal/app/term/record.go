@@ -41,7 +41,7 @@ func FlagsOf(req messages.CompactRequest) string {
 	add(req.Parallel != 0, fmt.Sprint("--parallel ", req.Parallel))
 	add(req.Rate != 0, "--rate "+strings.ReplaceAll(Size(req.Rate), " ", ""))
 	add(req.MinGarbage != 0, fmt.Sprintf("--min-garbage %.4g%%", 100*req.MinGarbage))
-	add(time.Duration(req.Timeout) != messages.DefaultTimeout, fmt.Sprint("--timeout ", time.Duration(req.Timeout)))
+	add(time.Duration(req.Timeout) != messages.DefaultTimeout, "--timeout "+exactDuration(time.Duration(req.Timeout)))
 	add(req.Verify, "--verify")
 	add(req.KeepGoing, "--keep-going")
 	return strings.Join(flags, " ")
@@ -161,7 +161,7 @@ func (p *Printer) WarnIfNoTracker(noTracker bool) {
 func (p *Printer) RetryHint(op messages.Operation) string {
 	hint := p.Hint("compact --retry", op.ID)
 	if op.StopReason == messages.StopDeadline {
-		hint += fmt.Sprintf(" --timeout %v", min(2*time.Duration(op.Timeout), messages.MaxTimeout))
+		hint += " --timeout " + exactDuration(min(2*time.Duration(op.Timeout), messages.MaxTimeout))
 	}
 	return hint
 }
