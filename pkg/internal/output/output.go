@@ -30,7 +30,7 @@ type Target struct {
 // that is being compacted, which path must not be in.
 func Check(path, source string) (Target, error) {
 	// Dir would clean "link/.." into another directory.
-	dir, name := filepath.Split(strings.TrimRight(path, "/"+string(filepath.Separator)))
+	dir, name := filepath.Split(strings.TrimRight(filepath.FromSlash(path), string(filepath.Separator)))
 	dir, err := disk.RealPath(cmp.Or(dir, "."))
 	if err != nil {
 		return Target{}, fmt.Errorf("the output's directory must exist; make or mount it: %w", err)
