@@ -241,7 +241,7 @@ func (f *finder) excluded(path string) bool {
 func matches(glob, path string) bool {
 	// Every glob matches at any depth, and covers what is under its match.
 	glob = filepath.Clean(strings.TrimSuffix(strings.TrimPrefix(glob, "**/"), "/**"))
-	absolute, err := filepath.Abs(path)
+	absolute, err := disk.Abs(path)
 	if err != nil {
 		absolute = path
 	}

@@ -11,6 +11,7 @@ import (
 
 	"go.etcd.io/bbolt"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/pkg/bolt/internal/swap"
 	"github.com/tamp/tamp/pkg/store"
 )
@@ -106,7 +107,7 @@ func Open(path string, mode os.FileMode, options *bbolt.Options, more ...Option)
 	db.MaxBatchSize, db.MaxBatchDelay, db.AllocSize = g.raw.MaxBatchSize, g.raw.MaxBatchDelay, g.raw.AllocSize
 	// Resolved now, since the working directory may change. If this fails, as
 	// under an OpenFile that ignores the path, only compactions are refused.
-	if db.path, err = filepath.Abs(db.name); err == nil {
+	if db.path, err = disk.Abs(db.name); err == nil {
 		if resolved, err := filepath.EvalSymlinks(db.path); err == nil {
 			db.path = resolved
 		}

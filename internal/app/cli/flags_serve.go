@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 
@@ -14,6 +13,7 @@ import (
 	"github.com/tamp/tamp/internal/app/connect"
 	"github.com/tamp/tamp/internal/app/natsserver"
 	"github.com/tamp/tamp/internal/app/node"
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/blob"
 	"github.com/tamp/tamp/internal/blob/s3"
 	"github.com/tamp/tamp/internal/format/units"
@@ -75,7 +75,7 @@ func parseSnapshotStore(where string) (blob.Store, error) {
 	if info, err := os.Stat(where); err != nil || !info.IsDir() {
 		return nil, errors.New("there is no such directory; make or mount it, or give nats or s3://BUCKET/PREFIX")
 	}
-	path, err := filepath.Abs(where)
+	path, err := disk.Abs(where)
 	return blob.Dir(path), err
 }
 

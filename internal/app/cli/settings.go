@@ -29,7 +29,8 @@ func readEnvironment(cmd *cobra.Command, _ []string) error {
 		return nil
 	}
 	return eachVariable(cmd.Flags(), func(flag *pflag.Flag, content string) error {
-		if slices.Contains(commandLineOnly, flag.Name) {
+		// TAMP_LIMIT is for `list`. It would cut an export short without a word.
+		if slices.Contains(commandLineOnly, flag.Name) || flag.Name == "limit" && cmd.Name() == "scan" {
 			return nil
 		}
 		return config.FromVariable(flag, content)

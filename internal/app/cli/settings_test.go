@@ -25,7 +25,7 @@ func TestAVariableCannotChooseWhatACommandReadsDeletesOrWrites(t *testing.T) {
 	for command, names := range map[string][]string{
 		"compact":    {"output"},
 		"table drop": {"consumer"},
-		"table scan": {"from", "to", "prefix", "output"},
+		"table scan": {"from", "to", "prefix", "output", "limit"},
 	} {
 		cmd, _, err := newRootCommand(newApp(io.Discard, io.Discard)).Find(strings.Fields(command))
 		testutil.Must(t, err)

@@ -19,6 +19,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/text"
 )
 
@@ -54,7 +55,7 @@ func Read(path string) (Value, error) {
 	if len(content) > MaxSize {
 		return Value{}, fmt.Errorf("%s is larger than 1 MiB; name a YAML file of settings", path)
 	}
-	dir, err := filepath.Abs(filepath.Dir(path))
+	dir, err := disk.Abs(filepath.Dir(path))
 	if err != nil {
 		return Value{}, err
 	}

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/tamp/tamp/internal/base/disk"
 	"github.com/tamp/tamp/internal/base/text"
 	"github.com/tamp/tamp/internal/base/wait"
 	"github.com/tamp/tamp/internal/external"
@@ -76,7 +77,7 @@ func (g StoreGlob) matches() []string {
 
 // bucket returns the bucket of the store at path, which is named after the absolute path.
 func (g StoreGlob) bucket(path string) messages.Bucket {
-	if absolute, err := filepath.Abs(path); err == nil {
+	if absolute, err := disk.Abs(path); err == nil {
 		path = absolute
 	}
 	return messages.Bucket{Database: g.scope.Database, Table: g.scope.Table, Partition: g.scope.Partition, Name: text.Printable(path)}

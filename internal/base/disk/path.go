@@ -19,3 +19,17 @@ func RealPath(path string) (string, error) {
 	}
 	return filepath.Join(cwd, path), err
 }
+
+// Abs returns the absolute path of a file. It keeps the symbolic links in the path, as filepath.Abs
+// does, unless that would name another file than the system opens.
+func Abs(path string) (string, error) {
+	absolute, err := filepath.Abs(path)
+	given, errGiven := os.Stat(path)
+	if err != nil || errGiven != nil {
+		return absolute, err
+	}
+	if found, err := os.Stat(absolute); err == nil && os.SameFile(given, found) {
+		return absolute, nil
+	}
+	return RealPath(path)
+}

@@ -155,9 +155,7 @@ func estimateOf(v view, req store.Request, config Config) (store.Estimate, []sto
 	if req.Mode == store.Migrate {
 		return estimate, members
 	}
-	if err := checkHealth(v); err != nil {
-		estimate.Refusal = err.Error()
-	}
+	estimate.SetRefusal(checkHealth(v))
 	var notes []string
 	if v.raised(alarmNoSpace) {
 		notes = append(notes, noSpaceNote(v, config))
