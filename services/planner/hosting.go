@@ -24,6 +24,9 @@ import (
 // adding partitions take quadratic time.
 const pausePerBucket = 10 * time.Microsecond
 
+// maxHeadWrites is how many heads of buckets the planner writes at once.
+const maxHeadWrites = 16
+
 // placePeriodically gives every hosted bucket a leader, and finishes the creations and drops of
 // tables and partitions that were begun, until ctx ends.
 func (l *leader) placePeriodically(ctx context.Context) {
@@ -95,7 +98,7 @@ func (l *leader) assign(ctx context.Context, heads []catalog.Head, stores catalo
 		return stores.Reads(host, head) || dropping[head.Bucket.Table] && !stores.AnyReads(hosts, head)
 	}
 	var writes errgroup.Group
-	writes.SetLimit(16)
+	writes.SetLimit(maxHeadWrites)
 	for _, head := range catalog.Place(heads, l.liveness.watch(hosts), fits) {
 		writes.Go(func() error {
 			if !l.lease.Held() {

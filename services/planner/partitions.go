@@ -3,6 +3,8 @@ package planner
 import (
 	"context"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/jetstream/provision"
 	"github.com/tamp/tamp/pkg/messages"
@@ -40,9 +42,40 @@ func (l *leader) addPartition(ctx context.Context, req messages.Partition) (mess
 		if err := provision.CheckConsumers(ctx, l.clusterState.JS, streams.Log(table.ID), buckets+table.Buckets); err != nil {
 			return err
 		}
+		if p.Drops > 0 {
+			if err := l.catchUpWithAlters(ctx, table, p.Name); err != nil {
+				return err
+			}
+		}
 		p.State = catalog.PartitionLive
 		return l.tableCatalog.PutPartition(ctx, p)
 	})
+}
+
+// catchUpWithAlters puts the table's definition in force in the buckets of a dropped partition. An
+// alter does not wait for those, so they would apply their first new rows under older options.
+func (l *leader) catchUpWithAlters(ctx context.Context, table messages.Table, partition string) error {
+	definition, err := catalog.Define(table)
+	if err != nil {
+		return err
+	}
+	var writes errgroup.Group
+	writes.SetLimit(maxHeadWrites)
+	for _, bucket := range catalog.Buckets(table, partition) {
+		writes.Go(func() error {
+			head, err := l.tableCatalog.Head(ctx, bucket)
+			if err != nil || head.InForce == nil || *head.InForce == definition.InForce() {
+				return err
+			}
+			head.InForce = new(definition.InForce())
+			// The new epoch fences a leader that has not noticed the drop yet.
+			head.Epoch++
+			head.Assigned = head.Epoch
+			_, err = l.tableCatalog.PutHead(ctx, head)
+			return err
+		})
+	}
+	return writes.Wait()
 }
 
 // dropPartition marks a partition as dropping. The leaders of its buckets then clear them, in

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -130,6 +131,24 @@ func TestIgnoreDeleteNeverAppliesToEarlierRows(t *testing.T) {
 	r.tableExecutor("c", tablehost.Config{})
 	tb.wantScan()
 	tb.wantChangelog()
+}
+
+func TestAnAlterReachesAPartitionThatIsCreatedAgain(t *testing.T) {
+	r := singleNodeRig(t)
+	a := r.tableExecutor("a", tablehost.Config{})
+	tb := r.table(1, "")
+	tb.write(within("old", upsert("a", 1))...)
+	tb.dropPartition("old")
+	testutil.Value(r.alter("ignore-delete=true", ""))(r)
+	// The next leader finds the rows in the log when it starts.
+	a.stop()
+	tb.write(within("old", upsert("b", 2))...)
+	testutil.Value(tb.Write(r.Context(), messages.Row{Kind: row.Delete, Key: "b", Partition: "old"}))(r)
+	r.tableExecutor("b", tablehost.Config{})
+	natstest.Eventually(r.T, "the alter to be in force", func() bool {
+		return !slices.ContainsFunc(tb.describe(), func(b messages.HostedStatus) bool { return b.Version == 0 })
+	})
+	tb.wantScan()
 }
 
 func TestAnAlterThatWouldChangeStoredRowsIsRefused(t *testing.T) {
