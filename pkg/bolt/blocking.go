@@ -14,7 +14,12 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const drainTimeout = 5 * time.Second
+const (
+	drainTimeout = 5 * time.Second
+	// reopenTimeout bounds the wait for the file's lock after a compaction, unless the owner has set a
+	// timeout. Another process can take the lock while the file is closed, and all calls wait meanwhile.
+	reopenTimeout = 5 * time.Second
+)
 
 var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for %v, and the file must be closed for this compaction; try again", drainTimeout)
 
@@ -22,6 +27,9 @@ var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for 
 // that, for the result's notes.
 func (db *DB) compactBlocking(ctx context.Context, req store.Request, why string) (result store.Result, err error) {
 	start := time.Now()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(db.closing, func() { cancel(errClosed) })()
 	err = db.whileClosed(ctx, func() (err error) {
 		closed := Closed(db.path)
 		closed.hook = db.hook

@@ -1,6 +1,7 @@
 package bolt
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -103,6 +104,7 @@ func Open(path string, mode os.FileMode, options *bbolt.Options, more ...Option)
 		return nil, err
 	}
 	db.name = g.raw.Path()
+	db.options.Timeout = cmp.Or(db.options.Timeout, reopenTimeout)
 	db.NoSync, db.NoGrowSync = options.NoSync, options.NoGrowSync
 	db.MaxBatchSize, db.MaxBatchDelay, db.AllocSize = g.raw.MaxBatchSize, g.raw.MaxBatchDelay, g.raw.AllocSize
 	// Resolved now, since the working directory may change. If this fails, as

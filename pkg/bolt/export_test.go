@@ -1,6 +1,10 @@
 package bolt
 
-import "github.com/tamp/tamp/pkg/bolt/internal/swap"
+import (
+	"context"
+
+	"github.com/tamp/tamp/pkg/bolt/internal/swap"
+)
 
 // At is the store at path, which calls do before one step of its swap.
 func At(path string, step swap.Step, do func() error) *ClosedStore {
@@ -27,3 +31,6 @@ func Blocking() Option {
 
 // Unblock undoes Blocking, and so leaves an online database with a small map.
 func (db *DB) Unblock() { db.blocking = false }
+
+// WhileClosed runs work as a blocking compaction does.
+func (db *DB) WhileClosed(work func() error) error { return db.whileClosed(context.Background(), work) }

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"go.etcd.io/bbolt"
+	bolterrors "go.etcd.io/bbolt/errors"
 
 	"github.com/tamp/tamp/internal/base/disk/disktest"
 	"github.com/tamp/tamp/internal/base/testutil"
@@ -183,4 +184,46 @@ func TestAServiceFreesItsOwnFullDisk(t *testing.T) {
 			t.Errorf("the sequence is %d, want the %d that was acknowledged", got, acknowledged)
 		}
 	})
+}
+
+func TestCallsDoNotHangIfAnotherOwnerTakesTheClosedFile(t *testing.T) {
+	t.Parallel()
+	path := bloated(t)
+	db := testutil.Value(bolt.Open(path, 0o600, nil))(t)
+	var other *bbolt.DB
+	err := db.WhileClosed(func() (err error) {
+		other, err = bbolt.Open(path, 0o600, nil)
+		return err
+	})
+	if !errors.Is(err, bolterrors.ErrTimeout) {
+		t.Errorf("got %v, want a timeout of the lock", err)
+	}
+	if err := db.View(func(*bbolt.Tx) error { return nil }); !errors.Is(err, bolterrors.ErrDatabaseNotOpen) {
+		t.Errorf("got %v, want the database to be closed", err)
+	}
+	testutil.Must(t, db.Close(), other.Close())
+}
+
+func TestCloseCancelsAShrinkInPlace(t *testing.T) {
+	dir := disktest.Small(t, 16<<20)
+	path := filepath.Join(dir, "db")
+	bolttest.EverySecond.Make(t, path, small, 4<<20, 1)
+	content := bolttest.Content(t, path)
+	disktest.Fill(t, dir)
+	db := open(t, path, small, bolt.WithShrinkInPlace())
+	var closing sync.WaitGroup
+	closeOnce := sync.OnceFunc(func() { closing.Go(func() { _ = db.Close() }) })
+	// At this rate the shrink would take many seconds.
+	_, err := db.Compact(t.Context(), store.Request{Rate: 100 << 10, OnProgress: func(p store.Progress) {
+		if p.Phase == store.PhaseCompact {
+			closeOnce()
+		}
+	}})
+	closing.Wait()
+	if err == nil {
+		t.Error("the compaction has finished, want it cancelled")
+	}
+	if bolttest.Content(t, path) != content {
+		t.Error("the content changed")
+	}
 }
