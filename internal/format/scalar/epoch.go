@@ -4,6 +4,7 @@ import (
 	"errors"
 	"math"
 	"math/big"
+	"strings"
 	"time"
 
 	"github.com/cockroachdb/apd/v3"
@@ -40,24 +41,30 @@ var errTimeRange = errors.New("it is not a time in the years 0 to 9999")
 // ParseEpoch reads a number as a time. If unit is unknown, the number's size must show it. So it must
 // if it is too large for a unit of days, because a file may have both dates and finer times.
 func ParseEpoch(text string, unit TimeUnit) (time.Time, error) {
+	at, _, err := parseEpoch(text, unit)
+	return at, err
+}
+
+// parseEpoch is ParseEpoch, and also returns the unit in which it has read the number.
+func parseEpoch(text string, unit TimeUnit) (time.Time, TimeUnit, error) {
 	number, err := ParseNumber(text)
 	if err != nil {
-		return time.Time{}, err
+		return time.Time{}, "", err
 	}
 	if unit != "" {
 		if at, err := timeOf(number, unit); !errors.Is(err, errTimeRange) || unit != Days && unit != Spreadsheet {
-			return at, err
+			return at, unit, err
 		}
 	}
 	for _, unit := range [...]TimeUnit{Seconds, Milliseconds, Microseconds, Nanoseconds, Date} {
 		if at, err := timeOf(number, unit); err == nil && at.Year() >= firstLikelyYear && at.Year() <= lastLikelyYear {
-			return at, nil
+			return at, unit, nil
 		}
 	}
 	if unit != "" {
-		return time.Time{}, errTimeRange
+		return time.Time{}, "", errTimeRange
 	}
-	return time.Time{}, &AmbiguousError{"it could count days, seconds or smaller units since 1970, or be a spreadsheet's date", SettingTimeUnit}
+	return time.Time{}, "", &AmbiguousError{"it could count days, seconds or smaller units since 1970, or be a spreadsheet's date", SettingTimeUnit}
 }
 
 // timeOf returns the time that a number stands for in a unit.
@@ -71,6 +78,9 @@ func timeOf(number *apd.Decimal, unit TimeUnit) (time.Time, error) {
 		at, err := time.Parse(layout, text)
 		if err != nil {
 			return at, errors.New("it is not a date like 20261225")
+		}
+		if _, fraction, _ := strings.Cut(text, "."); isFinerThanNanosecond(fraction) {
+			return time.Time{}, errFinerThanNanosecond
 		}
 		return at, nil
 	}
@@ -105,6 +115,9 @@ func spreadsheetTime(serial *apd.Decimal) (time.Time, error) {
 }
 
 var errFinerThanNanosecond = errors.New("it has digits below the nanosecond, which would be lost")
+
+// isFinerThanNanosecond reports whether the fraction of a second has digits that time.Parse would drop.
+func isFinerThanNanosecond(fraction string) bool { return len(strings.TrimRight(fraction, "0")) > 9 }
 
 // checkYear returns a time in UTC, or an error if RFC 3339 cannot write it.
 func checkYear(at time.Time) (time.Time, error) {

@@ -100,9 +100,13 @@ func TestTimesAreReadInTheirUsualSpellings(t *testing.T) {
 		{"20812", TimeForm{Unit: Days}, day}, {"-1", TimeForm{Unit: Milliseconds}, "1969-12-31T23:59:59.999Z"}, {"0", TimeForm{Unit: Seconds}, "1970-01-01T00:00:00Z"},
 		{"1e20", TimeForm{Unit: Seconds}, "!years 0 to 9999"}, {"0.5", TimeForm{Unit: Nanoseconds}, "!would be lost"},
 		{text: "2026-12-25T14:30:00.1234567891Z", want: "!would be lost"}, {text: "2026-12-25T4:30:00.1234567891Z", want: "!would be lost"},
+		{text: "20261225143000.1234567890", want: "2026-12-25T14:30:00.123456789Z"},
+		{"20261225143000.1234567891", TimeForm{Unit: Date}, "!would be lost"}, {text: "20261225143000.0000000001", want: fmt.Sprint("?", SettingTimeUnit)},
 		{text: "2026-02-30", want: "!no such date"}, {text: "2026-12-25 24:30", want: "!no such time"}, {text: "soon", want: "!not a time"},
 		{text: "9999-12-31T23:59:59-01:00", want: "!years 0 to 9999"},
 		{"2026-12-25 01:00", berlin, day}, {"2026-12-25T00:00:00Z", berlin, day},
+		{"20261225010000", berlin, day}, {"20261225", TimeForm{Unit: Date, Zone: berlin.Zone}, "2026-12-24T23:00:00Z"}, {"1798156800", berlin, day},
+		{"46381.5", TimeForm{Unit: Spreadsheet, Zone: berlin.Zone}, "2026-12-25T11:00:00Z"}, {"1798156800", TimeForm{Unit: Spreadsheet, Zone: berlin.Zone}, day},
 		{"2026-03-29 02:30", berlin, "!skip or repeat"}, {"2026-10-25 02:30", berlin, "!skip or repeat"},
 	} {
 		at, err := ParseTime(c.text, c.form)

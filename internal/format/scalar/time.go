@@ -43,11 +43,12 @@ func ParseTime(text string, form TimeForm) (time.Time, error) {
 		}
 	}
 	if plainNumber.MatchString(text) {
-		at, err := ParseEpoch(text, form.Unit)
-		if err != nil || form.Unit != Spreadsheet || form.Zone == nil {
+		at, unit, err := parseEpoch(text, form.Unit)
+		// A count since 1970 is an instant, but a date is what the clocks of a zone show.
+		if err != nil || unit != Spreadsheet && unit != Date || form.Zone == nil {
 			return at, err
 		}
-		return inZone(at, form.Zone) // A serial date is what a clock shows.
+		return inZone(at, form.Zone)
 	}
 	parts := dateAndClock.FindStringSubmatch(strings.ToLower(text))
 	if parts == nil {
@@ -118,7 +119,7 @@ func dateOf(year, month, day string) (time.Time, error) {
 
 // parseClock returns the time since midnight. Each part may be empty.
 func parseClock(hours, minutes, seconds, fraction, half string) (time.Duration, error) {
-	if len(strings.TrimRight(fraction, "0")) > 9 {
+	if isFinerThanNanosecond(fraction) {
 		return 0, errFinerThanNanosecond
 	}
 	layout := "15:04:05"
