@@ -39,11 +39,19 @@ type Live struct {
 	// Meta is the newest state that has been seen.
 	Meta
 	file *os.File
+	// entered holds the roots of the buckets that the walk is in.
+	entered map[rootInState]bool
+}
+
+// rootInState is a bucket's root page in one state. In a later state the page may be another bucket's.
+type rootInState struct {
+	root  ID
+	state uint64
 }
 
 // OpenLive reads the newest state of f.
 func OpenLive(ctx context.Context, f *os.File) (*Live, error) {
-	l := &Live{file: f}
+	l := &Live{file: f, entered: map[rootInState]bool{}}
 	return l, l.refresh(ctx)
 }
 
@@ -122,6 +130,13 @@ func (l *Live) walk(ctx context.Context, b *liveBucket, visit LiveVisitor) error
 	if b.depth > MaxDepth {
 		return store.Errorf(store.CodeUnsupported, "buckets are nested more than %d deep", MaxDepth)
 	}
+	// In a damaged file a bucket may hold itself, and each round would read all before it again.
+	start := rootInState{b.root, b.rootState}
+	if l.entered[start] {
+		return ErrUnreadable
+	}
+	l.entered[start] = true
+	defer delete(l.entered, start)
 	for {
 		if err := l.betweenCommits(ctx, func() error { return l.nextLeaf(b) }); err != nil {
 			return err
