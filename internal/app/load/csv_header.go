@@ -98,11 +98,27 @@ func (h *header) isTitle(source *bufio.Reader) bool {
 	if h.countNames() > 1 {
 		return false
 	}
-	_, _ = source.Peek(1) // This fills an empty buffer. An error shows again at the next read.
-	ahead, _ := source.Peek(source.Buffered())
-	line, _, _ := strings.Cut(strings.ReplaceAll(strings.TrimLeft(string(ahead), emptyRow), "\r", "\n"), "\n")
-	next := h.columns.headerIn(line)
+	next := h.columns.headerIn(peekLine(source))
 	return next != nil && next.countNames() > 1
+}
+
+// peekLine returns the next line that has a value, or as much of it as the buffer holds, and leaves
+// it unread. It waits for the line's end, so that a slow pipe gives the same line as a file.
+func peekLine(source *bufio.Reader) string {
+	var line []byte
+	for size := 1; ; size++ {
+		ahead, err := source.Peek(size) // An error shows again at the next read.
+		if err != nil {
+			return string(line)
+		}
+		switch last := ahead[size-1]; {
+		case len(line) == 0 && strings.IndexByte(emptyRow, last) >= 0:
+		case last == '\r', last == '\n':
+			return string(line)
+		default:
+			line = append(line, last)
+		}
+	}
 }
 
 // countNames returns how many of the header's cells are not empty.

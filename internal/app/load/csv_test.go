@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"strings"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/tamp/tamp/internal/base/testutil"
@@ -143,6 +144,14 @@ func TestATitleThatIsTheNameOfTheKeyIsNoHeader(t *testing.T) {
 		"Country,\r\n,\r\nCountry,People\r\nFR,68": want,
 		"Country\nFR;68":                           `+I FR;68 {"country":"FR;68"}`,
 	})
+}
+
+func TestATitleIsFoundInASlowPipe(t *testing.T) {
+	input := iotest.OneByteReader(strings.NewReader("Country\r\n\r\nCountry;People\r\nFR;68"))
+	all := readRecords(t, newTable(t, "country:text", "people:int"), Options{Format: CSV}, input)
+	if want := `+I FR {"country":"FR","people":68}`; len(all) != 2 || strings.Join(all[1].stored, "") != want {
+		t.Errorf("got %+v, want the header and %s", all, want)
+	}
 }
 
 func TestALateDecimalCommaCastsDoubtOnEarlierPoints(t *testing.T) {
