@@ -50,6 +50,8 @@ func ReadLog(ctx context.Context, path string, visit func(Write)) (Log, error) {
 	var record []byte
 	var tag [4]byte
 	ended := false
+	// lastHeader is the size of the latest chunk's header, which is the same throughout a log.
+	lastHeader := numberedHeaderSize
 	for buffer := make([]byte, blockSize); ; {
 		if err := ctx.Err(); err != nil {
 			return Log{}, err
@@ -60,13 +62,13 @@ func ReadLog(ctx context.Context, path string, visit func(Write)) (Log, error) {
 		} else if err != nil && !errors.Is(err, io.ErrUnexpectedEOF) {
 			return Log{}, err
 		}
-		for block := buffer[:n]; len(block) >= numberedHeaderSize; {
+		for block := buffer[:n]; len(block) >= headerSize; {
 			batch, size := logChunk(block, number, !ended)
 			switch {
 			case size == 0:
-				ended = ended || len(block) >= syncHeaderSize // less is a block's padding
+				ended = ended || !isPadding(block, lastHeader)
 				// Any later chunk of this log has its number after the header.
-				next := bytes.Index(block[headerSize+1:], binary.LittleEndian.AppendUint32(tag[:0], number))
+				next := bytes.Index(block[min(headerSize+1, len(block)):], binary.LittleEndian.AppendUint32(tag[:0], number))
 				block = block[next+1:]
 				if next < 0 {
 					block = nil
@@ -95,9 +97,16 @@ func ReadLog(ctx context.Context, path string, visit func(Write)) (Log, error) {
 				}
 			}
 			log.Used += int64(size)
+			lastHeader = size - len(batch)
 			block = block[size:]
 		}
 	}
+}
+
+// isPadding reports whether the rest of a block is the zeros that Pebble writes where no header fits.
+// Anything else that is no chunk ends the log for Pebble, or makes it drop a batch.
+func isPadding(rest []byte, header int) bool {
+	return len(rest) < header && bytes.Count(rest, []byte{0}) == len(rest)
 }
 
 // countBatch counts a batch, once start holds its header and the kind of its first write.
@@ -115,7 +124,7 @@ func logChunk(block []byte, number uint32, inSequence bool) (payload []byte, siz
 	header := headerSize
 	switch kind := block[headerSize-1]; {
 	case kind < firstNumberedChunk && inSequence:
-	case kind < firstNumberedChunk, kind > lastSyncChunk, binary.LittleEndian.Uint32(block[headerSize:]) != number:
+	case kind < firstNumberedChunk, kind > lastSyncChunk, len(block) < numberedHeaderSize, binary.LittleEndian.Uint32(block[headerSize:]) != number:
 		return nil, 0
 	case kind < firstSyncChunk:
 		header = numberedHeaderSize
