@@ -93,7 +93,10 @@ func readRecords(t *testing.T, table *memoryTable, opts Options, input io.Reader
 		}
 		if r.err == nil {
 			read.given = append(read.given, rows...)
-		} else if read.reason = r.reason().Error(); !r.final && store.CodeOf(r.err) != store.CodeInvalid {
+		} else {
+			read.reason = r.reason().Error()
+		}
+		if r.err != nil && !r.final && store.CodeOf(r.err) != store.CodeInvalid {
 			t.Fatalf("line %d gives %v, want the code invalid", r.line, r.err)
 		}
 		all = append(all, read)
@@ -156,7 +159,11 @@ func checkAgainstJSON(t *testing.T, format Format, r readRecord) {
 		if payload := want["payload"]; len(payload) > 0 && payload[0] == '{' {
 			want = fieldsOf(payload)
 		}
-		want = fieldsOf(want[map[bool]string{false: "after", true: "before"}[got.Kind.Retracts()]])
+		image := want["after"]
+		if got.Kind.Retracts() {
+			image = want["before"]
+		}
+		want = fieldsOf(image)
 	}
 	if want == nil || want[schema.ValueField] != nil {
 		return
