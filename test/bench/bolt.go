@@ -24,7 +24,7 @@ func boltBenchmarks() (all []benchmark) {
 		{"copy", boltCopy},
 		{"overhead", boltOverhead},
 	}
-	for _, scale := range []boltScale{{"200MB", 200e6, 7, 1}, {"2GB", 2e9, 3, 100}} {
+	for _, scale := range []boltScale{{"200MB", 200e6, 7, 1}, {"2GB", 2e9, 3, 300}} {
 		file := input(scale.name+".db", func(ctx context.Context, path string) (*boltStore, error) { return buildBolt(ctx, path, scale) })
 		for _, row := range rows {
 			all = append(all, benchmark{"bolt/" + scale.name + "/" + row.name, func(ctx context.Context, b *bench) error {

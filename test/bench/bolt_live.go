@@ -94,6 +94,19 @@ func (l *lockingDB) Compact(context.Context, store.Request) (store.Result, error
 	return store.Result{Pause: pause}, errors.Join(err, spare.Close())
 }
 
+// restPerByte is about how long tamp's compaction takes for each byte of the file.
+const restPerByte = 3 * time.Nanosecond
+
+// restingDB only waits in place of a compaction, which shows the delays that the owner has anyway.
+type restingDB struct {
+	*bbolt.DB
+	rest time.Duration
+}
+
+func (r restingDB) Compact(ctx context.Context, _ store.Request) (store.Result, error) {
+	return store.Result{}, wait.Sleep(ctx, r.rest)
+}
+
 // boltWorst is the longest write, read and hold of the writers' lock.
 type boltWorst struct{ write, read, pause time.Duration }
 
@@ -118,14 +131,19 @@ func (w *boltWrite) run(ctx context.Context, b *bench, s *boltStore) error {
 		s.underLoad(ctx, func(path string) (compactor, error) {
 			db, err := bbolt.Open(path, 0o600, nil)
 			return &lockingDB{db: db, path: path}, err
+		}),
+		s.underLoad(ctx, func(path string) (compactor, error) {
+			db, err := bbolt.Open(path, 0o600, nil)
+			return restingDB{db, time.Duration(s.size) * restPerByte}, err
 		}))
 	if err != nil {
 		return err
 	}
-	tamp, peer := worst[0], worst[1]
+	tamp, peer, resting := worst[0], worst[1], worst[2]
 	ratio := float64(peer.write) / float64(tamp.write)
 	b.report("worst synced write at 300 commits a second", fmt.Sprintf("%s, %.1f times shorter", formatComparison(tamp.write, peer.write), ratio),
 		fmt.Sprint("at least ", s.shorter), ratio >= s.shorter)
+	fmt.Printf("          plain bbolt with no compaction, for about as long: the worst write takes %v, and the worst read %v\n", resting.write, resting.read)
 	b.report("worst read", formatComparison(tamp.read, peer.read), "shorter", tamp.read < peer.read)
 	b.report("lock held", formatComparison(tamp.pause, peer.pause), "the budget, "+bolt.DefaultPause.String(), tamp.pause <= bolt.DefaultPause)
 	if w.smaller != "" {
@@ -155,7 +173,11 @@ func (s *boltStore) underLoad(ctx context.Context, open func(path string) (compa
 			stopWrites := trackSlowestCall(&worst.write, time.Second/300, func() error { return s.put(db, writer) })
 			result, err := db.Compact(ctx, store.Request{})
 			worst.pause = result.Pause
-			return errors.Join(err, wait.Sleep(ctx, 100*time.Millisecond), stopReads(), stopWrites(), db.Close(), s.checkShrunk(path))
+			err = errors.Join(err, wait.Sleep(ctx, 100*time.Millisecond), stopReads(), stopWrites(), db.Close())
+			if _, rested := db.(restingDB); rested {
+				return err
+			}
+			return errors.Join(err, s.checkShrunk(path))
 		})
 		return worst, err
 	}

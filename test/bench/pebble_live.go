@@ -111,7 +111,7 @@ func pebbleLatency(ctx context.Context, b *bench, s *pebbleStore) error {
 	}
 	report := func(work string, idle, serial, parallel, tamp, paced time.Duration) {
 		b.report(work, fmt.Sprintf("%v against %v, or %v in parallel", tamp, serial, parallel), "no worse than either", tamp <= min(serial, parallel))
-		b.report(work+" with Prepare, at "+inMB(rate)+" a second", fmt.Sprintf("%v against %v when idle", paced, idle), "at most twice", paced <= 2*idle)
+		b.report(work+" with Prepare, at "+inMB(rate)+" a second", fmt.Sprintf("%v against %v when idle", paced, idle), "at most 1.5 times", 2*paced <= 3*idle)
 	}
 	report("read p99", p99[0].read, p99[1].read, p99[2].read, p99[3].read, p99[4].read)
 	report("synced write p99", p99[0].write, p99[1].write, p99[2].write, p99[3].write, p99[4].write)
