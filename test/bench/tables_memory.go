@@ -25,6 +25,7 @@ type serveAllLoad struct {
 
 // serveAllMemory measures the memory of `tamp serve all`, for each load and for ten times as many rows.
 func serveAllMemory(ctx context.Context, b *bench) error {
+	const bound = node.NATSMemory + tablehost.DefaultMemory
 	for _, load := range []serveAllLoad{
 		{hosting: false, writes: 200, size: 1000, buckets: 4},
 		{hosting: true, writes: 200, size: 1000, buckets: 4},
@@ -38,10 +39,8 @@ func serveAllMemory(ctx context.Context, b *bench) error {
 			return err
 		}
 		work := fmt.Sprintf("%s rows of %d bytes, and ten times as many", humanize.Comma(int64(rows)), load.size)
-		bound := uint64(node.NATSMemory + tablehost.DefaultMemory)
 		if !load.hosting {
 			work += ", under --no-tables"
-			bound = node.NATSMemory
 		}
 		b.report(work, humanize.IBytes(small)+" and "+humanize.IBytes(large), humanize.IBytes(bound), max(small, large) <= bound)
 	}

@@ -18,15 +18,15 @@ const NATSMemory = 512 << 20
 func LimitMemory(opts Services) {
 	// An executor needs minLimit in any case.
 	const minLimit = 128 << 20
-	var memory int64
-	if opts.Execute && !opts.Hosting.Off {
-		memory = cmp.Or(opts.Hosting.Memory, tablehost.DefaultMemory)
+	hosts := opts.Execute && !opts.Hosting.Off
+	if !hosts && !opts.Embed || os.Getenv("GOMEMLIMIT") != "" {
+		return
 	}
+	// Without tables of its own, NATS gets their share too, because it then serves other table hosts.
+	memory := cmp.Or(opts.Hosting.Memory, tablehost.DefaultMemory)
 	if opts.Embed {
 		memory += NATSMemory
 	}
-	if memory > 0 && os.Getenv("GOMEMLIMIT") == "" {
-		// A tenth is left for what Go does not count, and for the time that a collection takes.
-		debug.SetMemoryLimit(max(memory/10*9, minLimit))
-	}
+	// A tenth is left for what Go does not count, and for the time that a collection takes.
+	debug.SetMemoryLimit(max(memory/10*9, minLimit))
 }
