@@ -214,18 +214,19 @@ func (s *session) withUploadSlot(ctx context.Context, size int64, work func() er
 	if size <= smallUpload {
 		units = 1
 	}
-	if err := s.uploadSlots.Acquire(ctx, units); err != nil {
-		return err
-	}
-	defer s.uploadSlots.Release(units)
-	return work()
+	return withUnits(ctx, s.uploadSlots, units, work)
 }
 
 // withSlot runs work while it holds one unit of slots. It fails if ctx ends first.
 func withSlot(ctx context.Context, slots *semaphore.Weighted, work func() error) error {
-	if err := slots.Acquire(ctx, 1); err != nil {
+	return withUnits(ctx, slots, 1, work)
+}
+
+// withUnits runs work while it holds so many units of slots. It fails if ctx ends first.
+func withUnits(ctx context.Context, slots *semaphore.Weighted, units int64, work func() error) error {
+	if err := slots.Acquire(ctx, units); err != nil {
 		return err
 	}
-	defer slots.Release(1)
+	defer slots.Release(units)
 	return work()
 }
