@@ -27,9 +27,6 @@ var errNotDrained = store.Errorf(store.CodeBusy, "a transaction stayed open for 
 // that, for the result's notes.
 func (db *DB) compactBlocking(ctx context.Context, req store.Request, why string) (result store.Result, err error) {
 	start := time.Now()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(db.closing, func() { cancel(errClosed) })()
 	err = db.whileClosed(ctx, func() (err error) {
 		closed := Closed(db.path)
 		closed.hook = db.hook

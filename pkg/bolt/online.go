@@ -46,6 +46,8 @@ func (db *DB) Compact(ctx context.Context, req store.Request) (result store.Resu
 		return result, err
 	}
 	defer db.endTurn()
+	stopWatching := context.AfterFunc(db.closing, func() { interrupt(errClosed) })
+	defer stopWatching()
 	if db.blocking {
 		result, err = db.compactBlocking(ctx, req, "this system cannot replace an open file")
 	} else {
