@@ -5,7 +5,7 @@ import (
 )
 
 // cacheFS is the file system of the buckets' local files, and never syncs them. They are only a
-// cache: a term starts from the snapshot store's snapshot, and checks each local file against it.
+// cache: a term starts from the latest confirmed snapshot, and checks each local file against it.
 type cacheFS struct{ vfs.FS }
 
 func (c cacheFS) Create(name string, category vfs.DiskWriteCategory) (vfs.File, error) {

@@ -29,7 +29,7 @@ func readEnvironment(cmd *cobra.Command, _ []string) error {
 		return nil
 	}
 	return eachVariable(cmd.Flags(), func(flag *pflag.Flag, content string) error {
-		// TAMP_LIMIT is for `list`. It would cut an export short without a word.
+		// TAMP_LIMIT is for `list`. On a scan, it would silently leave rows out of an export.
 		if slices.Contains(commandLineOnly, flag.Name) || flag.Name == "limit" && cmd.Name() == "scan" {
 			return nil
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/tamp/tamp/internal/base/testutil"
 )
 
-func TestAbsKeepsALinkUnlessItLeadsAstray(t *testing.T) {
+func TestAbsKeepsALinkUnlessThatNamesAnotherFile(t *testing.T) {
 	volume := testutil.Value(filepath.EvalSymlinks(t.TempDir()))(t)
 	home := t.TempDir()
 	for _, dir := range []string{filepath.Join(volume, "work", "inside"), filepath.Join(volume, "db"), filepath.Join(home, "db")} {
