@@ -134,11 +134,14 @@ func TestEtcdKeepsTheAlarmWhileLiveDataFillsTheQuota(t *testing.T) {
 		if m := decode[report](got).Members[0]; m.Alarm != "NOSPACE" || e.alarms() != 1 {
 			t.Errorf("got %+v and %d alarms, want NOSPACE to stay", m, e.alarms())
 		}
+		// The file passed its quota by an amount that depends on timing, so the new quota follows
+		// its size. At four fifths full, a member has room for a write but gets the warning.
+		quota := fmt.Sprintf("--quota=%dB", e.status(e.Members[0]).DbSize*5/4)
 		// The flag counts only where etcd's status has no quota.
 		if strings.HasPrefix(e.version, "3.4.") {
-			e.compact(0, "--quota", "9MB").prints("the NOSPACE alarm was disarmed for m1", "the alarm may soon return")
+			e.compact(0, quota).prints("the NOSPACE alarm was disarmed for m1", "the alarm may soon return")
 		} else {
-			e.compact(0, "--quota", "9MB").prints("the NOSPACE alarm stays")
+			e.compact(0, quota).prints("the NOSPACE alarm stays")
 		}
 	})
 }

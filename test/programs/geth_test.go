@@ -65,11 +65,17 @@ func (g gethNode) ask(script string) string {
 	return strings.TrimSpace(g.with("SCRIPT=" + script).script(`geth attach --exec "$SCRIPT" d/geth.ipc || true`).stdout.String())
 }
 
-// pay mines n payments, each to an account of its own.
+// pay mines n payments, each to an account of its own and in a block of its own. It takes each
+// nonce from the chain, because the one that geth picks can be stale while a block is mined.
 func (g gethNode) pay(n int) {
 	g.t.Helper()
-	const script = `for (i = 0; i < %d; i++) last = eth.sendTransaction({from: eth.accounts[0], to: "0x" + web3.sha3("" + i).slice(26), value: 1});
-		while (!eth.getTransaction(last).blockNumber) admin.sleep(1); "mined"`
+	const script = `from = eth.accounts[0];
+		for (i = 0; i < %d; i++) {
+			nonce = eth.getTransactionCount(from);
+			eth.sendTransaction({from: from, to: "0x" + web3.sha3("" + i).slice(26), value: 1, nonce: nonce});
+			while (eth.getTransactionCount(from) == nonce) {}
+		}
+		"mined"`
 	if got := g.ask(fmt.Sprintf(script, n)); got != `"mined"` {
 		g.t.Fatalf("geth answers %s, want the payments mined", got)
 	}
