@@ -107,6 +107,22 @@ func TestEtcdKeepsItsRevisionsUnlessTheFlagIsTyped(t *testing.T) {
 	})
 }
 
+// A reader keeps freed pages out of etcd's figures for more commits than usual.
+func TestEtcdGarbageIsFoundAfterABackupWasReadingIt(t *testing.T) {
+	onEveryEtcd(t, func(t *testing.T, e *etcdRig) {
+		e.run(etcdtest.Options{Members: 1})
+		e.addHistory()
+		backup := testutil.Value(pb.NewMaintenanceClient(e.client().ActiveConnection()).Snapshot(t.Context(), &pb.SnapshotRequest{}))(t)
+		part := testutil.Value(backup.Recv())(t)
+		e.dropHistory()
+		for part.GetRemainingBytes() > 0 {
+			part = testutil.Value(backup.Recv())(t)
+		}
+		e.compact(0, "--min-garbage", "50%")
+		e.wantShrunk(e.Members...)
+	})
+}
+
 func TestEtcdComesOutOfNoSpace(t *testing.T) {
 	onEveryEtcd(t, func(t *testing.T, e *etcdRig) {
 		e.run(etcdtest.Options{Members: 3, Flags: []string{smallQuota}})

@@ -65,7 +65,7 @@ func checkHealth(v view) error {
 
 // threshold returns the share of garbage below which a member is left alone.
 //
-// etcd counts freed pages only after its next write, so under NOSPACE its figure can be far
+// etcd counts freed pages only after further writes, so under NOSPACE its figure can be far
 // too low. Only a minimum that the user gave applies then.
 func threshold(req store.Request, v view) float64 {
 	if req.Mode == store.Optimize || v.raised(alarmNoSpace) {

@@ -14,13 +14,9 @@ import (
 	"github.com/tamp/tamp/pkg/store"
 )
 
-const (
-	// maxMoves is the most times that a job moves the leadership. It needs more than one move
-	// only if the leadership comes back.
-	maxMoves = 3
-	// leaseSeconds is the lifetime of the lease that refreshGarbage grants.
-	leaseSeconds = 10
-)
+// maxMoves is the most times that a job moves the leadership. It needs more than one move only
+// if the leadership comes back.
+const maxMoves = 3
 
 // job is one call of Compact.
 type job struct {
@@ -116,11 +112,14 @@ func (j *job) steps(ctx context.Context) error {
 // defragmentAll deals with every member, and returns the view after the last. Each
 // defragmentation directly follows a view in which the whole cluster was healthy.
 func (j *job) defragmentAll(ctx context.Context, v view) (_ view, err error) {
-	// The view is out of date after a refresh, and after the time that hashes take.
-	if refreshed := j.refreshGarbage(ctx, v); refreshed || j.req.Verify {
+	// The view is out of date after the time that hashes take.
+	if j.req.Verify {
 		if v, err = j.awaitHealth(ctx); err != nil {
 			return v, err
 		}
+	}
+	if v, err = j.refreshGarbage(ctx, v); err != nil {
+		return v, err
 	}
 	j.progress = store.Progress{Phase: store.PhaseCompact}
 	for _, m := range v.voters() {
@@ -147,27 +146,6 @@ func (j *job) defragmentAll(ctx context.Context, v view) (_ view, err error) {
 			return v, err
 		}
 	}
-}
-
-// refreshGarbage has etcd count its free pages anew if a member would be skipped, and reports
-// whether it tried. etcd does that only when it writes, so an idle member can show a sixth of
-// its garbage. An empty lease is a write that makes no key and no revision.
-func (j *job) refreshGarbage(ctx context.Context, v view) bool {
-	voters := v.voters()
-	skipsOne := slices.ContainsFunc(voters, func(m member) bool { return skipReason(m, threshold(j.req, v)) != "" })
-	if !skipsOne || v.raised(alarmNoSpace) { // etcd grants no lease under the alarm.
-		return false
-	}
-	ctx, cancel := context.WithTimeout(ctx, j.config.CommandTimeout)
-	defer cancel()
-	leases := pb.NewLeaseClient(voters[0].conn)
-	lease, err := leases.LeaseGrant(ctx, &pb.LeaseGrantRequest{TTL: leaseSeconds})
-	if err != nil {
-		j.note("etcd's garbage figures may be too low, because it granted no lease: %s", explain(err))
-		return true
-	}
-	_, _ = leases.LeaseRevoke(ctx, &pb.LeaseRevokeRequest{ID: lease.GetID()}) // It expires otherwise.
-	return true
 }
 
 // skip records that a member is left alone.
