@@ -143,6 +143,7 @@ func campaign(ctx context.Context, svc *service.Service, clusterState *state.Sta
 	var background sync.WaitGroup
 	background.Go(func() { l.sweepPeriodically(ctx) })
 	background.Go(func() { l.reapPeriodically(ctx) })
+	background.Go(func() { l.repairWorkStreamPeriodically(ctx) })
 	background.Go(func() { l.placePeriodically(ctx) })
 	background.Go(func() { l.pingPeriodically(ctx) })
 	background.Go(func() { l.retainPeriodically(ctx) })
