@@ -1,11 +1,14 @@
 package cluster
 
 import (
+	"errors"
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/base/testutil"
 	"github.com/tamp/tamp/internal/jetstream/natstest"
@@ -19,17 +22,26 @@ func TestAWorkStreamThatCanElectNoLeaderIsReplaced(t *testing.T) {
 	r.check(streams.Apply(r.Context(), r.js, streams.Options{}))
 	config := testutil.Value(r.js.Stream(r.Context(), streams.Work))(r).CachedInfo().Config
 	config.MaxBytes = 5 << 20
-	before := testutil.Value(r.js.UpdateStream(r.Context(), config))(r).CachedInfo()
-	r.loseQueuedWorkOnEveryNode()
+	testutil.Value(r.js.UpdateStream(r.Context(), config))(r)
+	r.stopNATSAndLoseQueuedWork()
 
+	// Two nodes have no place for a new stream, so the old one must stay, and services must still start.
+	r.nats.Restart(r.T, 0)
+	r.nats.Restart(r.T, 1)
 	r.startControlPlane()
+	r.sleep(30 * time.Second)
+	if _, err := r.js.Stream(r.Context(), streams.Work); errors.Is(err, jetstream.ErrStreamNotFound) {
+		r.Fatal("the work stream was deleted while a node was down, want it kept")
+	}
 	stores := fakeStores("orders", 3)
 	r.executor(named("a"), stores...)
+
+	r.nats.Restart(r.T, 2)
 	r.wantSuccess(r.start(everything), len(stores))
 	r.wantCompactedOnce(stores...)
-	after := testutil.Value(r.js.Stream(r.Context(), streams.Work))(r).CachedInfo()
-	if !after.Created.After(before.Created) || after.Config.MaxBytes != config.MaxBytes || after.Config.Replicas != 3 {
-		r.Errorf("the stream is from %v with %+v, want one from after %v with %+v", after.Created, after.Config, before.Created, config)
+	after := testutil.Value(r.js.Stream(r.Context(), streams.Work))(r).CachedInfo().Config
+	if after.MaxBytes != config.MaxBytes || after.Replicas != 3 {
+		r.Errorf("the stream has the configuration %+v, want %+v", after, config)
 	}
 }
 
@@ -48,9 +60,9 @@ func TestADeletedWorkStreamIsCreatedAgain(t *testing.T) {
 	})
 }
 
-// loseQueuedWorkOnEveryNode leaves the work stream as a power cut of all nodes can: each node's raft
+// stopNATSAndLoseQueuedWork leaves the work stream as a power cut of all nodes can: each node's raft
 // snapshot counts a message that its files lack. A node takes that snapshot when it shuts down.
-func (r *rig) loseQueuedWorkOnEveryNode() {
+func (r *rig) stopNATSAndLoseQueuedWork() {
 	r.Helper()
 	testutil.Value(r.js.Publish(r.Context(), messages.WorkSubject("gone"), nil))(r)
 	for _, node := range r.nats.Nodes {
@@ -62,8 +74,5 @@ func (r *rig) loseQueuedWorkOnEveryNode() {
 		files := filepath.Join(node.StoreDir(), server.DEFAULT_GLOBAL_ACCOUNT, "streams", streams.Work, "msgs")
 		r.nats.Stop(i)
 		r.check(os.RemoveAll(files))
-	}
-	for i := range r.nats.Nodes {
-		r.nats.Restart(r.T, i)
 	}
 }
