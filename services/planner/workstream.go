@@ -16,7 +16,7 @@ const (
 	// workStreamCheckInterval is the time between two checks of the work stream.
 	workStreamCheckInterval = 5 * time.Second
 	// maxLeaderlessChecks is the number of checks in a row without a leader after which the work
-	// stream is replaced. They span 20 seconds, and an election takes about 5.
+	// stream is replaced. They span 20 seconds, and an election takes about 5 seconds.
 	maxLeaderlessChecks = 5
 )
 

@@ -25,7 +25,8 @@ func TestAWorkStreamThatCanElectNoLeaderIsReplaced(t *testing.T) {
 	testutil.Value(r.js.UpdateStream(r.Context(), config))(r)
 	r.stopNATSAndLoseQueuedWork()
 
-	// Two nodes have no place for a new stream, so the old one must stay, and services must still start.
+	// Two nodes cannot hold a new stream of three replicas, so the old stream must stay, and services
+	// must still start. The wait is longer than the planner takes to replace a stream.
 	r.nats.Restart(r.T, 0)
 	r.nats.Restart(r.T, 1)
 	r.startControlPlane()

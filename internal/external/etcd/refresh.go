@@ -29,7 +29,8 @@ func (j *job) refreshGarbage(ctx context.Context, v view) (_ view, err error) {
 			j.note("etcd's garbage figures may be too low, because it granted no lease: %s", explain(err))
 			return j.awaitHealth(ctx)
 		}
-		// The check outlasts the 100 ms for which etcd batches writes, so each has its own commit.
+		// The health check takes longer than the 100 ms for which etcd batches writes, so each
+		// write gets its own commit.
 		if v, err = j.awaitHealth(ctx); err != nil {
 			return v, err
 		}
