@@ -6,6 +6,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
+	"github.com/tamp/tamp/internal/jetstream/kv"
 )
 
 // trimChangelog deletes the table's oldest changelog rows until the stream is within
@@ -31,7 +32,7 @@ func (t *term) trimChangelog() error {
 // all do. It reads each message that must go, since nothing else tells their sizes.
 func (t *term) firstRetained(rows string) (sequence uint64, err error) {
 	// Info changes its handle without a lock, so this function takes a handle of its own.
-	stream, err := t.session.clusterState.JS.Stream(t.ctx, t.streams.changelog.CachedInfo().Config.Name)
+	stream, err := kv.OpenStream(t.ctx, t.session.clusterState.JS, t.streams.changelog.CachedInfo().Config.Name)
 	if err != nil || int64(stream.CachedInfo().State.Bytes) <= t.definition.Parsed.ChangelogSize {
 		return 0, err
 	}

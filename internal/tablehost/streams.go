@@ -47,7 +47,7 @@ func (s *session) streamsOf(ctx context.Context, table messages.TableID) (*table
 func (s *session) openStream(ctx context.Context, name string) (jetstream.Stream, error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	stream, err := s.clusterState.JS.Stream(ctx, name)
+	stream, err := kv.OpenStream(ctx, s.clusterState.JS, name)
 	if err != nil {
 		return nil, fmt.Errorf("open stream %s: %w", name, err)
 	}

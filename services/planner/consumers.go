@@ -79,7 +79,7 @@ func (l *leader) consumerStatuses(ctx context.Context, id messages.TableID, cons
 	if len(consumers) == 0 {
 		return nil, nil
 	}
-	changelog, err := l.clusterState.JS.Stream(ctx, streams.Changelog(id))
+	changelog, err := kv.OpenStream(ctx, l.clusterState.JS, streams.Changelog(id))
 	if err != nil {
 		return nil, err
 	}

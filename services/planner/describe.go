@@ -8,6 +8,7 @@ import (
 
 	"github.com/tamp/tamp/internal/cluster/catalog"
 	"github.com/tamp/tamp/internal/cluster/endpoint"
+	"github.com/tamp/tamp/internal/jetstream/kv"
 	"github.com/tamp/tamp/pkg/messages"
 	"github.com/tamp/tamp/streams"
 )
@@ -66,9 +67,12 @@ func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRe
 	if err != nil {
 		return status, err
 	}
-	// A table that is being created or dropped may have no stream, and then has no size.
-	if changelog, err := l.clusterState.JS.Stream(ctx, status.ChangelogStream); err == nil {
-		status.ChangelogBytes = int64(changelog.CachedInfo().State.Bytes)
+	// A stream that is being created has no rows, and may not answer yet. If any other stream does not
+	// answer, its size stays unknown.
+	if status.State != messages.TableCreating {
+		if changelog, err := kv.OpenStream(ctx, l.clusterState.JS, status.ChangelogStream); err == nil {
+			status.ChangelogBytes = int64(changelog.CachedInfo().State.Bytes)
+		}
 	}
 	if req.From == 0 && status.State == messages.TableReady {
 		if status.Consumers, err = l.consumerStatuses(ctx, status.ID, consumers); err != nil {

@@ -74,7 +74,7 @@ func Open(ctx context.Context, js jetstream.JetStream) (*State, error) {
 	if s.Cluster.Bucket, err = kv.Open(ctx, js, streams.Cluster); err != nil {
 		return nil, err
 	}
-	if s.events, err = js.Stream(ctx, streams.Events); err != nil {
+	if s.events, err = kv.OpenStream(ctx, js, streams.Events); err != nil {
 		return nil, err
 	}
 	return s, nil

@@ -31,7 +31,7 @@ type Bucket struct {
 func Open(ctx context.Context, js jetstream.JetStream, name string) (*Bucket, error) {
 	ctx, cancel := context.WithTimeout(ctx, attemptTimeout)
 	defer cancel()
-	stream, err := js.Stream(ctx, "KV_"+name)
+	stream, err := OpenStream(ctx, js, "KV_"+name)
 	if err != nil {
 		return nil, err
 	}
