@@ -67,9 +67,9 @@ func (l *leader) describeTable(ctx context.Context, req messages.DescribeTableRe
 	if err != nil {
 		return status, err
 	}
-	// A stream that is being created has no rows, and may not answer yet. If any other stream does not
-	// answer, its size stays unknown.
-	if status.State != messages.TableCreating {
+	// The size stays unknown if the stream does not answer. A stream that is being created or deleted
+	// often does not, so it is not asked.
+	if status.State == messages.TableReady {
 		if changelog, err := kv.OpenStream(ctx, l.clusterState.JS, status.ChangelogStream); err == nil {
 			status.ChangelogBytes = int64(changelog.CachedInfo().State.Bytes)
 		}
